@@ -1,0 +1,1 @@
+"""Messages and stubs generated from protos/gradwire/v1 by `make protos`."""
