@@ -1,0 +1,49 @@
+"""The gradwire client: build expressions with `ops`, and run them with a `Client`."""
+
+__version__ = "0.1.0"
+
+from gradwire import ops
+from gradwire._async_client import AsyncClient, AsyncRemoteTensor
+from gradwire._client import Client, RemoteTensor
+from gradwire._errors import (
+    DeadlineExceededError,
+    GradwireError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from gradwire._grad import grad
+from gradwire._graph import Expression
+from gradwire._local import local
+from gradwire._operands import constant, keep
+
+__all__ = [
+    "AsyncClient",
+    "AsyncRemoteTensor",
+    "Client",
+    "DeadlineExceededError",
+    "Expression",
+    "GradwireError",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "RemoteTensor",
+    "ResourceExhaustedError",
+    "UnauthenticatedError",
+    "UnavailableError",
+    "constant",
+    "grad",
+    "keep",
+    "local",
+    "ops",
+]
+
+
+def __getattr__(name: str) -> object:
+    # An adapter imports its framework, so it loads only when asked for.
+    if name in ("jax", "tensorflow", "torch"):
+        import importlib
+
+        return importlib.import_module(f"gradwire.{name}")
+    raise AttributeError(f"module 'gradwire' has no attribute {name!r}")

@@ -1,0 +1,83 @@
+"""One call's deadline and cancellation, and the retries that fit inside them."""
+
+import numbers
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gradwire._errors import (
+    BusyError,
+    DeadlineExceededError,
+    GradwireError,
+    InvalidArgumentError,
+    UnavailableError,
+)
+
+_Result = TypeVar("_Result")
+
+_FIRST_BACKOFF = 0.05
+_LONGEST_BACKOFF = 1.0
+# A server that has never answered is probably a wrong address: say so long before the deadline.
+_FIRST_CONTACT_SECONDS = 3.0
+
+
+def checked_timeout(timeout: Any) -> float | None:
+    if timeout is None or timeout == float("inf"):
+        return None
+    if not isinstance(timeout, (float, numbers.Real)) or not 0 < float(timeout) < 1e9:
+        raise InvalidArgumentError(f"timeout is {timeout!r}, expected a positive number of seconds")
+    return float(timeout)
+
+
+class Call:
+    def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
+        self.timeout = timeout
+        self.started = time.monotonic()
+        self.cancellable = cancellable
+        self._cancelled = threading.Event() if cancellable else None
+        self._rpc: Any = None
+
+    def remaining(self) -> float | None:
+        if self.timeout is None:
+            return None
+        left = self.started + self.timeout - time.monotonic()
+        if left <= 0:
+            raise DeadlineExceededError(f"the call did not finish within {self.timeout:g} s")
+        return left
+
+    def watch(self, rpc: Any) -> None:
+        """Names the RPC that `cancel` should stop."""
+        if self._cancelled is not None:
+            self._rpc = rpc
+            if self._cancelled.is_set():
+                rpc.cancel()
+
+    def cancel(self) -> None:
+        if self._cancelled is not None:
+            self._cancelled.set()
+            if self._rpc is not None:
+                self._rpc.cancel()
+
+    def retrying(self, attempt: Callable[[], _Result], has_answered: Callable[[], bool]) -> _Result:
+        """Repeats an attempt, with jittered backoff, while the server is away or busy."""
+        backoff = _FIRST_BACKOFF
+        while True:
+            try:
+                return attempt()
+            except (BusyError, UnavailableError) as error:
+                pause = backoff * random.uniform(0.5, 1.5)
+                patience = self.timeout or float("inf")
+                if isinstance(error, BusyError):
+                    pause += error.retry_after
+                elif not has_answered():
+                    patience = min(patience, _FIRST_CONTACT_SECONDS)
+                # The last attempt needs time too, or the cause would be lost in a deadline error.
+                if time.monotonic() + pause + _FIRST_BACKOFF >= self.started + patience:
+                    raise
+            if self._cancelled is None:
+                time.sleep(pause)
+            elif self._cancelled.wait(pause):
+                raise GradwireError("the call was cancelled")
+            backoff = min(2 * backoff, _LONGEST_BACKOFF)

@@ -1,0 +1,127 @@
+"""Turns what callers pass into expressions. Arrays keep their dtype; Python numbers take one."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from gradwire._errors import InvalidArgumentError
+from gradwire._graph import Constant, Expression, Kept
+from gradwire._structure import map_leaves
+from gradwire._tensors import (
+    BOOL,
+    DTYPE_CODES,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    Array,
+    DType,
+    dtype_names,
+)
+
+Operand: TypeAlias = Expression | ArrayLike
+_Structure = TypeVar("_Structure")
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Expression:
+    """An expression for a value, for instance to take a gradient with respect to it.
+
+    An array keeps its dtype and is not copied: it is read when the expression runs. Python numbers
+    become `dtype`, or by default float32, int32 (int64 if they need it) or bool.
+    """
+    wanted = None if dtype is None else _supported("constant: dtype", np.dtype(dtype))
+    expression = to_expression("constant: value", value, wanted)
+    if wanted is not None and expression.dtype != wanted:
+        raise InvalidArgumentError(
+            f"constant: value is {expression.dtype.name}, expected {wanted.name}; "
+            "arrays are not cast"
+        )
+    return expression
+
+
+def keep(expression: _Structure) -> _Structure:
+    """Marks an expression, or each one in a structure, to stay on the server.
+
+    `Client.run` returns a `RemoteTensor` in its place.
+    """
+    kept: _Structure = map_leaves(_keep_one, expression)
+    return kept
+
+
+def _keep_one(value: Operand) -> Kept:
+    return Kept(to_expression("keep: expression", value))
+
+
+def has_dtype(value: Any) -> bool:
+    """False for Python numbers and lists of them."""
+    while isinstance(value, (list, tuple)) and value:
+        value = value[0]
+    return type(value) not in (float, int, bool, list, tuple, range)
+
+
+def to_expression(label: str, value: Any, dtype: DType | None = None) -> Expression:
+    """`dtype` is what Python numbers become. `label` names the argument in errors."""
+    if type(value) is np.ndarray and value.dtype in DTYPE_CODES:
+        return Constant(value, value.dtype)
+    if type(value) is float and dtype is FLOAT32 and abs(value) <= _FLOAT32_MAX:
+        return Constant(np.array(value, dtype), dtype)
+    if isinstance(value, Expression):
+        return value.source if isinstance(value, Kept) else value
+    if value is None:
+        raise InvalidArgumentError(f"{label} is None, expected a tensor")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
+    if not has_dtype(value):
+        array = _convert_numbers(label, array, dtype)
+    return Constant(array, _supported(label, array.dtype))
+
+
+def to_indices(label: str, value: Any) -> Expression:
+    expression = to_expression(label, value)
+    # NumPy reads an empty list as floats.
+    if not has_dtype(value) and np.size(value) == 0:
+        return to_expression(label, value, INT32)
+    return expression
+
+
+def _supported(label: str, dtype: DType) -> DType:
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if native not in DTYPE_CODES:
+        expected = dtype_names(tuple(DTYPE_CODES))
+        raise InvalidArgumentError(f"{label} is {dtype.name}, expected {expected}")
+    return native
+
+
+def _convert_numbers(label: str, array: Array, dtype: DType | None) -> Array:
+    kind = array.dtype.kind
+    if kind not in "biuf":
+        raise InvalidArgumentError(
+            f"{label} holds {array.dtype.name} values, expected real numbers that fit in 64 bits"
+        )
+    if dtype is None:
+        dtype = {"b": BOOL, "f": FLOAT32}.get(kind, INT32 if _fits(array, INT32) else INT64)
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
+    if array.size and (kind == "f" or (dtype == BOOL and kind != "b")):
+        raise InvalidArgumentError(
+            f"{label} holds {array.dtype.name} values, expected {dtype.name}"
+        )
+    if dtype in INTEGERS and not _fits(array, dtype):
+        raise InvalidArgumentError(
+            f"{label} holds values from {array.min()} to {array.max()}, outside {dtype.name}"
+        )
+    return array.astype(dtype)
+
+
+def _fits(array: Array, dtype: DType) -> bool:
+    if array.size == 0 or array.dtype.kind not in "iu":
+        return True
+    bounds = np.iinfo(dtype)
+    return bounds.min <= int(array.min()) and int(array.max()) <= bounds.max

@@ -1,0 +1,87 @@
+"""The tensor codec: NumPy arrays to and from `Tensor` messages."""
+
+import math
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gradwire._wire import field_prefix
+from gradwire.v1 import tensor_pb2
+from gradwire.v1.tensor_pb2 import Tensor
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+BOOL: DType = np.dtype(np.bool_)
+BYTE: DType = np.dtype(np.uint8)
+
+FLOATS = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)
+INTEGERS = (INT32, INT64)
+NUMBERS = FLOATS + INTEGERS
+
+DTYPES: dict[int, DType] = {
+    tensor_pb2.DT_FLOAT: FLOAT32,
+    tensor_pb2.DT_DOUBLE: FLOAT64,
+    tensor_pb2.DT_HALF: FLOAT16,
+    tensor_pb2.DT_BFLOAT16: BFLOAT16,
+    tensor_pb2.DT_INT32: INT32,
+    tensor_pb2.DT_INT64: INT64,
+    tensor_pb2.DT_BOOL: BOOL,
+}
+DTYPE_CODES: dict[DType, Any] = {dtype: code for code, dtype in DTYPES.items()}
+
+# Tensors up to this size ride in the message that describes them, even on a stream, so that the
+# server knows sizes such as output_dim0 before it reserves memory.
+INLINE_BYTES = 256
+
+
+def dtype_names(dtypes: tuple[DType, ...]) -> str:
+    names = [dtype.name for dtype in dtypes]
+    return " or ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
+def byte_count(dtype: DType, shape: Shape) -> int:
+    return math.prod(shape) * dtype.itemsize
+
+
+def describe(dtype: DType, shape: Shape, **fields: Any) -> Tensor:
+    """A message with a dtype and a shape, and any further fields."""
+    dims = [tensor_pb2.TensorShape.Dim(size=size) for size in shape]
+    return Tensor(dtype=DTYPE_CODES[dtype], tensor_shape=tensor_pb2.TensorShape(dim=dims), **fields)
+
+
+def shape_of(tensor: Tensor) -> Shape:
+    return tuple([dim.size for dim in tensor.tensor_shape.dim])
+
+
+def encode_field(number: int, array: Array) -> bytes:
+    """An array in native byte order, as the serialized `Tensor` field `number` of some message."""
+    return _field_head(number, array.dtype, array.shape) + array.tobytes()
+
+
+@lru_cache(maxsize=1024)
+def _field_head(number: int, dtype: DType, shape: Shape) -> bytes:
+    size = byte_count(dtype, shape)
+    head = describe(dtype, shape).SerializeToString()
+    head += field_prefix(Tensor.TENSOR_CONTENT_FIELD_NUMBER, size)
+    return field_prefix(number, len(head) + size) + head
+
+
+def decode(tensor: Tensor) -> Array:
+    """A writable array from a well-formed message with `tensor_content`."""
+    return np.ndarray(shape_of(tensor), DTYPES[tensor.dtype], bytearray(tensor.tensor_content))
+
+
+def bytes_of(array: Array) -> memoryview:
+    """The bytes of a contiguous array, without a copy."""
+    return array.reshape(-1).view(BYTE).data

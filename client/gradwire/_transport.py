@@ -1,0 +1,162 @@
+"""Moves one program and its results: in one message, in chunks or through shared memory."""
+
+import contextlib
+import os
+import queue
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+
+import numpy as np
+
+from gradwire import _chunks, _tensors, _target
+from gradwire._buffers import BufferPool
+from gradwire._call import Call
+from gradwire._connection import Connection
+from gradwire._errors import GradwireError, NeedsStreamError
+from gradwire._graph import Constant, Resident
+from gradwire._program import Program
+from gradwire._segments import Segment, SegmentPool
+from gradwire._tensors import DTYPES, INLINE_BYTES, Array, DType, Shape, bytes_of, shape_of
+from gradwire._wire import aligned, field
+from gradwire.v1.service_pb2 import RunRequest, RunResponse, RunStreamRequest, RunStreamResponse
+from gradwire.v1.tensor_pb2 import Tensor
+
+# Below this, the stream's extra round trip and thread cost more than the copies that it saves.
+_UNARY_BYTES = 1 << 20
+_UNARY_LIMIT = RunRequest(max_result_bytes=_UNARY_BYTES).SerializeToString()
+_ARGUMENT = RunRequest.ARGUMENTS_FIELD_NUMBER
+_SPARE_BYTES = 256 << 20
+
+
+class Transport:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._buffers = BufferPool(_SPARE_BYTES)
+        path = _target.unix_path(connection.address)
+        shareable = path is not None and hasattr(os, "memfd_create")
+        self._segments = SegmentPool(connection, path) if path and shareable else None
+
+    def run(
+        self, program: Program, extra: bytes, call: Call, lease: str | None
+    ) -> tuple[list[Array], RunResponse]:
+        """`extra` holds further serialized fields of the RunRequest."""
+        if program.array_bytes <= _UNARY_BYTES:
+            arguments = [_inline(argument) for argument in program.arguments]
+            request = b"".join((program.encoded, *arguments, extra, _UNARY_LIMIT))
+            try:
+                response = RunResponse.FromString(
+                    self._connection.unary("Run", request, call, lease)
+                )
+                return [_tensors.decode(tensor) for tensor in response.fetched], response
+            except NeedsStreamError:
+                pass  # Only the server knows how large the results are.
+        return self._stream(program, extra, call, lease)
+
+    def close(self) -> None:
+        self._buffers.clear()
+        if self._segments is not None:
+            self._segments.clear()
+
+    def _stream(
+        self, program: Program, extra: bytes, call: Call, lease: str | None
+    ) -> tuple[list[Array], RunResponse]:
+        _warm_allocator()
+        start, streamed = _stream_start(program, extra)
+        upload: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
+
+        def requests() -> Iterator[bytes]:
+            yield start
+            yield from upload.get()
+
+        replies = self._connection.stream(requests(), call, lease)
+        with contextlib.ExitStack() as cleanup:
+            # gRPC's sending thread must not wait for ever for an upload that will not come.
+            cleanup.callback(upload.put, ())
+            cleanup.enter_context(contextlib.closing(replies))  # type: ignore[type-var]
+            go_ahead = _expect(replies, "go_ahead").go_ahead
+            segment = self._segments and self._segments.acquire(go_ahead.segment_bytes, call)
+            if segment:
+                _fill(segment, streamed)
+                upload.put([RunStreamRequest(segment=segment.name).SerializeToString()])
+            else:
+                buffers = (bytes_of(np.ascontiguousarray(c.array, c.dtype)) for c in streamed)
+                upload.put(_chunks.pack(buffers, go_ahead.chunk_bytes))
+            response = _expect(replies, "results").results
+            arrays = self._download(response, replies, segment)
+        # After a failure the server may still be writing to the segment, so it is not reused.
+        if segment and self._segments:
+            self._segments.release(segment)
+        return arrays, response
+
+    def _download(
+        self, response: RunResponse, replies: Iterator[bytes], segment: Segment | None
+    ) -> list[Array]:
+        arrays, targets = [], []
+        for tensor in response.fetched:
+            array = self._buffers.empty(shape_of(tensor), DTYPES[tensor.dtype])
+            arrays.append(array)
+            if tensor.streamed:
+                targets.append(bytes_of(array))
+            elif segment:
+                array[...] = np.ndarray(
+                    array.shape, array.dtype, segment.memory, tensor.segment_offset
+                )
+        splitter = _chunks.Splitter([len(target) for target in targets])
+        for reply in replies:
+            chunk = _chunks.unpack(reply) or memoryview(RunStreamResponse.FromString(reply).chunk)
+            if len(chunk) > splitter.missing:
+                raise GradwireError("the server sent more bytes than its results hold")
+            for index, offset, piece in splitter.split(chunk):
+                targets[index][offset : offset + len(piece)] = piece
+        if splitter.missing:
+            raise GradwireError(f"the server's results ended {splitter.missing} bytes short")
+        return arrays
+
+
+def _inline(argument: Constant | Resident) -> bytes:
+    if isinstance(argument, Resident):
+        return field(_ARGUMENT, field(Tensor.RESIDENT_FIELD_NUMBER, argument._handle.encode()))
+    array = argument.array
+    native = array if array.dtype is argument.dtype else array.astype(argument.dtype)
+    return _tensors.encode_field(_ARGUMENT, native)
+
+
+@lru_cache(maxsize=256)
+def _announce(dtype: DType, shape: Shape) -> bytes:
+    return field(_ARGUMENT, _tensors.describe(dtype, shape, streamed=True).SerializeToString())
+
+
+def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant]]:
+    parts, streamed = [program.encoded, extra], []
+    for argument in program.arguments:
+        if isinstance(argument, Constant) and argument.array.nbytes > INLINE_BYTES:
+            streamed.append(argument)
+            parts.append(_announce(argument.dtype, argument.array.shape))
+        else:
+            parts.append(_inline(argument))
+    return field(RunStreamRequest.START_FIELD_NUMBER, b"".join(parts)), streamed
+
+
+def _fill(segment: Segment, streamed: list[Constant]) -> None:
+    offset = 0
+    for constant in streamed:
+        array = constant.array
+        np.ndarray(array.shape, constant.dtype, segment.memory, offset)[...] = array
+        offset = aligned(offset + array.nbytes)
+
+
+def _expect(replies: Iterator[bytes], part: str) -> RunStreamResponse:
+    reply = RunStreamResponse.FromString(next(replies, b""))
+    if reply.WhichOneof("part") != part:
+        raise GradwireError(f"the server sent {reply.WhichOneof('part')}, expected {part}")
+    return reply
+
+
+@cache
+def _warm_allocator() -> None:
+    """Stops glibc from returning each chunk's memory to the kernel and faulting it in again.
+
+    glibc raises its own thresholds once a block of just under 32 MiB has been freed, as happens in
+    most programs that use NumPy. A library has no business calling mallopt.
+    """
+    np.empty(31 << 20, np.uint8)

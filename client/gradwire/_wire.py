@@ -1,0 +1,37 @@
+"""Names on the wire, and protobuf framing for the paths where a copy or a microsecond counts."""
+
+from functools import lru_cache
+
+SERVICE = "gradwire.v1.GradientService"
+
+LEASE_KEY = "gradwire-lease"
+PUSHBACK_KEY = "grpc-retry-pushback-ms"
+USE_STREAM_KEY = "gradwire-use-stream"
+
+SEGMENT_SOCKET_SUFFIX = ".shm"
+SEGMENT_ACCEPTED = b"ok"
+_SEGMENT_ALIGNMENT = 64
+
+
+def aligned(offset: int) -> int:
+    """The first place at or after `offset` where a tensor may start in a segment."""
+    return offset + -offset % _SEGMENT_ALIGNMENT
+
+
+@lru_cache(maxsize=1024)
+def field_prefix(number: int, length: int) -> bytes:
+    """The tag and length that precede a bytes, string or message field."""
+    return _varint(number << 3 | 2) + _varint(length)
+
+
+def field(number: int, payload: bytes) -> bytes:
+    return field_prefix(number, len(payload)) + payload
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
