@@ -1,0 +1,79 @@
+"""What the engine asks of a device, and what a kernel may ask of the engine."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol, TypeAlias
+
+from gradwire._errors import UnavailableError
+from gradwire._tensors import Array, DType, Shape
+
+# A contiguous numpy.ndarray or cupy.ndarray.
+DeviceArray: TypeAlias = Any
+
+
+class StartupError(Exception):
+    """The server cannot start. The message is one sentence for the operator."""
+
+
+class DeviceLostError(UnavailableError):
+    """The device can no longer be trusted in this process."""
+
+
+class Workspace(Protocol):
+    """A kernel's only source of memory and threads. Everything it hands out is in the budget.
+
+    Any request for memory may end the kernel early, to be run again once there is room.
+    """
+
+    workers: int
+
+    def output(self, shape: Shape, dtype: DType, index: int = 0) -> DeviceArray:
+        """Uninitialised memory for the op's output number `index`."""
+
+    def scratch(self, shape: Shape, dtype: DType) -> DeviceArray:
+        """Uninitialised memory that lasts until the kernel returns."""
+
+    def charge(self, size: int) -> None:
+        """Accounts for bytes that the kernel is about to allocate by itself."""
+
+    def read(self, array: DeviceArray) -> Array:
+        """The values of a small tensor, on the host. On a GPU this waits for the stream."""
+
+    def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
+        """Runs slices 0 to count - 1 in any order, shared with idle workers."""
+
+
+class Backend(Protocol):
+    # "cpu" or "cuda": the module of each op family that holds this device's kernels.
+    kind: str
+    description: str
+    # Whether arrays are host memory: then tiny calls skip the pool, and segments need no copy.
+    on_host: bool
+    default_workers: int
+    memory_limit: int
+
+    def enter_thread(self) -> None:
+        """Prepares the calling thread to use the device."""
+
+    def empty(self, shape: Shape, dtype: DType) -> DeviceArray: ...
+
+    def fill(self, target: DeviceArray, values: Array) -> None:
+        """Copies one or more host values in. The last one repeats to the end."""
+
+    def copy_out(self, source: DeviceArray, target: Array) -> None: ...
+
+    def to_host(self, source: DeviceArray) -> Array: ...
+
+    def write(self, target: DeviceArray, offset: int, data: memoryview) -> None:
+        """Starts copying one chunk in. `data` may be reused at once."""
+
+    def mark_writes(self) -> object:
+        """A mark after the calling thread's writes, for `follow` on another thread."""
+
+    def follow(self, mark: object) -> None:
+        """Orders the calling thread's work after a mark."""
+
+    def read(self, source: DeviceArray) -> Iterator[memoryview]:
+        """The tensor's bytes in pieces, each valid until the next is asked for."""
+
+    def synchronize(self) -> None:
+        """Waits for the calling thread's work, after which the memory it used may be reused."""

@@ -1,0 +1,87 @@
+"""How CPU kernels are declared, so that all are compiled or loaded before the server is ready."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numba
+from numba import types
+
+from gradwire._tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from gradwire_server.backends.base import Workspace
+
+# Numba has no 16-bit floats, so their bits travel as uint16 (float16) and int16 (bfloat16).
+FLOAT_TYPES = (types.float32, types.float64, types.uint16, types.int16)
+INDEX_TYPES = (types.int32, types.int64)
+# For kernels that only move values.
+WORD_TYPES = (types.uint16, types.uint32, types.uint64)
+SIZE = types.int64
+
+# Elements in a slice: a few hundred microseconds of work, which hides the cost of handing it out.
+SLICE = 1 << 18
+
+_OPTIONS = {
+    "error_model": "numpy",
+    # Kernels allocate nothing, so they need no reference counts, which would slow each row view.
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
+
+
+def reads(element: Any, rank: int = 1) -> Any:
+    return types.Array(element, rank, "C", readonly=True)
+
+
+def writes(element: Any, rank: int = 1) -> Any:
+    return types.Array(element, rank, "C")
+
+
+def compute_type(element: Any) -> Any:
+    return types.float32 if element in (types.uint16, types.int16) else element
+
+
+def compute_dtype(dtype: DType) -> DType:
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+
+
+def kernel(signatures: Iterable[tuple[Any, ...]], **options: Any) -> Callable[[Any], Any]:
+    """Compiles a function now, for these argument types and no others. It releases the GIL."""
+
+    def decorate(function: Any) -> Any:
+        compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
+        # If no folder is writable, each start compiles.
+        with contextlib.suppress(RuntimeError):
+            compiled.enable_caching()
+        for signature in dict.fromkeys(signatures):
+            compiled.compile(signature)
+        compiled.disable_compile()
+        return compiled
+
+    return decorate
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """A function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def flat(array: Array) -> Array:
+    """A contiguous array as the vector that kernels take."""
+    dtype = array.dtype
+    if dtype.itemsize != 2:
+        return array.ravel()
+    return array.ravel().view({FLOAT16: "u2", BFLOAT16: "i2"}[dtype])
+
+
+def words(array: Array) -> Array:
+    return array.ravel().view(f"u{array.dtype.itemsize}")
+
+
+def in_slices(
+    space: Workspace, size: int, run: Callable[[int, int], Any], step: int = SLICE
+) -> None:
+    """Calls run(start, stop) over range(size). The cuts do not depend on the number of workers."""
+    if size > step:
+        space.parallel(-(-size // step), lambda i: run(i * step, min(size, (i + 1) * step)))
+    elif size:
+        run(0, size)

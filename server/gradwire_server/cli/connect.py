@@ -1,0 +1,52 @@
+"""The flags with which a command reaches a server."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from gradwire_server.cli import values
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+
+def connection_options(timeout: float) -> Callable[[_Command], _Command]:
+    options = [
+        click.option(
+            "--timeout", type=values.duration(), default=timeout, help="Seconds for a call."
+        ),
+        click.option("--token-file", type=_FILE, help="Send this file's first token."),
+        click.option("--ca", type=_FILE, help="Use TLS, and trust this authority (PEM)."),
+        click.option("--tls-cert", type=_FILE, help="The client's certificate chain (PEM)."),
+        click.option("--tls-key", type=_FILE, help="Its private key (PEM)."),
+    ]
+
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def client_arguments(
+    timeout: float,
+    token_file: Path | None,
+    ca: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+) -> dict[str, Any]:
+    """The keyword arguments of `Client` that those flags stand for."""
+    from gradwire_server.rpc.access import read_tokens
+
+    return {
+        "timeout": timeout,
+        "token": read_tokens(token_file)[0] if token_file else None,
+        "root_certificates": ca,
+        "certificate_chain": tls_cert,
+        "private_key": tls_key,
+    }

@@ -1,0 +1,35 @@
+from typing import Any
+
+import click
+
+from gradwire import GradwireError, __version__
+from gradwire_server.backends.base import StartupError
+from gradwire_server.cli.info import info
+from gradwire_server.cli.run import run
+from gradwire_server.cli.serve import serve
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (GradwireError, StartupError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Group,
+    commands=[serve, run, info],
+    context_settings={
+        "auto_envvar_prefix": "GRADWIRE",
+        "help_option_names": ["-h", "--help"],
+        "show_default": True,
+        "max_content_width": 100,
+    },
+)
+@click.version_option(__version__, prog_name="gradwire", allow_from_autoenv=False)
+def gradwire() -> None:
+    """TensorFlow's gradient ops as a gRPC service.
+
+    Every flag is also an environment variable: `serve --port` is GRADWIRE_SERVE_PORT.
+    """

@@ -1,0 +1,39 @@
+import json
+from typing import Any
+
+import click
+
+from gradwire import Client, UnavailableError
+from gradwire_server.cli import connect
+from gradwire_server.engine.limits import format_size
+
+
+@click.command()
+@click.option("--address", default=connect.DEFAULT_ADDRESS, help="The server: any gRPC target.")
+@click.option("--json", "as_json", is_flag=True, envvar="GRADWIRE_INFO_JSON", help="Print JSON.")
+@connect.connection_options(timeout=5)
+def info(address: str, as_json: bool, **connection: Any) -> None:
+    """Show a server's version, device, load and ops."""
+    with Client(address, **connect.client_arguments(**connection)) as client:
+        try:
+            found = client._session.info(client._session.call(None))
+        except UnavailableError as error:
+            # gRPC's account ends with the part that a person needs.
+            cause = str(error).rpartition(": ")[2].rstrip(".")
+            raise UnavailableError(f"no gradwire server answers at {address} ({cause})") from None
+    if as_json:
+        fields = {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields}
+        click.echo(json.dumps(fields, indent=2, default=list))
+        return
+    rows = {
+        "version": found.version,
+        "device": found.device,
+        "workers": found.workers,
+        "calls": f"{found.active_calls} active; {found.queue_limit} may wait",
+        "memory": f"{format_size(found.memory_in_use)} of {format_size(found.memory_limit)} in use",
+        "resident": f"{found.resident_tensors} tensors, {format_size(found.resident_bytes)}",
+        "messages": f"up to {format_size(found.max_message_size)}",
+        "ops": f"\n{'':10}".join(found.ops),
+    }
+    for name, value in rows.items():
+        click.echo(f"{name:10}{value}")

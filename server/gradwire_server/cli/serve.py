@@ -1,0 +1,98 @@
+import dataclasses
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gradwire_server.cli import logs, values
+from gradwire_server.engine.limits import Limits
+from gradwire_server.rpc.listeners import Listeners
+
+_PORT = click.IntRange(0, 65535)
+_COUNT = click.IntRange(min=1)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--host", default=Listeners.host, help="Address to listen on.")
+@click.option("--port", type=_PORT, default=Listeners.port, help="TCP port; 0 picks a free one.")
+@click.option("--unix", metavar="PATH", help="Also listen on this socket, with shared memory.")
+@click.option("--http-port", type=_PORT, help="Serve /metrics, /healthz and /readyz here.")
+@click.option(
+    "--device", type=values.DEVICE, default="auto", help="auto takes a GPU if there is one."
+)
+@click.option("--workers", type=click.IntRange(1, 1024), help="Default: one a core, or 4 on a GPU.")
+@click.option(
+    "--queue", type=click.IntRange(min=0), default=Limits.queue, help="Calls that may wait."
+)
+@click.option(
+    "--memory-limit",
+    type=values.size(least=64 << 10),
+    help="Budget for all tensors. Default: half of the host's or container's memory, "
+    "or 80% of a GPU's free memory.",
+)
+@click.option(
+    "--max-message-size",
+    type=values.size(least=64 << 10, most=(2 << 30) - 1),
+    default="4MiB",
+    help="Largest gRPC message. Larger tensors are streamed.",
+)
+@click.option("--max-steps", type=_COUNT, default=Limits.max_steps, help="Steps in a program.")
+@click.option("--max-resident", type=_COUNT, default=Limits.max_resident, help="Resident tensors.")
+@click.option("--max-streams", type=_COUNT, default=Limits.max_streams, help="Open streams.")
+@click.option(
+    "--idle-timeout",
+    type=values.duration(0.1),
+    default=Limits.idle_timeout,
+    help="Seconds that a stream may stall.",
+)
+@click.option(
+    "--max-deadline",
+    type=values.duration(),
+    default=Limits.max_deadline,
+    help="Seconds that a call may take.",
+)
+@click.option(
+    "--lease-time",
+    type=values.duration(1),
+    default=Limits.lease_time,
+    help="Seconds that a silent client's tensors stay.",
+)
+@click.option(
+    "--shutdown-grace",
+    type=values.duration(0),
+    default=30,
+    help="Seconds that running calls get after SIGTERM.",
+)
+@click.option("--tls-cert", type=_FILE, help="The server's certificate chain (PEM).")
+@click.option("--tls-key", type=_FILE, help="Its private key (PEM).")
+@click.option("--client-ca", type=_FILE, help="Require client certificates from this authority.")
+@click.option("--token-file", type=_FILE, help="Require one of these bearer tokens, one a line.")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), default="text"
+)
+def serve(
+    device: str, memory_limit: int | None, shutdown_grace: float, log_format: str, **flags: Any
+) -> None:
+    """Start a server. It prints `listening on HOST:PORT` once it is ready."""
+    # The other commands start faster without the server's imports.
+    import uvloop
+
+    from gradwire_server.cli.startup import start_engine
+    from gradwire_server.rpc.server import Server
+
+    logs.configure(log_format)
+    # There is nothing to drain yet, and as a container's first process there is no default action.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    flags["host"] = flags["host"].strip().strip("[]")
+    limits = Limits(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits)})
+    server = Server(Listeners(**flags), shutdown_grace)
+    engine = start_engine(device, memory_limit, limits)
+    sys.exit(uvloop.run(server.serve(engine, _print_addresses)))
+
+
+def _print_addresses(addresses: list[str]) -> None:
+    click.echo("\n".join(f"listening on {address}" for address in addresses))

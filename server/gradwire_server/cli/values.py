@@ -1,0 +1,71 @@
+"""Flag values as people type them."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import click
+
+from gradwire_server.backends.select import parse_device
+from gradwire_server.engine.limits import format_size
+
+_NUMBER = r"([0-9][0-9_]*(?:\.[0-9]*)?|\.[0-9]+)"
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def parse_size(text: str) -> int:
+    """KiB, Ki and k are 1024 bytes, as in Docker; kB is 1000."""
+    match = re.fullmatch(rf"{_NUMBER}\s*(?:([kmgt])(ib?|b)?|b|bytes?)?", text.strip().lower())
+    if match is None:
+        raise ValueError(f"{text!r} is not a size, expected one like 2GiB, 2g or 512 MB")
+    number, prefix, suffix = match.groups()
+    base = 1000 if suffix == "b" else 1024
+    return int(Decimal(number.replace("_", "")) * base ** (" kmgt".index(prefix or " ")))
+
+
+def parse_duration(text: str) -> float:
+    match = re.fullmatch(rf"{_NUMBER}\s*(ms|s|min|m|h|)", text.strip().lower())
+    if match is None:
+        raise ValueError(f"{text!r} is not a duration, expected one like 30, 500ms, 5m or 1h")
+    return float(match[1].replace("_", "")) * _SECONDS[match[2]]
+
+
+class _Parsed(click.ParamType):
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def size(least: int, most: int = 1 << 60) -> click.ParamType:
+    def parse(text: str) -> int:
+        value = parse_size(text)
+        if not least <= value <= most:
+            bound = (
+                f"at least {format_size(least)}"
+                if value < least
+                else f"under {format_size(most + 1)}"
+            )
+            raise ValueError(f"{text!r} is {format_size(value)}, expected {bound}")
+        return value
+
+    return _Parsed("size", parse)
+
+
+def duration(least: float = 0.001) -> click.ParamType:
+    def parse(text: str) -> float:
+        value = parse_duration(text)
+        if value < least:
+            raise ValueError(f"{text!r} is too short, expected at least {least:g} s")
+        return value
+
+    return _Parsed("duration", parse)
+
+
+DEVICE = _Parsed("auto|cpu|cuda:N", parse_device)

@@ -1,0 +1,59 @@
+"""The parts that all calls share, and the rule for letting a call in."""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+from gradwire._errors import BusyError
+from gradwire_server import ops
+from gradwire_server.backends.base import Backend, DeviceLostError
+from gradwire_server.engine.budget import Budget
+from gradwire_server.engine.execution import SHAPE_KERNELS
+from gradwire_server.engine.limits import Limits
+from gradwire_server.engine.plan import make_plan
+from gradwire_server.engine.pool import WorkerPool
+from gradwire_server.engine.store import Store
+
+# How long the server counts as under pressure after it has turned a call away.
+_PRESSURE_SECONDS = 2.0
+
+
+class Engine:
+    def __init__(self, backend: Backend, limits: Limits) -> None:
+        self.backend = backend
+        self.limits = limits
+        self.kernels = ops.load_kernels(backend.kind) | SHAPE_KERNELS
+        self.budget = Budget(backend.memory_limit)
+        self.store = Store(self.budget, limits)
+        self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
+        # A training loop sends the same program with the same shapes again and again.
+        self.cached_plan = lru_cache(maxsize=512)(make_plan)
+        self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
+        # Calls admitted and not yet computed. Large and small ones count apart, so that large ones
+        # cannot lock small ones out.
+        self._active = {False: 0, True: 0}
+        self._refused_at = -_PRESSURE_SECONDS
+        backend.enter_thread()
+
+    @property
+    def active_calls(self) -> int:
+        return sum(self._active.values())
+
+    @property
+    def under_pressure(self) -> bool:
+        return self.budget.waiting > 0 or time.monotonic() - self._refused_at < _PRESSURE_SECONDS
+
+    def note_refusal(self) -> None:
+        self._refused_at = time.monotonic()
+
+    def take_place(self, name: str, small: bool) -> None:
+        if self._active[small] >= self.pool.workers + self.limits.queue:
+            self.note_refusal()
+            raise BusyError(
+                f"{name}: the queue is full, with {self._active[small]} calls for "
+                f"{self.pool.workers} workers and {self.limits.queue} places (--queue)"
+            )
+        self._active[small] += 1
+
+    def leave_place(self, small: bool) -> None:
+        self._active[small] -= 1

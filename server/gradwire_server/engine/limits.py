@@ -1,0 +1,28 @@
+"""The limits that an operator can set, with their defaults."""
+
+from dataclasses import dataclass
+
+MAX_RANK = 32
+
+
+@dataclass(frozen=True)
+class Limits:
+    # None lets the device decide.
+    workers: int | None = None
+    queue: int = 64
+    max_message_size: int = 4 << 20
+    max_steps: int = 16384
+    max_resident: int = 65536
+    max_streams: int = 1024
+    # In seconds.
+    idle_timeout: float = 30.0
+    max_deadline: float = 86400.0
+    lease_time: float = 60.0
+
+
+def format_size(size: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB"):
+        if size < 1024:
+            return f"{size:.4g} {unit}"
+        size /= 1024
+    return f"{size:.4g} EiB"

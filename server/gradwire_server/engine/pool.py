@@ -1,0 +1,138 @@
+"""Worker threads. They take small jobs first, then slices of running jobs, then large jobs."""
+
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import TypeAlias
+
+# A job reports its own outcome, and never raises.
+Job: TypeAlias = Callable[[], None]
+
+
+class _Slices:
+    def __init__(self, count: int, run: Callable[[int], None]) -> None:
+        self.count = count
+        self.run = run
+        self.tickets = itertools.count()
+        self.errors: list[BaseException] = []
+        self.helpers = 0
+        self.helpers_left = threading.Event()
+
+    def run_next(self) -> bool:
+        """False once there is nothing more to start."""
+        index = next(self.tickets)
+        if index >= self.count or self.errors:
+            return False
+        try:
+            self.run(index)
+        except BaseException as error:
+            self.errors.append(error)
+        return True
+
+
+class WorkerPool:
+    def __init__(self, workers: int, enter_thread: Callable[[], None]) -> None:
+        self.workers = workers
+        self._small: deque[Job] = deque()
+        self._large: deque[Job] = deque()
+        self._shared: list[_Slices] = []
+        self._changed = threading.Condition()
+        self._closed = False
+        self._thread = threading.local()
+        for number in range(workers):
+            name = f"gradwire-worker-{number}"
+            threading.Thread(
+                target=self._work, args=(enter_thread,), name=name, daemon=True
+            ).start()
+
+    @property
+    def queued(self) -> int:
+        return len(self._small) + len(self._large)
+
+    def submit(self, job: Job, *, small: bool) -> None:
+        with self._changed:
+            (self._small if small else self._large).append(job)
+            self._changed.notify()
+
+    def withdraw(self, job: Job) -> bool:
+        """Drops a job, unless it has started."""
+        with self._changed:
+            for queue in (self._small, self._large):
+                if job in queue:
+                    queue.remove(job)
+                    return True
+        return False
+
+    def parallel(self, count: int, run: Callable[[int], None]) -> None:
+        """Runs slices on the calling worker and on idle ones. The first error stops the rest."""
+        slices = _Slices(count, run)
+        with self._changed:
+            self._shared.append(slices)
+            self._changed.notify(min(count, self.workers) - 1)
+        while slices.run_next():
+            if self._small and not self._thread.interrupted:
+                self._let_small_job_in()
+        with self._changed:
+            self._retire(slices)
+            helped = slices.helpers > 0
+        if helped:
+            slices.helpers_left.wait()
+        if slices.errors:
+            # No cycle may hold the error: its traceback holds the call's tensors.
+            del slices.errors[1:]
+            raise slices.errors.pop()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _work(self, enter_thread: Callable[[], None]) -> None:
+        self._thread.interrupted = False
+        enter_thread()
+        while self._work_once():
+            pass
+
+    def _work_once(self) -> bool:
+        with self._changed:
+            while not (self._small or self._shared or self._large):
+                if self._closed:
+                    return False
+                self._changed.wait()
+            job = None
+            if self._small or not self._shared:
+                job = (self._small or self._large).popleft()
+            else:
+                slices = self._shared[0]
+                slices.helpers += 1
+        if job is None:
+            self._help(slices)
+        else:
+            job()
+        return True
+
+    def _help(self, slices: _Slices) -> None:
+        more = True
+        while more and not self._small:
+            more = slices.run_next()
+        with self._changed:
+            if not more:
+                self._retire(slices)
+            slices.helpers -= 1
+            if slices.helpers == 0 and slices not in self._shared:
+                slices.helpers_left.set()
+
+    def _retire(self, slices: _Slices) -> None:
+        if slices in self._shared:
+            self._shared.remove(slices)
+
+    def _let_small_job_in(self) -> None:
+        with self._changed:
+            job = self._small.popleft() if self._small else None
+        if job is not None:
+            self._thread.interrupted = True
+            try:
+                job()
+            finally:
+                self._thread.interrupted = False

@@ -1,0 +1,73 @@
+"""A program as the engine sees it. Each argument and each output of a step has a numbered slot."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from gradwire._errors import GradwireError, InvalidArgumentError
+from gradwire._tensors import INT64, Array
+from gradwire_server.ops.contract import Footprint, Op, Spec, require_rank
+
+# One slot, a list of them for a repeated input, or None for an absent one.
+Input: TypeAlias = int | list[int] | None
+
+
+class Argument(NamedTuple):
+    """A tensor from outside. It is resident (`handle`), given (`values`) or still to be streamed."""
+
+    spec: Spec | None
+    # The last value repeats if there are too few.
+    values: Array | None = None
+    handle: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    op: Op
+    inputs: list[Input]
+    attrs: Any
+    outputs: range
+    # Follows an error's message, to tell this step from others.
+    where: str = ""
+
+    @property
+    def input_slots(self) -> list[int]:
+        nested = [[entry] if isinstance(entry, int) else entry or [] for entry in self.inputs]
+        return [slot for slots in nested for slot in slots]
+
+    def gather(self, by_slot: Any) -> list[Any]:
+        """The inputs, in the form that the op's check and kernels take."""
+        return [
+            by_slot[entry] if isinstance(entry, int) else _gather_list(by_slot, entry)
+            for entry in self.inputs
+        ]
+
+    def blame(self, error: GradwireError) -> GradwireError:
+        return InvalidArgumentError(f"{self.op.name}: {error}{self.where}")
+
+
+def _gather_list(by_slot: Any, slots: list[int] | None) -> list[Any] | None:
+    return None if slots is None else [by_slot[slot] for slot in slots]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    # What errors call this program: its op, if it has only one.
+    name: str
+    # The slot of each argument, and what errors call it.
+    argument_slots: Sequence[int]
+    argument_labels: Sequence[str]
+    slot_count: int
+    steps: Sequence[Step]
+    fetch: Sequence[int]
+    keep: Sequence[int]
+
+
+def _check_first_dim(tensor: Spec, attrs: None) -> Footprint:
+    require_rank("the tensor", tensor, 1, or_more=True)
+    return Footprint((Spec(INT64, (), tensor.shape[0]),))
+
+
+# Two steps that only read a shape. The engine runs them itself.
+ONES_LIKE = Op("ones_like", "", lambda tensor, attrs: Footprint((tensor.without_value(),)))
+FIRST_DIM = Op("first_dim_of", "", _check_first_dim)

@@ -1,0 +1,31 @@
+"""Range checks on index tensors, for every family's CPU kernels."""
+
+import numpy as np
+
+from gradwire._tensors import Array
+from gradwire_server.backends import jit
+from gradwire_server.ops.contract import outside
+
+
+def require_within(name: str, indices: Array, limit: int) -> None:
+    """Checks a vector, or the first column of a matrix."""
+    stride = indices.shape[1] if indices.ndim == 2 else 1
+    position = _first_outside(indices.ravel(), stride, limit)
+    if position >= 0:
+        label = f"{position}, 0" if indices.ndim == 2 else position
+        raise outside(name, label, indices.flat[position * stride], limit)
+
+
+@jit.kernel((jit.reads(t), jit.SIZE, jit.SIZE) for t in jit.INDEX_TYPES)
+def _first_outside(values: Array, stride: int, limit: int) -> int:
+    # As unsigned numbers, negative indices are too large as well.
+    if stride == 1:
+        largest = np.uint64(0)
+        for i in range(values.size):
+            largest = max(largest, np.uint64(np.int64(values[i])))
+        if largest < np.uint64(limit):
+            return -1
+    for i in range(values.size // stride):
+        if not 0 <= values[i * stride] < limit:
+            return i
+    return -1

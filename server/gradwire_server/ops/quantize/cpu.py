@@ -1,0 +1,232 @@
+"""Each step is rounded in the compute type, with no fused multiply-add, to match TensorFlow's bits."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from gradwire._tensors import Array
+from gradwire_server.backends import jit
+from gradwire_server.backends.base import Workspace
+from gradwire_server.backends.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
+from gradwire_server.backends.scalars import bit_cast, like, narrow, widen
+from gradwire_server.ops.quantize.checks import GradAttrs, QuantizeAttrs, reversed_range
+
+# Elements in a stretch that pays for a vector loop's set-up.
+_LONG_STRETCH = 1024
+_SHORT_RUN = 64
+_KEY_TYPES = {types.float32: types.int32, types.float64: types.int64}
+
+
+def quantize(
+    space: Workspace, input: Array, input_min: Array, input_max: Array, attrs: QuantizeAttrs
+) -> tuple[Array]:
+    values, dtype = jit.flat(input), jit.compute_dtype(input.dtype)
+    channels, run = attrs.layout(input.shape)
+    if attrs.range_given:
+        channel = _first_reversed(jit.flat(input_min), jit.flat(input_max))
+        if channel >= 0:
+            raise reversed_range(input_min, input_max, channel)
+    output = space.output(input.shape, input.dtype)
+    if values.size == 0:
+        return (output,)
+
+    # Rows: low, high, scale, step.
+    grids = space.scratch((4, channels), dtype)
+    if attrs.range_given:
+        grids[0], grids[1] = input_min, input_max
+    else:
+        _measure_ranges(space, values, run, grids[:2])
+    lowest, highest = map(dtype.type, attrs.grid_ends)
+    _fit_grids(grids, lowest, highest, np.finfo(dtype).max, attrs.range_given)
+    if repeats := _repeats(values.size, channels, run):
+        grids, run = _spread(grids, run, repeats), 1
+    half_up = attrs.round_mode == "HALF_UP"
+    jit.in_slices(
+        space, values.size, partial(_quantize, values, grids, jit.flat(output), half_up, run)
+    )
+    return (output,)
+
+
+def quantize_grad(
+    space: Workspace,
+    gradients: Array,
+    input: Array,
+    input_min: Array,
+    input_max: Array,
+    attrs: GradAttrs,
+) -> tuple[Array, Array, Array]:
+    output = space.output(input.shape, input.dtype)
+    min_backprop = space.output(input_min.shape, input.dtype, 1)
+    max_backprop = space.output(input_max.shape, input.dtype, 2)
+    min_backprop.fill(0)
+    max_backprop.fill(0)
+    low, high = jit.flat(input_min), jit.flat(input_max)
+    channels, run = attrs.layout(input.shape)
+    if repeats := _repeats(input.size, channels, run):
+        low, high, run = _spread(low, run, repeats), _spread(high, run, repeats), 1
+    arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
+    jit.in_slices(space, input.size, partial(_mask, *arrays, run))
+    return output, min_backprop, max_backprop
+
+
+def _repeats(size: int, channels: int, run: int) -> int:
+    """If channels change too fast for vector loops: how many periods to spell out, or else 0."""
+    period = channels * run
+    if channels == 1 or run >= _SHORT_RUN or size < 16 * max(period, _LONG_STRETCH):
+        return 0
+    return -(-_LONG_STRETCH // period) if period <= 16 * _LONG_STRETCH else 0
+
+
+def _spread(per_channel: Array, run: int, repeats: int) -> Array:
+    """One column for each element of `repeats` periods."""
+    return np.tile(np.repeat(per_channel, run, axis=-1), repeats)
+
+
+def _measure_ranges(space: Workspace, values: Array, run: int, ranges: Array) -> None:
+    channels = ranges.shape[1]
+    repeats = _repeats(values.size, channels, run)
+    columns = channels * run * repeats or channels
+    step = max(jit.SLICE, 64 * columns)
+    key_dtype = np.dtype(f"i{ranges.itemsize}")
+    largest = np.iinfo(key_dtype).max
+    keys = space.scratch((-(-values.size // step), 2, columns), key_dtype)
+    keys[:, 0], keys[:, 1] = largest, ~largest
+
+    def measure(start: int, stop: int) -> None:
+        _extremes(values, keys[start // step], largest, 1 if repeats else run, start, stop)
+
+    jit.in_slices(space, values.size, measure, step)
+    grouped = keys.reshape(len(keys), 2, repeats or 1, channels, -1)
+    found = ranges.view(key_dtype)
+    grouped[:, 0].min(axis=(0, 1, 3), out=found[0])
+    grouped[:, 1].max(axis=(0, 1, 3), out=found[1])
+    np.bitwise_xor(found, largest, out=found, where=found < 0)
+
+
+@jit.helper
+def _stretch(position: int, stop: int, channels: int, run: int) -> tuple[int, int]:
+    """The channel at `position`, and where one loop can go: over a run, or across the channels."""
+    if run == 1:
+        channel = position % channels
+        return channel, min(stop, position + channels - channel)
+    return position // run % channels, min(stop, position + run - position % run)
+
+
+@jit.helper
+def _keys(value: Any, largest: Any) -> tuple[Any, Any]:
+    """Integers that sort as the floats do, which LLVM can reduce. A NaN loses both contests."""
+    bits = bit_cast(value)
+    key = like(bits ^ largest, bits) if bits < 0 else bits
+    return (key, key) if value == value else (like(largest, bits), like(~largest, bits))
+
+
+@jit.kernel(
+    (reads(t), writes(key, 2), key, SIZE, SIZE, SIZE)
+    for t in FLOAT_TYPES
+    for key in [_KEY_TYPES[compute_type(t)]]
+)
+def _extremes(values: Array, keys: Array, largest: Any, run: int, start: int, stop: int) -> None:
+    while start < stop:
+        channel, end = _stretch(start, stop, keys.shape[1], run)
+        x, lows, highs = values[start:end], keys[0][channel:], keys[1][channel:]
+        if run == 1:
+            for i in range(x.size):
+                as_low, as_high = _keys(widen(x[i]), largest)
+                lows[i], highs[i] = min(lows[i], as_low), max(highs[i], as_high)
+        else:
+            low, high = lows[0], highs[0]
+            for i in range(x.size):
+                as_low, as_high = _keys(widen(x[i]), largest)
+                low, high = min(low, as_low), max(high, as_high)
+            lows[0], highs[0] = low, high
+        start = end
+
+
+@jit.kernel((reads(t), reads(t)) for t in FLOAT_TYPES)
+def _first_reversed(lows: Array, highs: Array) -> int:
+    for channel in range(lows.size):
+        if widen(lows[channel]) > widen(highs[channel]):
+            return channel
+    return -1
+
+
+@jit.kernel((writes(t, 2), t, t, t, types.boolean) for t in (types.float32, types.float64))
+def _fit_grids(grids: Array, lowest: Any, highest: Any, largest: Any, clamps: bool) -> None:
+    """Widens each range until zero lies on its grid, and fills in the scale and the step."""
+    for channel in range(grids.shape[1]):
+        low, high = grids[0, channel], grids[1, channel]
+        from_low = lowest / low if lowest * low > 0 else largest
+        from_high = highest / high if highest * high > 0 else largest
+        if from_low < from_high:
+            scale, step = from_low, low / lowest
+            high = highest * step
+        else:
+            scale, step = from_high, high / highest
+            low = lowest * step
+        grids[0, channel] = low if clamps else -np.inf
+        grids[1, channel] = high if clamps else np.inf
+        grids[2, channel], grids[3, channel] = scale, step
+
+
+@jit.helper
+def _snap(value: Any, low: Any, high: Any, scale: Any, step: Any, half_up: bool) -> Any:
+    value = high if value > high else value
+    scaled = (low if value < low else value) * scale
+    return (np.floor(scaled + like(0.5, scaled)) if half_up else np.rint(scaled)) * step
+
+
+@jit.kernel(
+    (reads(t), reads(compute_type(t), 2), writes(t), types.boolean, SIZE, SIZE, SIZE)
+    for t in FLOAT_TYPES
+)
+def _quantize(
+    values: Array, grids: Array, output: Array, half_up: bool, run: int, start: int, stop: int
+) -> None:
+    while start < stop:
+        channel, end = _stretch(start, stop, grids.shape[1], run)
+        x, y = values[start:end], output[start:end]
+        lows, highs = grids[0][channel:], grids[1][channel:]
+        scales, steps = grids[2][channel:], grids[3][channel:]
+        if run == 1:
+            for i in range(x.size):
+                y[i] = narrow(
+                    _snap(widen(x[i]), lows[i], highs[i], scales[i], steps[i], half_up), y
+                )
+        else:
+            low, high, scale, step = lows[0], highs[0], scales[0], steps[0]
+            for i in range(x.size):
+                y[i] = narrow(_snap(widen(x[i]), low, high, scale, step, half_up), y)
+        start = end
+
+
+@jit.helper
+def _masked(gradient: Any, value: Any, low: Any, high: Any) -> Any:
+    # A product, not a choice: an infinite gradient outside the range gives NaN, as in TensorFlow.
+    return gradient * (like(1, value) if (low <= value) & (value <= high) else like(0, value))
+
+
+@jit.kernel((*[reads(t)] * 4, writes(t), SIZE, SIZE, SIZE) for t in FLOAT_TYPES)
+def _mask(
+    gradients: Array,
+    values: Array,
+    input_min: Array,
+    input_max: Array,
+    output: Array,
+    run: int,
+    start: int,
+    stop: int,
+) -> None:
+    while start < stop:
+        channel, end = _stretch(start, stop, input_min.size, run)
+        g, x, y = gradients[start:end], values[start:end], output[start:end]
+        lows, highs = input_min[channel:], input_max[channel:]
+        if run == 1:
+            for i in range(x.size):
+                y[i] = narrow(_masked(widen(g[i]), widen(x[i]), widen(lows[i]), widen(highs[i])), y)
+        else:
+            low, high = widen(lows[0]), widen(highs[0])
+            for i in range(x.size):
+                y[i] = narrow(_masked(widen(g[i]), widen(x[i]), low, high), y)
+        start = end

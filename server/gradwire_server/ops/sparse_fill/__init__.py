@@ -1,0 +1,1 @@
+"""Filling the empty rows of a sparse tensor."""

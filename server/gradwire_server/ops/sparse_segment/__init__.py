@@ -1,0 +1,1 @@
+"""Sparse segment reductions."""

@@ -1,0 +1,243 @@
+"""All nine ops are one kernel: each output row is a sum of source rows, added in input order.
+
+One worker writes each output element, so there are no atomics and the bits never vary.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from gradwire._tensors import Array
+from gradwire_server.backends import jit
+from gradwire_server.backends.base import Workspace
+from gradwire_server.backends.jit import SIZE, compute_type, reads, writes
+from gradwire_server.backends.scalars import like, narrow, prefetch, widen
+from gradwire_server.ops.cpu_indices import require_within
+from gradwire_server.ops.sparse_segment import cpu_groups
+from gradwire_server.ops.sparse_segment.checks import ID_LIMIT, Reduction, SegmentAttrs, unsorted
+from gradwire_server.ops.sparse_segment.cpu_groups import Groups
+
+_WIDEST_BAND = 2048
+# A row with more additions than this is cut into bands of columns, so that it can be cancelled.
+_HOT_ROW_WORK = 1 << 26
+_PREFETCH_AHEAD = 8
+
+
+def forward(
+    space: Workspace,
+    data: Array,
+    indices: Array,
+    segment_ids: Array,
+    num_segments: Array | None,
+    attrs: SegmentAttrs,
+) -> tuple[Array]:
+    require_within("indices", indices, len(data))
+    require_within(
+        "segment_ids", segment_ids, ID_LIMIT if num_segments is None else int(num_segments)
+    )
+    position = _first_descent(segment_ids)
+    if position >= 0:
+        raise unsorted(position, segment_ids[position], segment_ids[position - 1])
+    if num_segments is not None:
+        rows = int(num_segments)
+    else:
+        rows = int(segment_ids[-1]) + 1 if segment_ids.size else 0
+    output = space.output((rows, *data.shape[1:]), data.dtype)
+    groups = cpu_groups.of_sorted(space, segment_ids, indices)
+    _reduce(space, data, groups, _no_weights(data), attrs.reduction, output)
+    return (output,)
+
+
+def grad(
+    space: Workspace,
+    grad: Array,
+    indices: Array,
+    segment_ids: Array,
+    output_dim0: Array,
+    attrs: SegmentAttrs,
+) -> tuple[Array]:
+    output = space.output((int(output_dim0), *grad.shape[1:]), grad.dtype)
+    groups, weights = _group_by_index(space, grad, indices, segment_ids, len(output), attrs)
+    _reduce(space, grad, groups, weights, Reduction.Sum, output)
+    return (output,)
+
+
+def grad_v2(
+    space: Workspace,
+    grad: Array,
+    indices: Array,
+    segment_ids: Array,
+    dense_output_dim0: Array,
+    attrs: SegmentAttrs,
+) -> tuple[Array, Array]:
+    groups, weights = _group_by_index(
+        space, grad, indices, segment_ids, int(dense_output_dim0), attrs
+    )
+    output = space.output((groups.keys.size, *grad.shape[1:]), grad.dtype)
+    unique_indices = space.output(groups.keys.shape, indices.dtype, 1)
+    unique_indices[:] = groups.keys
+    space.charge(groups.keys.nbytes)
+    packed = groups._replace(keys=np.arange(groups.keys.size))
+    _reduce(space, grad, packed, weights, Reduction.Sum, output)
+    return output, unique_indices
+
+
+def _no_weights(source: Array) -> Array:
+    return np.empty(0, jit.compute_dtype(source.dtype))
+
+
+def _group_by_index(
+    space: Workspace,
+    grad: Array,
+    indices: Array,
+    segment_ids: Array,
+    rows: int,
+    attrs: SegmentAttrs,
+) -> tuple[Groups, Array]:
+    """The groups, and the weight of each row of grad."""
+    require_within("indices", indices, rows)
+    require_within("segment_ids", segment_ids, len(grad))
+    weights = _no_weights(grad)
+    if attrs.reduction != Reduction.Sum and grad.size:
+        space.charge(24 * len(grad) + 8 * segment_ids.size)
+        sizes = np.bincount(segment_ids, minlength=len(grad)).clip(1)
+        weights = (1 / (sizes if attrs.reduction == Reduction.Mean else np.sqrt(sizes))).astype(
+            weights.dtype
+        )
+    return cpu_groups.of_unsorted(space, indices, segment_ids), weights
+
+
+def _reduce(
+    space: Workspace,
+    source: Array,
+    groups: Groups,
+    weights: Array,
+    divide: Reduction,
+    output: Array,
+) -> None:
+    if output.size == 0:
+        return
+    width = math.prod(output.shape[1:])
+    longest = _longest_group(groups.offsets)
+    band = min(width, _WIDEST_BAND, max(16, _HOT_ROW_WORK // max(1, longest)))
+    bands = -(-width // band)
+    # Slices are equal in rows written plus rows read.
+    cost, step = len(output) + groups.sources.size, max(1, 2 * jit.SLICE // (band + 16))
+    matrices = jit.flat(source).reshape(-1, width), jit.flat(output).reshape(-1, width)
+
+    def run(index: int) -> None:
+        part, column = index // bands, index % bands * band
+        sums = np.empty(min(band, width - column), weights.dtype)
+        _sum_rows(
+            *matrices, *groups, weights, sums, int(divide), column, part * step, (part + 1) * step
+        )
+
+    space.parallel(-(-cost // step) * bands, run)
+
+
+@jit.kernel((reads(t),) for t in jit.INDEX_TYPES)
+def _first_descent(ids: Array) -> int:
+    for i in range(1, ids.size):
+        if ids[i] < ids[i - 1]:
+            return i
+    return -1
+
+
+@jit.kernel([(reads(types.int64),)])
+def _longest_group(offsets: Array) -> int:
+    longest, ends = 0, offsets[1:]
+    for group in range(ends.size):
+        longest = max(longest, ends[group] - offsets[group])
+    return longest
+
+
+@jit.helper
+def _first_group_from(keys: Array, row: int) -> int:
+    low, high = 0, keys.size
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if keys[middle] < row else (low, middle)
+    return low
+
+
+@jit.helper
+def _row_at_cost(keys: Array, offsets: Array, rows: int, cost: int) -> int:
+    """The first output row with at least `cost` rows written and read before it."""
+    low, high = 0, rows
+    while low < high:
+        middle = (low + high) // 2
+        before = middle + offsets[_first_group_from(keys, middle)]
+        low, high = (middle + 1, high) if before < cost else (low, middle)
+    return low
+
+
+@jit.helper
+def _weight(weights: Array, row: int, one: Any) -> Any:
+    return weights[row] if weights.size else one
+
+
+@jit.helper
+def _accumulate(
+    source: Array, column: int, sources: Array, first: int, end: int, weights: Array, sums: Array
+) -> None:
+    one = like(1, sums[0])
+    for i in range(sums.size):
+        sums[i] = 0
+    # Four rows a pass, still in order, so that the sums are loaded and stored a quarter as often.
+    while first + 4 <= end:
+        for ahead in sources[first + _PREFETCH_AHEAD : first + _PREFETCH_AHEAD + 4]:
+            for i in range(0, min(sums.size, 128), 64 // source.itemsize):
+                prefetch(source, ahead * source.shape[1] + column + i)
+        p, q, r, s = sources[first], sources[first + 1], sources[first + 2], sources[first + 3]
+        a, b, c, d = source[p][column:], source[q][column:], source[r][column:], source[s][column:]
+        wa, wb = _weight(weights, p, one), _weight(weights, q, one)
+        wc, wd = _weight(weights, r, one), _weight(weights, s, one)
+        for i in range(sums.size):
+            sums[i] = (
+                sums[i] + wa * widen(a[i]) + wb * widen(b[i]) + wc * widen(c[i]) + wd * widen(d[i])
+            )
+        first += 4
+    for p in sources[first:end]:
+        a, wa = source[p][column:], _weight(weights, p, one)
+        for i in range(sums.size):
+            sums[i] += wa * widen(a[i])
+
+
+@jit.kernel(
+    (reads(t, 2), writes(t, 2), *[reads(types.int64)] * 3, reads(c), writes(c), *[SIZE] * 4)
+    for t in jit.FLOAT_TYPES
+    for c in [compute_type(t)]
+)
+def _sum_rows(
+    source: Array,
+    output: Array,
+    keys: Array,
+    offsets: Array,
+    sources: Array,
+    weights: Array,
+    sums: Array,
+    divide: int,
+    column: int,
+    start_cost: int,
+    stop_cost: int,
+) -> None:
+    start = _row_at_cost(keys, offsets, len(output), start_cost)
+    group = _first_group_from(keys, start)
+    for row in range(start, _row_at_cost(keys, offsets, len(output), stop_cost)):
+        target = output[row][column:]
+        if group == keys.size or keys[group] != row:
+            for i in range(sums.size):
+                target[i] = 0
+            continue
+        first, end = offsets[group], offsets[group + 1]
+        group += 1
+        _accumulate(source, column, sources, first, end, weights, sums)
+        size = like(end - first, sums[0])
+        if divide != Reduction.Sum:
+            divisor = size if divide == Reduction.Mean else np.sqrt(size)
+            for i in range(sums.size):
+                sums[i] /= divisor
+        for i in range(sums.size):
+            target[i] = narrow(sums[i], target)

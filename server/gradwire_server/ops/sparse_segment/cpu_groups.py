@@ -1,0 +1,87 @@
+"""Groups a segment op's entries by the output row that they add to, keeping their order."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import types
+
+from gradwire._tensors import INT64, Array
+from gradwire_server.backends import jit
+from gradwire_server.backends.base import Workspace
+from gradwire_server.backends.jit import INDEX_TYPES, SIZE, reads, writes
+
+_LONGEST_DIGIT = 11
+_VECTOR = writes(types.int64)
+
+
+class Groups(NamedTuple):
+    """Output row keys[g] is the sum of the source rows sources[offsets[g] : offsets[g + 1]]."""
+
+    keys: Array
+    offsets: Array
+    sources: Array
+
+
+def of_sorted(space: Workspace, keys: Array, sources: Array) -> Groups:
+    found = space.scratch((2, keys.size + 1), INT64)
+    count = _find_runs(keys, 0, found[0], found[1])
+    if sources.dtype != INT64:
+        space.charge(8 * sources.size)
+    return Groups(found[0, :count], found[1, : count + 1], sources.astype(INT64, copy=False))
+
+
+def of_unsorted(space: Workspace, keys: Array, sources: Array) -> Groups:
+    """A radix sort, whose cost follows the number of entries and not the range of the keys."""
+    source_bits = int(sources.max(initial=0)).bit_length()
+    key_bits = int(keys.max(initial=0)).bit_length()
+    if key_bits + source_bits > 63:
+        # A pair does not fit one word. Such keys are rare enough for NumPy's slower sort.
+        space.charge(32 * keys.size)
+        order = np.argsort(keys, kind="stable")
+        return of_sorted(space, keys[order], sources[order])
+
+    pairs, spare = space.scratch((2, keys.size), INT64)
+    _pack(keys, sources, source_bits, pairs)
+    passes = -(-key_bits // _LONGEST_DIGIT)
+    for done in range(passes):
+        digit_bits = -(-key_bits // passes)
+        counts = np.zeros(1 << digit_bits, INT64)
+        _sort_by_digit(pairs, spare, counts, source_bits + done * digit_bits)
+        pairs, spare = spare, pairs
+    offsets = space.scratch((keys.size + 1,), INT64)
+    count = _find_runs(pairs, source_bits, spare, offsets)
+    pairs &= (1 << source_bits) - 1
+    return Groups(spare[:count], offsets[: count + 1], pairs)
+
+
+@jit.kernel((reads(a), reads(b), SIZE, _VECTOR) for a in INDEX_TYPES for b in INDEX_TYPES)
+def _pack(keys: Array, sources: Array, source_bits: int, pairs: Array) -> None:
+    for i in range(keys.size):
+        pairs[i] = np.int64(keys[i]) << source_bits | sources[i]
+
+
+@jit.kernel([(reads(types.int64), _VECTOR, _VECTOR, SIZE)])
+def _sort_by_digit(pairs: Array, result: Array, counts: Array, shift: int) -> None:
+    mask = counts.size - 1
+    for pair in pairs:
+        counts[np.uint64(pair >> shift & mask)] += 1
+    start = 0
+    for digit in range(counts.size):
+        counts[digit], start = start, start + counts[digit]
+    for pair in pairs:
+        slot = np.uint64(pair >> shift & mask)
+        result[np.uint64(counts[slot])] = pair
+        counts[slot] += 1
+
+
+@jit.kernel((reads(t), SIZE, _VECTOR, _VECTOR) for t in INDEX_TYPES)
+def _find_runs(ordered: Array, shift: int, keys: Array, offsets: Array) -> int:
+    count, previous = 0, -1
+    for i in range(ordered.size):
+        # Always written, and kept only at a new key: a branch here would be unpredictable.
+        key = ordered[i] >> shift
+        keys[np.uint64(count)], offsets[np.uint64(count)] = key, i
+        count += key != previous
+        previous = key
+    offsets[count] = ordered.size
+    return count

@@ -1,0 +1,121 @@
+"""Reads `Tensor` messages from callers that cannot be trusted to have built them well."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from gradwire._errors import InvalidArgumentError
+from gradwire._tensors import (
+    BFLOAT16,
+    BOOL,
+    DTYPE_CODES,
+    DTYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    INTEGERS,
+    Array,
+    Shape,
+)
+from gradwire.v1.tensor_pb2 import DataType, Tensor
+from gradwire_server.engine.limits import MAX_RANK
+from gradwire_server.engine.program import Argument
+from gradwire_server.ops.contract import Spec, require_addressable
+
+VALUE_LISTS = {
+    FLOAT32: "float_val",
+    FLOAT64: "double_val",
+    FLOAT16: "half_val",
+    BFLOAT16: "half_val",
+    INT32: "int_val",
+    INT64: "int64_val",
+    BOOL: "bool_val",
+}
+# Lower numbers are TensorFlow's, and ignored if unknown.
+_FIRST_OWN_FIELD = 100
+
+
+def read_argument(tensor: Tensor, label: str, *, may_stream: bool = False) -> Argument:
+    try:
+        return _read(tensor, may_stream)
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"{label}{error}") from None
+
+
+def _read(tensor: Tensor, may_stream: bool) -> Argument:
+    """Errors start with the words that follow the argument's name."""
+    fields = {field.name: value for field, value in tensor.ListFields()}
+    code = fields.pop("dtype", 0)
+    shape = fields.pop("tensor_shape", None)
+    if len(fields) > 1:
+        raise InvalidArgumentError(f" has {' and '.join(fields)}, expected only one of them")
+    carrier, carried = fields.popitem() if fields else (None, None)
+    if carrier == "resident":
+        return Argument(None, handle=carried)
+    dims = () if shape is None else shape.dim
+    if len(dims) > MAX_RANK:
+        raise InvalidArgumentError(
+            f" has rank {len(dims)}, expected at most the limit of {MAX_RANK}"
+        )
+    spec, size = _checked_spec(code, tuple([dim.size for dim in dims]))
+
+    if carrier == "tensor_content":
+        if len(carried) != size:
+            raise InvalidArgumentError(
+                f" has {len(carried)} bytes of tensor_content, expected {size} for "
+                f"{spec.dtype.name} of shape {list(spec.shape)}"
+            )
+        values = np.ndarray(spec.shape, spec.dtype, carried)
+    elif carrier == "streamed" and carried and may_stream:
+        return Argument(spec)
+    elif carrier == VALUE_LISTS[spec.dtype]:
+        values = _listed(carried, carrier, spec)
+    elif carrier is None:
+        for unknown in UnknownFieldSet(tensor):
+            if unknown.field_number >= _FIRST_OWN_FIELD:
+                raise InvalidArgumentError(f" has the unknown field {unknown.field_number}")
+        values = np.zeros(1 if size else spec.shape, spec.dtype)
+    else:
+        hint = "; only RunStream's arguments can be streamed" if carrier == "streamed" else ""
+        raise InvalidArgumentError(
+            f" has {carrier}, expected tensor_content or {VALUE_LISTS[spec.dtype]} "
+            f"for {spec.dtype.name}{hint}"
+        )
+    if not spec.shape and spec.dtype in INTEGERS:
+        spec = Spec(spec.dtype, (), values.item())
+    return Argument(spec, values)
+
+
+@lru_cache(maxsize=1024)
+def _checked_spec(code: int, shape: Shape) -> tuple[Spec, int]:
+    if code not in DTYPES:
+        came = DataType.Name(code) if code in DataType.values() else code
+        expected = ", ".join(DataType.Name(known) for known in DTYPE_CODES.values())
+        raise InvalidArgumentError(f" has dtype {came}, expected one of {expected}")
+    if any(size < 0 for size in shape):
+        raise InvalidArgumentError(f" has shape {list(shape)}, expected no negative dimension")
+    require_addressable("", DTYPES[code], shape)
+    spec = Spec(DTYPES[code], shape)
+    return spec, spec.nbytes
+
+
+def _listed(listed: Any, name: str, spec: Spec) -> Array:
+    if len(listed) > spec.size:
+        raise InvalidArgumentError(
+            f" has {len(listed)} values in {name}, expected at most {spec.size} "
+            f"for shape {list(spec.shape)}"
+        )
+    if name == "half_val":
+        bits = np.fromiter(listed, INT32, len(listed))
+        if (wrong := np.flatnonzero(bits >> 16)).size:
+            raise InvalidArgumentError(
+                f".half_val[{wrong[0]}] is {bits[wrong[0]]}, expected a bit pattern in [0, 65535]"
+            )
+        values = bits.astype(np.uint16).view(spec.dtype)
+    else:
+        values = np.fromiter(listed, spec.dtype, len(listed))
+    return values.reshape(spec.shape) if values.size == spec.size else values

@@ -1,0 +1,164 @@
+"""Reads programs and per-op requests. An op's inputs and attrs come from its proto messages."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from gradwire._errors import InvalidArgumentError, ResourceExhaustedError
+from gradwire.v1 import service_pb2
+from gradwire.v1.tensor_pb2 import Tensor
+from gradwire_server.engine.program import FIRST_DIM, ONES_LIKE, Argument, Input, Program, Step
+from gradwire_server.ops import OPS
+from gradwire_server.ops.contract import Op
+from gradwire_server.rpc.arguments import read_argument
+
+METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
+# A program may name this many tensors for each step that it may have.
+_TENSORS_PER_STEP = 8
+_SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
+
+
+@dataclass(frozen=True)
+class ParsedProgram:
+    program: Program
+    # The tensors written inside the program. They follow the request's own arguments.
+    literals: list[Argument]
+    has_content: bool
+
+
+def parse(message_type: Any, data: bytes) -> Any:
+    try:
+        message = message_type.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        name = message_type.DESCRIPTOR.name
+        raise InvalidArgumentError(f"the message is not a valid {name}: {error}") from None
+    return message
+
+
+def refuse_unknown_fields(message: Message, label: str) -> None:
+    """An older server must not ignore a newer attr and return wrong numbers."""
+    unknown = UnknownFieldSet(message)
+    if len(unknown):
+        known = ", ".join(field.name for field in message.DESCRIPTOR.fields) or "none"
+        raise InvalidArgumentError(
+            f"{label} has the unknown field {unknown[0].field_number}; this server knows {known}"
+        )
+
+
+def read_program(encoded: bytes, argument_count: int, max_steps: int) -> ParsedProgram:
+    message = parse(service_pb2.Program, encoded)
+    refuse_unknown_fields(message, "the program")
+    if len(message.steps) > max_steps:
+        raise ResourceExhaustedError(
+            f"the program has {len(message.steps)} steps, more than the limit of {max_steps} "
+            "(--max-steps)"
+        )
+    reader = _Reader(argument_count, max_steps)
+    for number, step in enumerate(message.steps):
+        refuse_unknown_fields(step, f"step {number}")
+        chosen = step.WhichOneof("op")
+        if chosen is None:
+            raise InvalidArgumentError(f"step {number} has no op, expected one")
+        reader.add_step(
+            getattr(step, chosen), f" (step {number})" if len(message.steps) > 1 else ""
+        )
+    fetch = [reader.slot(tensor, f"fetch[{i}]") for i, tensor in enumerate(message.fetch)]
+    keep = [reader.slot(tensor, f"keep[{i}]") for i, tensor in enumerate(message.keep)]
+    return reader.finish(fetch, keep)
+
+
+def read_op_request(request: Message, max_steps: int) -> ParsedProgram:
+    reader = _Reader(0, max_steps)
+    return reader.finish(list(reader.add_step(request, "").outputs), [])
+
+
+class _Reader:
+    def __init__(self, argument_count: int, max_steps: int) -> None:
+        self._most_tensors = _TENSORS_PER_STEP * max_steps
+        self._tensor_count = 0
+        self._count_tensors(argument_count)
+        self._argument_count = self._slot_count = argument_count
+        self._argument_slots = list(range(argument_count))
+        self._labels: dict[int, str] = {}
+        self._literals: list[Argument] = []
+        self._has_content = False
+        # The caller's steps, and those with the shape steps between them.
+        self._numbered: list[Step] = []
+        self._steps: list[Step] = []
+
+    def add_step(self, request: Any, where: str) -> Step:
+        op = OPS[request.DESCRIPTOR.name.removesuffix("Request")]
+        refuse_unknown_fields(request, f"{op.name}: the request{where}")
+        inputs: list[Input] = []
+        attrs = {}
+        for field in request.DESCRIPTOR.fields:
+            value, label = getattr(request, field.name), f"{op.name}: {field.name}"
+            if field.message_type is None:
+                if request.HasField(field.name):
+                    attrs[field.name] = value
+            elif not isinstance(value, Tensor):
+                inputs.append([self.slot(x, f"{label}[{i}]") for i, x in enumerate(value)])
+            elif request.HasField(field.name):
+                inputs.append(self.slot(value, label))
+            elif field.name in op.optional:
+                inputs.append(None)
+            else:
+                raise InvalidArgumentError(f"{label} is missing, expected a tensor{where}")
+        output_count = len(METHODS[op.name].output_type.fields)
+        self._numbered.append(self._append(op, inputs, op.attrs(**attrs), output_count, where))
+        return self._numbered[-1]
+
+    def slot(self, tensor: Tensor, label: str) -> int:
+        self._count_tensors(1)
+        reference = tensor.WhichOneof("reference")
+        if reference == "argument":
+            _require_below(tensor.argument, self._argument_count, label, "argument", "the request")
+            self._labels.setdefault(tensor.argument, label)
+            return tensor.argument
+        if reference == "step_output":
+            refuse_unknown_fields(tensor.step_output, f"{label}.step_output")
+            step, output = tensor.step_output.step, tensor.step_output.output
+            _require_below(step, len(self._numbered), label, "step", "the program before it")
+            outputs = self._numbered[step].outputs
+            _require_below(output, len(outputs), label, "output", f"step {step}")
+            return outputs[output]
+        if reference in _SHAPE_OPS:
+            source = self.slot(getattr(tensor, reference), f"{label}.{reference}")
+            return self._append(_SHAPE_OPS[reference], [source], None, 1, f" ({label})").outputs[0]
+        self._literals.append(read_argument(tensor, label))
+        self._has_content = self._has_content or bool(tensor.tensor_content)
+        slot = self._new_slots(1)[0]
+        self._argument_slots.append(slot)
+        self._labels[slot] = label
+        return slot
+
+    def finish(self, fetch: list[int], keep: list[int]) -> ParsedProgram:
+        name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
+        labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
+        program = Program(
+            name, self._argument_slots, labels, self._slot_count, self._steps, fetch, keep
+        )
+        return ParsedProgram(program, self._literals, self._has_content)
+
+    def _append(self, op: Op, inputs: list[Input], attrs: Any, outputs: int, where: str) -> Step:
+        self._steps.append(Step(op, inputs, attrs, self._new_slots(outputs), where))
+        return self._steps[-1]
+
+    def _new_slots(self, count: int) -> range:
+        self._slot_count += count
+        return range(self._slot_count - count, self._slot_count)
+
+    def _count_tensors(self, count: int) -> None:
+        self._tensor_count += count
+        if self._tensor_count > self._most_tensors:
+            raise ResourceExhaustedError(
+                f"the request names more than the limit of {self._most_tensors} tensors "
+                f"({_TENSORS_PER_STEP} times --max-steps)"
+            )
+
+
+def _require_below(index: int, count: int, label: str, thing: str, owner: str) -> None:
+    if index >= count:
+        raise InvalidArgumentError(f"{label} refers to {thing} {index}, but {owner} has {count}")

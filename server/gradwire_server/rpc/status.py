@@ -1,0 +1,50 @@
+"""Errors as gRPC statuses."""
+
+import logging
+from typing import NamedTuple
+
+import grpc
+
+from gradwire import _errors
+from gradwire._wire import PUSHBACK_KEY, USE_STREAM_KEY
+
+_log = logging.getLogger(__name__)
+
+# Clients refuse trailers past 8 KiB, and a character may take 12 bytes there.
+_LONGEST_DETAILS = 600
+
+
+class FailedPreconditionError(_errors.GradwireError):
+    """The request makes no sense on this connection."""
+
+
+_CODES: dict[type[BaseException], grpc.StatusCode] = {
+    _errors.InvalidArgumentError: grpc.StatusCode.INVALID_ARGUMENT,
+    _errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
+    _errors.ResourceExhaustedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    _errors.DeadlineExceededError: grpc.StatusCode.DEADLINE_EXCEEDED,
+    _errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    FailedPreconditionError: grpc.StatusCode.FAILED_PRECONDITION,
+}
+
+
+class Status(NamedTuple):
+    code: grpc.StatusCode
+    details: str
+    trailers: tuple[tuple[str, str], ...] = ()
+
+
+def status_of(error: Exception) -> Status:
+    if isinstance(error, MemoryError):
+        details = "the device is out of memory; lower --memory-limit to fit it"
+        return Status(grpc.StatusCode.RESOURCE_EXHAUSTED, details)
+    code = next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), None)
+    if code is None:
+        _log.error("a call failed unexpectedly", exc_info=error)
+        return Status(grpc.StatusCode.INTERNAL, "an internal error; the server's log has details")
+    details = str(error)[:_LONGEST_DETAILS]
+    if isinstance(error, _errors.BusyError):
+        return Status(code, details, ((PUSHBACK_KEY, str(round(1000 * error.retry_after))),))
+    if isinstance(error, _errors.NeedsStreamError):
+        return Status(code, details, ((USE_STREAM_KEY, "1"),))
+    return Status(code, details)
