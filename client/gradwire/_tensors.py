@@ -50,6 +50,11 @@ def dtype_names(dtypes: tuple[DType, ...]) -> str:
     return " or ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
+def compute_dtype(dtype: DType) -> DType:
+    """16-bit floats are computed in float32, and rounded once at the end."""
+    return FLOAT32 if dtype.itemsize == 2 else dtype
+
+
 def byte_count(dtype: DType, shape: Shape) -> int:
     return math.prod(shape) * dtype.itemsize
 

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from gradwire import _chunks, _tensors, _target
+from gradwire import _chunks, _target, _tensors
 from gradwire._buffers import BufferPool
 from gradwire._call import Call
 from gradwire._connection import Connection

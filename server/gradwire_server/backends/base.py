@@ -35,6 +35,9 @@ class Workspace(Protocol):
     def charge(self, size: int) -> None:
         """Accounts for bytes that the kernel is about to allocate by itself."""
 
+    def upload(self, values: Array) -> DeviceArray:
+        """Scratch memory that holds these host values."""
+
     def read(self, array: DeviceArray) -> Array:
         """The values of a small tensor, on the host. On a GPU this waits for the stream."""
 
@@ -50,6 +53,9 @@ class Backend(Protocol):
     on_host: bool
     default_workers: int
     memory_limit: int
+
+    def load_kernels(self) -> None:
+        """Readies the kernels that the imported op modules have declared."""
 
     def enter_thread(self) -> None:
         """Prepares the calling thread to use the device."""

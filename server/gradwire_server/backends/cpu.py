@@ -20,6 +20,9 @@ class CpuBackend:
         self.memory_limit = memory_limit or host.usable_memory() // 2
         self._buffers = BufferPool(min(_MOST_SPARE_BYTES, self.memory_limit // 8))
 
+    def load_kernels(self) -> None:
+        pass
+
     def enter_thread(self) -> None:
         pass
 

@@ -7,7 +7,7 @@ from typing import Any
 import numba
 from numba import types
 
-from gradwire._tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from gradwire._tensors import BFLOAT16, FLOAT16, Array
 from gradwire_server.backends.base import Workspace
 
 # Numba has no 16-bit floats, so their bits travel as uint16 (float16) and int16 (bfloat16).
@@ -38,10 +38,6 @@ def writes(element: Any, rank: int = 1) -> Any:
 
 def compute_type(element: Any) -> Any:
     return types.float32 if element in (types.uint16, types.int16) else element
-
-
-def compute_dtype(dtype: DType) -> DType:
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
 def kernel(signatures: Iterable[tuple[Any, ...]], **options: Any) -> Callable[[Any], Any]:

@@ -6,6 +6,7 @@ from gradwire import GradwireError, __version__
 from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.info import info
 from gradwire_server.cli.run import run
+from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
 
 
@@ -19,7 +20,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[serve, run, info],
+    commands=[serve, run, info, selfcheck],
     context_settings={
         "auto_envvar_prefix": "GRADWIRE",
         "help_option_names": ["-h", "--help"],

@@ -9,6 +9,7 @@ from typing import Any
 
 from gradwire_server.backends import host
 from gradwire_server.backends.select import open_backend
+from gradwire_server.engine import selfcheck
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 
@@ -26,7 +27,14 @@ def start_engine(device: str, memory_limit: int | None, limits: Limits) -> Engin
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     backend = open_backend(device, memory_limit)
     with announcing_compiles():
-        return Engine(backend, limits)
+        if backend.on_host:
+            return Engine(backend, limits)
+        _log.info(
+            "loading the kernels for %s and checking them against the CPU", backend.description
+        )
+        engine = Engine(backend, limits)
+        selfcheck.require_agreement(engine)
+        return engine
 
 
 @contextlib.contextmanager

@@ -23,6 +23,7 @@ class Engine:
         self.backend = backend
         self.limits = limits
         self.kernels = ops.load_kernels(backend.kind) | SHAPE_KERNELS
+        backend.load_kernels()
         self.budget = Budget(backend.memory_limit)
         self.store = Store(self.budget, limits)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)

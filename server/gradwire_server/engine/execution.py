@@ -114,6 +114,11 @@ class Execution:
         if needed > self._reservation.size and not self._budget.try_grow(self._reservation, needed):
             raise Shortfall(needed)
 
+    def upload(self, values: Array) -> DeviceArray:
+        array = self.scratch(values.shape, values.dtype)
+        self._backend.fill(array, values)
+        return array
+
     def read(self, array: DeviceArray) -> Array:
         return self._backend.to_host(array)
 

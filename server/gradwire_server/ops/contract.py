@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gradwire._errors import InvalidArgumentError
@@ -54,17 +54,6 @@ class Op:
     attrs: Callable[..., Any] = lambda: None
     # Inputs that may be absent, and then arrive as None.
     optional: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Valid inputs for one op, on which two backends should agree."""
-
-    op: str
-    inputs: list[Any]
-    attrs: dict[str, Any] = field(default_factory=dict)
-    # Whether they should agree bit for bit.
-    exact: bool = False
 
 
 def require(condition: bool, name: str, came: object, expected: str) -> None:

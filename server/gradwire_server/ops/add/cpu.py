@@ -1,6 +1,6 @@
 import numpy as np
 
-from gradwire._tensors import FLOAT32, Array
+from gradwire._tensors import Array, compute_dtype
 from gradwire_server.backends import jit
 from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import reads, writes
@@ -14,7 +14,7 @@ def add_n(space: Workspace, inputs: list[Array], attrs: None) -> tuple[Array]:
     output = space.output(inputs[0].shape, inputs[0].dtype)
     total = jit.flat(output)
     terms = [jit.flat(term) for term in inputs]
-    partial_dtype = FLOAT32 if output.dtype.itemsize == 2 else output.dtype
+    partial_dtype = compute_dtype(output.dtype)
 
     def run(start: int, stop: int) -> None:
         running = terms[0][start:stop]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._tensors import FLOAT64, Array
+from gradwire._tensors import FLOAT64, Array, compute_dtype
 from gradwire_server.backends import jit
 from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
@@ -40,7 +40,7 @@ def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: LrnAttrs
     channels = np.arange(tile, dtype=np.int32) % np.int32(min(depth, 2**31 - 1))
 
     def compute(arrays: list[Array]) -> bool:
-        dtype = jit.compute_dtype(arrays[0].dtype)
+        dtype = compute_dtype(arrays[0].dtype)
         work = np.zeros((5, tile + 2 * MARGIN), dtype)
         numbers = attrs.bias, attrs.alpha, attrs.beta, attrs.safe_norm
         return bool(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._tensors import Array
+from gradwire._tensors import Array, compute_dtype
 from gradwire_server.backends import jit
 from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
@@ -22,7 +22,7 @@ _KEY_TYPES = {types.float32: types.int32, types.float64: types.int64}
 def quantize(
     space: Workspace, input: Array, input_min: Array, input_max: Array, attrs: QuantizeAttrs
 ) -> tuple[Array]:
-    values, dtype = jit.flat(input), jit.compute_dtype(input.dtype)
+    values, dtype = jit.flat(input), compute_dtype(input.dtype)
     channels, run = attrs.layout(input.shape)
     if attrs.range_given:
         channel = _first_reversed(jit.flat(input_min), jit.flat(input_max))

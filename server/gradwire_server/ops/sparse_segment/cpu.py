@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._tensors import Array
+from gradwire._tensors import Array, compute_dtype
 from gradwire_server.backends import jit
 from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import SIZE, compute_type, reads, writes
@@ -85,7 +85,7 @@ def grad_v2(
 
 
 def _no_weights(source: Array) -> Array:
-    return np.empty(0, jit.compute_dtype(source.dtype))
+    return np.empty(0, compute_dtype(source.dtype))
 
 
 def _group_by_index(

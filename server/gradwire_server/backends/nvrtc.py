@@ -1,0 +1,62 @@
+"""Compiles CUDA sources, which needs no driver, and caches the binaries."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from cupy.cuda import nvrtc
+
+# CuPy's own compile step always flushes denormals, and fused multiply-adds would change the bits.
+_OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+
+
+class Compiled(NamedTuple):
+    binary: bytes
+    log: str
+
+
+def compile_source(source: str, target: str, extra_options: tuple[str, ...] = ()) -> Compiled:
+    """A cubin for a target like "sm_90", or PTX for one like "compute_90"."""
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+    try:
+        try:
+            nvrtc.compileProgram(
+                program, [f"--gpu-architecture={target}", *_OPTIONS, *extra_options]
+            )
+        except nvrtc.NVRTCError as error:
+            raise RuntimeError(f"{error}\n{nvrtc.getProgramLog(program)}") from None
+        binary = nvrtc.getCUBIN(program) if target.startswith("sm_") else nvrtc.getPTX(program)
+        return Compiled(binary, nvrtc.getProgramLog(program))
+    finally:
+        nvrtc.destroyProgram(program)
+
+
+def target_for(capability: int) -> str | None:
+    """For a card newer than NVRTC, PTX that its driver finishes. None for one too old."""
+    known = nvrtc.getSupportedArchs()
+    if capability in known:
+        return f"sm_{capability}"
+    older = [arch for arch in known if arch < capability]
+    return f"compute_{max(older)}" if older else None
+
+
+def cached_binary(source: str, target: str) -> bytes:
+    folder = Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
+    key = hashlib.sha256(repr((source, target, _OPTIONS, nvrtc.getVersion())).encode())
+    path = folder / f"gradwire-{key.hexdigest()}"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        # A damaged binary could crash the driver.
+        if stored[:32] == hashlib.sha256(stored[32:]).digest():
+            return stored[32:]
+    binary = compile_source(source, target).binary
+    # If the folder is not writable, each start compiles.
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
+            partial.write(hashlib.sha256(binary).digest() + binary)
+        os.replace(partial.name, path)
+    return binary

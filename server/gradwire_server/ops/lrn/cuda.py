@@ -1,0 +1,74 @@
+from gradwire._tensors import FLOAT64, FLOATS
+from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.backends.launch import BLOCK, Kernels
+from gradwire_server.ops.lrn.checks import LrnAttrs
+
+_KERNELS = Kernels(__file__, FLOATS)
+# SPAN in kernels.cu.
+_SPAN = 4 * BLOCK
+_WIDEST_ONE_PASS_RADIUS = 32
+# A halo of whole 32-byte sectors keeps each block's loads aligned.
+_HALO_MULTIPLE = 16
+
+
+def lrn(space: Workspace, input: DeviceArray, attrs: LrnAttrs) -> tuple[DeviceArray]:
+    return (_normalize(space, None, input, None, attrs),)
+
+
+def lrn_grad(
+    space: Workspace,
+    input_grads: DeviceArray,
+    input_image: DeviceArray,
+    output_image: DeviceArray,
+    attrs: LrnAttrs,
+) -> tuple[DeviceArray]:
+    return (_normalize(space, input_grads, input_image, output_image, attrs),)
+
+
+def _normalize(
+    space: Workspace, g: DeviceArray, x: DeviceArray, y: DeviceArray, attrs: LrnAttrs
+) -> DeviceArray:
+    """The forward op has no `g` and no `y`."""
+    output = space.output(x.shape, x.dtype)
+    if x.size == 0:
+        return output
+    depth = x.shape[3]
+    radius = attrs.radius(depth)
+    if radius > _WIDEST_ONE_PASS_RADIUS:
+        _with_wide_windows(space, g, x, y, output, attrs)
+        return output
+    name, inputs, reach = (
+        ("forward", [x], radius) if g is None else ("backward", [g, x, y], 2 * radius)
+    )
+    halo = reach + -reach % _HALO_MULTIPLE
+    threads = -(-x.size // (_SPAN - 2 * halo)) * BLOCK
+    numbers = attrs.bias, attrs.alpha, attrs.beta, attrs.safe_norm
+    _KERNELS.launch(name, x.dtype, threads, *inputs, output, x.size, depth, radius, halo, *numbers)
+    return output
+
+
+def _with_wide_windows(
+    space: Workspace,
+    g: DeviceArray,
+    x: DeviceArray,
+    y: DeviceArray,
+    output: DeviceArray,
+    attrs: LrnAttrs,
+) -> None:
+    dtype, size, depth = x.dtype, x.size, x.shape[3]
+    window = depth, attrs.radius(depth)
+    rows = size // depth
+    pieces = rows * -(-depth // (2 * window[1] + 1))
+    scans = [space.scratch((size,), FLOAT64) for _ in range(2)]
+    powers, terms = (None if g is None else space.scratch((size,), FLOAT64) for _ in range(2))
+    numbers = attrs.bias, attrs.alpha, attrs.beta
+    _KERNELS.launch("scan_pieces", dtype, pieces, x, None, *scans, rows, *window)
+    _KERNELS.launch(
+        "wide_norms", dtype, size, g, x, y, *scans, powers, terms, output, size, *window, *numbers
+    )
+    if g is not None:
+        factor = 2 * attrs.alpha * attrs.beta
+        _KERNELS.launch("scan_pieces", dtype, pieces, None, terms, *scans, rows, *window)
+        _KERNELS.launch(
+            "wide_gradient", dtype, size, g, x, *scans, powers, output, size, *window, factor
+        )

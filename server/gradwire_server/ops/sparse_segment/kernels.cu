@@ -1,0 +1,121 @@
+// Each output row is a sum of source rows. The entries come sorted by output row (`keys`), so one
+// thread adds each output element in a fixed order, with no floating-point atomics.
+//
+// A very hot row would keep its threads long after all others have finished. So the entries are cut
+// into stretches; those that lie inside one row are summed first, in parallel, and the row then
+// adds their sums.
+
+constexpr int SUM = 0, MEAN = 1;
+
+__device__ inline C divisor(int reduction, i64 size) {
+  return reduction == SUM ? 1 : reduction == MEAN ? (C)size : sqrt((C)size);
+}
+
+// report[2] gets the first position whose id is below the one before, and report[3] the last id.
+extern "C" __global__ void check_order(const i64* ids, i64* report, i64 count) {
+  const i64 i = thread_number();
+  if (i >= count) return;
+  if (i > 0 && ids[i] < ids[i - 1]) atomicMin((u64*)report + 2, (u64)i);
+  if (i == count - 1) report[3] = ids[i];
+}
+
+extern "C" __global__ void count_entries(const i64* ids, i64* sizes, i64 count) {
+  const i64 i = thread_number();
+  if (i < count) atomicAdd((u64*)sizes + ids[i], (u64)1);
+}
+
+extern "C" __global__ void to_weights(const i64* sizes, C* weights, i64 segments, int reduction) {
+  const i64 i = thread_number();
+  if (i < segments) weights[i] = 1 / divisor(reduction, larger(sizes[i], (i64)1));
+}
+
+// 1 where a new key starts, over count + 1 places, so that the last prefix sum counts the keys.
+extern "C" __global__ void mark_starts(const i64* keys, i64* marks, i64 count) {
+  const i64 i = thread_number();
+  if (i <= count) marks[i] = i < count && (i == 0 || keys[i] != keys[i - 1]);
+}
+
+// From those prefix sums: where each distinct key starts, and their number in report[2].
+extern "C" __global__ void distinct_offsets(const i64* ranks, i64* offsets, i64* report, i64 count) {
+  const i64 i = thread_number();
+  if (i > count) return;
+  if (i == count || ranks[i + 1] != ranks[i]) offsets[ranks[i]] = i;
+  if (i == count) report[2] = ranks[i];
+}
+
+extern "C" __global__ void distinct_keys(const i64* keys, const i64* offsets, int* as_int32, i64* as_int64,
+                                         i64 rows) {
+  const i64 row = thread_number();
+  if (row >= rows) return;
+  if (as_int32) as_int32[row] = keys[offsets[row]];
+  else as_int64[row] = keys[offsets[row]];
+}
+
+struct Entries {
+  const T* __restrict__ source;
+  const i64* __restrict__ rows;
+  const C* __restrict__ weights;
+  i64 width, stretch;
+
+  template <int N> __device__ void add(i64 first, i64 end, i64 column, C (&sums)[N]) const {
+#pragma unroll 4
+    for (i64 i = first; i < end; ++i) {
+      const i64 row = rows[i];
+      const C weight = weights ? weights[row] : 1;
+      const Pack<N> pack = load<N>(source, row * width + column);
+      for (int lane = 0; lane < N; ++lane) sums[lane] += weight * widen(pack.at[lane]);
+    }
+  }
+};
+
+template <int N> __device__ void sum_stretch(Entries entries, const i64* keys, C* partials, i64 stretches) {
+  const i64 element = thread_number() * N, index = element / entries.width;
+  if (index >= stretches) return;
+  const i64 first = index * entries.stretch, end = first + entries.stretch;
+  if (keys[first] != keys[end - 1]) return;
+  C sums[N] = {};
+  entries.add(first, end, element - index * entries.width, sums);
+  for (int lane = 0; lane < N; ++lane) partials[element + lane] = sums[lane];
+}
+
+template <int N>
+__device__ void sum_row(Entries entries, const i64* offsets, const C* partials, T* output, i64 rows, int reduction) {
+  const i64 element = thread_number() * N, row = element / entries.width;
+  if (row >= rows) return;
+  const i64 column = element - row * entries.width, stretch = entries.stretch;
+  const i64 first = offsets[row], end = offsets[row + 1];
+  C sums[N] = {};
+  i64 next = first;
+  if (end - first >= stretch) {
+    const i64 whole = (first + stretch - 1) / stretch, whole_end = end / stretch;
+    entries.add(first, whole * stretch, column, sums);
+#pragma unroll 4
+    for (i64 index = whole; index < whole_end; ++index) {
+      for (int lane = 0; lane < N; ++lane) sums[lane] += partials[index * entries.width + column + lane];
+    }
+    next = whole_end * stretch;
+  }
+  entries.add(next, end, column, sums);
+  if (reduction != SUM && end > first) {
+    for (int lane = 0; lane < N; ++lane) sums[lane] /= divisor(reduction, end - first);
+  }
+  Pack<N> pack;
+  for (int lane = 0; lane < N; ++lane) pack.at[lane] = narrow<T>(sums[lane]);
+  store(output, element, pack);
+}
+
+// In both kernels a thread takes 16 bytes if the rows are whole packs, and one element if not.
+extern "C" __global__ void sum_stretches(const T* source, const i64* source_rows, const C* weights, i64 width,
+                                         i64 stretch, const i64* keys, C* partials, i64 stretches) {
+  const Entries entries = {source, source_rows, weights, width, stretch};
+  if (width % LANES == 0) sum_stretch<LANES>(entries, keys, partials, stretches);
+  else sum_stretch<1>(entries, keys, partials, stretches);
+}
+
+extern "C" __global__ void sum_rows(const T* source, const i64* source_rows, const C* weights, i64 width,
+                                    i64 stretch, const i64* offsets, const C* partials, T* output, i64 rows,
+                                    int reduction) {
+  const Entries entries = {source, source_rows, weights, width, stretch};
+  if (width % LANES == 0) sum_row<LANES>(entries, offsets, partials, output, rows, reduction);
+  else sum_row<1>(entries, offsets, partials, output, rows, reduction);
+}
