@@ -1,0 +1,1 @@
+"""A stand-in for a GPU. `python -m tests.emulator ARGS` is `gradwire ARGS` on that device."""
