@@ -4,18 +4,14 @@ import numbers
 import random
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from gradwire._errors import (
     BusyError,
     DeadlineExceededError,
-    GradwireError,
     InvalidArgumentError,
     UnavailableError,
 )
-
-_Result = TypeVar("_Result")
 
 _FIRST_BACKOFF = 0.05
 _LONGEST_BACKOFF = 1.0
@@ -38,6 +34,7 @@ class Call:
         self.cancellable = cancellable
         self._cancelled = threading.Event() if cancellable else None
         self._rpc: Any = None
+        self._backoff = _FIRST_BACKOFF
 
     def remaining(self) -> float | None:
         if self.timeout is None:
@@ -60,24 +57,19 @@ class Call:
             if self._rpc is not None:
                 self._rpc.cancel()
 
-    def retrying(self, attempt: Callable[[], _Result], has_answered: Callable[[], bool]) -> _Result:
-        """Repeats an attempt, with jittered backoff, while the server is away or busy."""
-        backoff = _FIRST_BACKOFF
-        while True:
-            try:
-                return attempt()
-            except (BusyError, UnavailableError) as error:
-                pause = backoff * random.uniform(0.5, 1.5)
-                patience = self.timeout or float("inf")
-                if isinstance(error, BusyError):
-                    pause += error.retry_after
-                elif not has_answered():
-                    patience = min(patience, _FIRST_CONTACT_SECONDS)
-                # The last attempt needs time too, or the cause would be lost in a deadline error.
-                if time.monotonic() + pause + _FIRST_BACKOFF >= self.started + patience:
-                    raise
-            if self._cancelled is None:
-                time.sleep(pause)
-            elif self._cancelled.wait(pause):
-                raise GradwireError("the call was cancelled")
-            backoff = min(2 * backoff, _LONGEST_BACKOFF)
+    def back_off(self, error: BusyError | UnavailableError, server_has_answered: bool) -> bool:
+        """Waits, with jitter, and returns True if there is time for another attempt."""
+        pause = self._backoff * random.uniform(0.5, 1.5)
+        self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
+        patience = self.timeout or float("inf")
+        if isinstance(error, BusyError):
+            pause += error.retry_after
+        elif not server_has_answered:
+            patience = min(patience, _FIRST_CONTACT_SECONDS)
+        # The last attempt needs time too, or the cause would be lost in a deadline error.
+        if time.monotonic() + pause + _FIRST_BACKOFF >= self.started + patience:
+            return False
+        if self._cancelled is None:
+            time.sleep(pause)
+            return True
+        return not self._cancelled.wait(pause)

@@ -58,8 +58,7 @@ class Resident(Expression):
 class Step(Node):
     """One use of an op. `names` gives the request field of each operand."""
 
-    __slots__ = ("attrs", "names", "signature")
-    _operands: tuple[Expression, ...]
+    __slots__ = ("attrs", "inputs", "names", "signature")
 
     def __init__(
         self,
@@ -70,12 +69,8 @@ class Step(Node):
     ) -> None:
         self.signature = signature
         self.names = names
-        self._operands = operands
+        self._operands = self.inputs = operands
         self.attrs = attrs
-
-    @property
-    def inputs(self) -> tuple[Expression, ...]:
-        return self._operands
 
     def _on(self, operands: tuple[Any, ...]) -> Step:
         return Step(self.signature, self.names, operands, self.attrs)

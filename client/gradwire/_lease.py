@@ -1,6 +1,7 @@
 """The client's lease: renewed in the background while it holds tensors, which it frees in batches."""
 
 import contextlib
+import itertools
 import secrets
 import threading
 import time
@@ -21,6 +22,9 @@ _MOST_HANDLES_IN_A_CALL = 1000
 class Lease:
     def __init__(self, connection: Connection) -> None:
         self.name = secrets.token_hex(16)
+        # Handles appear in error messages, so they share nothing with the lease's name.
+        self._prefix = secrets.token_hex(16)
+        self._serials = itertools.count()
         self._connection = connection
         self._held: set[str] = set()
         self._dropped: deque[str] = deque()
@@ -31,7 +35,7 @@ class Lease:
 
     def new_handles(self, count: int) -> list[str]:
         self._used = self._used or count > 0
-        return [secrets.token_hex(16) for _ in range(count)]
+        return [f"{self._prefix}{next(self._serials):016x}" for _ in range(count)]
 
     def hold(self, handles: list[str], lease_seconds: float | None = None) -> None:
         with self._lock:
@@ -55,7 +59,7 @@ class Lease:
     def take_dropped(self) -> list[str]:
         """Handles for the caller to free, or else to `abandon`."""
         handles: list[str] = []
-        with contextlib.suppress(IndexError):
+        with self._lock:
             while self._dropped and len(handles) < _MOST_HANDLES_IN_A_CALL:
                 handles.append(self._dropped.popleft())
         self._held.difference_update(handles)

@@ -7,19 +7,21 @@ from typing import Any
 from gradwire._errors import InvalidArgumentError
 from gradwire._graph import (
     Constant,
-    Derived,
     Expression,
+    FirstDim,
     Kept,
-    Node,
     OnesLike,
     Output,
     Resident,
     Step,
-    in_order,
 )
-from gradwire._tensors import INLINE_BYTES, Array
+from gradwire._tensors import Array
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.tensor_pb2 import Tensor
+
+_DERIVED_FIELDS = {OnesLike: "ones_like", FirstDim: "first_dim_of"}
+# Sending a small view twice costs less than finding out that it is the same.
+_LARGEST_UNCOMPARED = 4096
 
 
 @dataclass(slots=True)
@@ -33,50 +35,76 @@ class Program:
 
 
 def compile_program(roots: list[Any]) -> Program:
+    compiler, fetch, keep = _Compiler(), [], []
     for root in roots:
         if not isinstance(root, Expression):
             raise InvalidArgumentError(
                 f"run: got {type(root).__name__}, expected an expression from gradwire.ops, "
                 "or a tuple, list or dict of them"
             )
-    # A reference is an argument's position, (step, output), or (Tensor field, reference).
-    references: dict[Node, Any] = {}
-    positions: dict[object, int] = {}
-    arguments: list[Constant | Resident] = []
-    steps = []
-    array_bytes = 0
-    uses_lease = False
-    for node in in_order(roots):
-        if isinstance(node, (Constant, Resident)):
-            identity = _identity(node.array) if isinstance(node, Constant) else node
-            references[node] = positions.setdefault(identity, len(arguments))
-            if len(positions) > len(arguments):
-                arguments.append(node)
-                if isinstance(node, Constant):
-                    array_bytes += node.array.nbytes
-                else:
-                    uses_lease = True
-        elif isinstance(node, Output):
-            references[node] = (references[node.step], node.index)
-        elif isinstance(node, Step):
-            references[node] = len(steps)
-            inputs = tuple([references[operand] for operand in node.inputs])
-            steps.append((node.signature.step_field, node.names, inputs, *node.attrs.items()))
-        elif isinstance(node, Kept):
-            references[node] = references[node.source]
-        elif isinstance(node, Derived):
-            kind = "ones_like" if isinstance(node, OnesLike) else "first_dim_of"
-            references[node] = (kind, references[node.source])
-    fetch = tuple([references[root] for root in roots if not isinstance(root, Kept)])
-    keep = tuple([references[root] for root in roots if isinstance(root, Kept)])
-    encoded = _encode(tuple(steps), fetch, keep)
-    return Program(encoded, arguments, len(keep), array_bytes, uses_lease or bool(keep))
+        (keep if type(root) is Kept else fetch).append(compiler.compile(root))
+    encoded = _encode(tuple(compiler.steps), tuple(fetch), tuple(keep))
+    uses_lease = compiler.has_resident or bool(keep)
+    return Program(encoded, compiler.arguments, len(keep), compiler.array_bytes, uses_lease)
+
+
+class _Compiler:
+    """A reference is an argument's position, (step, output), or (Tensor field, reference)."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Any, ...]] = []
+        self.arguments: list[Constant | Resident] = []
+        self.array_bytes = 0
+        self.has_resident = False
+        # Of steps, and of arguments by their identity.
+        self._positions: dict[object, int] = {}
+        self._missing: list[Step] = []
+
+    def compile(self, root: Expression) -> Any:
+        """With a stack of its own, so that chains of any length are fine."""
+        reference, missing = self._refer(root), self._missing
+        if not missing:
+            return reference
+        while missing:
+            step, depth = missing[-1], len(missing)
+            if step not in self._positions:
+                inputs = tuple(map(self._refer, step.inputs))
+                if len(missing) > depth:
+                    # The first operand should run first.
+                    missing[depth:] = reversed(missing[depth:])
+                    continue
+                self._positions[step] = len(self.steps)
+                self.steps.append(
+                    (step.signature.step_field, step.names, inputs, *step.attrs.items())
+                )
+            missing.pop()
+        return self._refer(root)
+
+    def _refer(self, node: Any) -> Any:
+        """Notes any step that must be compiled before the reference is good."""
+        kind = type(node)
+        if kind is Output:
+            position = self._positions.get(node.step)
+            if position is None:
+                self._missing.append(node.step)
+            return position, node.index
+        if kind is Constant:
+            size = node.array.nbytes
+            identity = id(node.array) if size <= _LARGEST_UNCOMPARED else _identity(node.array)
+        elif isinstance(node, Resident):
+            identity, size, self.has_resident = node, 0, True
+        else:
+            source = self._refer(node.source)
+            return source if kind is Kept else (_DERIVED_FIELDS[kind], source)
+        if identity not in self._positions:
+            self._positions[identity] = len(self.arguments)
+            self.arguments.append(node)
+            self.array_bytes += size
+        return self._positions[identity]
 
 
 def _identity(array: Array) -> object:
     """Equal for two views of the same elements, so that they travel once."""
-    if array.nbytes <= 16 * INLINE_BYTES:
-        return id(array)
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
 

@@ -5,13 +5,14 @@ from typing import Any
 
 from gradwire._call import Call, checked_timeout
 from gradwire._connection import Connection
-from gradwire._errors import InvalidArgumentError, NotFoundError
+from gradwire._errors import BusyError, InvalidArgumentError, NotFoundError, UnavailableError
 from gradwire._graph import Kept, Resident
 from gradwire._lease import Lease
 from gradwire._program import Program, compile_program
 from gradwire._structure import leaves, map_leaves
-from gradwire._tensors import DTYPES, Array, DType, Shape, shape_of
+from gradwire._tensors import Array, DType, Shape
 from gradwire._transport import Transport
+from gradwire._wire import field
 from gradwire.v1.service_pb2 import GetInfoResponse, RunRequest
 
 
@@ -92,20 +93,24 @@ class Session:
         # The client names what it keeps, so that a retry replaces the first attempt's tensors.
         names = self.lease.new_handles(program.keep_count)
         dropped = self.lease.take_dropped()
-        extra = RunRequest(keep_as=names, free=dropped).SerializeToString()
+        fields = [field(RunRequest.KEEP_AS_FIELD_NUMBER, name.encode()) for name in names]
+        fields += [field(RunRequest.FREE_FIELD_NUMBER, name.encode()) for name in dropped]
         try:
-            arrays, response = self._retrying(
-                call, self._transport.run, program, extra, call, self.lease.name
+            arrays, outline = self._retrying(
+                call, self._transport.run, program, b"".join(fields), call, self.lease.name
             )
         except BaseException as error:
             refused = isinstance(error, (InvalidArgumentError, NotFoundError))
             self.lease.abandon(dropped if refused else dropped + names)
             raise
-        self.lease.hold(names, response.lease_seconds)
-        return arrays, [
-            self._make_handle(self, tensor.resident, DTYPES[tensor.dtype], shape_of(tensor))
-            for tensor in response.kept
-        ]
+        self.lease.hold(names, outline.lease_seconds)
+        kept = zip(names, outline.kept, strict=True)
+        return arrays, [self._make_handle(self, name, *described) for name, described in kept]
 
     def _retrying(self, call: Call, function: Callable[..., Any], *arguments: Any) -> Any:
-        return call.retrying(lambda: function(*arguments), lambda: self.connection.has_answered)
+        while True:
+            try:
+                return function(*arguments)
+            except (BusyError, UnavailableError) as error:
+                if not call.back_off(error, self.connection.has_answered):
+                    raise

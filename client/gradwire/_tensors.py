@@ -75,16 +75,16 @@ def encode_field(number: int, array: Array) -> bytes:
 
 
 @lru_cache(maxsize=1024)
+def header(dtype: DType, shape: Shape) -> bytes:
+    """A serialized `Tensor` with only a dtype and a shape."""
+    return describe(dtype, shape).SerializeToString()
+
+
+@lru_cache(maxsize=1024)
 def _field_head(number: int, dtype: DType, shape: Shape) -> bytes:
     size = byte_count(dtype, shape)
-    head = describe(dtype, shape).SerializeToString()
-    head += field_prefix(Tensor.TENSOR_CONTENT_FIELD_NUMBER, size)
+    head = header(dtype, shape) + field_prefix(Tensor.TENSOR_CONTENT_FIELD_NUMBER, size)
     return field_prefix(number, len(head) + size) + head
-
-
-def decode(tensor: Tensor) -> Array:
-    """A writable array from a well-formed message with `tensor_content`."""
-    return np.ndarray(shape_of(tensor), DTYPES[tensor.dtype], bytearray(tensor.tensor_content))
 
 
 def bytes_of(array: Array) -> memoryview:

@@ -15,6 +15,7 @@ from gradwire._connection import Connection
 from gradwire._errors import GradwireError, NeedsStreamError
 from gradwire._graph import Constant, Resident
 from gradwire._program import Program
+from gradwire._results import Outline, outline_of, read_unary
 from gradwire._segments import Segment, SegmentPool
 from gradwire._tensors import DTYPES, INLINE_BYTES, Array, DType, Shape, bytes_of, shape_of
 from gradwire._wire import aligned, field
@@ -26,31 +27,39 @@ _UNARY_BYTES = 1 << 20
 _UNARY_LIMIT = RunRequest(max_result_bytes=_UNARY_BYTES).SerializeToString()
 _ARGUMENT = RunRequest.ARGUMENTS_FIELD_NUMBER
 _SPARE_BYTES = 256 << 20
+_MOST_REMEMBERED = 4096
 
 
 class Transport:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._buffers = BufferPool(_SPARE_BYTES)
+        self._large_results: set[int] = set()
         path = _target.unix_path(connection.address)
         shareable = path is not None and hasattr(os, "memfd_create")
         self._segments = SegmentPool(connection, path) if path and shareable else None
 
     def run(
         self, program: Program, extra: bytes, call: Call, lease: str | None
-    ) -> tuple[list[Array], RunResponse]:
+    ) -> tuple[list[Array], Outline]:
         """`extra` holds further serialized fields of the RunRequest."""
-        if program.array_bytes <= _UNARY_BYTES:
-            arguments = [_inline(argument) for argument in program.arguments]
-            request = b"".join((program.encoded, *arguments, extra, _UNARY_LIMIT))
+        if program.array_bytes > _UNARY_BYTES:
+            return self._stream(program, extra, call, lease)
+        if not (self._large_results and _outline_key(program) in self._large_results):
+            request = b"".join(
+                (program.encoded, *map(_inline, program.arguments), extra, _UNARY_LIMIT)
+            )
             try:
-                response = RunResponse.FromString(
-                    self._connection.unary("Run", request, call, lease)
-                )
-                return [_tensors.decode(tensor) for tensor in response.fetched], response
+                return read_unary(self._connection.unary("Run", request, call, lease))
             except NeedsStreamError:
-                pass  # Only the server knows how large the results are.
-        return self._stream(program, extra, call, lease)
+                pass
+        # Only the server knows how large the results are, so remember it for the next such call.
+        arrays, outline = self._stream(program, extra, call, lease)
+        if sum(array.nbytes for array in arrays) <= _UNARY_BYTES:
+            self._large_results.discard(_outline_key(program))
+        elif len(self._large_results) < _MOST_REMEMBERED:
+            self._large_results.add(_outline_key(program))
+        return arrays, outline
 
     def close(self) -> None:
         self._buffers.clear()
@@ -59,7 +68,7 @@ class Transport:
 
     def _stream(
         self, program: Program, extra: bytes, call: Call, lease: str | None
-    ) -> tuple[list[Array], RunResponse]:
+    ) -> tuple[list[Array], Outline]:
         _warm_allocator()
         start, streamed = _stream_start(program, extra)
         upload: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
@@ -86,7 +95,7 @@ class Transport:
         # After a failure the server may still be writing to the segment, so it is not reused.
         if segment and self._segments:
             self._segments.release(segment)
-        return arrays, response
+        return arrays, outline_of(response)
 
     def _download(
         self, response: RunResponse, replies: Iterator[bytes], segment: Segment | None
@@ -111,6 +120,11 @@ class Transport:
         if splitter.missing:
             raise GradwireError(f"the server's results ended {splitter.missing} bytes short")
         return arrays
+
+
+def _outline_key(program: Program) -> int:
+    shapes = [a.shape if isinstance(a, Resident) else a.array.shape for a in program.arguments]
+    return hash((program.encoded, *shapes))
 
 
 def _inline(argument: Constant | Resident) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gradwire._buffers import BufferPool
-from gradwire._tensors import Array, DType, Shape, bytes_of
+from gradwire._tensors import Array, bytes_of
 from gradwire_server.backends import host
 
 _MOST_SPARE_BYTES = 384 << 20
@@ -18,16 +18,13 @@ class CpuBackend:
         self.default_workers = host.usable_cores()
         # The other half is for gRPC's buffers, idle buffers and the process itself.
         self.memory_limit = memory_limit or host.usable_memory() // 2
-        self._buffers = BufferPool(min(_MOST_SPARE_BYTES, self.memory_limit // 8))
+        self.empty = BufferPool(min(_MOST_SPARE_BYTES, self.memory_limit // 8)).empty
 
     def load_kernels(self) -> None:
         pass
 
     def enter_thread(self) -> None:
         pass
-
-    def empty(self, shape: Shape, dtype: DType) -> Array:
-        return self._buffers.empty(shape, dtype)
 
     def fill(self, target: Array, values: Array) -> None:
         flat, given = target.reshape(-1), values.reshape(-1)

@@ -33,12 +33,12 @@ def usable_cores(root: Path = _CGROUP_ROOT, own: Path = _OWN_CGROUPS) -> int:
     return min([cores or 1, *(math.ceil(q[0] / q[1]) for q in quotas if len(q) == 2)])
 
 
-def tune_allocator() -> None:
+def tune_allocator(trim_threshold: int = 128 << 20) -> None:
     """Stops glibc from returning each chunk's memory to the kernel and faulting it in again."""
     mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
     if mallopt is not None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_TRIM_THRESHOLD, trim_threshold)
 
 
 def _cgroup_folders(root: Path, own: Path, controller: str) -> Iterator[Path]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core.codegen import get_host_cpu_features
 
 from gradwire._tensors import BFLOAT16, FLOAT16, Array
 from gradwire_server.backends.base import Workspace
@@ -26,6 +27,11 @@ _OPTIONS = {
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+
+
+# LLVM stops at 256-bit vectors unless told otherwise, which costs LRN a third of its speed.
+if numba.config.CPU_FEATURES is None and "+avx512f" in (_features := get_host_cpu_features()):
+    numba.config.CPU_FEATURES = f"{_features},-prefer-256-bit"
 
 
 def reads(element: Any, rank: int = 1) -> Any:
@@ -59,6 +65,12 @@ def kernel(signatures: Iterable[tuple[Any, ...]], **options: Any) -> Callable[[A
 def helper(function: Callable[..., Any]) -> Any:
     """A function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper for the inside of a vector loop. It may fuse a multiply with an add."""
+    options = {"forceinline": True, "fastmath": {"contract"}, "no_cpython_wrapper": True}
+    return numba.njit(**options, **_OPTIONS)(function)
 
 
 def flat(array: Array) -> Array:

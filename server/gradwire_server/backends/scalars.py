@@ -66,6 +66,20 @@ def bit_cast(typing: Any, value: Any) -> Any:
 
 
 @_operation
+def inverse_root(typing: Any, value: Any) -> Any:
+    """1 / sqrt(value). In float32: an estimate refined to a few ulp, for a positive, normal value."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (x,), flags = arguments, ("afn", "arcp", "contract") if value == types.float32 else ()
+        root = builder.call(
+            builder.module.declare_intrinsic("llvm.sqrt", [x.type]), [x], fastmath=flags
+        )
+        return builder.fdiv(x.type(1), root, flags=flags)
+
+    return value(value), build
+
+
+@_operation
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Asks for the cache line of array[index]. An index out of range is harmless."""
 

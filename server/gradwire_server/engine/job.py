@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import mmap
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from traceback import clear_frames
 
+from gradwire._errors import NeedsStreamError
 from gradwire._tensors import FLOATS
 from gradwire._wire import aligned
 from gradwire_server.backends.base import DeviceArray, DeviceLostError
 from gradwire_server.engine.budget import Reservation
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.execution import Execution, Shortfall
+from gradwire_server.engine.limits import format_size
 from gradwire_server.engine.plan import Plan, make_plan
 from gradwire_server.engine.program import Argument, Program
 from gradwire_server.engine.segment import SegmentSpace
@@ -31,6 +33,8 @@ class Job:
     """Use as a context manager, on the event loop. Whatever happens, leaving it frees the call."""
 
     plan: Plan
+    # The most bytes that the results may take, if they must fit one message.
+    result_limit: int | None = None
     _execution: Execution
 
     def __init__(
@@ -85,6 +89,15 @@ class Job:
         if self.keep_as:
             engine.store.require_room(self._lease, self.keep_as)
         engine.budget.require_possible(self._reservation, self.plan.peak_bytes)
+        self.require_results_fit(self.plan.result_bytes)
+
+    def require_results_fit(self, size: int) -> None:
+        if self.result_limit is not None and size > self.result_limit:
+            raise NeedsStreamError(
+                f"{self.program.name}: the results take {format_size(size)}, more than the "
+                f"{format_size(self.result_limit)} that fit one message (--max-message-size); "
+                "use RunStream"
+            )
 
     async def admit(self) -> None:
         """Takes a place in the queue, and waits for the memory that the plan needs."""
@@ -142,7 +155,7 @@ class Job:
     def write(self, index: int, offset: int, data: memoryview) -> None:
         self._engine.backend.write(self._execution.tensors[self.streamed[index][0]], offset, data)
 
-    async def run(self, check_result_size: Callable[[int], None] | None = None) -> None:
+    async def run(self) -> None:
         """Computes the results. Kept tensors go to the store only if all has gone well."""
         execution, engine, program = self._execution, self._engine, self.program
         if self._uploading:
@@ -156,8 +169,8 @@ class Job:
             await self._grow(shortfall)
         self._leave_place()
         self.fetched = [execution.tensors[slot] for slot in program.fetch]
-        if check_result_size is not None:
-            check_result_size(sum([array.nbytes for array in self.fetched]))
+        if not self.plan.certain:
+            self.require_results_fit(sum([array.nbytes for array in self.fetched]))
         if program.keep:
             kept = [execution.tensors[slot] for slot in program.keep]
             engine.store.keep(self._lease, self.keep_as, kept, self._reservation)

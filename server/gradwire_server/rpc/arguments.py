@@ -17,7 +17,6 @@ from gradwire._tensors import (
     FLOAT64,
     INT32,
     INT64,
-    INTEGERS,
     Array,
     Shape,
 )
@@ -69,10 +68,10 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
                 f" has {len(carried)} bytes of tensor_content, expected {size} for "
                 f"{spec.dtype.name} of shape {list(spec.shape)}"
             )
-        values = np.ndarray(spec.shape, spec.dtype, carried)
-    elif carrier == "streamed" and carried and may_stream:
+        return from_content(spec, carried)
+    if carrier == "streamed" and carried and may_stream:
         return Argument(spec)
-    elif carrier == VALUE_LISTS[spec.dtype]:
+    if carrier == VALUE_LISTS[spec.dtype]:
         values = _listed(carried, carrier, spec)
     elif carrier is None:
         for unknown in UnknownFieldSet(tensor):
@@ -85,7 +84,15 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
             f" has {carrier}, expected tensor_content or {VALUE_LISTS[spec.dtype]} "
             f"for {spec.dtype.name}{hint}"
         )
-    if not spec.shape and spec.dtype in INTEGERS:
+    return _given(spec, values)
+
+
+def from_content(spec: Spec, content: bytes) -> Argument:
+    return _given(spec, np.ndarray(spec.shape, spec.dtype, content))
+
+
+def _given(spec: Spec, values: Array) -> Argument:
+    if not spec.shape and spec.dtype.kind == "i":
         spec = Spec(spec.dtype, (), values.item())
     return Argument(spec, values)
 

@@ -1,32 +1,23 @@
 """Encodes results."""
 
-from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 from google.protobuf import message_factory
 
-from gradwire._errors import NeedsStreamError
-from gradwire._tensors import Array, describe, encode_field
+from gradwire._tensors import Array, describe, encode_field, header
+from gradwire._wire import field
 from gradwire.v1.service_pb2 import RunResponse
+from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.job import Job
-from gradwire_server.engine.limits import Limits, format_size
+from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.arguments import VALUE_LISTS
 from gradwire_server.rpc.programs import METHODS
 
 # The most that a tensor's dtype, shape and handle add to a message, at the usual ranks.
 _HEADER_BYTES = 64
-
-
-def size_check(name: str, limit: int) -> Callable[[int], None]:
-    def check(size: int) -> None:
-        if size > limit:
-            raise NeedsStreamError(
-                f"{name}: the results take {format_size(size)}, more than the {format_size(limit)} "
-                "that fit one message (--max-message-size); use RunStream"
-            )
-
-    return check
+_FETCHED = RunResponse.FETCHED_FIELD_NUMBER
 
 
 def room_for_results(job: Job, limits: Limits) -> int:
@@ -34,23 +25,28 @@ def room_for_results(job: Job, limits: Limits) -> int:
     return limits.max_message_size - _HEADER_BYTES * (len(program.fetch) + len(program.keep))
 
 
-def kept_part(job: Job, limits: Limits) -> RunResponse:
-    kept = [
-        describe(spec.dtype, spec.shape, resident=handle)
+def _kept_part(job: Job, limits: Limits) -> bytes:
+    """The serialized fields of a RunResponse that tell what was kept."""
+    tensors = [
+        header(spec.dtype, spec.shape) + field(Tensor.RESIDENT_FIELD_NUMBER, handle.encode())
         for spec, handle in zip(job.kept, job.keep_as, strict=True)
     ]
-    return RunResponse(kept=kept, lease_seconds=limits.lease_time if kept else 0)
+    parts = [field(RunResponse.KEPT_FIELD_NUMBER, tensor) for tensor in tensors]
+    return b"".join(parts) + _lease_part(limits.lease_time) if parts else b""
+
+
+@cache
+def _lease_part(seconds: float) -> bytes:
+    return RunResponse(lease_seconds=seconds).SerializeToString()
 
 
 def run_reply(job: Job, results: list[Array], limits: Limits) -> bytes:
-    parts = [encode_field(RunResponse.FETCHED_FIELD_NUMBER, array) for array in results]
-    if job.kept:
-        parts.append(kept_part(job, limits).SerializeToString())
-    return b"".join(parts)
+    fetched = b"".join([encode_field(_FETCHED, array) for array in results])
+    return fetched + _kept_part(job, limits) if job.kept else fetched
 
 
 def stream_results(job: Job, limits: Limits) -> RunResponse:
-    response = kept_part(job, limits)
+    response = RunResponse.FromString(_kept_part(job, limits))
     for array, offset in zip(job.fetched, job.segment_offsets, strict=True):
         place = {"streamed": True} if offset is None else {"segment_offset": offset}
         response.fetched.append(describe(array.dtype, array.shape, **place))
@@ -61,8 +57,8 @@ def op_reply(name: str, results: list[Array], as_lists: bool) -> bytes:
     response_type = METHODS[name].output_type
     named = zip(response_type.fields, results, strict=True)
     if not as_lists:
-        return b"".join(encode_field(field.number, array) for field, array in named)
-    tensors = {field.name: _with_value_list(array) for field, array in named}
+        return b"".join(encode_field(output.number, array) for output, array in named)
+    tensors = {output.name: _with_value_list(array) for output, array in named}
     return message_factory.GetMessageClass(response_type)(**tensors).SerializeToString()
 
 

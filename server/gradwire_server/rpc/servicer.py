@@ -33,6 +33,7 @@ class Servicer:
     def __init__(self, engine: Engine, segments: SegmentRegistry, metrics: Metrics | None) -> None:
         self._engine = engine
         self._limits = engine.limits
+        self._reader = requests.RequestReader(engine)
         self._segments = segments
         self._metrics = metrics
         self._streams = 0
@@ -71,7 +72,8 @@ class Servicer:
                     )
                 if name != "RunStream":
                     record.bytes_received = len(data)
-                    data = programs.parse(request_type, data)
+                    # Run can often skip the parse.
+                    data = data if name == "Run" else programs.parse(request_type, data)
                 work = handler(data, context, record)
                 reply = await (work if remaining is not None else _within(longest, work))
                 record.status = "OK"
@@ -90,10 +92,10 @@ class Servicer:
 
         return answer
 
-    async def _run(self, request: messages.RunRequest, context: Any, record: CallRecord) -> bytes:
-        job = await requests.job_for_run(self._engine, request, context, may_stream=False)
+    async def _run(self, data: bytes, context: Any, record: CallRecord) -> bytes:
+        job, max_result_bytes = await self._reader.read_run(data, context)
         with record.following(job):
-            results = await self._compute(job, request.max_result_bytes)
+            results = await self._compute(job, max_result_bytes)
             return replies.run_reply(job, results, self._limits)
 
     async def _run_op(self, name: str, request: Any, context: Any, record: CallRecord) -> bytes:
@@ -101,21 +103,20 @@ class Servicer:
         parsed = (
             read() if record.bytes_received <= _MOST_INLINE_BYTES else await asyncio.to_thread(read)
         )
-        job = requests.job_for(self._engine, parsed, parsed.literals, context, [])
+        job = self._reader.job(parsed, [], [], context)
         with record.following(job):
             reply = replies.op_reply(name, await self._compute(job), not parsed.has_content)
         # Value lists can be longer than the bytes that they stand for.
-        replies.size_check(name, self._limits.max_message_size)(len(reply))
+        job.require_results_fit(len(reply))
         return reply
 
     async def _compute(self, job: Job, wanted_limit: int = 0) -> list[Any]:
-        await job.check()
         room = replies.room_for_results(job, self._limits)
-        check_size = replies.size_check(job.program.name, min(room, wanted_limit or room))
-        check_size(job.plan.result_bytes)
+        job.result_limit = min(room, wanted_limit or room)
+        await job.check()
         await job.admit()
-        await job.run(None if job.plan.certain else check_size)
-        return [self._engine.backend.to_host(array) for array in job.fetched]
+        await job.run()
+        return list(map(self._engine.backend.to_host, job.fetched))
 
     async def _run_stream(self, _: object, context: Any, record: CallRecord) -> None:
         if self._streams >= self._limits.max_streams:
@@ -125,7 +126,7 @@ class Servicer:
         self._streams += 1
         try:
             async with ending_stalls(peer, self._limits.idle_timeout, self._under_pressure):
-                job = await stream.read_start(self._engine, peer, context)
+                job = await self._reader.read_start(await stream.read_start(peer), context)
                 with record.following(job):
                     await stream.converse(self._engine, self._segments, peer, job)
         finally:

@@ -1,14 +1,13 @@
 """The RunStream conversation: start, go-ahead, upload, results, download."""
 
 import itertools
-from typing import Any
 
 from gradwire import _chunks
 from gradwire._errors import InvalidArgumentError
-from gradwire.v1.service_pb2 import GoAhead, RunStreamRequest, RunStreamResponse
+from gradwire.v1.service_pb2 import GoAhead, RunRequest, RunStreamRequest, RunStreamResponse
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.job import Job
-from gradwire_server.rpc import programs, replies, requests
+from gradwire_server.rpc import programs, replies
 from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.segments import SegmentRegistry
 
@@ -16,11 +15,11 @@ _CHUNK_BYTES = 1 << 20
 _CHUNK_FRAMING = 16
 
 
-async def read_start(engine: Engine, peer: Peer, context: Any) -> Job:
+async def read_start(peer: Peer) -> RunRequest:
     part, request = _parse(await peer.read())
     if part != "start":
         raise InvalidArgumentError(f"the stream begins with {part}, expected start")
-    return await requests.job_for_run(engine, request.start, context, may_stream=True)
+    return request.start
 
 
 async def converse(engine: Engine, segments: SegmentRegistry, peer: Peer, job: Job) -> None:

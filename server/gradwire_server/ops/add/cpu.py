@@ -6,38 +6,41 @@ from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import reads, writes
 from gradwire_server.backends.scalars import narrow, widen
 
+# Terms that one pass adds to the sum so far. Several streams at once keep the memory bus busy.
+_GROUP = 3
 # Elements whose partial sums stay in the L2 cache.
 _TILE = 1 << 15
 
 
 def add_n(space: Workspace, inputs: list[Array], attrs: None) -> tuple[Array]:
     output = space.output(inputs[0].shape, inputs[0].dtype)
-    total = jit.flat(output)
-    terms = [jit.flat(term) for term in inputs]
-    partial_dtype = compute_dtype(output.dtype)
+    total, (first, *rest) = jit.flat(output), map(jit.flat, inputs)
+    groups = [rest[start : start + _GROUP] for start in range(0, max(1, len(rest)), _GROUP)]
 
     def run(start: int, stop: int) -> None:
-        running = terms[0][start:stop]
-        if len(terms) == 1:
-            total[start:stop] = running
-            return
+        running = first[start:stop]
         # Two buffers take turns, because LLVM does not vectorise a loop that writes its input.
-        partial = np.empty((2, stop - start if len(terms) > 2 else 0), partial_dtype)
-        for turn, term in enumerate(terms[1:-1]):
-            _add(running, term[start:stop], partial[turn % 2])
-            running = partial[turn % 2]
-        _add(running, terms[-1][start:stop], total[start:stop])
+        spare = np.empty((min(2, len(groups) - 1), stop - start), compute_dtype(output.dtype))
+        for turn, group in enumerate(groups):
+            result = total[start:stop] if turn == len(groups) - 1 else spare[turn % 2]
+            a, b, c = (term[start:stop] for term in group + [first] * (_GROUP - len(group)))
+            _add(running, a, b, c, len(group), result)
+            running = result
 
-    jit.in_slices(space, total.size, run, jit.SLICE if len(terms) <= 2 else _TILE)
+    jit.in_slices(space, total.size, run, jit.SLICE if len(groups) == 1 else _TILE)
     return (output,)
 
 
 @jit.kernel(
-    (reads(left), reads(t), writes(result))
+    (reads(running), reads(t), reads(t), reads(t), jit.SIZE, writes(result))
     for t in (*jit.FLOAT_TYPES, *jit.INDEX_TYPES)
-    for left in (t, jit.compute_type(t))
+    for running in (t, jit.compute_type(t))
     for result in (t, jit.compute_type(t))
 )
-def _add(left: Array, right: Array, result: Array) -> None:
+def _add(running: Array, a: Array, b: Array, c: Array, count: int, result: Array) -> None:
+    """Adds the first `count` of a, b and c."""
     for i in range(result.size):
-        result[i] = narrow(widen(left[i]) + widen(right[i]), result)
+        total = widen(running[i])
+        total = total + widen(a[i]) if count > 0 else total
+        total = total + widen(b[i]) if count > 1 else total
+        result[i] = narrow(total + widen(c[i]) if count > 2 else total, result)

@@ -43,6 +43,7 @@ def check_lrn(input: Spec, attrs: LrnAttrs, name: str = "input") -> Footprint:
     require(attrs.depth_radius >= 0, "depth_radius", attrs.depth_radius, "0 or more")
     require_dtype(name, input, FLOATS)
     require_rank(name, input, 4)
+    require(input.shape[3] < 2**31, f"the depth of {name}", input.shape[3], "under 2^31")
     return Footprint((input,), work=4 * input.size)
 
 

@@ -11,12 +11,20 @@ from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
 from gradwire_server.backends.scalars import like, narrow, widen
 from gradwire_server.ops.lrn.checks import LrnAttrs
-from gradwire_server.ops.lrn.cpu_math import MARGIN, invert_norms, window_sums
+from gradwire_server.ops.lrn.cpu_math import (
+    MARGIN,
+    by_powers,
+    by_roots,
+    has_roots,
+    norm_of,
+    sum_far,
+    window_sum,
+)
 
 _TILE = 768
 _SLICE = jit.SLICE // 2
-# For each element of a row: five work vectors, four float64 copies and a channel number.
-_BYTES_PER_CHANNEL = 9 * 8 + 4
+# For each element of a row: six work vectors, four float64 copies and a channel number.
+_BYTES_PER_CHANNEL = 10 * 8 + 4
 
 
 def lrn(space: Workspace, input: Array, attrs: LrnAttrs) -> tuple[Array]:
@@ -37,11 +45,11 @@ def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: LrnAttrs
     tile = min(output.size, max(1, _TILE // depth) * depth)
     if depth > _SLICE:
         space.charge(min(space.workers, output.size // depth) * depth * _BYTES_PER_CHANNEL)
-    channels = np.arange(tile, dtype=np.int32) % np.int32(min(depth, 2**31 - 1))
+    channels = np.arange(tile, dtype=np.int32) % np.int32(depth)
 
     def compute(arrays: list[Array]) -> bool:
         dtype = compute_dtype(arrays[0].dtype)
-        work = np.zeros((5, tile + 2 * MARGIN), dtype)
+        work = np.zeros((6, tile + 2 * MARGIN), dtype)
         numbers = attrs.bias, attrs.alpha, attrs.beta, attrs.safe_norm
         return bool(
             kernel(*map(jit.flat, arrays), work, channels, depth, attrs.radius(depth), numbers)
@@ -72,18 +80,19 @@ def _signatures(inputs: int) -> list[tuple[Any, ...]]:
 
 
 @jit.helper
-def _norms(x: Array, work: Array, channels: Array, depth: int, radius: int, numbers: Any) -> Any:
-    """1 / n and n ^ -beta for one tile."""
-    squares, inverses, powers = work[0][MARGIN:], work[1][: x.size], work[2]
+def _square(x: Array, work: Array, channels: Array, depth: int, radius: int) -> Any:
+    """The padded squares of one tile, and the far part of their window sums."""
+    padded, far = work[0], work[1][: x.size]
     for i in range(x.size):
-        squares[i] = widen(x[i]) * widen(x[i])
-    window_sums(work[0], inverses, channels, work[3:], depth, radius)
-    bias, alpha, beta, safe = numbers
-    unit = work[0, 0]
-    invert_norms(
-        inverses, powers, like(bias, unit), like(alpha, unit), like(beta, unit), like(safe, unit)
-    )
-    return inverses, powers
+        padded[i + MARGIN] = widen(x[i]) * widen(x[i])
+    sum_far(padded, far, channels, work[4:], depth, radius)
+    return padded, far
+
+
+@jit.inlined
+def _store(value: Any, output: Array, i: int) -> bool:
+    output[i] = narrow(value, output)
+    return bool(abs(value) < like(np.inf, value))
 
 
 @jit.kernel(_signatures(1))
@@ -91,15 +100,27 @@ def _forward(
     input: Array, output: Array, work: Array, channels: Array, depth: int, radius: int, numbers: Any
 ) -> bool:
     """Returns whether every result is finite."""
-    finite = True
+    finite, beta = True, numbers[2]
     for start in range(0, input.size, channels.size):
         x, y = input[start : start + channels.size], output[start:]
-        powers = _norms(x, work, channels, depth, radius, numbers)[1]
-        for i in range(x.size):
-            value = widen(x[i]) * powers[i]
-            finite &= abs(value) < like(np.inf, value)
-            y[i] = narrow(value, y)
+        squares, far = _square(x, work, channels, depth, radius)
+        # Two loops, because a choice inside one would compute both powers.
+        if has_roots(beta, work):
+            for i in range(x.size):
+                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
+                finite &= _store(widen(x[i]) * by_roots(norm, beta)[1], y, i)
+        else:
+            for i in range(x.size):
+                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
+                finite &= _store(widen(x[i]) * by_powers(norm, beta)[1], y, i)
     return finite
+
+
+@jit.inlined
+def _shares(gradient: Any, y: Any, inverse: Any, power: Any) -> tuple[Any, Any]:
+    """What a channel adds to its own gradient and to its window's: nothing if it has no gradient."""
+    direct, term, zero = gradient * power, gradient * y * inverse, like(0, gradient)
+    return (direct, term) if gradient != zero else (zero, zero)
 
 
 @jit.kernel(_signatures(3))
@@ -115,25 +136,26 @@ def _backward(
     numbers: Any,
 ) -> bool:
     """Returns whether every result is finite."""
-    finite = True
-    zero = like(0, work[0, 0])
-    factor = like(2 * numbers[1] * numbers[2], zero)
-    terms = work[0][MARGIN:]
+    finite, beta, zero = True, numbers[2], like(0, work[0, 0])
+    factor = like(2 * numbers[1] * beta, zero)
+    direct, terms = work[2], work[3]
     for start in range(0, output.size, channels.size):
         x = input_image[start : start + channels.size]
         g, y, dx = input_grads[start:], output_image[start:], output[start:]
-        inverses, powers = _norms(x, work, channels, depth, radius, numbers)
-        # A channel with no gradient contributes nothing, even where its norm is zero or NaN.
+        squares, far = _square(x, work, channels, depth, radius)
+        if has_roots(beta, work):
+            for i in range(x.size):
+                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
+                inverse, power = by_roots(norm, beta)
+                direct[i], terms[i + MARGIN] = _shares(widen(g[i]), widen(y[i]), inverse, power)
+        else:
+            for i in range(x.size):
+                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
+                inverse, power = by_powers(norm, beta)
+                direct[i], terms[i + MARGIN] = _shares(widen(g[i]), widen(y[i]), inverse, power)
+        sum_far(terms, far, channels, work[4:], depth, radius)
         for i in range(x.size):
-            gradient = widen(g[i])
-            term, direct = gradient * widen(y[i]) * inverses[i], gradient * powers[i]
-            terms[i] = term if gradient != zero else zero
-            powers[i] = direct if gradient != zero else zero
-        sums = inverses
-        window_sums(work[0], sums, channels, work[3:], depth, radius)
-        for i in range(x.size):
-            cross = factor * widen(x[i]) * sums[i]
-            value = powers[i] - (cross if sums[i] != zero else zero)
-            finite &= abs(value) < like(np.inf, value)
-            dx[i] = narrow(value, dx)
+            total = window_sum(terms, far, channels, i, depth, radius)
+            cross = factor * widen(x[i]) * total
+            finite &= _store(direct[i] - (cross if total != zero else zero), dx, i)
     return finite

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire._tensors import Array
 from gradwire_server.backends import jit
-from gradwire_server.backends.scalars import bit_cast, like
+from gradwire_server.backends.scalars import bit_cast, inverse_root, like
 
 # Up to this radius, adding each neighbour beats the scalar prefix sums. Vectors that are summed
 # have this many spare elements on each side.
@@ -18,35 +18,39 @@ _EXP2_TERMS = tuple(np.float32(math.log(2) ** k / math.factorial(k)) for k in ra
 _SQRT_HALF_BITS = 0x3F3504F3
 
 
-# Each window is summed afresh: a running sum would carry one NaN down the whole row.
+# Each window is summed afresh: a running sum would carry one NaN down the whole row. All rows go as
+# one long vector, with the neighbours in other rows masked out by channels[i], which is i % depth.
 @jit.helper
-def window_sums(
-    padded: Array, sums: Array, channels: Array, spare: Array, depth: int, radius: int
+def sum_far(
+    padded: Array, far: Array, channels: Array, spare: Array, depth: int, radius: int
 ) -> None:
-    """Sums over whole rows of `depth` elements. channels[i] is i % depth."""
-    values = padded[MARGIN:]
+    """The part of each window that `window_sum` leaves out. `far` starts as zeros."""
     if radius > MARGIN:
-        for start in range(0, sums.size, depth):
-            _wide_sums(values[start : start + depth], sums[start:], spare, radius)
-    elif radius == 0:
-        for i in range(sums.size):
-            sums[i] = values[i]
-    else:
-        # All rows go as one long vector, with the neighbours in other rows masked out.
-        before, after = padded[MARGIN - 1 :], padded[MARGIN + 1 :]
-        for i in range(sums.size):
-            sums[i] = values[i] + _pair(before[i], after[i], channels[i], 1, depth)
-        for offset in range(2, radius + 1):
-            before, after = padded[MARGIN - offset :], padded[MARGIN + offset :]
-            for i in range(sums.size):
-                sums[i] += _pair(before[i], after[i], channels[i], offset, depth)
+        for start in range(0, far.size, depth):
+            _wide_sums(padded[MARGIN + start : MARGIN + start + depth], far[start:], spare, radius)
+        return
+    for offset in range(3, radius + 1):
+        before, after = padded[MARGIN - offset :], padded[MARGIN + offset :]
+        for i in range(far.size):
+            earlier = far[i] if offset > 3 else like(0, far[i])
+            far[i] = earlier + _pair(before[i], after[i], channels[i], offset, depth)
 
 
-@jit.helper
+@jit.inlined
+def window_sum(padded: Array, far: Array, channels: Array, i: int, depth: int, radius: int) -> Any:
+    """The usual radius of 2 needs no pass of its own, so memory and arithmetic overlap."""
+    at, reach, zero = i + MARGIN, -1 if radius > MARGIN else radius, like(0, far[i])
+    own = padded[at]
+    first = _pair(padded[at - 1], padded[at + 1], channels[i], 1 if reach >= 1 else depth, depth)
+    second = _pair(padded[at - 2], padded[at + 2], channels[i], 2 if reach >= 2 else depth, depth)
+    return (own if reach >= 0 else zero) + first + (second + far[i])
+
+
+@jit.inlined
 def _pair(before: Any, after: Any, channel: Any, offset: int, depth: int) -> Any:
     zero = like(0, before)
     left = before if channel >= like(offset, channel) else zero
-    return left + (after if channel < like(min(depth - offset, 2**31 - 1), channel) else zero)
+    return left + (after if channel < like(depth - offset, channel) else zero)
 
 
 @jit.helper
@@ -73,35 +77,45 @@ def _wide_sums(row: Array, sums: Array, spare: Array, radius: int) -> None:
             sums[j] = spare[1, first] + spare[0, last]
 
 
-@jit.helper
-def invert_norms(sums: Array, powers: Array, bias: Any, alpha: Any, beta: Any, safe: Any) -> None:
-    """Turns window sums into 1 / n, and writes n ^ -beta. In float32 an unsafe n gives NaN."""
-    single = sums.itemsize == 4
-    one, nan = like(1, bias), like(np.nan, bias)
-    least = one / safe
-    for i in range(sums.size):
-        norm = bias + alpha * sums[i]
-        sums[i] = nan if single & ~((least <= norm) & (norm <= safe)) else one / norm
-    if beta == 0.5:
-        for i in range(sums.size):
-            powers[i] = np.sqrt(sums[i])
-    elif beta == 0.75:
-        for i in range(sums.size):
-            root = np.sqrt(sums[i])
-            powers[i] = root * np.sqrt(root)
-    elif beta == 1:
-        for i in range(sums.size):
-            powers[i] = sums[i]
-    elif single:
-        for i in range(sums.size):
-            power = _exp2(np.float32(beta) * _log2(np.float32(sums[i])))
-            powers[i] = power if sums[i] == sums[i] else nan
-    else:
-        for i in range(sums.size):
-            powers[i] = sums[i] ** beta
+@jit.inlined
+def norm_of(total: Any, numbers: Any) -> Any:
+    """In float32, an n outside the safe range becomes NaN."""
+    bias, alpha, _, safe = numbers
+    norm = like(bias, total) + like(alpha, total) * total
+    unsafe = ~((like(1 / safe, total) <= norm) & (norm <= like(safe, total)))
+    return like(np.nan, total) if _is_single(total) & unsafe else norm
 
 
-@jit.helper
+@jit.inlined
+def has_roots(beta: float, work: Array) -> bool:
+    """Whether roots give the power. In float64 n may be negative, which a beta of 1 allows."""
+    return beta == 0.5 or beta == 0.75 or (beta == 1 and work.itemsize == 4)
+
+
+@jit.inlined
+def by_roots(norm: Any, beta: float) -> tuple[Any, Any]:
+    """1 / n and n ^ -beta."""
+    root = inverse_root(norm)
+    rest = root if beta == 0.75 else root * root if beta == 1 else like(1, root)
+    return root * root, root * np.sqrt(rest)
+
+
+@jit.inlined
+def by_powers(norm: Any, beta: float) -> tuple[Any, Any]:
+    """1 / n and n ^ -beta."""
+    inverse = like(1, norm) / norm
+    if not _is_single(norm):
+        return inverse, like(norm**-beta, norm)
+    power = like(_exp2(np.float32(-beta) * _log2(np.float32(norm))), norm)
+    return inverse, power if norm == norm else norm
+
+
+@jit.inlined
+def _is_single(value: Any) -> bool:
+    return bool(like(1e-60, value) == 0)
+
+
+@jit.inlined
 def _log2(value: Any) -> Any:
     """For a positive, normal float32: its exponent, plus the atanh series of its mantissa."""
     bits = bit_cast(value)
@@ -111,7 +125,7 @@ def _log2(value: Any) -> Any:
     return np.float32(exponent) + t * _polynomial(_LOG2_TERMS, t * t)
 
 
-@jit.helper
+@jit.inlined
 def _exp2(power: Any) -> Any:
     """For a float32 well inside the exponent's range."""
     # Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
@@ -121,7 +135,7 @@ def _exp2(power: Any) -> Any:
     return scale * _polynomial(_EXP2_TERMS, fraction)
 
 
-@jit.helper
+@jit.inlined
 def _polynomial(terms: Any, x: Any) -> Any:
     total = terms[0]
     for term in terms[1:]:

@@ -1,0 +1,97 @@
+"""Real server processes, for tests and benchmarks."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gradwire
+
+ROOT = Path(__file__).parent.parent
+GRADWIRE = [sys.executable, "-m", "gradwire_server"]
+
+
+def environment(**extra):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_SERVE_")}
+    paths = [str(ROOT / "client"), str(ROOT / "server"), str(ROOT), inherited.get("PYTHONPATH")]
+    return inherited | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    """`gradwire serve` on a free port and a Unix socket. Later flags win over the defaults."""
+
+    def __init__(self, *flags, command=GRADWIRE, env=None):
+        self._folder = tempfile.TemporaryDirectory(prefix="gw-")
+        self.folder = Path(self._folder.name)
+        self.unix = f"unix:{self.folder}/grpc.sock"
+        self._command = [*command, "serve", "--port=0", "--device=cpu", f"--unix={self.unix[5:]}"]
+        self._command += map(str, flags)
+        self._env = environment(**(env or {}))
+        self.start()
+
+    def start(self, *flags):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(
+                [*self._command, *flags],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=self._env,
+            )
+        with self.process.stdout as output:
+            line = next((line for line in output if line.startswith("listening on ")), None)
+        if line is None:
+            raise RuntimeError(f"the server exited with {self.process.wait()}: {self.log}")
+        self.address = line.split()[-1]
+        self.port = int(self.address.rpartition(":")[2])
+
+    def restart(self):
+        self.kill()
+        self.start(f"--port={self.port}")
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    @property
+    def http(self):
+        return re.findall(r"http://[\d.:]+", self.log)[-1]
+
+    def client(self, **options):
+        return gradwire.Client(self.address, **options)
+
+    def info(self, **options):
+        with self.client(**options) as client:
+            return client._session.info(client._session.call(None))
+
+    def wait_until_empty(self):
+        wait_until(lambda: (info := self.info()).memory_in_use == info.active_calls == 0)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.send_signal(signal.SIGTERM)
+        try:
+            self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.kill()
+        log = self.log
+        self._folder.cleanup()
+        assert "Traceback" not in log, log
