@@ -84,7 +84,6 @@ class Connection:
             )
 
     def unary(self, name: str, request: bytes, call: Call, lease: str | None = None) -> bytes:
-        reply: bytes
         try:
             method, options = self._prepare(name, call, lease)
             if call.cancellable:
@@ -96,7 +95,7 @@ class Connection:
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as error:
             raise self._translate(error, call) from None
         self.has_answered = True
-        return reply
+        return bytes(reply)
 
     def stream(self, requests: Iterator[bytes], call: Call, lease: str | None) -> Iterator[bytes]:
         """The replies of one RunStream call. Closing the generator cancels it."""

@@ -52,18 +52,18 @@ def backpropagate(
 ) -> list[Gradient | None]:
     """The gradient for each target, or None where the output does not depend on it."""
     nodes = list(in_order([output]))
-    wanted = {_value_of(target) for target in targets}
+    wanted = {value_of(target) for target in targets}
     # The values through which some target reaches the output.
     live: set[object] = set()
     for node in nodes:
         carries = isinstance(node, Step) or (isinstance(node, Output) and node.dtype in FLOATS)
-        if _value_of(node) in wanted or (
-            carries and any(_value_of(operand) in live for operand in node._operands)
+        if value_of(node) in wanted or (
+            carries and any(value_of(operand) in live for operand in node._operands)
         ):
-            live.add(_value_of(node))
+            live.add(value_of(node))
 
     terms: dict[object, list[Gradient]] = defaultdict(list)
-    terms[_value_of(output)].append(seed)
+    terms[value_of(output)].append(seed)
     for step in reversed(nodes):
         if isinstance(step, Step) and step in live:
             rule = RULES.get(step.signature.name)
@@ -74,12 +74,12 @@ def backpropagate(
             if flowing := terms[step, rule.output]:
                 upstream = _dense(_total(flowing), f"to pass through {step.signature.name}")
                 for position, gradient in rule.backward(step, upstream).items():
-                    terms[_value_of(step.inputs[position])].append(gradient)
-    found = [terms[_value_of(target)] for target in targets]
+                    terms[value_of(step.inputs[position])].append(gradient)
+    found = [terms[value_of(target)] for target in targets]
     return [_total(flowing) if flowing else None for flowing in found]
 
 
-def _value_of(node: Node) -> object:
+def value_of(node: Node) -> object:
     """Two Output objects may stand for one value."""
     return (node.step, node.index) if isinstance(node, Output) else node
 
@@ -120,7 +120,7 @@ def _checked_upstream(value: Operand, output: Expression) -> Expression:
         raise InvalidArgumentError(
             f"grad: upstream is {upstream.dtype.name}, expected {output.dtype.name} like output"
         )
-    came, expected = _known_shape(upstream), _known_shape(output)
+    came, expected = known_shape(upstream), known_shape(output)
     if came is not None and expected is not None:
         dims = zip(came, expected, strict=False)
         if len(came) != len(expected) or any(a != b and None not in (a, b) for a, b in dims):
@@ -130,13 +130,11 @@ def _checked_upstream(value: Operand, output: Expression) -> Expression:
     return upstream
 
 
-def _known_shape(expression: Expression) -> PartialShape | None:
+def known_shape(expression: Expression) -> PartialShape | None:
     shapes: dict[Node, Any] = {}
     for node in in_order([expression]):
         shapes[node] = None
-        if isinstance(node, Constant):
-            shapes[node] = node.array.shape
-        elif isinstance(node, Resident):
+        if isinstance(node, (Constant, Resident)):
             shapes[node] = node.shape
         elif isinstance(node, FirstDim):
             shapes[node] = ()

@@ -44,6 +44,10 @@ class Constant(Expression):
         self.array = array
         self.dtype = dtype
 
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
 
 class Resident(Expression):
     __slots__ = ("_handle", "shape")

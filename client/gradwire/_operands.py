@@ -33,7 +33,7 @@ def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Expression:
     An array keeps its dtype and is not copied: it is read when the expression runs. Python numbers
     become `dtype`, or by default float32, int32 (int64 if they need it) or bool.
     """
-    wanted = None if dtype is None else _supported("constant: dtype", np.dtype(dtype))
+    wanted = None if dtype is None else supported_dtype("constant: dtype", np.dtype(dtype))
     expression = to_expression("constant: value", value, wanted)
     if wanted is not None and expression.dtype != wanted:
         raise InvalidArgumentError(
@@ -79,7 +79,7 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
         raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
     if not has_dtype(value):
         array = _convert_numbers(label, array, dtype)
-    return Constant(array, _supported(label, array.dtype))
+    return Constant(array, supported_dtype(label, array.dtype))
 
 
 def to_indices(label: str, value: Any) -> Expression:
@@ -90,7 +90,7 @@ def to_indices(label: str, value: Any) -> Expression:
     return expression
 
 
-def _supported(label: str, dtype: DType) -> DType:
+def supported_dtype(label: str, dtype: DType) -> DType:
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
     if native not in DTYPE_CODES:
         expected = dtype_names(tuple(DTYPE_CODES))

@@ -35,7 +35,9 @@ class Program:
 
 
 def compile_program(roots: list[Any]) -> Program:
-    compiler, fetch, keep = _Compiler(), [], []
+    compiler = _Compiler()
+    fetch: list[Any] = []
+    keep: list[Any] = []
     for root in roots:
         if not isinstance(root, Expression):
             raise InvalidArgumentError(

@@ -26,7 +26,7 @@ class Shelf(Generic[_Item]):
     def take(self, least: int, most: float) -> _Item | None:
         """The newest item whose size is in range, since it is likeliest to be in a CPU cache."""
         for ticket, (size, _, item) in reversed(self._entries.copy().items()):
-            if least <= size <= most and self._entries.pop(ticket, None):
+            if least <= size <= most and self._entries.pop(ticket, None) is not None:
                 return item
         return None
 

@@ -1,6 +1,5 @@
 """What a builder needs to know of its op, read from the op's proto messages."""
 
-import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +28,7 @@ def _is_int64(value: Any) -> bool:
 def _is_float(value: Any) -> bool:
     if isinstance(value, (float, np.floating)):
         return True
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < 1e308
+    return _is_int64(value)
 
 
 # For each proto type: what an attr must be, its test, and its conversion.

@@ -5,7 +5,7 @@ than its kernel does. A match is one `struct.unpack` and one comparison.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Generic, TypeAlias, TypeVar
 
@@ -33,12 +33,12 @@ class Skeletons(Generic[_Meaning]):
                 return meaning, parts[1::2]
         return None
 
-    def learn(self, message: bytes, paths: list[Path], meaning: _Meaning) -> None:
+    def learn(self, message: bytes, paths: Sequence[Path], meaning: _Meaning) -> None:
         """Remembers a valid message, provided that its payloads are `paths`, in that order."""
         if len(message) > _LARGEST_MESSAGE:
             return
         found = list(self._find(message, 0, len(message), ()))
-        if [path for path, _, _ in found] != paths:
+        if [path for path, _, _ in found] != list(paths):
             return
         cuts = [0, *(cut for _, start, end in found for cut in (start, end)), len(message)]
         layout = struct.Struct("".join(f"{end - start}s" for start, end in pairwise(cuts)))

@@ -4,7 +4,6 @@ import math
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +16,6 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 INT32: DType = np.dtype(np.int32)
@@ -25,7 +23,15 @@ INT64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(np.bool_)
 BYTE: DType = np.dtype(np.uint8)
 
-FLOATS = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)
+FLOATS: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16)
+try:
+    import ml_dtypes
+
+    BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+    FLOATS += (BFLOAT16,)
+except ImportError:
+    # A checkout on a GPU machine with no network may lack it. Every other dtype still works.
+    BFLOAT16 = np.dtype("V2")
 INTEGERS = (INT32, INT64)
 NUMBERS = FLOATS + INTEGERS
 
@@ -38,6 +44,7 @@ DTYPES: dict[int, DType] = {
     tensor_pb2.DT_INT64: INT64,
     tensor_pb2.DT_BOOL: BOOL,
 }
+DTYPES = {code: dtype for code, dtype in DTYPES.items() if dtype in (*NUMBERS, BOOL)}
 DTYPE_CODES: dict[DType, Any] = {dtype: code for code, dtype in DTYPES.items()}
 
 # Tensors up to this size ride in the message that describes them, even on a stream, so that the

@@ -83,7 +83,9 @@ class Transport:
             cleanup.callback(upload.put, ())
             cleanup.enter_context(contextlib.closing(replies))  # type: ignore[type-var]
             go_ahead = _expect(replies, "go_ahead").go_ahead
-            segment = self._segments and self._segments.acquire(go_ahead.segment_bytes, call)
+            segment = (
+                self._segments.acquire(go_ahead.segment_bytes, call) if self._segments else None
+            )
             if segment:
                 _fill(segment, streamed)
                 upload.put([RunStreamRequest(segment=segment.name).SerializeToString()])
@@ -123,7 +125,7 @@ class Transport:
 
 
 def _outline_key(program: Program) -> int:
-    shapes = [a.shape if isinstance(a, Resident) else a.array.shape for a in program.arguments]
+    shapes = [argument.shape for argument in program.arguments]
     return hash((program.encoded, *shapes))
 
 

@@ -145,9 +145,7 @@ def _backward(step: Step, upstream: Expression) -> dict[int, Gradient]:
 
 def _row_count(data: Expression) -> Expression:
     """A number where the client knows it, so that a table need not travel for its length."""
-    if isinstance(data, Constant) and data.array.shape:
-        return constant(data.array.shape[0])
-    if isinstance(data, Resident) and data.shape:
+    if isinstance(data, (Constant, Resident)) and data.shape:
         return constant(data.shape[0])
     return FirstDim(data)
 

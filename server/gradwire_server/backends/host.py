@@ -6,8 +6,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -20,7 +18,7 @@ def usable_memory(root: Path = _CGROUP_ROOT, own: Path = _OWN_CGROUPS) -> int:
         for folder in _cgroup_folders(root, own, controller)
         if (fields := _numbers(folder / name))
     ]
-    return min([int(psutil.virtual_memory().total), *limits])
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *limits])
 
 
 def usable_cores(root: Path = _CGROUP_ROOT, own: Path = _OWN_CGROUPS) -> int:

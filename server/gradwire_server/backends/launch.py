@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,13 +91,10 @@ class Kernels:
 
 
 def load_all(target: str) -> None:
-    units = [(kernels, dtype) for kernels in SOURCES for dtype in kernels.dtypes]
-    with ThreadPoolExecutor() as threads:
-        binaries = threads.map(
-            lambda unit: nvrtc.cached_binary(unit[0].source(unit[1]), target), units
-        )
-        for (kernels, dtype), binary in zip(units, binaries, strict=True):
-            kernels.load(dtype, binary)
+    # One at a time: NVRTC 13.5 can crash when several threads compile at once.
+    for kernels in SOURCES:
+        for dtype in kernels.dtypes:
+            kernels.load(dtype, nvrtc.cached_binary(kernels.source(dtype), target))
 
 
 def packs(array: DeviceArray) -> int:

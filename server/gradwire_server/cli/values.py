@@ -31,7 +31,7 @@ def parse_duration(text: str) -> float:
     return float(match[1].replace("_", "")) * _SECONDS[match[2]]
 
 
-class _Parsed(click.ParamType):
+class _Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in older click.
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
         self.name = name
         self._parse = parse
@@ -43,7 +43,7 @@ class _Parsed(click.ParamType):
             self.fail(str(error), param, ctx)
 
 
-def size(least: int, most: int = 1 << 60) -> click.ParamType:
+def size(least: int, most: int = 1 << 60) -> _Parsed:
     def parse(text: str) -> int:
         value = parse_size(text)
         if not least <= value <= most:
@@ -58,7 +58,7 @@ def size(least: int, most: int = 1 << 60) -> click.ParamType:
     return _Parsed("size", parse)
 
 
-def duration(least: float = 0.001) -> click.ParamType:
+def duration(least: float = 0.001) -> _Parsed:
     def parse(text: str) -> float:
         value = parse_duration(text)
         if value < least:

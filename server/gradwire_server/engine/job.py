@@ -75,7 +75,8 @@ class Job:
 
     async def check(self) -> None:
         engine, program, specs = self._engine, self.program, []
-        for index, (spec, _, handle) in enumerate(self._arguments):
+        for index, argument in enumerate(self._arguments):
+            spec, handle = argument.spec, argument.handle
             if handle is not None:
                 resident = engine.store.pin(self._lease, handle, program.argument_labels[index])
                 self._pinned[index] = resident
@@ -113,7 +114,8 @@ class Job:
         )
         self._execution, self._admitted = execution, True
         slots = self.program.argument_slots
-        for index, (spec, values, _) in enumerate(self._arguments):
+        for index, argument in enumerate(self._arguments):
+            spec, values = argument.spec, argument.values
             if spec is None:
                 execution.tensors[slots[index]] = self._pinned[index].array
             elif values is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._tensors import INT64, Array
@@ -12,7 +12,8 @@ from gradwire_server.ops.contract import Footprint, Op, Spec, require_rank
 Input: TypeAlias = int | list[int] | None
 
 
-class Argument(NamedTuple):
+@dataclass(slots=True)
+class Argument:
     """A tensor from outside. It is resident (`handle`), given (`values`) or still to be streamed."""
 
     spec: Spec | None

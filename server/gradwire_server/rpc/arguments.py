@@ -52,7 +52,8 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
     shape = fields.pop("tensor_shape", None)
     if len(fields) > 1:
         raise InvalidArgumentError(f" has {' and '.join(fields)}, expected only one of them")
-    carrier, carried = fields.popitem() if fields else (None, None)
+    carried: Any
+    carrier, carried = fields.popitem() if fields else (None, b"")
     if carrier == "resident":
         return Argument(None, handle=carried)
     dims = () if shape is None else shape.dim
@@ -74,7 +75,8 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
     if carrier == VALUE_LISTS[spec.dtype]:
         values = _listed(carried, carrier, spec)
     elif carrier is None:
-        for unknown in UnknownFieldSet(tensor):
+        unknown_fields: Any = UnknownFieldSet(tensor)
+        for unknown in unknown_fields:
             if unknown.field_number >= _FIRST_OWN_FIELD:
                 raise InvalidArgumentError(f" has the unknown field {unknown.field_number}")
         values = np.zeros(1 if size else spec.shape, spec.dtype)
@@ -88,7 +90,8 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
 
 
 def from_content(spec: Spec, content: bytes) -> Argument:
-    return _given(spec, np.ndarray(spec.shape, spec.dtype, content))
+    values = np.ndarray(spec.shape, spec.dtype, content)
+    return _given(spec, values) if spec.dtype.kind == "i" else Argument(spec, values)
 
 
 def _given(spec: Spec, values: Array) -> Argument:

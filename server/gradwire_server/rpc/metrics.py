@@ -1,32 +1,13 @@
 """Prometheus metrics. Every label's value is a name from the protos or a gRPC status."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.job import Job
-from gradwire_server.rpc.peer import Peer
+from gradwire_server.rpc.call_record import CallRecord
 
 _BUCKETS = [scale * 10.0**power for power in range(-4, 2) for scale in (1, 2.5, 5)]
-
-
-@dataclass(slots=True)
-class CallRecord:
-    """What one call did. A call that ends with no other status was cancelled."""
-
-    # The op, "program" for several or none, or the RPC's name if no program was read.
-    op: str
-    status: str = "CANCELLED"
-    bytes_received: int = 0
-    bytes_sent: int = 0
-    job: Job | None = None
-    peer: Peer | None = None
-
-    def following(self, job: Job) -> Job:
-        self.op, self.job = job.program.name, job
-        return job
 
 
 class Metrics:

@@ -72,6 +72,7 @@ async def ending_stalls(
     loop = asyncio.get_running_loop()
     patience = idle_timeout * _SHARE_UNDER_PRESSURE
     verdict: GradwireError | None = None
+    timer: asyncio.TimerHandle
 
     def inspect() -> None:
         nonlocal timer, verdict

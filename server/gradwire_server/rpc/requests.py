@@ -90,7 +90,7 @@ class RequestReader:
         arguments, lease = arguments + parsed.literals, ""
         if keep_as or parsed.program.keep:
             keep_as = _handles(keep_as, len(parsed.program.keep))
-        if keep_as or [argument for argument in arguments if argument.handle is not None]:
+        if keep_as or any(argument.handle is not None for argument in arguments):
             lease = lease_of(context)
             self._engine.store.renew(lease)
         return Job(self._engine, parsed.program, arguments, lease, keep_as)

@@ -73,7 +73,7 @@ class Server:
         if self._metrics is not None:
             self._metrics.watch(engine)
         segments = SegmentRegistry(engine.budget.limit)
-        servicer = Servicer(engine, segments, self._metrics)
+        servicer = Servicer(engine, segments, self._metrics.record if self._metrics else None)
         server = grpc.aio.server(
             handlers=[servicer.handlers()],
             interceptors=[access.TokenGate(self._tokens, self._count_refusal)]

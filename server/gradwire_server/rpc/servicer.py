@@ -16,7 +16,7 @@ from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.job import Job
 from gradwire_server.ops import OPS
 from gradwire_server.rpc import programs, replies, requests, stream
-from gradwire_server.rpc.metrics import CallRecord, Metrics
+from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.peer import Peer, ending_stalls
 from gradwire_server.rpc.segments import SegmentRegistry
 from gradwire_server.rpc.status import FailedPreconditionError, status_of
@@ -30,12 +30,17 @@ _MOST_INLINE_BYTES = 64 << 10
 
 
 class Servicer:
-    def __init__(self, engine: Engine, segments: SegmentRegistry, metrics: Metrics | None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        segments: SegmentRegistry,
+        on_call_end: Callable[[CallRecord, Any], None] | None = None,
+    ) -> None:
         self._engine = engine
         self._limits = engine.limits
         self._reader = requests.RequestReader(engine)
         self._segments = segments
-        self._metrics = metrics
+        self._on_call_end = on_call_end
         self._streams = 0
         self.draining = False
 
@@ -83,8 +88,8 @@ class Servicer:
                 status = status_of(error)
                 record.status = status.code.name
             finally:
-                if self._metrics is not None:
-                    self._metrics.record(record, context)
+                if self._on_call_end is not None:
+                    self._on_call_end(record, context)
             # Only now that the call's memory is free: this blocks while the client is not reading.
             del data
             await context.abort(*status)

@@ -38,7 +38,7 @@ def lrn_grad(
 
 
 def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: LrnAttrs) -> Array:
-    output = space.output(inputs[0].shape, inputs[0].dtype)
+    output: Array = space.output(inputs[0].shape, inputs[0].dtype)
     if output.size == 0:
         return output
     depth = output.shape[3]

@@ -1,0 +1,83 @@
+# Each target builds the virtual environment that it needs, under .venvs/.
+PYTHON ?= python3
+# The protobuf compiler that the stubs are pinned to needs Python 3.12 or older.
+PROTOS_PYTHON ?= $(PYTHON)
+TEST := .venvs/test/bin
+PEERS := .venvs/peers/bin
+PROTOC = .venvs/protos/bin/python -m grpc_tools.protoc -Iprotos
+STUBS ?= client
+
+.PHONY: help demo test test-frameworks conformance fuzz lint format protos check-protos \
+	bench bench-scale bench-overload test-gpu bench-gpu clean-kernels
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
+
+.venvs/%/ready: requirements/%.txt pyproject.toml
+	$(if $(filter protos,$*),$(PROTOS_PYTHON),$(PYTHON)) -m venv .venvs/$*
+	.venvs/$*/bin/python -m pip install --quiet -r $<
+	@touch $@
+
+demo: .venvs/demo/ready ## Run the ops on a photograph and on text, and check them
+	@.venvs/demo/bin/python examples/demo.py
+
+test: .venvs/test/ready ## Test on the CPU, an emulated GPU and any real one; ARGS go to pytest
+	$(TEST)/python -m pytest $(ARGS)
+
+conformance: .venvs/peers/ready ## Compare every op and the chain rule with TensorFlow
+	$(PEERS)/python -m pytest tests/conformance $(ARGS)
+
+test-frameworks: .venvs/peers/ready ## Test the adapters, the examples and the porting guide
+	$(PEERS)/python -m pytest tests/frameworks $(ARGS)
+
+fuzz: .venvs/test/ready ## Send 100,000 malformed requests, then again with bounds checks on
+	FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/wire/test_fuzz.py --devices cpu --timeout 0
+	cache=$$(mktemp -d) && trap 'rm -rf $$cache' EXIT && FUZZ_REQUESTS=100000 NUMBA_BOUNDSCHECK=1 \
+		NUMBA_CACHE_DIR=$$cache $(TEST)/python -m pytest tests/wire/test_fuzz.py --devices cpu --timeout 0
+
+lint: .venvs/test/ready ## Run ruff, mypy and buf
+	$(TEST)/ruff check .
+	$(TEST)/ruff format --check .
+	$(TEST)/mypy
+	$(TEST)/buf lint
+	$(TEST)/buf format --diff --exit-code
+
+format: .venvs/test/ready ## Format the Python and the protos
+	$(TEST)/ruff check --fix-only .
+	$(TEST)/ruff format .
+	$(TEST)/buf format --write
+
+protos: .venvs/protos/ready ## Generate the Python stubs
+	$(PROTOC) --python_out=$(STUBS) --pyi_out=$(STUBS) protos/gradwire/v1/*.proto
+	$(PROTOC) --grpc_python_out=$(STUBS) protos/gradwire/v1/service.proto
+
+check-protos: ## Fail if the stubs are stale
+	rm -rf build/stubs && mkdir -p build/stubs
+	$(MAKE) --no-print-directory protos STUBS=build/stubs
+	diff -r -x __init__.py -x __pycache__ build/stubs/gradwire/v1 client/gradwire/v1
+
+bench: .venvs/peers/ready ## Time kernels and calls beside TensorFlow and PyTorch
+	$(PEERS)/python -m benchmarks $(ARGS)
+
+bench-scale: .venvs/test/ready ## Measure time and memory on very large tensors (needs 16 GiB)
+	$(TEST)/python -m benchmarks.scale
+
+bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under overload
+	$(TEST)/python -m benchmarks.overload $(ARGS)
+
+# The two GPU targets install nothing, since a GPU machine often has no network. See docs/gpu.md.
+GPU_PYTHON = PYTHONPATH=client:server:$$PYTHONPATH $(PYTHON)
+GPU_TESTS = -m pytest tests/ops --devices cuda $(ARGS)
+
+test-gpu: ## Run the op suite on a real GPU, then under compute-sanitizer
+	$(GPU_PYTHON) $(GPU_TESTS)
+	@if command -v compute-sanitizer >/dev/null; then for tool in memcheck racecheck; do \
+		PYTHONPATH=client:server:$$PYTHONPATH compute-sanitizer --tool $$tool --target-processes all \
+			--error-exitcode 1 $(PYTHON) $(GPU_TESTS) || exit 1; \
+	done; else echo "Skipped memcheck and racecheck: compute-sanitizer is not on PATH."; fi
+
+bench-gpu: ## Time the CUDA kernels beside a device copy and PyTorch
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+
+clean-kernels: ## Forget the compiled CPU kernels, after a change to a helper that they inline
+	find server -name '*.nb[ic]' -delete

@@ -1,0 +1,92 @@
+"""`make bench-gpu`: each CUDA kernel beside a device-to-device copy and PyTorch.
+
+Every figure is wall time from the first launch until the stream is idle, with inputs on the device.
+"""
+
+import importlib.util
+import sys
+from typing import Any
+
+from benchmarks.timing import print_table, race, require_agreement, timed, timed_on_worker
+from benchmarks.workloads import LARGE, OTHERS, Workload
+from gradwire._tensors import BYTE
+from gradwire_server.backends.base import StartupError
+from gradwire_server.backends.cpu import CpuBackend
+from gradwire_server.backends.select import open_backend
+from gradwire_server.engine.direct import DirectOp
+from gradwire_server.engine.engine import Engine
+from gradwire_server.engine.limits import Limits
+
+# The share of a copy's bandwidth that an op should reach, in percent.
+_TARGETS = {"QuantizeAndDequantizeV4": 85, "QuantizeAndDequantizeV4Grad": 85, "LRNGrad": 70}
+# At their usual size these tensors fit a large card's L2 cache, and launches take most of the time.
+_DEFAULT_SCALE = 10
+
+
+def _device_copy(engine: Engine, moved: int) -> Any:
+    from cupy.cuda import runtime
+
+    source, target = (engine.backend.empty((moved // 2,), BYTE) for _ in range(2))
+
+    def copy() -> None:
+        runtime.memcpyAsync(
+            target.data.ptr, source.data.ptr, source.size, runtime.memcpyDeviceToDevice, 0
+        )
+        runtime.streamSynchronize(0)
+
+    return timed(copy)
+
+
+def _torch_contender(name: str, workload: Workload, expected: Any) -> Any:
+    import torch
+
+    from benchmarks import torch_peer
+
+    peer = torch_peer.equivalent(workload, "cuda")
+    if peer is None:
+        return None
+    require_agreement(f"{name}, PyTorch", peer.call().cpu(), expected, peer.may_differ)
+    return timed(lambda: (peer.call(), torch.cuda.synchronize()))
+
+
+def _measure(name: str, workload: Workload, gpu: Engine, cpu: Engine, with_torch: bool) -> Any:
+    kernel, twin = (
+        DirectOp(e, workload.op, workload.positional, workload.attrs) for e in (gpu, cpu)
+    )
+    results = kernel.results()
+    require_agreement(f"{name}, CPU", results, twin.results())
+    moved = workload.nbytes + sum(result.nbytes for result in results)
+    contenders = {"gradwire": timed_on_worker(gpu, kernel), "copy": _device_copy(gpu, moved)}
+    if with_torch and (peer := _torch_contender(name, workload, results[0])):
+        contenders["PyTorch"] = peer
+    row: dict[str, Any] = race(contenders, rounds=3, calls=7)
+    row["% of copy"] = 100 * row["copy"] / row["gradwire"]
+    row["target"] = _TARGETS.get(workload.op) if name in LARGE else None
+    if "PyTorch" in row:
+        row["PyTorch / gradwire"] = row["PyTorch"] / row["gradwire"]
+    return row
+
+
+def main(scale: int = _DEFAULT_SCALE, *only: str) -> None:
+    try:
+        gpu = Engine(open_backend("cuda:0"), Limits(workers=1))
+    except StartupError as error:
+        sys.exit(f"Error: {error}")
+    cpu = Engine(CpuBackend(), Limits())
+    with_torch = (
+        importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
+    )
+    if not with_torch:
+        print("Skipping PyTorch: no CUDA build of it is installed.")
+    rows = {
+        name: _measure(name, make(int(scale)), gpu, cpu, bool(with_torch))
+        for name, make in (LARGE | OTHERS).items()
+        if not only or name in only
+    }
+    print_table(
+        f"{gpu.backend.description} at {scale} times the usual sizes, in milliseconds", rows
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

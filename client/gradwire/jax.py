@@ -1,0 +1,62 @@
+"""gradwire ops as a function that JAX can trace and differentiate in reverse mode."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from gradwire import _adapting
+from gradwire._client import Client
+from gradwire._errors import InvalidArgumentError
+from gradwire._graph import Expression
+from gradwire._tensors import FLOATS, Array
+
+__all__ = ["remote"]
+
+_callback = partial(jax.pure_callback, vmap_method="sequential")
+
+
+def remote(
+    client: Client,
+    fn: Callable[..., Expression],
+    out_shape: Callable[..., Sequence[int]] | None = None,
+) -> Callable[..., jax.Array]:
+    """Turns a function from expressions to one expression into a function of JAX arrays.
+
+    JAX needs the output's shape before anything runs. `out_shape` takes the inputs' shapes and
+    gives it; the default is the first input's. A traced function could never free a resident
+    tensor, so nothing is kept and the backward call sends the inputs again.
+    """
+    _adapting.require_client(client)
+
+    def forward(*arrays: Any) -> Any:
+        shapes = [array.shape for array in arrays]
+        output = _adapting.apply(fn, [_adapting.placeholder(x.dtype, x.shape) for x in arrays])
+        shape = tuple(out_shape(*shapes)) if out_shape else shapes[0]
+        dtype = jax.dtypes.canonicalize_dtype(output.dtype)
+
+        def call(*values: Any) -> Array:
+            result = _adapting.forward(client, fn, values)
+            if result.shape != shape:
+                raise InvalidArgumentError(
+                    f"remote: the result has shape {result.shape}, expected {shape}; "
+                    "pass an out_shape that gives it"
+                )
+            return result.astype(dtype, copy=False)
+
+        return _callback(call, jax.ShapeDtypeStruct(shape, dtype), *arrays)
+
+    def backward(arrays: tuple[Any, ...], upstream: Any) -> tuple[Any, ...]:
+        if upstream.dtype not in FLOATS:
+            return (None,) * len(arrays)
+        specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays if x.dtype in FLOATS]
+        gradients = iter(
+            _callback(partial(_adapting.backward, client, fn), specs, arrays, upstream)
+        )
+        return tuple(next(gradients) if x.dtype in FLOATS else None for x in arrays)
+
+    differentiable = jax.custom_vjp(forward)
+    differentiable.defvjp(lambda *arrays: (forward(*arrays), arrays), backward)
+    return lambda *arrays: differentiable(*map(jnp.asarray, arrays))

@@ -1,0 +1,30 @@
+"""The real servicer and engine without the command line, for a GPU machine with few packages."""
+
+import asyncio
+import signal
+
+import grpc
+
+from gradwire_server.backends.select import open_backend
+from gradwire_server.engine import selfcheck
+from gradwire_server.engine.engine import Engine
+from gradwire_server.engine.limits import Limits
+from gradwire_server.rpc.segments import SegmentRegistry
+from gradwire_server.rpc.servicer import Servicer
+
+
+async def serve():
+    engine = Engine(open_backend("cuda:0", 1 << 30), Limits())
+    selfcheck.require_agreement(engine)
+    server = grpc.aio.server(handlers=[Servicer(engine, SegmentRegistry(0)).handlers()])
+    port = server.add_insecure_port("127.0.0.1:0")
+    await server.start()
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    print(f"listening on 127.0.0.1:{port}", flush=True)
+    await stop.wait()
+    await server.stop(0)
+
+
+if __name__ == "__main__":
+    asyncio.run(serve())

@@ -1,0 +1,88 @@
+"""Every test talks to a real server process. `client` runs a test once on each device."""
+
+import contextlib
+import importlib.util
+
+import grpc
+import pytest
+
+from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from tests import devices
+from tests.servers import Server
+
+# These need TensorFlow, PyTorch and JAX, so they run only when named; see the Makefile.
+collect_ignore = ["conformance", "frameworks"]
+
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        deadline=None,
+        max_examples=40,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--devices", help=f"some of {','.join(devices.NAMES)}; the default is all")
+
+
+def pytest_generate_tests(metafunc):
+    if "device" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("--devices")
+        metafunc.parametrize(
+            "device", chosen.split(",") if chosen else devices.NAMES, scope="session"
+        )
+
+
+@pytest.fixture(scope="session")
+def device_server(device, request):
+    if device == "cpu":
+        yield request.getfixturevalue("server")
+        return
+    if reason := devices.why_missing(device):
+        # A device that was asked for by name must not pass by being skipped.
+        (pytest.fail if request.config.getoption("--devices") else pytest.skip)(reason)
+    with devices.start(device, "--memory-limit=1GiB") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(device_server):
+    with device_server.client(timeout=300) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One CPU server for all the tests that need no flags of their own."""
+    with Server("--memory-limit=1GiB") as server:
+        yield server
+
+
+@pytest.fixture
+def cpu(server):
+    with server.client() as client:
+        yield client
+
+
+@pytest.fixture
+def start():
+    """Starts servers that stop with the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
+
+
+@pytest.fixture(scope="session")
+def channel(server):
+    with grpc.insecure_channel(server.address) as channel:
+        yield channel
+
+
+@pytest.fixture(scope="session")
+def stub(channel):
+    return GradientServiceStub(channel)

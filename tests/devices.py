@@ -1,0 +1,44 @@
+"""The devices that the op suite runs on."""
+
+import functools
+import importlib.util
+import shutil
+import subprocess
+import sys
+
+from tests.servers import GRADWIRE, ROOT, Server
+
+# "sanitized" is the emulated GPU under AddressSanitizer, with its threads in the other order.
+NAMES = ("cpu", "emulated", "sanitized", "cuda")
+EMULATOR = [sys.executable, "-m", "tests.emulator"]
+EMULATOR_ENV = {"CUPY_CACHE_DIR": str(ROOT / "build" / "emulator-cache")}
+_SERVER_PACKAGES = ("click", "grpc_health", "grpc_reflection", "prometheus_client", "uvloop")
+
+
+@functools.cache
+def why_missing(device):
+    if not importlib.util.find_spec("cupy"):
+        return "CuPy is not installed"
+    if device != "cuda":
+        return None if shutil.which("g++") else "the emulated GPU needs g++"
+    probe = [sys.executable, "-c", "import cupy; cupy.cuda.runtime.getDeviceCount()"]
+    return "no GPU" if subprocess.run(probe, capture_output=True).returncode else None
+
+
+def start(device, *flags, env=None):
+    env = env or {}
+    if device == "cuda":
+        complete = all(map(importlib.util.find_spec, _SERVER_PACKAGES))
+        command = GRADWIRE if complete else [sys.executable, "-m", "tests.bare_server"]
+        return Server("--device=cuda:0", *flags, command=command, env=env)
+    if device == "sanitized":
+        runtimes = [
+            subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
+            for name in ("libasan.so", "libstdc++.so")
+        ]
+        env |= {
+            "EMULATOR_SANITIZE": "1",
+            "ASAN_OPTIONS": "detect_leaks=0",
+            "LD_PRELOAD": " ".join(runtimes),
+        }
+    return Server("--device=cuda:0", *flags, command=EMULATOR, env=EMULATOR_ENV | env)

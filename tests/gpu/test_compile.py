@@ -1,0 +1,71 @@
+"""The real compiler on the real sources. It needs no GPU."""
+
+import re
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import repeat
+from multiprocessing import get_context
+
+import pytest
+
+cupy = pytest.importorskip("cupy")
+
+from gradwire._tensors import FLOAT32  # noqa: E402
+from gradwire_server import ops  # noqa: E402
+from gradwire_server.backends import launch, nvrtc  # noqa: E402
+
+ops.load_kernels("cuda")
+UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
+# One target for each generation of cards from Turing to Blackwell.
+ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_kernel_compiles_without_a_warning(processes, architecture):
+    if architecture not in cupy.cuda.nvrtc.getSupportedArchs():
+        pytest.skip(f"this NVRTC does not know sm_{architecture}")
+
+    sources = [kernels.source(dtype) for kernels, dtype in UNITS]
+    targets, verbose = repeat(f"sm_{architecture}"), repeat(("--ptxas-options=-v",))
+    results = processes.map(nvrtc.compile_source, sources, targets, verbose)
+    for (kernels, dtype), (binary, log) in zip(UNITS, results, strict=True):
+        assert binary.startswith(b"\x7fELF")
+        assert "warning" not in log.lower(), f"{kernels.path} for {dtype}: {log}"
+        if architecture in (80, 90):
+            assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, f"{kernels.path}: {log}"
+
+
+@cache
+def ptx_of(family, dtype):
+    (kernels,) = (k for k in launch.SOURCES if k.path.parent.name == family)
+    return nvrtc.compile_source(kernels.source(dtype), "compute_90").binary.decode()
+
+
+@pytest.mark.parametrize("dtype", ops.family_module("quantize", "cuda")._KERNELS.dtypes, ids=str)
+@pytest.mark.parametrize(
+    ("family", "kernel"), [("quantize", "quantize"), ("quantize", "mask"), ("add", "add_n")]
+)
+def test_elementwise_kernels_move_16_bytes_at_once(family, kernel, dtype):
+    body = ptx_of(family, dtype).partition(f".entry {kernel}(")[2].partition(".entry")[0]
+    for access in ("ld", "st"):
+        assert re.search(rf"{access}(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", body)
+
+
+def test_quantization_neither_fuses_nor_flushes():
+    assert not re.search(r"fma\.|\.ftz|div\.(full|approx)", ptx_of("quantize", FLOAT32))
+
+
+def test_no_kernel_uses_floating_point_atomics():
+    for family in ops.FAMILIES:
+        assert not re.search(r"(atom|red)\.[\w.]*\.f(32|64)", ptx_of(family, FLOAT32))
+
+
+def test_a_card_newer_than_the_compiler_gets_ptx():
+    known = cupy.cuda.nvrtc.getSupportedArchs()
+    assert [nvrtc.target_for(n) for n in (90, 990, 20)] == ["sm_90", f"compute_{max(known)}", None]
