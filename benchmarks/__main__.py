@@ -18,7 +18,7 @@ _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
 def _isolate() -> bool:
-    """Moves to a network namespace with only loopback, since TensorFlow's server binds everything."""
+    """Moves to a loopback-only network namespace, since TensorFlow's server binds everything."""
     namespace = os.readlink("/proc/self/ns/net")
     if os.environ.get("BENCH_OUTER_NAMESPACE", namespace) != namespace:
         with socket.socket() as control:

@@ -48,7 +48,7 @@ def race(contenders: Mapping[str, Contender], rounds: int, calls: int) -> dict[s
 
 
 def require_agreement(label: str, came: Any, expected: Any, may_differ: float = 0.0) -> None:
-    """To 1e-4 of the largest value. `may_differ` is the share of elements that may lie further off."""
+    """To 1e-4 of the largest value. `may_differ` is the share that may lie further off."""
     for ours, theirs in zip(leaves(came), leaves(expected), strict=True):
         ours, theirs = np.asarray(ours, np.float32), np.asarray(theirs, np.float32)
         close = ours.shape == theirs.shape and np.abs(ours - theirs) <= 1e-4 * np.abs(theirs).max()

@@ -72,8 +72,8 @@ class Server:
     def client(self, **options):
         return gradwire.Client(self.address, **options)
 
-    def info(self, **options):
-        with self.client(**options) as client:
+    def info(self):
+        with self.client(timeout=None) as client:
             return client._session.info(client._session.call(None))
 
     def wait_until_empty(self):

@@ -1,4 +1,4 @@
-"""What the framework adapters share: a function of expressions, run forward and backward on arrays."""
+"""What the adapters share: a function of expressions, run forward and backward on arrays."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -25,7 +25,7 @@ def apply(fn: Function, inputs: Sequence[Any]) -> Expression:
     output: object = fn(*inputs)
     if not isinstance(output, Expression):
         raise InvalidArgumentError(
-            f"remote: fn returned {type(output).__name__}, expected one expression from gradwire.ops"
+            f"remote: fn returned {type(output).__name__}, expected one expression"
         )
     return to_expression("remote: the result", output)
 

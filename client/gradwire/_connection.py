@@ -43,6 +43,19 @@ _ERRORS: dict[grpc.StatusCode, type[GradwireError]] = {
 # How gRPC words a stream that a dying server or its proxy cut off.
 _CUT_OFF = ("RST_STREAM", "Stream removed")
 
+_FORKED = (
+    "this process is a fork of one that had a client, and gRPC does not survive a fork; start "
+    "workers with multiprocessing's 'spawn' method, or make clients only after the fork"
+)
+# The processes that have opened a channel: this one, or one that it was forked from.
+_users_of_grpc: set[int] = set()
+
+
+def claim_process() -> None:
+    if _users_of_grpc - {os.getpid()}:
+        raise GradwireError(_FORKED)
+    _users_of_grpc.add(os.getpid())
+
 
 class Connection:
     def __init__(
@@ -59,6 +72,7 @@ class Connection:
             )
         credentials = _credentials(root_certificates, certificate_chain, private_key)
         self._metadata = _token_metadata(token, address, encrypted=credentials is not None)
+        claim_process()
         self.address = address
         self.has_answered = False
         self._closed = False
@@ -78,10 +92,7 @@ class Connection:
         if self._closed:
             raise GradwireError("the client is closed")
         if self._pid != os.getpid():
-            raise GradwireError(
-                "this client was made before a fork, and its connection belongs to the parent; "
-                "start workers with multiprocessing's 'spawn' method and make a client in each"
-            )
+            raise GradwireError(_FORKED)
 
     def unary(self, name: str, request: bytes, call: Call, lease: str | None = None) -> bytes:
         try:
@@ -208,6 +219,6 @@ def _token_metadata(
         raise InvalidArgumentError("token must be one line of printable ASCII text")
     if not encrypted and not _target.is_local(address):
         raise InvalidArgumentError(
-            f"refusing to send a token in clear text to {address}; pass root_certificates to use TLS"
+            f"refusing to send a token in clear text to {address}; pass root_certificates for TLS"
         )
     return (("authorization", f"Bearer {token}"),)

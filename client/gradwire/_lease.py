@@ -1,4 +1,4 @@
-"""The client's lease: renewed in the background while it holds tensors, which it frees in batches."""
+"""The client's lease: renewed in the background while it holds tensors."""
 
 import contextlib
 import itertools

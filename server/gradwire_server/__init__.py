@@ -1,1 +1,1 @@
-"""The gradwire server. Its interface is the `gradwire` command and the protos; this code is private."""
+"""The gradwire server. Only the `gradwire` command and the protos are public."""

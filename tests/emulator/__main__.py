@@ -1,7 +1,7 @@
 """Settings come from the environment:
 
 EMULATOR_SANITIZE   AddressSanitizer, a malloc for each tensor, and threads in reverse order
-EMULATOR_CONTROL    a folder; `copied` there logs transfers, and a status in `fault` fails the device
+EMULATOR_CONTROL    a folder; `copied` there logs transfers, and a status in `fault` is raised
 EMULATOR_MEMORY     the bytes that the device really has
 """
 

@@ -129,9 +129,6 @@ template <typename... Values> Launch* bind(void (*kernel)(Values...), void** arg
 
 static void __syncthreads() { wait_at(block_barrier, blockDim.x); }
 
-template <typename N> N __shfl_xor_sync(unsigned, N value, int mask) {
-  return same_bits<N>(exchange(value)[threadIdx.x % 32 ^ mask]);
-}
 template <typename N> N __shfl_up_sync(unsigned, N value, unsigned distance) {
   const unsigned lane = threadIdx.x % 32;
   return same_bits<N>(exchange(value)[lane >= distance ? lane - distance : lane]);

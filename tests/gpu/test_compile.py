@@ -16,21 +16,19 @@ from gradwire_server.backends import launch, nvrtc  # noqa: E402
 
 ops.load_kernels("cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
-# One target for each generation of cards from Turing to Blackwell.
-ARCHITECTURES = [75, 80, 86, 89, 90, 100, 120]
+# One target for each generation of cards from Turing to Blackwell, if this NVRTC knows it.
+ARCHITECTURES = sorted({75, 80, 86, 89, 90, 100, 120} & set(cupy.cuda.nvrtc.getSupportedArchs()))
 
 
 @pytest.fixture(scope="module")
 def processes():
+    # In other processes, a crash of the compiler is a failure and not the end of the run.
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         yield pool
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_kernel_compiles_without_a_warning(processes, architecture):
-    if architecture not in cupy.cuda.nvrtc.getSupportedArchs():
-        pytest.skip(f"this NVRTC does not know sm_{architecture}")
-
     sources = [kernels.source(dtype) for kernels, dtype in UNITS]
     targets, verbose = repeat(f"sm_{architecture}"), repeat(("--ptxas-options=-v",))
     results = processes.map(nvrtc.compile_source, sources, targets, verbose)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,10 +92,12 @@ class Kernels:
 
 
 def load_all(target: str) -> None:
-    # One at a time: NVRTC 13.5 can crash when several threads compile at once.
-    for kernels in SOURCES:
-        for dtype in kernels.dtypes:
-            kernels.load(dtype, nvrtc.cached_binary(kernels.source(dtype), target))
+    units = [(kernels, dtype) for kernels in SOURCES for dtype in kernels.dtypes]
+    sources = [kernels.source(dtype) for kernels, dtype in units]
+    with ThreadPoolExecutor(4) as threads:
+        binaries = threads.map(nvrtc.cached_binary, sources, [target] * len(units))
+        for (kernels, dtype), binary in zip(units, binaries, strict=True):
+            kernels.load(dtype, binary)
 
 
 def packs(array: DeviceArray) -> int:

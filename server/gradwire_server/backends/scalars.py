@@ -67,7 +67,7 @@ def bit_cast(typing: Any, value: Any) -> Any:
 
 @_operation
 def inverse_root(typing: Any, value: Any) -> Any:
-    """1 / sqrt(value). In float32: an estimate refined to a few ulp, for a positive, normal value."""
+    """1 / sqrt(value). In float32 it is good to a few ulp, for a positive, normal value."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (x,), flags = arguments, ("afn", "arcp", "contract") if value == types.float32 else ()

@@ -1,4 +1,4 @@
-"""Pinned buffers between chunks and the device, so that one chunk moves while the next is handled."""
+"""Pinned buffers before the device, so that one chunk moves while the next is handled."""
 
 from collections import deque
 from collections.abc import Iterator

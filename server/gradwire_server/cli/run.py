@@ -3,9 +3,9 @@ import difflib
 import inspect
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 import click
 import numpy as np
@@ -89,7 +89,7 @@ def _arguments(
                 f"{op}: got {assignment!r}, expected NAME=VALUE with one of {', '.join(parameters)}"
             )
         value = _value(f"{op}: {name}", text)
-        if "Sequence" in str(parameters[name].annotation):
+        if get_origin(parameters[name].annotation) is Sequence:
             arguments.setdefault(name, []).append(value)
         elif name in arguments:
             raise click.UsageError(f"{op}: {name} is given twice")

@@ -48,7 +48,7 @@ def announcing_compiles() -> Iterator[None]:
             if not self.announced:
                 self.announced = True
                 _log.info(
-                    "compiling gradwire's CPU kernels for this machine, which takes about a minute; "
+                    "compiling gradwire's CPU kernels for this machine (about a minute); "
                     "later starts load them from a cache"
                 )
 

@@ -14,7 +14,7 @@ Input: TypeAlias = int | list[int] | None
 
 @dataclass(slots=True)
 class Argument:
-    """A tensor from outside. It is resident (`handle`), given (`values`) or still to be streamed."""
+    """A tensor from outside: resident (`handle`), given (`values`) or still to be streamed."""
 
     spec: Spec | None
     # The last value repeats if there are too few.

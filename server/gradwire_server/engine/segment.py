@@ -13,7 +13,7 @@ from gradwire_server.ops.contract import Spec
 
 
 class SegmentSpace:
-    """The client can write here at any time, so kernels may find only floats here, never indices."""
+    """The client can write here at any time, so kernels find only floats here, never indices."""
 
     def __init__(self, memory: mmap.mmap, program: Program) -> None:
         self._memory = memory

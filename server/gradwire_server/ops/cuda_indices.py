@@ -83,7 +83,7 @@ def exclusive_scan(space: Workspace, values: DeviceArray) -> None:
 def sort_pairs(
     space: Workspace, keys: DeviceArray, values: DeviceArray | None, limit: int
 ) -> tuple[DeviceArray, DeviceArray]:
-    """A stable sort by keys in [0, limit), which it overwrites. The default values are positions."""
+    """A stable sort by keys in [0, limit), which it overwrites. Values default to positions."""
     count, tiles = keys.size, -(-keys.size // _SORT_TILE)
     own_values = space.scratch((count,), INT64) if values is None else values
     if count == 0:

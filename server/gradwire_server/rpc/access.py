@@ -16,7 +16,7 @@ _OPEN_PREFIX = "/grpc.health.v1.Health/"
 
 
 def read_tokens(path: Path) -> list[str]:
-    """One token a line. Blank lines, `#` comments, line endings and byte-order marks are dropped."""
+    """One token a line. Blank lines, `#` comments, line ends and byte-order marks are dropped."""
     data = _read("--token-file", path)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
@@ -51,7 +51,8 @@ def server_credentials(
         trial.load_cert_chain(cert, key, password="")
     except ssl.SSLError:
         raise StartupError(
-            f"--tls-cert {cert} and --tls-key {key} are not a PEM certificate and its unencrypted key"
+            f"--tls-cert {cert} and --tls-key {key} are not "
+            "a PEM certificate and its unencrypted key"
         ) from None
     try:
         if client_ca:

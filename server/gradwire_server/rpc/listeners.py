@@ -6,6 +6,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
+from gradwire._target import is_loopback
 from gradwire_server.backends.base import StartupError
 
 
@@ -43,6 +44,15 @@ class Listeners:
                 _require_free_path(self.unix)
             except OSError as error:
                 raise StartupError(f"cannot listen on unix:{self.unix}: {_reason(error)}") from None
+
+
+def missing_protection(listeners: Listeners) -> list[str]:
+    if listeners.port is None or is_loopback(listeners.host):
+        return []
+    missing = ["TLS (--tls-cert)"] if listeners.tls_cert is None else []
+    if listeners.token_file is None and listeners.client_ca is None:
+        missing.append("authentication (--token-file or --client-ca)")
+    return missing
 
 
 def _require_free_path(path: str) -> None:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Every label's value is a name from the protos or a gRPC status."""
+"""Prometheus metrics. Every label's value is a name from the protos or a status."""
 
 from typing import Any
 

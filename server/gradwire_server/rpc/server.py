@@ -12,13 +12,12 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from gradwire._target import is_loopback
 from gradwire._wire import SERVICE
 from gradwire_server.backends.base import DeviceLostError, StartupError
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import format_size
 from gradwire_server.rpc import access
-from gradwire_server.rpc.listeners import Listeners
+from gradwire_server.rpc.listeners import Listeners, missing_protection
 from gradwire_server.rpc.metrics import Metrics
 from gradwire_server.rpc.probes import ProbeServer
 from gradwire_server.rpc.segments import SegmentRegistry
@@ -152,12 +151,9 @@ class Server:
             engine.pool.workers,
             format_size(engine.budget.limit),
         )
-        listeners = self._listeners
-        missing = ["TLS (--tls-cert)"] if self._credentials is None else []
-        if not self._tokens and listeners.client_ca is None:
-            missing.append("authentication (--token-file or --client-ca)")
-        if missing and listeners.port is not None and not is_loopback(listeners.host):
-            _log.warning("%s is beyond loopback, without %s", listeners.host, " or ".join(missing))
+        if missing := missing_protection(self._listeners):
+            host = self._listeners.host
+            _log.warning("%s is beyond loopback, without %s", host, " or ".join(missing))
 
     def _count_refusal(self) -> None:
         if self._metrics is not None:

@@ -9,7 +9,13 @@ import grpc
 from google.protobuf import message_factory
 
 import gradwire
-from gradwire._errors import BusyError, DeadlineExceededError, InvalidArgumentError, NotFoundError
+from gradwire._errors import (
+    BusyError,
+    DeadlineExceededError,
+    InvalidArgumentError,
+    NeedsStreamError,
+    NotFoundError,
+)
 from gradwire._wire import SERVICE
 from gradwire.v1 import service_pb2 as messages
 from gradwire_server.engine.engine import Engine
@@ -86,7 +92,9 @@ class Servicer:
                 return reply
             except Exception as error:
                 status = status_of(error)
-                record.status = status.code.name
+                record.status = (
+                    "USE_STREAM" if isinstance(error, NeedsStreamError) else status.code.name
+                )
             finally:
                 if self._on_call_end is not None:
                     self._on_call_end(record, context)

@@ -118,7 +118,7 @@ def _forward(
 
 @jit.inlined
 def _shares(gradient: Any, y: Any, inverse: Any, power: Any) -> tuple[Any, Any]:
-    """What a channel adds to its own gradient and to its window's: nothing if it has no gradient."""
+    """What a channel adds to its own gradient and its window's: nothing if it has no gradient."""
     direct, term, zero = gradient * power, gradient * y * inverse, like(0, gradient)
     return (direct, term) if gradient != zero else (zero, zero)
 

@@ -55,7 +55,7 @@ def _pair(before: Any, after: Any, channel: Any, offset: int, depth: int) -> Any
 
 @jit.helper
 def _wide_sums(row: Array, sums: Array, spare: Array, radius: int) -> None:
-    """In blocks as wide as a window, each window is one block's suffix and the next one's prefix."""
+    """In blocks as wide as a window, a window is one block's suffix and the next one's prefix."""
     depth, width = row.size, 2 * radius + 1
     for start in range(0, depth, width):
         block, prefixes, suffixes = row[start : start + width], spare[0][start:], spare[1][start:]

@@ -1,4 +1,4 @@
-"""Each step is rounded in the compute type, with no fused multiply-add, to match TensorFlow's bits."""
+"""Each step rounds in the compute type, with no fused multiply-add, for TensorFlow's bits."""
 
 from functools import partial
 from typing import Any

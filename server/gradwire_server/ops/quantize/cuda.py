@@ -7,7 +7,7 @@ from gradwire_server.ops.cuda_indices import NO_FAULT, fault_flags
 from gradwire_server.ops.quantize.checks import GradAttrs, QuantizeAttrs, reversed_range
 
 _KERNELS = Kernels(__file__, FLOATS)
-# Enough threads to fill a large card, each with enough elements to pay for its share of the atomics.
+# Enough threads to fill a large card, each with enough elements to pay for its atomics.
 _MEASURING_THREADS = 1 << 18
 _ELEMENTS_PER_THREAD = 16
 

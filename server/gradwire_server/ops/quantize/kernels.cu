@@ -48,13 +48,16 @@ extern "C" __global__ void measure_ranges(const T* __restrict__ input, i64* keys
       high = larger(high, key_of(value));
     }
   }
-  const i64 channel = Cursor(first, channels, run).channel;
-  if (__match_any_sync(WHOLE_WARP, channel) == WHOLE_WARP) {
-    for (int distance = 16; distance > 0; distance /= 2) {
-      low = smaller(low, __shfl_xor_sync(WHOLE_WARP, low, distance));
-      high = larger(high, __shfl_xor_sync(WHOLE_WARP, high, distance));
-    }
-    if (threadIdx.x % 32 != 0) return;
+  // Neighbours in one channel pool what they found. Warp shuffles here crash ptxas 13 on some targets.
+  __shared__ i64 owners[BLOCK], lows[BLOCK], highs[BLOCK];
+  const i64 channel = owners[threadIdx.x] = Cursor(first, channels, run).channel;
+  lows[threadIdx.x] = low;
+  highs[threadIdx.x] = high;
+  __syncthreads();
+  if (threadIdx.x % 32 != 0 && owners[threadIdx.x - 1] == channel) return;
+  for (int next = threadIdx.x + 1; next % 32 != 0 && owners[next] == channel; ++next) {
+    low = smaller(low, lows[next]);
+    high = larger(high, highs[next]);
   }
   // Most threads have nothing new to say. A stale read only costs a needless atomic.
   if (low < keys[2 * channel]) atomicMin(keys + 2 * channel, low);

@@ -1,4 +1,4 @@
-"""All nine ops are one kernel: each output row is a sum of source rows, added in input order.
+"""All nine ops are one kernel: each output row is a sum of source rows, added in a fixed order.
 
 One worker writes each output element, so there are no atomics and the bits never vary.
 """
@@ -23,6 +23,8 @@ _WIDEST_BAND = 2048
 # A row with more additions than this is cut into bands of columns, so that it can be cancelled.
 _HOT_ROW_WORK = 1 << 26
 _PREFETCH_AHEAD = 8
+# A longer group is summed in batches, so that its rounding errors do not pile up.
+_BATCH = 128
 
 
 def forward(
@@ -129,7 +131,7 @@ def _reduce(
 
     def run(index: int) -> None:
         part, column = index // bands, index % bands * band
-        sums = np.empty(min(band, width - column), weights.dtype)
+        sums = np.empty((2, min(band, width - column)), weights.dtype)
         _sum_rows(
             *matrices, *groups, weights, sums, int(divide), column, part * step, (part + 1) * step
         )
@@ -206,7 +208,7 @@ def _accumulate(
 
 
 @jit.kernel(
-    (reads(t, 2), writes(t, 2), *[reads(types.int64)] * 3, reads(c), writes(c), *[SIZE] * 4)
+    (reads(t, 2), writes(t, 2), *[reads(types.int64)] * 3, reads(c), writes(c, 2), *[SIZE] * 4)
     for t in jit.FLOAT_TYPES
     for c in [compute_type(t)]
 )
@@ -217,12 +219,13 @@ def _sum_rows(
     offsets: Array,
     sources: Array,
     weights: Array,
-    sums: Array,
+    work: Array,
     divide: int,
     column: int,
     start_cost: int,
     stop_cost: int,
 ) -> None:
+    sums, batch = work[0], work[1]
     start = _row_at_cost(keys, offsets, len(output), start_cost)
     group = _first_group_from(keys, start)
     for row in range(start, _row_at_cost(keys, offsets, len(output), stop_cost)):
@@ -233,7 +236,11 @@ def _sum_rows(
             continue
         first, end = offsets[group], offsets[group + 1]
         group += 1
-        _accumulate(source, column, sources, first, end, weights, sums)
+        for at in range(first, end, _BATCH):
+            into = sums if at == first else batch
+            _accumulate(source, column, sources, at, min(end, at + _BATCH), weights, into)
+            for i in range(0 if at == first else sums.size):
+                sums[i] += batch[i]
         size = like(end - first, sums[0])
         if divide != Reduction.Sum:
             divisor = size if divide == Reduction.Mean else np.sqrt(size)

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import gradwire
+from gradwire import InvalidArgumentError, constant, grad, ops
+from tests import reference
+from tests.reference import normal
+
+INDICES, IDS = np.array([2, 0, 2, 1]), np.array([0, 0, 0, 2])
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "sqrt_n"])
+def test_fan_out_to_several_inputs_matches_finite_differences(cpu, reduction):
+    a, b, upstream = (normal((3, 1, 2, 4), "float64", seed) for seed in range(3))
+
+    def loss(a, b):
+        y = reference.lrn(a, depth_radius=1)
+        return (
+            upstream * reference.segment(reduction, reference.lrn(y + b + a) + y, INDICES, IDS, 3)
+        ).sum()
+
+    x, w = constant(a), cpu.put(b)
+    y = ops.lrn(x, depth_radius=1)
+    total = ops.add_n([ops.lrn(ops.add_n([y, w, x])), y])
+    output = getattr(ops, f"sparse_segment_{reduction}")(total, INDICES, IDS)
+    dx, dw = cpu.run(grad(output, [x, w], upstream))
+    np.testing.assert_allclose(dx, reference.finite_differences(lambda v: loss(v, b), a), atol=1e-8)
+    np.testing.assert_allclose(dw, reference.finite_differences(lambda v: loss(a, v), b), atol=1e-8)
+
+
+def test_an_intermediate_value_and_the_output_itself_have_gradients(cpu):
+    x = constant([1.0])
+    doubled = ops.add_n([x, x])
+    output = ops.add_n([doubled, doubled, x])
+    assert cpu.run(grad(output, [x, doubled, output], [3.0])) == [15, 6, 3]
+
+
+def test_quantization_masks_only_when_it_clamps(cpu):
+    x, low = constant([0.5, 3.0]), constant(-1.0)
+    clamped, free = (
+        ops.quantize_and_dequantize_v4(x, low, 1.0, range_given=r) for r in (True, False)
+    )
+    assert [g.tolist() for g in cpu.run(grad(clamped, [x, low]))] == [[1, 0], 0]
+    assert cpu.run(grad(free, x)).tolist() == [1, 1]
+
+
+def test_a_sparse_gradient_is_rows_and_indices(cpu):
+    table = constant(np.zeros((1000, 1), np.float32))
+    output = ops.sparse_segment_sum(table, [900, 7, 900], [0, 0, 1], sparse_gradient=True)
+    rows, indices = cpu.run(grad(output, table, [[1.0], [10.0]]))
+    assert (rows.tolist(), indices.tolist()) == ([[1], [11]], [7, 900])
+
+
+def test_what_has_no_gradient_is_a_clear_error():
+    x, other, indices = constant(normal((2, 1, 1, 3))), constant(1.0), constant([0])
+    y = ops.lrn(x)
+    sparse = ops.sparse_segment_sum(y, indices, [0], sparse_gradient=True)
+    twice = [ops.sparse_segment_sum(x, [0], [0], sparse_gradient=True) for _ in range(2)]
+    for arguments, message in [
+        ((y, [x, other]), r"does not depend on wrt\[1\]"),
+        ((sparse, indices), "wrt is int32, expected a float"),
+        ((y, x.array), "wrap an array in gradwire.constant"),
+        ((ops.lrn_grad(x, x, x), x), "LRNGrad is a gradient op"),
+        ((sparse, x), "would have to be dense to pass through LRN"),
+        ((ops.add_n(twice), x), "would have to be dense to be added"),
+        (
+            (twice[0], x, normal((1, 1, 1, 4))),
+            r"upstream has shape \[1, 1, 1, 4\], expected \[1, 1, 1, 3\]",
+        ),
+        ((y, x, np.zeros((2, 1, 1, 3))), "upstream is float64, expected float32"),
+    ]:
+        with pytest.raises(InvalidArgumentError, match=message):
+            gradwire.grad(*arguments)

@@ -1,0 +1,45 @@
+"""Smooth functions for every adapter: each with its inputs and its output's shape."""
+
+import numpy as np
+import pytest
+
+from gradwire import ops
+from tests.reference import normal
+
+IMAGE, TABLE = normal((2, 1, 2, 5), "float64"), normal((5, 3), "float64")
+ENTRIES = [np.array([4, 0, 4, 1]), np.array([0, 0, 0, 2])]
+PLACES = np.array([[2], [0], [2]])
+
+SMOOTH = {
+    "lrn": (lambda x: ops.lrn(x, depth_radius=2, beta=0.75), [IMAGE], IMAGE.shape),
+    "fan-out": (
+        lambda x, w: ops.lrn(ops.add_n([ops.lrn(x), w, x])),
+        [IMAGE, IMAGE**2],
+        IMAGE.shape,
+    ),
+    "unused input": (lambda x, _: ops.add_n([x, x]), [TABLE, IMAGE], TABLE.shape),
+    "sum": (ops.sparse_segment_sum, [TABLE, *ENTRIES], (3, 3)),
+    "mean": (ops.sparse_segment_mean, [TABLE, *ENTRIES], (3, 3)),
+    "sqrt_n": (
+        lambda x, i, s: ops.sparse_segment_sqrt_n(ops.add_n([x, x]), i, s),
+        [TABLE, *ENTRIES],
+        (3, 3),
+    ),
+    "fill": (
+        lambda places, values, default: (
+            ops.sparse_fill_empty_rows(places, values, [4], default).output_values
+        ),
+        [PLACES, TABLE[0], np.array(0.5)],
+        (5,),
+    ),
+}
+each_smooth_function = pytest.mark.parametrize(
+    ("fn", "inputs", "shape"), SMOOTH.values(), ids=SMOOTH
+)
+
+
+def sparse_sum(table, indices, ids):
+    return ops.sparse_segment_sum(table, indices, ids, sparse_gradient=True)
+
+
+SPARSE_SUM_GRADIENT = np.repeat([[1.0], [1], [0], [0], [2]], 3, 1)

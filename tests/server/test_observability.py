@@ -1,0 +1,50 @@
+import json
+import logging
+import urllib.request
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import gradwire
+from gradwire import ops
+from gradwire_server.cli.logs import LineFormatter
+from tests.reference import normal
+
+
+def test_metrics_probes_and_json_logs(start):
+    server = start("--http-port=0", "--log-format=json")
+    with server.client() as client:
+        x = client.put(normal((1, 1, 1000, 1000)))
+        client.run(ops.lrn(x))
+        with pytest.raises(gradwire.InvalidArgumentError):
+            client.run(ops.quantize_and_dequantize_v4(1.0, 0, 1, round_mode="forged\nline"))
+        text = urllib.request.urlopen(f"{server.http}/metrics").read().decode()
+    found = {
+        (sample.name.removeprefix("gradwire_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    assert found["calls_total", "LRN", "OK"] == 1
+    assert found["calls_total", "QuantizeAndDequantizeV4", "INVALID_ARGUMENT"] == 1
+    # The client's first try, in one message, is no sign of overload.
+    assert ("calls_total", "LRN", "RESOURCE_EXHAUSTED") not in found
+    assert all(
+        found["phase_seconds_sum", "LRN", phase] > 0 for phase in ("queue", "kernel", "transfer")
+    )
+    assert 4e6 < found["bytes_total", "received"] < 4.1e6
+    assert 4e6 < found["bytes_total", "sent"] < 4.1e6
+    assert [
+        found[name,] for name in ("resident_tensors", "memory_in_use_bytes", "queue_depth")
+    ] == [1, 4e6, 0]
+    assert "forged" not in text + server.log
+    assert urllib.request.urlopen(f"{server.http}/healthz").status == 200
+    assert {json.loads(line)["level"] for line in server.log.splitlines()} == {"INFO"}
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_no_text_can_start_a_log_line(as_json):
+    error = ValueError("a\nb\r\x1b[2K\u2028c")
+    record = logging.LogRecord("x", logging.ERROR, "", 0, "%s", (error,), (ValueError, error, None))
+    line = LineFormatter(as_json).format(record)
+    assert line.isprintable()
+    assert "ValueError" in line
