@@ -6,9 +6,10 @@ TEST := .venvs/test/bin
 PEERS := .venvs/peers/bin
 PROTOC = .venvs/protos/bin/python -m grpc_tools.protoc -Iprotos
 STUBS ?= client
+RELEASED_PROTOS := tests/wire/released.binpb
 
-.PHONY: help demo test test-frameworks conformance fuzz lint format protos check-protos \
-	bench bench-scale bench-overload test-gpu bench-gpu clean-kernels
+.PHONY: help demo test test-frameworks test-deploy conformance fuzz lint format protos \
+	check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu clean-kernels
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -19,7 +20,7 @@ help: ## List these targets
 	@touch $@
 
 demo: .venvs/demo/ready ## Run the ops on a photograph and on text, and check them
-	@.venvs/demo/bin/python examples/demo.py
+	@.venvs/demo/bin/python examples/demo.py $(ARGS)
 
 test: .venvs/test/ready ## Test on the CPU, an emulated GPU and any real one; ARGS go to pytest
 	$(TEST)/python -m pytest $(ARGS)
@@ -29,6 +30,9 @@ conformance: .venvs/peers/ready ## Compare every op and the chain rule with Tens
 
 test-frameworks: .venvs/peers/ready ## Test the adapters, the examples and the porting guide
 	$(PEERS)/python -m pytest tests/frameworks $(ARGS)
+
+test-deploy: .venvs/deploy/ready ## Test packaging, scale-out and other languages; see docs/contributing.md
+	.venvs/deploy/bin/python -m pytest tests/deploy $(ARGS)
 
 fuzz: .venvs/test/ready ## Send 100,000 malformed requests, then again with bounds checks on
 	FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/wire/test_fuzz.py --devices cpu --timeout 0
@@ -41,6 +45,7 @@ lint: .venvs/test/ready ## Run ruff, mypy and buf
 	$(TEST)/mypy
 	$(TEST)/buf lint
 	$(TEST)/buf format --diff --exit-code
+	$(TEST)/buf breaking --against $(RELEASED_PROTOS)
 
 format: .venvs/test/ready ## Format the Python and the protos
 	$(TEST)/ruff check --fix-only .
@@ -55,6 +60,9 @@ check-protos: ## Fail if the stubs are stale
 	rm -rf build/stubs && mkdir -p build/stubs
 	$(MAKE) --no-print-directory protos STUBS=build/stubs
 	diff -r -x __init__.py -x __pycache__ build/stubs/gradwire/v1 client/gradwire/v1
+
+release-protos: lint ## Make today's protos the ones that later changes must not break
+	$(TEST)/buf build --exclude-source-info -o $(RELEASED_PROTOS)
 
 bench: .venvs/peers/ready ## Time kernels and calls beside TensorFlow and PyTorch
 	$(PEERS)/python -m benchmarks $(ARGS)

@@ -4,7 +4,7 @@ It tells a character's category (letter, number, symbol and so on) from the word
 names and categories are the Unicode Character Database, by the Unicode Consortium, which ships with
 Python. Control characters have no name, so their bags are empty.
 
-    pip install . matplotlib tqdm
+    pip install . matplotlib
     python examples/bag_of_words.py [--address HOST:PORT]
 """
 

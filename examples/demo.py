@@ -4,6 +4,7 @@ The photograph is china.jpg from scikit-learn, by danielbuechele on Flickr (CC B
 the language reference that ships with Python, by the Python Software Foundation.
 """
 
+import argparse
 import re
 import sys
 import time
@@ -110,13 +111,16 @@ def on_text(check: Checker) -> None:
 
 
 def main() -> None:
-    with gradwire.local() as client:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--address", help="a gradwire server; the default is an embedded one")
+    address = parser.parse_args().address
+    with gradwire.Client(address) if address else gradwire.local() as client:
         check = Checker(client)
         on_a_photograph(check)
         on_text(check)
     if check.failures:
         sys.exit(f"{check.failures} results are wrong.")
-    print("\nEvery result is right. Times are whole calls to the embedded server.")
+    print("\nEvery result is right. Times are whole calls, transport included.")
     print("Photograph: danielbuechele, CC BY 2.0, from scikit-learn. Text: Python's own reference.")
 
 

@@ -3,7 +3,7 @@
 LRN and quantization run on a gradwire server, forward and backward; the rest runs here. The data is
 scikit-learn's copy of the UCI handwritten digits, by E. Alpaydin and C. Kaynak (CC BY 4.0).
 
-    pip install ".[torch]" matplotlib scikit-learn tqdm
+    pip install ".[torch]" matplotlib scikit-learn
     python examples/quantization_aware_training.py [--address HOST:PORT]
 """
 

@@ -10,8 +10,8 @@ from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import devices
 from tests.servers import Server
 
-# These need TensorFlow, PyTorch and JAX, so they run only when named; see the Makefile.
-collect_ignore = ["conformance", "frameworks"]
+# These need frameworks or other programs, so they run only when named; see the Makefile.
+collect_ignore = ["conformance", "deploy", "frameworks"]
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings

@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
+from gradwire import Client, UnavailableError
+from gradwire.v1.service_pb2 import GetInfoResponse
 from gradwire_server.cli import values
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -50,3 +52,13 @@ def client_arguments(
         "certificate_chain": tls_cert,
         "private_key": tls_key,
     }
+
+
+def describe_server(address: str, arguments: dict[str, Any]) -> GetInfoResponse:
+    with Client(address, **arguments) as client:
+        try:
+            return client._session.info(client._session.call(None))
+        except UnavailableError as error:
+            # gRPC's account ends with the part that a person needs.
+            cause = str(error).rpartition(": ")[2].rstrip(".")
+            raise UnavailableError(f"no gradwire server answers at {address} ({cause})") from None

@@ -5,6 +5,7 @@ import click
 from gradwire import GradwireError, __version__
 from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.info import info
+from gradwire_server.cli.load import load
 from gradwire_server.cli.run import run
 from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
@@ -20,7 +21,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[serve, run, info, selfcheck],
+    commands=[serve, run, load, info, selfcheck],
     context_settings={
         "auto_envvar_prefix": "GRADWIRE",
         "help_option_names": ["-h", "--help"],

@@ -3,7 +3,6 @@ from typing import Any
 
 import click
 
-from gradwire import Client, UnavailableError
 from gradwire_server.cli import connect
 from gradwire_server.engine.limits import format_size
 
@@ -14,13 +13,7 @@ from gradwire_server.engine.limits import format_size
 @connect.connection_options(timeout=5)
 def info(address: str, as_json: bool, **connection: Any) -> None:
     """Show a server's version, device, load and ops."""
-    with Client(address, **connect.client_arguments(**connection)) as client:
-        try:
-            found = client._session.info(client._session.call(None))
-        except UnavailableError as error:
-            # gRPC's account ends with the part that a person needs.
-            cause = str(error).rpartition(": ")[2].rstrip(".")
-            raise UnavailableError(f"no gradwire server answers at {address} ({cause})") from None
+    found = connect.describe_server(address, connect.client_arguments(**connection))
     if as_json:
         fields = {field.name: getattr(found, field.name) for field in found.DESCRIPTOR.fields}
         click.echo(json.dumps(fields, indent=2, default=list))

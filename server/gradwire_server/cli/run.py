@@ -1,5 +1,4 @@
 import ast
-import difflib
 import inspect
 import json
 import zipfile
@@ -42,11 +41,10 @@ def run(
     gradwire run LRN input=x.npy depth_radius=2 --out y.npz
     gradwire run QuantizeAndDequantizeV4 input=[0.3,2] input_min=-1 input_max=1 range_given=true
     """
-    name = _op_name(op)
+    name = values.op_name(op)
     builder = getattr(gradwire.ops, STEP_FIELDS[name].name)
     expression = builder(**_arguments(name, builder, assignments))
-    if out is not None and not out.parent.is_dir():
-        raise click.UsageError(f"--out is in {out.parent}, which is not a folder")
+    values.require_folder_of(out)
     options = connect.client_arguments(**connection)
     with gradwire.Client(address, **options) if address else gradwire.local(device) as client:
         results = client.run(expression, options["timeout"])
@@ -64,17 +62,6 @@ def run(
                 np.savez(file, **outputs)
         except OSError as error:
             raise click.ClickException(f"cannot write {out}: {error.strerror}") from None
-
-
-def _op_name(typed: str) -> str:
-    names = {name.lower(): name for name in STEP_FIELDS}
-    key = typed.lower().replace("_", "").replace("-", "")
-    if key not in names:
-        close = [names[match] for match in difflib.get_close_matches(key, names)]
-        raise click.UsageError(
-            f"OP is {typed!r}, expected one like {', '.join(close or STEP_FIELDS)}"
-        )
-    return names[key]
 
 
 def _arguments(

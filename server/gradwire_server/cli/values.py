@@ -1,12 +1,15 @@
 """Flag values as people type them."""
 
+import difflib
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import click
 
+from gradwire._signature import STEP_FIELDS
 from gradwire_server.backends.select import parse_device
 from gradwire_server.engine.limits import format_size
 
@@ -29,6 +32,23 @@ def parse_duration(text: str) -> float:
     if match is None:
         raise ValueError(f"{text!r} is not a duration, expected one like 30, 500ms, 5m or 1h")
     return float(match[1].replace("_", "")) * _SECONDS[match[2]]
+
+
+def op_name(typed: str) -> str:
+    names = {name.lower(): name for name in STEP_FIELDS}
+    key = typed.lower().replace("_", "").replace("-", "")
+    if key not in names:
+        close = [names[match] for match in difflib.get_close_matches(key, names)]
+        raise click.UsageError(
+            f"the op is {typed!r}, expected one like {', '.join(close or STEP_FIELDS)}"
+        )
+    return names[key]
+
+
+def require_folder_of(output: Path | None) -> None:
+    """Checked first, so that no result is lost for want of a place to put it."""
+    if output is not None and not output.parent.is_dir():
+        raise click.UsageError(f"cannot write {output}: {output.parent} is not a folder")
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg]  # Not generic in older click.

@@ -1,4 +1,4 @@
-"""The vocabulary of `samples.py` files: valid but awkward inputs, for comparing two devices."""
+"""The vocabulary of `samples.py` and `load.py` files: inputs for the self-check and load tests."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,3 +21,12 @@ class Sample:
 def draw(random: np.random.Generator, shape: Shape, dtype: DType) -> Array:
     values = random.standard_normal(shape)
     return np.asarray(100 * values if dtype in INTEGERS else values).astype(dtype)
+
+
+@dataclass(frozen=True)
+class LoadCase:
+    """A typical float32 request and its answer by a plain formula, from a family's load.py."""
+
+    inputs: list[Any]
+    expected: list[Array]
+    attrs: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,46 @@
+# docker build --target cpu -t gradwire:cpu .
+# docker build --target cuda -t gradwire:cuda .
+ARG BASE=python:3.12-slim
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY pyproject.toml README.md LICENSE deploy/constraints.txt ./
+COPY protos protos
+COPY client client
+COPY server server
+# Numba's cache depends on the sources' times, and image layers keep only whole seconds.
+RUN python -m venv /opt/gradwire \
+    && /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt . \
+    && find /opt/gradwire -path '*/gradwire_server/*.py' -exec touch -d @1700000000 {} + \
+    && NUMBA_CACHE_DIR=/opt/gradwire/kernels /opt/gradwire/bin/gradwire selfcheck --device cpu --scale 1 \
+    && chmod -R a+rX /opt/gradwire/kernels
+
+FROM build AS build-cuda
+# The wheels bring NVRTC and the CUDA runtime, and the container runtime mounts the driver.
+RUN /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt cupy-cuda13x 'cuda-toolkit[nvrtc,cudart]'
+
+FROM ${BASE} AS runtime
+COPY deploy/entrypoint.sh /usr/local/bin/entrypoint
+ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
+    NUMBA_CACHE_DIR=/tmp/gradwire/kernels \
+    CUPY_CACHE_DIR=/tmp/gradwire/cuda \
+    GRADWIRE_SERVE_HOST=0.0.0.0 \
+    GRADWIRE_SERVE_HTTP_PORT=9464
+USER 10001:10001
+EXPOSE 50051 9464
+HEALTHCHECK --interval=10s --timeout=5s --start-period=180s \
+    CMD python -c "import os, urllib.request as u; u.urlopen('http://127.0.0.1:%s/readyz' % os.environ['GRADWIRE_SERVE_HTTP_PORT'])"
+ENTRYPOINT ["/bin/sh", "/usr/local/bin/entrypoint"]
+CMD ["serve"]
+
+FROM runtime AS cuda
+COPY --from=build-cuda /opt/gradwire /opt/gradwire
+ENV NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    GRADWIRE_SERVE_DEVICE=cuda:0
+
+# Last, so that it is the default target.
+FROM runtime AS cpu
+COPY --from=build /opt/gradwire /opt/gradwire
+ENV GRADWIRE_SERVE_DEVICE=cpu

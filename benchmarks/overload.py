@@ -1,0 +1,92 @@
+"""`make bench-overload`: memory, goodput and small calls on a server with too much to do."""
+
+import contextlib
+import dataclasses
+import statistics
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import gradwire
+from benchmarks.scale import resident_bytes
+from benchmarks.timing import print_table, timed
+from benchmarks.workloads import LARGE, TINY
+from gradwire_server.load.generator import Load
+from gradwire_server.load.runner import Runner
+from tests.servers import Server
+
+
+def memory(seconds: float = 120) -> None:
+    workload, outcomes, end = LARGE["quantize grad"](1), Counter(), time.monotonic() + seconds
+    expected = workload.inputs["gradients"] * (np.abs(workload.inputs["input"]) <= 2)
+
+    def call_repeatedly(server: Server) -> None:
+        with server.client() as client:
+            while time.monotonic() < end:
+                try:
+                    right = np.array_equal(client.run(workload.expression())[0], expected)
+                    outcomes["right" if right else "wrong"] += 1
+                except gradwire.GradwireError as error:
+                    outcomes[type(error).__name__] += 1
+
+    with Server("--memory-limit=1GiB") as server, ThreadPoolExecutor(64) as threads:
+        idle = resident_bytes(server.process.pid, "VmRSS")
+        list(threads.map(call_repeatedly, [server] * 64))
+        peak = resident_bytes(server.process.pid)
+    row = {**outcomes, "idle MiB": idle >> 20, "peak MiB": peak >> 20}
+    print_table(f"64 clients, 77 MB calls, a 1 GiB budget, {seconds:g} s", {"calls": row})
+
+
+def goodput() -> None:
+    rows = {}
+    with Server() as server, Runner(1) as runner:
+        closed = Load(server.address, {"timeout": 60}, {"LRNGrad": 1}, 8 << 20, 15, 5, False, 4)
+        saturating = runner.run(closed).throughput
+        for share in (0.25, 0.5, 0.75, 1, 2, 4):
+            outcome = runner.run(dataclasses.replace(closed, rate=share * saturating))
+            rows[f"{share}x"] = {
+                "offered/s": share * saturating,
+                "right answers/s": outcome.throughput,
+                "% of closed loop": 100 * outcome.throughput / saturating,
+                **{f"p{p} ms": outcome.tally.latencies.milliseconds_at(p) for p in (50, 99)},
+                **outcome.tally.errors,
+            }
+    print_table(f"LRNGrad on 8 MiB tensors; a closed loop reaches {saturating:.1f} calls/s", rows)
+
+
+def small_calls(seconds: float = 10) -> None:
+    large, tiny, stop = LARGE["LRN grad"](1), TINY["tiny"](1), threading.Event()
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(Server())
+        busy, client = (stack.enter_context(server.client()) for _ in range(2))
+        alone = statistics.median(timed(lambda: busy.run(large.expression()))(9))
+
+        def keep_busy() -> None:
+            while not stop.is_set():
+                busy.run(large.expression())
+
+        with ThreadPoolExecutor(2) as threads:
+            streams, times, end = (
+                [threads.submit(keep_busy) for _ in range(2)],
+                [],
+                time.monotonic() + seconds,
+            )
+            while time.monotonic() < end:
+                times += timed(lambda: client.run(tiny.expression()))(1)
+                time.sleep(0.01)
+            stop.set()
+            for stream in streams:
+                stream.result()
+    median = statistics.median(times)
+    row = {"tiny ms": 1e3 * median, "one LRNGrad ms": 1e3 * alone, "%": 100 * median / alone}
+    print_table("A tiny call beside two streams of LRNGrad workloads", {"median": row})
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (memory, goodput, small_calls)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,57 @@
+"""`make bench-scale`: a tensor past 2 GiB, and each workload at ten times its size."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+import gradwire
+from benchmarks.timing import print_table, race, timed
+from benchmarks.workloads import LARGE
+from gradwire._structure import leaves
+from tests.servers import Server
+
+_HUGE_BYTES = 5 << 29
+
+
+def resident_bytes(pid: int | str, field: str = "VmHWM") -> int:
+    """The peak by default, and VmRSS for the present."""
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) << 10
+
+
+def round_trip() -> None:
+    with Server("--memory-limit=6GiB") as server, server.client(timeout=600) as client:
+        sides = {"client": "self", "server": server.process.pid}
+        idle = {side: resident_bytes(pid, "VmRSS") for side, pid in sides.items()}
+        sent = np.arange(_HUGE_BYTES // 4, dtype=np.int32)
+        came = client.run(gradwire.ops.add_n([sent]))
+        peaks = {side: resident_bytes(pid) - idle[side] for side, pid in sides.items()}
+        if not np.array_equal(came, sent):
+            raise SystemExit("the tensor came back changed")
+    held = 2 * _HUGE_BYTES
+    rows = {
+        side: {"GiB held": held / 2**30, "peak GiB above idle": peak / 2**30, "ratio": peak / held}
+        for side, peak in peaks.items()
+    }
+    print_table("AddN on 2.5 GiB over TCP came back intact", rows)
+
+
+def growth() -> None:
+    rows = {}
+    with Server("--memory-limit=6GiB") as server, server.client() as client:
+        for name, make in LARGE.items():
+            sizes, contenders = {}, {}
+            for label, workload in (("1x", make(1)), ("10x", make(10))):
+                results = leaves(client.run(workload.expression()))
+                sizes[label] = workload.nbytes + sum(result.nbytes for result in results)
+                contenders[label] = timed(lambda w=workload: client.run(w.expression()))
+                del results
+            times = race(contenders, rounds=2, calls=2)
+            rows[name] = {f"{label} ns/byte": 1e6 * times[label] / sizes[label] for label in times}
+            rows[name]["growth"] = rows[name]["10x ns/byte"] / rows[name]["1x ns/byte"]
+    print_table("Time per byte over TCP", rows)
+
+
+if __name__ == "__main__":
+    round_trip()
+    growth()

@@ -1,0 +1,69 @@
+# `docker compose up` serves on 127.0.0.1:50051. Profiles: gpu, scale, monitoring, load.
+name: gradwire
+
+x-server: &server
+  build: { context: ., target: cpu }
+  image: gradwire:cpu
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  # The server's memory budget follows this.
+  mem_limit: 4g
+  restart: unless-stopped
+  stop_grace_period: 35s
+
+services:
+  gradwire:
+    <<: *server
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
+
+  gpu:
+    <<: *server
+    profiles: [gpu]
+    build: { context: ., target: cuda }
+    image: gradwire:cuda
+    ports: ["127.0.0.1:50052:50051"]
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
+
+  replica:
+    <<: *server
+    profiles: [scale]
+    deploy: { replicas: 2 }
+
+  haproxy:
+    profiles: [scale]
+    image: haproxy:2.6
+    volumes: ["./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
+    ports: ["127.0.0.1:50050:50051"]
+    depends_on: [replica]
+
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v2.53.0
+    volumes: ["./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro"]
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:11.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/gradwire/dashboard.json
+    volumes:
+      - ./deploy/grafana/datasource.yml:/etc/grafana/provisioning/datasources/gradwire.yml:ro
+      - ./deploy/grafana/dashboard.json:/etc/gradwire/dashboard.json:ro
+    ports: ["127.0.0.1:3000:3000"]
+    depends_on: [prometheus]
+
+  load:
+    <<: *server
+    profiles: [load]
+    restart: "no"
+    command: [load, --address, "${LOAD_ADDRESS:-gradwire:50051}", --duration, "30"]
+    healthcheck: { disable: true }
+    depends_on:
+      gradwire: { condition: service_healthy }

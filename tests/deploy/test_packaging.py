@@ -1,0 +1,78 @@
+"""The distributions, installed outside the checkout."""
+
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import tomllib
+import zipfile
+
+import pytest
+
+from tests.servers import ROOT
+
+pytestmark = pytest.mark.timeout(900)
+DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+USE = """
+import sys, numpy, gradwire
+with gradwire.Client(sys.argv[1]) if sys.argv[1:] else gradwire.local() as client:
+    x = client.put(numpy.ones((1, 9, 999, 99), "bfloat16"))
+    print(client.run(gradwire.grad(gradwire.ops.lrn(x, alpha=0), x)).astype(int).sum())
+"""
+
+
+@pytest.fixture(scope="module")
+def dist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True)
+    return next(folder.glob("*.whl")), next(folder.glob("*.tar.gz"))
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a program of a new virtual environment."""
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return lambda program, *arguments: subprocess.check_output(
+        [tmp_path / "venv" / "bin" / program, *arguments], cwd=tmp_path, env=env, text=True
+    )
+
+
+def assert_works(run):
+    assert run("gradwire", "run", "AddN", "inputs=1", "inputs=2") == "sum: int32[] = 3\n"
+    assert run("python", "-c", USE) == "890109\n"
+
+
+def test_both_distributions_hold_the_cuda_and_proto_sources(dist):
+    sources = [
+        path
+        for pattern in ("*.cu", "*.cuh", "py.typed")
+        for folder in ("client", "server")
+        for path in (ROOT / folder).rglob(pattern)
+    ]
+    sources += (ROOT / "protos").rglob("*.proto")
+    with zipfile.ZipFile(dist[0]) as wheel, tarfile.open(dist[1]) as sdist:
+        for names in (wheel.namelist(), sdist.getnames()):
+            assert [
+                path
+                for path in sources
+                if not any(n.endswith("/".join(path.parts[-2:])) for n in names)
+            ] == []
+
+
+def test_the_wheel_with_the_lowest_versions_that_it_declares(dist, run):
+    run("pip", "install", "-q", dist[0], *(re.sub(">=", "==", line) for line in DEPENDENCIES))
+    assert_works(run)
+    assert "kernels agree" in run("gradwire", "selfcheck", "--scale=1")
+
+
+def test_from_a_git_url(run):
+    run("pip", "install", "-q", f"git+file://{ROOT}")
+    assert_works(run)
+
+
+def test_the_client_alone(dist, run, server):
+    run("pip", "install", "-q", "grpcio", "protobuf", "numpy", "ml_dtypes")
+    run("pip", "install", "-q", "--no-deps", dist[0])
+    assert run("python", "-c", USE, server.address) == "890109\n"
