@@ -8,7 +8,9 @@ from gradwire._grad import backpropagate, value_of
 from gradwire._graph import Constant, Expression, Kept, Node, Resident, in_order, rewrite
 from gradwire._operands import to_expression
 from gradwire._structure import leaves, map_leaves
-from gradwire._tensors import INLINE_BYTES, Array
+from gradwire._tensors import Array
+
+_LARGEST_SENT_AGAIN = 256
 
 
 class Tape:
@@ -32,7 +34,7 @@ def record(client: Client, output: Expression, targets: list[Expression]) -> tup
     gradients = backpropagate(output, targets, upstream)
     saved: dict[object, Any] = {}
     for value, expression in _needed_from_forward(gradients, upstream).items():
-        if isinstance(expression, Constant) and expression.array.nbytes <= INLINE_BYTES:
+        if isinstance(expression, Constant) and expression.array.nbytes <= _LARGEST_SENT_AGAIN:
             # Cheaper to send again than to keep. The caller may change the original meanwhile.
             saved[value] = Constant(expression.array.copy(), expression.dtype)
         elif not isinstance(expression, Resident):

@@ -47,10 +47,6 @@ DTYPES: dict[int, DType] = {
 DTYPES = {code: dtype for code, dtype in DTYPES.items() if dtype in (*NUMBERS, BOOL)}
 DTYPE_CODES: dict[DType, Any] = {dtype: code for code, dtype in DTYPES.items()}
 
-# Tensors up to this size ride in the message that describes them, even on a stream, so that the
-# server knows sizes such as output_dim0 before it reserves memory.
-INLINE_BYTES = 256
-
 
 def dtype_names(dtypes: tuple[DType, ...]) -> str:
     names = [dtype.name for dtype in dtypes]

@@ -17,7 +17,7 @@ from gradwire._graph import Constant, Resident
 from gradwire._program import Program
 from gradwire._results import Outline, outline_of, read_unary
 from gradwire._segments import Segment, SegmentPool
-from gradwire._tensors import DTYPES, INLINE_BYTES, Array, DType, Shape, bytes_of, shape_of
+from gradwire._tensors import DTYPES,  Array, DType, Shape, bytes_of, shape_of
 from gradwire._wire import aligned, field
 from gradwire.v1.service_pb2 import RunRequest, RunResponse, RunStreamRequest, RunStreamResponse
 from gradwire.v1.tensor_pb2 import Tensor
@@ -145,7 +145,8 @@ def _announce(dtype: DType, shape: Shape) -> bytes:
 def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant]]:
     parts, streamed = [program.encoded, extra], []
     for argument in program.arguments:
-        if isinstance(argument, Constant) and argument.array.nbytes > INLINE_BYTES:
+        # Scalars go at once, so that the server knows output_dim0 when it reserves memory.
+        if isinstance(argument, Constant) and argument.shape:
             streamed.append(argument)
             parts.append(_announce(argument.dtype, argument.array.shape))
         else:

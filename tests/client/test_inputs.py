@@ -140,3 +140,8 @@ def test_a_low_message_limit_needs_no_setting(start):
         for size in (16_300, 100_000, 1_000_000):
             x = normal((size,))
             assert_same_bits(client.run(ops.add_n([x, x])), 2 * x)
+
+
+def test_very_many_small_tensors(cpu):
+    terms = [np.full(64, 1, np.int32) for _ in range(20_000)]
+    assert cpu.run(ops.add_n(terms)).tolist() == [20_000] * 64

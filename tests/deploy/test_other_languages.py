@@ -11,7 +11,7 @@ def test_grpcurl_through_reflection(server):
     )
     assert "reverse_index_map = 1" in output
     reply = json.loads(output[output.index("}\n{") + 2 :])
-    assert [tensor["floatVal"] for tensor in reply.values()] == [[1, 3], [60]]
+    assert [tensor["float_val"] for tensor in reply.values()] == [[1, 3], [60]]
 
 
 def test_node_with_a_tensor_past_the_message_limit(server, tmp_path):
