@@ -42,11 +42,19 @@ def memory(seconds: float = 120) -> None:
 
 
 def goodput() -> None:
+    _offer(LARGE["LRN grad"](1).inputs["input_image"].nbytes, shares=(4,))
+
+
+def curve() -> None:
+    _offer(8 << 20, shares=(0.25, 0.5, 0.75, 1, 2, 4))
+
+
+def _offer(size: int, shares: tuple[float, ...]) -> None:
     rows = {}
     with Server() as server, Runner(1) as runner:
-        closed = Load(server.address, {"timeout": 60}, {"LRNGrad": 1}, 8 << 20, 15, 5, False, 4)
+        closed = Load(server.address, {"timeout": 60}, {"LRNGrad": 1}, size, 15, 5, False, 4)
         saturating = runner.run(closed).throughput
-        for share in (0.25, 0.5, 0.75, 1, 2, 4):
+        for share in shares:
             outcome = runner.run(dataclasses.replace(closed, rate=share * saturating))
             rows[f"{share}x"] = {
                 "offered/s": share * saturating,
@@ -55,7 +63,10 @@ def goodput() -> None:
                 **{f"p{p} ms": outcome.tally.latencies.milliseconds_at(p) for p in (50, 99)},
                 **outcome.tally.errors,
             }
-    print_table(f"LRNGrad on 8 MiB tensors; a closed loop reaches {saturating:.1f} calls/s", rows)
+    print_table(
+        f"LRNGrad on {size / 1e6:.0f} MB tensors; a closed loop reaches {saturating:.1f} calls/s",
+        rows,
+    )
 
 
 def small_calls(seconds: float = 10) -> None:
@@ -87,6 +98,6 @@ def small_calls(seconds: float = 10) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, goodput, small_calls)}
+    parts = {part.__name__: part for part in (memory, goodput, curve, small_calls)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -14,7 +14,11 @@ def blocks(page, language):
 def pages_with_python(frameworks):
     """The pages whose Python needs a framework, or else those whose Python needs none."""
     code = {page: "".join(blocks(page, "python")) for page in PAGES}
-    return [p for p in PAGES if code[p] and bool(re.search("import (torch|jax|tensorflow)", code[p])) == frameworks]
+    return [
+        p
+        for p in PAGES
+        if code[p] and bool(re.search("import (torch|jax|tensorflow)", code[p])) == frameworks
+    ]
 
 
 def run_python(page, server):

@@ -16,7 +16,9 @@ COMMANDS = [
 ]
 
 
-@pytest.mark.parametrize("page", docs.pages_with_python(frameworks=False), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", docs.pages_with_python(frameworks=False), ids=lambda page: page.name
+)
 def test_python_blocks_run(server, page):
     docs.run_python(page, server)
 

@@ -17,7 +17,7 @@ from gradwire._graph import Constant, Resident
 from gradwire._program import Program
 from gradwire._results import Outline, outline_of, read_unary
 from gradwire._segments import Segment, SegmentPool
-from gradwire._tensors import DTYPES,  Array, DType, Shape, bytes_of, shape_of
+from gradwire._tensors import DTYPES, Array, DType, Shape, bytes_of, shape_of
 from gradwire._wire import aligned, field
 from gradwire.v1.service_pb2 import RunRequest, RunResponse, RunStreamRequest, RunStreamResponse
 from gradwire.v1.tensor_pb2 import Tensor

@@ -40,6 +40,14 @@ def test_a_burst_waits_for_memory_in_order_and_a_full_queue_refuses(small):
     server.wait_until_empty()
 
 
+def test_slow_uploads_do_not_keep_others_waiting(server, stub):
+    streams = [OpenStream(stub, LARGE, timeout=10) for _ in range(16)]
+    assert all(stream.receive().HasField("go_ahead") for stream in streams)
+    for stream in streams:
+        stream.call.cancel()
+    server.wait_until_empty()
+
+
 def test_calls_that_learn_their_size_late_do_not_deadlock(small):
     # Each uploads 12 MiB, and then finds that it needs 40 MiB more.
     data = normal((3 << 20,))

@@ -13,6 +13,7 @@ from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.plan import make_plan
 from gradwire_server.engine.pool import WorkerPool
 from gradwire_server.engine.store import Store
+from gradwire_server.engine.turnstile import Turnstile
 
 # How long the server counts as under pressure after it has turned a call away.
 _PRESSURE_SECONDS = 2.0
@@ -25,6 +26,7 @@ class Engine:
         self.kernels = ops.load_kernels(backend.kind) | SHAPE_KERNELS
         backend.load_kernels()
         self.budget = Budget(backend.memory_limit)
+        self.turnstile = Turnstile()
         self.store = Store(self.budget, limits)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # A training loop sends the same program with the same shapes again and again.
@@ -39,6 +41,10 @@ class Engine:
     @property
     def active_calls(self) -> int:
         return sum(self._active.values())
+
+    @property
+    def waiting_calls(self) -> int:
+        return self.turnstile.waiting + self.budget.waiting + self.pool.queued
 
     @property
     def under_pressure(self) -> bool:

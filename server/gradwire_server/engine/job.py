@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import mmap
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from traceback import clear_frames
 
 from gradwire._errors import NeedsStreamError
@@ -53,6 +53,7 @@ class Job:
         self._reservation = Reservation(program.name)
         self._pinned: dict[int, Resident] = {}
         self._place: bool | None = None
+        self._in_turnstile = False
         self._admitted = self._on_worker = self._closed = self._uploading = False
         # The slots and specs of the arguments whose bytes are still to come.
         self.streamed: list[tuple[int, Spec]] = []
@@ -108,6 +109,9 @@ class Job:
             small = plan.work <= _SMALL_WORK
             engine.take_place(self.program.name, small)
             self._place = small
+            if not small and self.result_limit is None:
+                await self._wait(engine.turnstile.enter())
+                self._in_turnstile = True
             await self._grow(plan.peak_bytes)
         execution = Execution(
             plan, engine.backend, engine.kernels, engine.budget, self._reservation
@@ -184,8 +188,11 @@ class Job:
         self._engine.budget.shrink(self._reservation, self._execution.bytes_to_fetch())
 
     async def _grow(self, size: int) -> None:
+        await self._wait(self._engine.budget.grow(self._reservation, size))
+
+    async def _wait(self, turn: Awaitable[None]) -> None:
         started = time.perf_counter()
-        await self._engine.budget.grow(self._reservation, size)
+        await turn
         self.queue_seconds += time.perf_counter() - started
 
     def _advance(self) -> int:
@@ -242,6 +249,9 @@ class Job:
 
     def _release(self) -> None:
         self._leave_place()
+        if self._in_turnstile:
+            self._in_turnstile = False
+            self._engine.turnstile.leave()
         if self._uploading:
             # Chunks may still be on their way to memory that is about to be reused.
             with contextlib.suppress(DeviceLostError):

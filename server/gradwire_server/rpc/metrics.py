@@ -34,8 +34,8 @@ class Metrics:
             ("active_calls", "Calls admitted and not yet computed.", lambda: engine.active_calls),
             (
                 "queue_depth",
-                "Calls waiting for memory or a worker.",
-                lambda: budget.waiting + engine.pool.queued,
+                "Calls waiting to upload or for a worker.",
+                lambda: engine.waiting_calls,
             ),
             ("workers", "Worker threads.", lambda: engine.pool.workers),
             ("memory_limit_bytes", "The memory budget.", lambda: budget.limit),

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -46,6 +46,21 @@ class Peer:
         await self._wait_for(self._context.write(message))
         self.bytes_sent += len(message)
         self._count(len(message))
+
+    async def write_all(self, messages: Iterable[bytes]) -> None:
+        """Makes each message while the one before is on its way."""
+        sending: asyncio.Future[None] | None = None
+        try:
+            for message in messages:
+                if sending is not None:
+                    await sending
+                sending = asyncio.ensure_future(self.write(message))
+                await asyncio.sleep(0)
+            if sending is not None:
+                await sending
+        finally:
+            if sending is not None and not sending.cancel() and not sending.cancelled():
+                sending.exception()  # Or asyncio would log a failure that nobody waited for.
 
     async def _wait_for(self, operation: Any) -> Any:
         self._waiting_since = started = time.monotonic()

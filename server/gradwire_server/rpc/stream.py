@@ -38,8 +38,7 @@ async def converse(engine: Engine, segments: SegmentRegistry, peer: Peer, job: J
         for index, tensor in enumerate(results.fetched)
         if tensor.streamed
     )
-    for message in _chunks.pack(pieces, chunk_bytes):
-        await peer.write(message)
+    await peer.write_all(_chunks.pack(pieces, chunk_bytes))
 
 
 async def _upload(segments: SegmentRegistry, peer: Peer, job: Job) -> None:
