@@ -30,7 +30,7 @@ def check_family(client, reduction, dtype, row_shape, indices, ids, rows, segmen
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("row_shape", [(), (3,), (2, 8), (0,)])
+@pytest.mark.parametrize("row_shape", [(), (3,), (2, 8), (0,), (163,)])
 def test_matches_the_formula(client, reduction, dtype, row_shape):
     random = np.random.default_rng(0)
     indices, ids = random.integers(0, 290, 700, np.int32), 2 * random.integers(0, 20, 700)

@@ -17,6 +17,7 @@ INDEX_TYPES = (types.int32, types.int64)
 # For kernels that only move values.
 WORD_TYPES = (types.uint16, types.uint32, types.uint64)
 SIZE = types.int64
+FLAG = types.boolean
 
 # Elements in a slice: a few hundred microseconds of work, which hides the cost of handing it out.
 SLICE = 1 << 18
@@ -71,6 +72,11 @@ def inlined(function: Callable[..., Any]) -> Any:
     """A helper for the inside of a vector loop. It may fuse a multiply with an add."""
     options = {"forceinline": True, "fastmath": {"contract"}, "no_cpython_wrapper": True}
     return numba.njit(**options, **_OPTIONS)(function)
+
+
+def inlined_exactly(function: Callable[..., Any]) -> Any:
+    """A helper that is compiled into its caller, and rounds each operation."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def flat(array: Array) -> Array:

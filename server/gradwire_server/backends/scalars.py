@@ -9,16 +9,18 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+LINE_BYTES = 64
 _FLOAT, _INT32, _INT16 = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 # float32's exponent bias less float16's, in place.
 _REBIAS = (127 - 15) << 23
 
 
-def _operation(definition: Any) -> Any:
+def operation(definition: Any) -> Any:
+    """Numba's `intrinsic`, with types: mypy refuses a decorator that has none."""
     return intrinsic(definition)
 
 
-@_operation
+@operation
 def widen(typing: Any, element: Any) -> Any:
     """A stored element in its compute type."""
     convert = {types.uint16: _from_float16, types.int16: _from_bfloat16}.get(element)
@@ -29,7 +31,7 @@ def widen(typing: Any, element: Any) -> Any:
     return (types.float32 if convert else element)(element), build
 
 
-@_operation
+@operation
 def narrow(typing: Any, value: Any, array: Any) -> Any:
     """A value as an element of `array`, rounded to nearest even."""
     convert = {types.uint16: _to_float16, types.int16: _to_bfloat16}.get(array.dtype)
@@ -43,7 +45,7 @@ def narrow(typing: Any, value: Any, array: Any) -> Any:
     return array.dtype(value, array), build
 
 
-@_operation
+@operation
 def like(typing: Any, value: Any, model: Any) -> Any:
     """`value` in the type of `model`: a bare literal would turn float32 arithmetic into float64."""
 
@@ -53,7 +55,7 @@ def like(typing: Any, value: Any, model: Any) -> Any:
     return model(value, model), build
 
 
-@_operation
+@operation
 def bit_cast(typing: Any, value: Any) -> Any:
     """A float's bits as a signed integer of its size, or the reverse."""
     pairs = {types.float32: types.int32, types.float64: types.int64}
@@ -65,7 +67,7 @@ def bit_cast(typing: Any, value: Any) -> Any:
     return result(value), build
 
 
-@_operation
+@operation
 def inverse_root(typing: Any, value: Any) -> Any:
     """1 / sqrt(value). In float32 it is good to a few ulp, for a positive, normal value."""
 
@@ -79,7 +81,17 @@ def inverse_root(typing: Any, value: Any) -> Any:
     return value(value), build
 
 
-@_operation
+@operation
+def line_length(typing: Any, array: Any) -> Any:
+    """The elements in a cache line, as a constant: Numba reads `itemsize` at run time."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(types.int64, 8 * LINE_BYTES // array.dtype.bitwidth)
+
+    return types.int64(array), build
+
+
+@operation
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Asks for the cache line of array[index]. An index out of range is harmless."""
 

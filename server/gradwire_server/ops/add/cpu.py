@@ -1,7 +1,7 @@
 import numpy as np
 
 from gradwire._tensors import Array, compute_dtype
-from gradwire_server.backends import jit
+from gradwire_server.backends import jit, stores
 from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import reads, writes
 from gradwire_server.backends.scalars import narrow, widen
@@ -22,9 +22,10 @@ def add_n(space: Workspace, inputs: list[Array], attrs: None) -> tuple[Array]:
         # Two buffers take turns, because LLVM does not vectorise a loop that writes its input.
         spare = np.empty((min(2, len(groups) - 1), stop - start), compute_dtype(output.dtype))
         for turn, group in enumerate(groups):
-            result = total[start:stop] if turn == len(groups) - 1 else spare[turn % 2]
+            last = turn == len(groups) - 1
+            result = total[start:stop] if last else spare[turn % 2]
             a, b, c = (term[start:stop] for term in group + [first] * (_GROUP - len(group)))
-            _add(running, a, b, c, len(group), result)
+            _add(running, a, b, c, len(group), result, last and stores.should_stream(output))
             running = result
 
     jit.in_slices(space, total.size, run, jit.SLICE if len(groups) == 1 else _TILE)
@@ -32,15 +33,23 @@ def add_n(space: Workspace, inputs: list[Array], attrs: None) -> tuple[Array]:
 
 
 @jit.kernel(
-    (reads(running), reads(t), reads(t), reads(t), jit.SIZE, writes(result))
+    (reads(running), reads(t), reads(t), reads(t), jit.SIZE, writes(result), jit.FLAG)
     for t in (*jit.FLOAT_TYPES, *jit.INDEX_TYPES)
     for running in (t, jit.compute_type(t))
     for result in (t, jit.compute_type(t))
 )
-def _add(running: Array, a: Array, b: Array, c: Array, count: int, result: Array) -> None:
+def _add(
+    running: Array, a: Array, b: Array, c: Array, count: int, result: Array, streams: bool
+) -> None:
     """Adds the first `count` of a, b and c."""
-    for i in range(result.size):
-        total = widen(running[i])
-        total = total + widen(a[i]) if count > 0 else total
-        total = total + widen(b[i]) if count > 1 else total
-        result[i] = narrow(total + widen(c[i]) if count > 2 else total, result)
+    tile = stores.new_tile(result)
+    for at in range(0, result.size, tile.size):
+        target = result[at : at + tile.size]
+        r, x, y, z, sums = running[at:], a[at:], b[at:], c[at:], tile if streams else target
+        for i in range(target.size):
+            total = widen(r[i])
+            total = total + widen(x[i]) if count > 0 else total
+            total = total + widen(y[i]) if count > 1 else total
+            sums[i] = narrow(total + widen(z[i]) if count > 2 else total, sums)
+        if streams:
+            stores.stream(tile, target)

@@ -21,10 +21,10 @@ from gradwire_server.ops.lrn.cpu_math import (
     window_sum,
 )
 
-_TILE = 768
+_TILE = 384
 _SLICE = jit.SLICE // 2
-# For each element of a row: six work vectors, four float64 copies and a channel number.
-_BYTES_PER_CHANNEL = 10 * 8 + 4
+# For each element of a row: seven work vectors, four float64 copies and a channel number.
+_BYTES_PER_CHANNEL = 11 * 8 + 4
 
 
 def lrn(space: Workspace, input: Array, attrs: LrnAttrs) -> tuple[Array]:
@@ -49,7 +49,7 @@ def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: LrnAttrs
 
     def compute(arrays: list[Array]) -> bool:
         dtype = compute_dtype(arrays[0].dtype)
-        work = np.zeros((6, tile + 2 * MARGIN), dtype)
+        work = np.zeros((7, tile + 2 * MARGIN), dtype)
         numbers = attrs.bias, attrs.alpha, attrs.beta, attrs.safe_norm
         return bool(
             kernel(*map(jit.flat, arrays), work, channels, depth, attrs.radius(depth), numbers)
@@ -80,13 +80,16 @@ def _signatures(inputs: int) -> list[tuple[Any, ...]]:
 
 
 @jit.helper
-def _square(x: Array, work: Array, channels: Array, depth: int, radius: int) -> Any:
-    """The padded squares of one tile, and the far part of their window sums."""
-    padded, far = work[0], work[1][: x.size]
+def _find_norms(
+    x: Array, work: Array, channels: Array, depth: int, radius: int, numbers: Any
+) -> None:
+    """Puts a tile's n in work[6]. In one loop with its powers, AVX2 would run out of registers."""
+    squares, far, norms = work[0], work[1][: x.size], work[6]
     for i in range(x.size):
-        padded[i + MARGIN] = widen(x[i]) * widen(x[i])
-    sum_far(padded, far, channels, work[4:], depth, radius)
-    return padded, far
+        squares[i + MARGIN] = widen(x[i]) * widen(x[i])
+    sum_far(squares, far, channels, work[4:], depth, radius)
+    for i in range(x.size):
+        norms[i] = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
 
 
 @jit.inlined
@@ -100,19 +103,17 @@ def _forward(
     input: Array, output: Array, work: Array, channels: Array, depth: int, radius: int, numbers: Any
 ) -> bool:
     """Returns whether every result is finite."""
-    finite, beta = True, numbers[2]
+    finite, beta, norms = True, numbers[2], work[6]
     for start in range(0, input.size, channels.size):
         x, y = input[start : start + channels.size], output[start:]
-        squares, far = _square(x, work, channels, depth, radius)
+        _find_norms(x, work, channels, depth, radius, numbers)
         # Two loops, because a choice inside one would compute both powers.
         if has_roots(beta, work):
             for i in range(x.size):
-                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
-                finite &= _store(widen(x[i]) * by_roots(norm, beta)[1], y, i)
+                finite &= _store(widen(x[i]) * by_roots(norms[i], beta)[1], y, i)
         else:
             for i in range(x.size):
-                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
-                finite &= _store(widen(x[i]) * by_powers(norm, beta)[1], y, i)
+                finite &= _store(widen(x[i]) * by_powers(norms[i], beta)[1], y, i)
     return finite
 
 
@@ -138,21 +139,20 @@ def _backward(
     """Returns whether every result is finite."""
     finite, beta, zero = True, numbers[2], like(0, work[0, 0])
     factor = like(2 * numbers[1] * beta, zero)
-    direct, terms = work[2], work[3]
+    direct, terms, norms = work[2], work[3], work[6]
     for start in range(0, output.size, channels.size):
         x = input_image[start : start + channels.size]
         g, y, dx = input_grads[start:], output_image[start:], output[start:]
-        squares, far = _square(x, work, channels, depth, radius)
+        _find_norms(x, work, channels, depth, radius, numbers)
         if has_roots(beta, work):
             for i in range(x.size):
-                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
-                inverse, power = by_roots(norm, beta)
+                inverse, power = by_roots(norms[i], beta)
                 direct[i], terms[i + MARGIN] = _shares(widen(g[i]), widen(y[i]), inverse, power)
         else:
             for i in range(x.size):
-                norm = norm_of(window_sum(squares, far, channels, i, depth, radius), numbers)
-                inverse, power = by_powers(norm, beta)
+                inverse, power = by_powers(norms[i], beta)
                 direct[i], terms[i + MARGIN] = _shares(widen(g[i]), widen(y[i]), inverse, power)
+        far = work[1][: x.size]
         sum_far(terms, far, channels, work[4:], depth, radius)
         for i in range(x.size):
             total = window_sum(terms, far, channels, i, depth, radius)

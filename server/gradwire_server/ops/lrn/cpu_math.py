@@ -38,7 +38,7 @@ def sum_far(
 
 @jit.inlined
 def window_sum(padded: Array, far: Array, channels: Array, i: int, depth: int, radius: int) -> Any:
-    """The usual radius of 2 needs no pass of its own, so memory and arithmetic overlap."""
+    """The usual radius of 2 needs no pass of its own."""
     at, reach, zero = i + MARGIN, -1 if radius > MARGIN else radius, like(0, far[i])
     own = padded[at]
     first = _pair(padded[at - 1], padded[at + 1], channels[i], 1 if reach >= 1 else depth, depth)

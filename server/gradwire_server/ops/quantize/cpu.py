@@ -7,9 +7,9 @@ import numpy as np
 from numba import types
 
 from gradwire._tensors import Array, compute_dtype
-from gradwire_server.backends import jit
+from gradwire_server.backends import jit, stores
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
+from gradwire_server.backends.jit import FLAG, FLOAT_TYPES, SIZE, compute_type, reads, writes
 from gradwire_server.backends.scalars import bit_cast, like, narrow, widen
 from gradwire_server.ops.quantize.checks import GradAttrs, QuantizeAttrs, reversed_range
 
@@ -42,10 +42,8 @@ def quantize(
     _fit_grids(grids, lowest, highest, np.finfo(dtype).max, attrs.range_given)
     if repeats := _repeats(values.size, channels, run):
         grids, run = _spread(grids, run, repeats), 1
-    half_up = attrs.round_mode == "HALF_UP"
-    jit.in_slices(
-        space, values.size, partial(_quantize, values, grids, jit.flat(output), half_up, run)
-    )
+    options = attrs.round_mode == "HALF_UP", stores.should_stream(output), run
+    jit.in_slices(space, values.size, partial(_quantize, values, grids, jit.flat(output), *options))
     return (output,)
 
 
@@ -67,7 +65,7 @@ def quantize_grad(
     if repeats := _repeats(input.size, channels, run):
         low, high, run = _spread(low, run, repeats), _spread(high, run, repeats), 1
     arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
-    jit.in_slices(space, input.size, partial(_mask, *arrays, run))
+    jit.in_slices(space, input.size, partial(_mask, *arrays, stores.should_stream(output), run))
     return output, min_backprop, max_backprop
 
 
@@ -152,7 +150,7 @@ def _first_reversed(lows: Array, highs: Array) -> int:
     return -1
 
 
-@jit.kernel((writes(t, 2), t, t, t, types.boolean) for t in (types.float32, types.float64))
+@jit.kernel((writes(t, 2), t, t, t, FLAG) for t in (types.float32, types.float64))
 def _fit_grids(grids: Array, lowest: Any, highest: Any, largest: Any, clamps: bool) -> None:
     """Widens each range until zero lies on its grid, and fills in the scale and the step."""
     for channel in range(grids.shape[1]):
@@ -178,15 +176,24 @@ def _snap(value: Any, low: Any, high: Any, scale: Any, step: Any, half_up: bool)
 
 
 @jit.kernel(
-    (reads(t), reads(compute_type(t), 2), writes(t), types.boolean, SIZE, SIZE, SIZE)
+    (reads(t), reads(compute_type(t), 2), writes(t), FLAG, FLAG, SIZE, SIZE, SIZE)
     for t in FLOAT_TYPES
 )
 def _quantize(
-    values: Array, grids: Array, output: Array, half_up: bool, run: int, start: int, stop: int
+    values: Array,
+    grids: Array,
+    output: Array,
+    half_up: bool,
+    streams: bool,
+    run: int,
+    start: int,
+    stop: int,
 ) -> None:
+    tile = stores.new_tile(output)
     while start < stop:
-        channel, end = _stretch(start, stop, grids.shape[1], run)
-        x, y = values[start:end], output[start:end]
+        limit = min(stop, start + tile.size) if streams else stop
+        channel, end = _stretch(start, limit, grids.shape[1], run)
+        x, y = values[start:end], tile if streams else output[start:end]
         lows, highs = grids[0][channel:], grids[1][channel:]
         scales, steps = grids[2][channel:], grids[3][channel:]
         if run == 1:
@@ -198,6 +205,8 @@ def _quantize(
             low, high, scale, step = lows[0], highs[0], scales[0], steps[0]
             for i in range(x.size):
                 y[i] = narrow(_snap(widen(x[i]), low, high, scale, step, half_up), y)
+        if streams:
+            stores.stream(tile, output[start:end])
         start = end
 
 
@@ -207,20 +216,23 @@ def _masked(gradient: Any, value: Any, low: Any, high: Any) -> Any:
     return gradient * (like(1, value) if (low <= value) & (value <= high) else like(0, value))
 
 
-@jit.kernel((*[reads(t)] * 4, writes(t), SIZE, SIZE, SIZE) for t in FLOAT_TYPES)
+@jit.kernel((*[reads(t)] * 4, writes(t), FLAG, SIZE, SIZE, SIZE) for t in FLOAT_TYPES)
 def _mask(
     gradients: Array,
     values: Array,
     input_min: Array,
     input_max: Array,
     output: Array,
+    streams: bool,
     run: int,
     start: int,
     stop: int,
 ) -> None:
+    tile = stores.new_tile(output)
     while start < stop:
-        channel, end = _stretch(start, stop, input_min.size, run)
-        g, x, y = gradients[start:end], values[start:end], output[start:end]
+        limit = min(stop, start + tile.size) if streams else stop
+        channel, end = _stretch(start, limit, input_min.size, run)
+        g, x, y = gradients[start:end], values[start:end], tile if streams else output[start:end]
         lows, highs = input_min[channel:], input_max[channel:]
         if run == 1:
             for i in range(x.size):
@@ -229,4 +241,6 @@ def _mask(
             low, high = widen(lows[0]), widen(highs[0])
             for i in range(x.size):
                 y[i] = narrow(_masked(widen(g[i]), widen(x[i]), low, high), y)
+        if streams:
+            stores.stream(tile, output[start:end])
         start = end

@@ -10,10 +10,10 @@ import numpy as np
 from numba import types
 
 from gradwire._tensors import Array, compute_dtype
-from gradwire_server.backends import jit
+from gradwire_server.backends import jit, stores
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import SIZE, compute_type, reads, writes
-from gradwire_server.backends.scalars import like, narrow, prefetch, widen
+from gradwire_server.backends.jit import FLAG, SIZE, compute_type, reads, writes
+from gradwire_server.backends.scalars import like, line_length, narrow, prefetch, widen
 from gradwire_server.ops.cpu_indices import require_within
 from gradwire_server.ops.sparse_segment import cpu_groups
 from gradwire_server.ops.sparse_segment.checks import ID_LIMIT, Reduction, SegmentAttrs, unsorted
@@ -22,7 +22,9 @@ from gradwire_server.ops.sparse_segment.cpu_groups import Groups
 _WIDEST_BAND = 2048
 # A row with more additions than this is cut into bands of columns, so that it can be cancelled.
 _HOT_ROW_WORK = 1 << 26
-_PREFETCH_AHEAD = 8
+_PREFETCH_AHEAD = 16
+# Columns whose sums stay in registers, and the same for what is left of a row.
+_WIDE, _NARROW = 64, 16
 # A longer group is summed in batches, so that its rounding errors do not pile up.
 _BATCH = 128
 
@@ -128,12 +130,13 @@ def _reduce(
     # Slices are equal in rows written plus rows read.
     cost, step = len(output) + groups.sources.size, max(1, 2 * jit.SLICE // (band + 16))
     matrices = jit.flat(source).reshape(-1, width), jit.flat(output).reshape(-1, width)
+    options = int(divide), band <= stores.TILE and stores.should_stream(output)
 
     def run(index: int) -> None:
         part, column = index // bands, index % bands * band
         sums = np.empty((2, min(band, width - column)), weights.dtype)
         _sum_rows(
-            *matrices, *groups, weights, sums, int(divide), column, part * step, (part + 1) * step
+            *matrices, *groups, weights, sums, *options, column, part * step, (part + 1) * step
         )
 
     space.parallel(-(-cost // step) * bands, run)
@@ -141,7 +144,11 @@ def _reduce(
 
 @jit.kernel((reads(t),) for t in jit.INDEX_TYPES)
 def _first_descent(ids: Array) -> int:
-    for i in range(1, ids.size):
+    # A loop that may end early does not vectorise, so it runs only to find a known descent.
+    descents, later = 0, ids[1:]
+    for i in range(later.size):
+        descents += later[i] < ids[i]
+    for i in range(1, ids.size if descents else 0):
         if ids[i] < ids[i - 1]:
             return i
     return -1
@@ -175,40 +182,55 @@ def _row_at_cost(keys: Array, offsets: Array, rows: int, cost: int) -> int:
     return low
 
 
-@jit.helper
-def _weight(weights: Array, row: int, one: Any) -> Any:
-    return weights[row] if weights.size else one
-
-
-@jit.helper
-def _accumulate(
-    source: Array, column: int, sources: Array, first: int, end: int, weights: Array, sums: Array
+@jit.inlined_exactly
+def _sum_columns(
+    source: Array, column: int, rows: Any, weights: Array, sums: Array, width: int
 ) -> None:
-    one = like(1, sums[0])
-    for i in range(sums.size):
-        sums[i] = 0
-    # Four rows a pass, still in order, so that the sums are loaded and stored a quarter as often.
-    while first + 4 <= end:
-        for ahead in sources[first + _PREFETCH_AHEAD : first + _PREFETCH_AHEAD + 4]:
-            for i in range(0, min(sums.size, 128), 64 // source.itemsize):
-                prefetch(source, ahead * source.shape[1] + column + i)
-        p, q, r, s = sources[first], sources[first + 1], sources[first + 2], sources[first + 3]
-        a, b, c, d = source[p][column:], source[q][column:], source[r][column:], source[s][column:]
-        wa, wb = _weight(weights, p, one), _weight(weights, q, one)
-        wc, wd = _weight(weights, r, one), _weight(weights, s, one)
-        for i in range(sums.size):
-            sums[i] = (
-                sums[i] + wa * widen(a[i]) + wb * widen(b[i]) + wc * widen(c[i]) + wd * widen(d[i])
-            )
-        first += 4
-    for p in sources[first:end]:
-        a, wa = source[p][column:], _weight(weights, p, one)
-        for i in range(sums.size):
-            sums[i] += wa * widen(a[i])
+    """Sets sums[:width]. With a constant `width`, LLVM keeps the running sums in registers."""
+    sources, first, end = rows
+    running, one, lanes = stores.new_tile(sums), like(1, sums[0]), line_length(source)
+    for i in range(width):
+        running[i] = 0
+    for entry in range(first, end):
+        ahead = sources[np.uint64(min(entry + _PREFETCH_AHEAD, sources.size - 1))]
+        at = ahead * source.shape[1] + column
+        for line in range((width + lanes - 1) // lanes):
+            prefetch(source, at + line * lanes)
+        # A row need not start at a line.
+        prefetch(source, at + width - 1)
+        row = np.uint64(sources[np.uint64(entry)])
+        weight = weights[row] if weights.size else one
+        for i in range(width):
+            running[i] += weight * widen(source[row, np.uint64(column + i)])
+    for i in range(width):
+        sums[i] = running[i]
+
+
+@jit.helper
+def _accumulate(source: Array, column: int, rows: Any, weights: Array, sums: Array) -> None:
+    """`rows` is a vector of the source's rows, and where to start and stop in it."""
+    done = 0
+    while done + _WIDE <= sums.size:
+        _sum_columns(source, column + done, rows, weights, sums[done:], _WIDE)
+        done += _WIDE
+    while done + _NARROW <= sums.size:
+        _sum_columns(source, column + done, rows, weights, sums[done:], _NARROW)
+        done += _NARROW
+    if done < sums.size:
+        _sum_columns(source, column + done, rows, weights, sums[done:], sums.size - done)
 
 
 @jit.kernel(
-    (reads(t, 2), writes(t, 2), *[reads(types.int64)] * 3, reads(c), writes(c, 2), *[SIZE] * 4)
+    (
+        reads(t, 2),
+        writes(t, 2),
+        *[reads(types.int64)] * 3,
+        reads(c),
+        writes(c, 2),
+        SIZE,
+        FLAG,
+        *[SIZE] * 3,
+    )
     for t in jit.FLOAT_TYPES
     for c in [compute_type(t)]
 )
@@ -221,30 +243,34 @@ def _sum_rows(
     weights: Array,
     work: Array,
     divide: int,
+    streams: bool,
     column: int,
     start_cost: int,
     stop_cost: int,
 ) -> None:
-    sums, batch = work[0], work[1]
+    sums, batch, tile = work[0], work[1], stores.new_tile(output)
     start = _row_at_cost(keys, offsets, len(output), start_cost)
     group = _first_group_from(keys, start)
     for row in range(start, _row_at_cost(keys, offsets, len(output), stop_cost)):
-        target = output[row][column:]
+        place = output[row][column : column + sums.size]
+        target = tile if streams else place
         if group == keys.size or keys[group] != row:
             for i in range(sums.size):
                 target[i] = 0
-            continue
-        first, end = offsets[group], offsets[group + 1]
-        group += 1
-        for at in range(first, end, _BATCH):
-            into = sums if at == first else batch
-            _accumulate(source, column, sources, at, min(end, at + _BATCH), weights, into)
-            for i in range(0 if at == first else sums.size):
-                sums[i] += batch[i]
-        size = like(end - first, sums[0])
-        if divide != Reduction.Sum:
-            divisor = size if divide == Reduction.Mean else np.sqrt(size)
+        else:
+            first, end = offsets[group], offsets[group + 1]
+            group += 1
+            for at in range(first, end, _BATCH):
+                into = sums if at == first else batch
+                _accumulate(source, column, (sources, at, min(end, at + _BATCH)), weights, into)
+                for i in range(0 if at == first else sums.size):
+                    sums[i] += batch[i]
+            size = like(end - first, sums[0])
+            if divide != Reduction.Sum:
+                divisor = size if divide == Reduction.Mean else np.sqrt(size)
+                for i in range(sums.size):
+                    sums[i] /= divisor
             for i in range(sums.size):
-                sums[i] /= divisor
-        for i in range(sums.size):
-            target[i] = narrow(sums[i], target)
+                target[i] = narrow(sums[i], target)
+        if streams:
+            stores.stream(tile, place)

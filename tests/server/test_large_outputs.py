@@ -1,0 +1,44 @@
+"""Outputs of 16 MiB or more, which some CPUs write past their caches, in pieces of odd lengths."""
+
+import numpy as np
+import pytest
+
+from gradwire import ops
+from tests import reference
+from tests.reference import assert_same_bits, normal
+
+pytestmark = pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+
+
+def large(dtype, *row_shape, seed=0):
+    rows = (17 << 20) // (np.prod(row_shape) * np.dtype(dtype).itemsize) | 1
+    return normal((rows, *row_shape), dtype, seed)
+
+
+@pytest.mark.parametrize(("row_shape", "axis"), [((3,), -1), ((7,), 1), ((5, 71), 1), ((1999,), 1)])
+def test_quantization(cpu, dtype, row_shape, axis):
+    x, g = large(dtype, *row_shape), large(dtype, *row_shape, seed=1)
+    high = np.linspace(1, 2, row_shape[0]).astype(dtype) if axis == 1 else np.array(1, dtype)
+    y, (dx, _, _) = cpu.run(
+        [
+            ops.quantize_and_dequantize_v4(x, -high, high, range_given=True, axis=axis),
+            ops.quantize_and_dequantize_v4_grad(g, x, -high, high, axis=axis),
+        ]
+    )
+    assert_same_bits(y, reference.quantize(x, -high, high, range_given=True, axis=axis))
+    assert_same_bits(dx, reference.quantize_grad(g, x, -high, high, axis))
+
+
+@pytest.mark.parametrize("count", [2, 6])
+def test_add(cpu, dtype, count):
+    x = np.rint(large(dtype, 3))
+    assert_same_bits(cpu.run(ops.add_n([x] * count)), count * x)
+
+
+@pytest.mark.parametrize("width", [3, 83, 515])
+def test_segment_gradient(cpu, dtype, width):
+    expected, grad = np.zeros_like(large(dtype, width)), normal((999, width), dtype)
+    indices = np.linspace(0, len(expected) - 1, 999).astype(np.int64)
+    expected[indices] += grad
+    came = cpu.run(ops.sparse_segment_sum_grad(grad, indices, np.arange(999), len(expected)))
+    assert_same_bits(came, expected)
