@@ -49,10 +49,14 @@ def curve() -> None:
     _offer(8 << 20, shares=(0.25, 0.5, 0.75, 1, 2, 4))
 
 
-def _offer(size: int, shares: tuple[float, ...]) -> None:
+def short_deadlines() -> None:
+    _offer(8 << 20, shares=(2, 4), timeout=1)
+
+
+def _offer(size: int, shares: tuple[float, ...], timeout: float = 60) -> None:
     rows = {}
     with Server() as server, Runner(1) as runner:
-        closed = Load(server.address, {"timeout": 60}, {"LRNGrad": 1}, size, 15, 5, False, 4)
+        closed = Load(server.address, {"timeout": timeout}, {"LRNGrad": 1}, size, 15, 5, False, 4)
         saturating = runner.run(closed).throughput
         for share in shares:
             outcome = runner.run(dataclasses.replace(closed, rate=share * saturating))
@@ -64,7 +68,8 @@ def _offer(size: int, shares: tuple[float, ...]) -> None:
                 **outcome.tally.errors,
             }
     print_table(
-        f"LRNGrad on {size / 1e6:.0f} MB tensors; a closed loop reaches {saturating:.1f} calls/s",
+        f"LRNGrad on {size / 1e6:.0f} MB tensors with a deadline of {timeout:g} s; "
+        f"a closed loop reaches {saturating:.1f} calls/s",
         rows,
     )
 
@@ -98,6 +103,6 @@ def small_calls(seconds: float = 10) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, goodput, curve, small_calls)}
+    parts = {part.__name__: part for part in (memory, goodput, curve, short_deadlines, small_calls)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -67,18 +67,18 @@ class Signature:
                 )
             attrs[name] = convert(value)
 
-        dtype = self._default_dtype
-        for name, value in inputs:
+        dtype, operands = self._default_dtype, [value for _, value in inputs]
+        for position, (name, value) in enumerate(inputs):
             if name not in self._indices and has_dtype(value):
-                dtype = to_expression(self._labels[name], value).dtype
+                operands[position] = to_expression(self._labels[name], value)
+                dtype = operands[position].dtype
                 break
-        operands: list[Expression] = []
-        for name, value in inputs:
+        for position, (name, _) in enumerate(inputs):
             if name in self._indices:
-                operands.append(to_indices(self._labels[name], value))
+                operands[position] = to_indices(self._labels[name], operands[position])
             else:
-                operands.append(to_expression(self._labels[name], value, dtype))
-                dtype = operands[-1].dtype if dtype is None else dtype
+                operands[position] = to_expression(self._labels[name], operands[position], dtype)
+                dtype = operands[position].dtype if dtype is None else dtype
         return Step(self, tuple([name for name, _ in inputs]), tuple(operands), attrs)
 
     def output(self, inputs: list[tuple[str, Any]], **attrs: Any) -> Expression:

@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -7,6 +8,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import gradwire
 from gradwire import ops
+from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests.messages import OpenStream, lrn_of, refusal, shaped
 from tests.reference import assert_same_bits, normal
@@ -37,6 +39,29 @@ def test_a_burst_waits_for_memory_in_order_and_a_full_queue_refuses(small):
         assert stream.receive().HasField("go_ahead")
         assert server.info().memory_in_use == 48 << 20
         stream.call.cancel()
+    server.wait_until_empty()
+
+
+def test_a_call_that_would_expire_halfway_gives_its_turn_away(start):
+    server = start("--memory-limit=64MiB", "--idle-timeout=600")
+    another_op = RunRequest(
+        program={"steps": [{"add_n": {"inputs": [{"argument": 0}]}}]}, arguments=LARGE.arguments
+    )
+    with grpc.insecure_channel(server.address) as channel:
+        stub, streams = GradientServiceStub(channel), []
+        for request, timeout in [(LARGE, 60), (LARGE, 8), (another_op, 8), (LARGE, 60)]:
+            streams.append(OpenStream(stub, request, timeout=timeout))
+            wait_until(lambda: server.info().active_calls == len(streams))
+        slow, hurried, unknown, patient = streams
+        # The first call shows that an LRN takes longer than the second has left.
+        time.sleep(4.1)
+        slow.call.cancel()
+        code, details = refusal(hurried.receive)
+        assert (code, "left to the deadline" in details) == ("RESOURCE_EXHAUSTED", True)
+        assert "grpc-retry-pushback-ms" in dict(hurried.call.trailing_metadata())
+        for stream in (unknown, patient):
+            assert stream.receive().HasField("go_ahead")
+            stream.call.cancel()
     server.wait_until_empty()
 
 

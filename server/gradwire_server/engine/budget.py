@@ -57,7 +57,7 @@ class Budget:
     async def grow(self, reservation: Reservation, size: int) -> None:
         if self.try_grow(reservation, size):
             return
-        self.require_possible(reservation, size)
+        self.require_possible(reservation.owner, size)
         waiter = _Waiter(reservation, size, asyncio.get_running_loop().create_future())
         with self._lock:
             if reservation.size or size <= _SMALL_BYTES:
@@ -73,9 +73,9 @@ class Budget:
                     self._waiters.remove(waiter)
                 self._serve()
 
-    def require_possible(self, reservation: Reservation, size: int) -> None:
+    def require_possible(self, owner: str, size: int) -> None:
         if size > self.limit - self.resident:
-            needs = f"{reservation.owner}: the call needs {format_size(size)}"
+            needs = f"{owner}: the call needs {format_size(size)}"
             limit = f"the memory limit of {format_size(self.limit)} (--memory-limit)"
             if size > self.limit:
                 raise ResourceExhaustedError(f"{needs}, more than {limit}")
@@ -126,7 +126,7 @@ class Budget:
             waiter.granted.set_result(None)
             return True
         try:
-            self.require_possible(waiter.reservation, waiter.size)
+            self.require_possible(waiter.reservation.owner, waiter.size)
         except ResourceExhaustedError as error:
             waiter.granted.set_exception(error.with_traceback(None))
             return True

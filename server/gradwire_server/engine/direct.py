@@ -4,12 +4,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+import numpy as np
+
 from gradwire._tensors import Array
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.budget import Budget, Reservation
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.execution import Execution
-from gradwire_server.engine.plan import is_integer_scalar, make_plan
+from gradwire_server.engine.plan import make_plan, spec_of
 from gradwire_server.engine.program import Input, Program, Step
 from gradwire_server.ops import OPS
 from gradwire_server.ops.contract import Spec
@@ -38,7 +40,7 @@ class DirectOp:
         execution = Execution(
             self._plan, engine.backend, engine.kernels, unlimited, Reservation("")
         )
-        execution.pool, execution.workers = engine.pool, engine.pool.workers
+        execution.share_with(engine.pool)
         execution.tensors[: len(self._arrays)] = self._arrays
         execution.advance()
         return execution.tensors[len(self._arrays) :]
@@ -52,8 +54,7 @@ class DirectOp:
         return None if entry is None else self._place(entry)
 
     def _place(self, array: Array) -> int:
-        spec = Spec(array.dtype, array.shape)
-        self._specs.append(spec._replace(value=int(array)) if is_integer_scalar(spec) else spec)
+        self._specs.append(spec_of(array, np.asarray))
         self._arrays.append(self._engine.backend.empty(array.shape, array.dtype))
         if array.size:
             self._engine.backend.fill(self._arrays[-1], array)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from enum import Enum, auto
 from functools import lru_cache
 
 from gradwire._errors import BusyError
@@ -9,6 +10,7 @@ from gradwire_server import ops
 from gradwire_server.backends.base import Backend, DeviceLostError
 from gradwire_server.engine.budget import Budget
 from gradwire_server.engine.execution import SHAPE_KERNELS
+from gradwire_server.engine.forecast import Forecast
 from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.plan import make_plan
 from gradwire_server.engine.pool import WorkerPool
@@ -19,6 +21,13 @@ from gradwire_server.engine.turnstile import Turnstile
 _PRESSURE_SECONDS = 2.0
 
 
+class Lane(Enum):
+    """Each has its own places in the queue, so that large calls cannot lock small ones out."""
+
+    SMALL = auto()
+    LARGE = auto()
+
+
 class Engine:
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self.backend = backend
@@ -27,14 +36,14 @@ class Engine:
         backend.load_kernels()
         self.budget = Budget(backend.memory_limit)
         self.turnstile = Turnstile()
+        self.forecast = Forecast()
         self.store = Store(self.budget, limits)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # A training loop sends the same program with the same shapes again and again.
         self.cached_plan = lru_cache(maxsize=512)(make_plan)
         self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
-        # Calls admitted and not yet computed. Large and small ones count apart, so that large ones
-        # cannot lock small ones out.
-        self._active = {False: 0, True: 0}
+        # Calls admitted and not yet computed.
+        self._active = dict.fromkeys(Lane, 0)
         self._refused_at = -_PRESSURE_SECONDS
         backend.enter_thread()
 
@@ -53,14 +62,14 @@ class Engine:
     def note_refusal(self) -> None:
         self._refused_at = time.monotonic()
 
-    def take_place(self, name: str, small: bool) -> None:
-        if self._active[small] >= self.pool.workers + self.limits.queue:
+    def take_place(self, name: str, lane: Lane) -> None:
+        if self._active[lane] >= self.pool.workers + self.limits.queue:
             self.note_refusal()
             raise BusyError(
-                f"{name}: the queue is full, with {self._active[small]} calls for "
+                f"{name}: the queue is full, with {self._active[lane]} calls for "
                 f"{self.pool.workers} workers and {self.limits.queue} places (--queue)"
             )
-        self._active[small] += 1
+        self._active[lane] += 1
 
-    def leave_place(self, small: bool) -> None:
-        self._active[small] -= 1
+    def leave_place(self, lane: Lane) -> None:
+        self._active[lane] -= 1

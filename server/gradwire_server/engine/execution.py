@@ -9,7 +9,7 @@ from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._tensors import FLOATS, INT64, Array, DType, Shape, byte_count
 from gradwire_server.backends.base import Backend, DeviceArray
 from gradwire_server.engine.budget import Budget, Reservation
-from gradwire_server.engine.plan import Plan, PlannedStep, check, is_integer_scalar
+from gradwire_server.engine.plan import Plan, PlannedStep, check, spec_of
 from gradwire_server.engine.pool import WorkerPool
 from gradwire_server.engine.program import FIRST_DIM, ONES_LIKE
 from gradwire_server.engine.segment import SegmentSpace
@@ -43,7 +43,7 @@ class Execution:
         self.segment: SegmentSpace | None = None
         self.upload_mark: object = None
         # None runs slices on the calling thread alone.
-        self.pool: WorkerPool | None = None
+        self._pool: WorkerPool | None = None
         self.workers = 1
         self.cancelled = False
         # The bytes that each live slot costs this call, and those of the step in progress.
@@ -53,6 +53,9 @@ class Execution:
         self._step_arrays: list[DeviceArray] = []
         self._outputs = range(0)
         self._next_step = 0
+
+    def share_with(self, pool: WorkerPool) -> None:
+        self._pool, self.workers = pool, pool.workers
 
     def own(self, slot: int, array: DeviceArray) -> None:
         self.tensors[slot] = array
@@ -127,8 +130,8 @@ class Execution:
             self._require_wanted()
             run_slice(index)
 
-        if self.pool is not None and count > 1:
-            self.pool.parallel(count, run)
+        if self._pool is not None and count > 1:
+            self._pool.parallel(count, run)
         else:
             for index in range(count):
                 run(index)
@@ -141,7 +144,7 @@ class Execution:
         self._require_wanted()
         step = planned.step
         if not planned.checked:
-            check(step, {slot: self._spec(self.tensors[slot]) for slot in step.input_slots})
+            check(step, {slot: spec_of(self.tensors[slot], self.read) for slot in step.input_slots})
         self._step_bytes, self._outputs = 0, step.outputs
         try:
             outputs = self._kernels[step.op.name](self, *step.gather(self.tensors), step.attrs)
@@ -155,10 +158,6 @@ class Execution:
         for slot in planned.releases:
             self.tensors[slot] = None
             self._used -= self._owned.pop(slot, 0)
-
-    def _spec(self, array: DeviceArray) -> Spec:
-        spec = Spec(array.dtype, array.shape)
-        return spec._replace(value=int(self.read(array))) if is_integer_scalar(spec) else spec
 
     def _charge_for_keeping(self) -> None:
         keep = self._plan.program.keep

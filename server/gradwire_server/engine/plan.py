@@ -1,10 +1,12 @@
 """Checks a program before it runs, as far as shapes allow, and works out what it will cost."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import INTEGERS
+from gradwire._tensors import INTEGERS, Array
 from gradwire._wire import aligned
+from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.program import Program, Step
 from gradwire_server.ops.contract import UNKNOWN, Footprint, Spec
 
@@ -35,8 +37,14 @@ class Plan:
     certain: bool
 
 
-def is_integer_scalar(spec: Spec) -> bool:
+def _is_integer_scalar(spec: Spec) -> bool:
     return not spec.shape and spec.dtype in INTEGERS
+
+
+def spec_of(array: DeviceArray, read: Callable[[DeviceArray], Array]) -> Spec:
+    """With its value, if checks look at that. `read` brings it to the host."""
+    spec = Spec(array.dtype, array.shape)
+    return spec._replace(value=int(read(array))) if _is_integer_scalar(spec) else spec
 
 
 def make_plan(program: Program, arguments: tuple[tuple[Spec, bool], ...]) -> Plan:
@@ -62,7 +70,7 @@ def make_plan(program: Program, arguments: tuple[tuple[Spec, bool], ...]) -> Pla
             work += footprint.work + sum(
                 spec.size for spec in (*inputs, *footprint.outputs) if spec
             )
-            checked = not any(s and is_integer_scalar(s) and s.value is None for s in inputs)
+            checked = not any(s and _is_integer_scalar(s) and s.value is None for s in inputs)
         work += _STEP_WORK
         live -= sum(charged.get(slot, 0) for slot in releases)
         steps.append(PlannedStep(step, checked, releases))

@@ -33,6 +33,10 @@ class Peer:
             return 0.0
         return self._waited + time.monotonic() - self._waiting_since
 
+    def time_remaining(self) -> float | None:
+        seconds: float | None = self._context.time_remaining()
+        return seconds
+
     async def read(self) -> bytes | None:
         """The next message, or None once the client has closed its side."""
         message = await self._wait_for(self._context.read())

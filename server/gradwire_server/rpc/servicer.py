@@ -108,7 +108,7 @@ class Servicer:
     async def _run(self, data: bytes, context: Any, record: CallRecord) -> bytes:
         job, max_result_bytes = await self._reader.read_run(data, context)
         with record.following(job):
-            results = await self._compute(job, max_result_bytes)
+            results = await self._compute(job, context, max_result_bytes)
             return replies.run_reply(job, results, self._limits)
 
     async def _run_op(self, name: str, request: Any, context: Any, record: CallRecord) -> bytes:
@@ -118,16 +118,17 @@ class Servicer:
         )
         job = self._reader.job(parsed, [], [], context)
         with record.following(job):
-            reply = replies.op_reply(name, await self._compute(job), not parsed.has_content)
+            results = await self._compute(job, context)
+            reply = replies.op_reply(name, results, not parsed.has_content)
         # Value lists can be longer than the bytes that they stand for.
         job.require_results_fit(len(reply))
         return reply
 
-    async def _compute(self, job: Job, wanted_limit: int = 0) -> list[Any]:
+    async def _compute(self, job: Job, context: Any, wanted_limit: int = 0) -> list[Any]:
         room = replies.room_for_results(job, self._limits)
         job.result_limit = min(room, wanted_limit or room)
         await job.check()
-        await job.admit()
+        await job.admit(context.time_remaining())
         await job.run()
         return list(map(self._engine.backend.to_host, job.fetched))
 

@@ -25,7 +25,7 @@ async def read_start(peer: Peer) -> RunRequest:
 async def converse(engine: Engine, segments: SegmentRegistry, peer: Peer, job: Job) -> None:
     chunk_bytes = min(_CHUNK_BYTES, engine.limits.max_message_size - _CHUNK_FRAMING)
     await job.check()
-    await job.admit()
+    await job.admit(peer.time_remaining(), streams=True)
     go_ahead = GoAhead(chunk_bytes=chunk_bytes, segment_bytes=job.segment_bytes)
     await peer.write(RunStreamResponse(go_ahead=go_ahead).SerializeToString())
     await _upload(segments, peer, job)
