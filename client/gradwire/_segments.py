@@ -1,12 +1,12 @@
 """The client's shared memory: sealed memfds, passed to the server once and then reused."""
 
 import contextlib
-import fcntl
 import mmap
 import os
 import socket
 import time
 
+from gradwire import _memfd
 from gradwire._call import Call
 from gradwire._connection import Connection
 from gradwire._errors import GradwireError
@@ -73,11 +73,10 @@ class SegmentPool:
             link = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             link.settimeout(min(_HANDSHAKE_SECONDS, call.remaining() or _HANDSHAKE_SECONDS))
             link.connect(self._side_path)
-            descriptor = os.memfd_create("gradwire", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            descriptor = _memfd.create()
             always.callback(os.close, descriptor)
             os.posix_fallocate(descriptor, 0, size)
-            seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-            fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, seals)
+            _memfd.add_seals(descriptor, _memfd.SEAL_SHRINK | _memfd.SEAL_GROW | _memfd.SEAL_SEAL)
             memory = mmap.mmap(descriptor, size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
             reply = self._connection.unary("OpenSegment", b"", call)
             name = OpenSegmentResponse.FromString(reply).segment

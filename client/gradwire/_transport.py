@@ -1,14 +1,13 @@
 """Moves one program and its results: in one message, in chunks or through shared memory."""
 
 import contextlib
-import os
 import queue
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 import numpy as np
 
-from gradwire import _chunks, _target, _tensors
+from gradwire import _chunks, _memfd, _target, _tensors
 from gradwire._buffers import BufferPool
 from gradwire._call import Call
 from gradwire._connection import Connection
@@ -36,8 +35,7 @@ class Transport:
         self._buffers = BufferPool(_SPARE_BYTES)
         self._large_results: set[int] = set()
         path = _target.unix_path(connection.address)
-        shareable = path is not None and hasattr(os, "memfd_create")
-        self._segments = SegmentPool(connection, path) if path and shareable else None
+        self._segments = SegmentPool(connection, path) if path and _memfd.AVAILABLE else None
 
     def run(
         self, program: Program, extra: bytes, call: Call, lease: str | None

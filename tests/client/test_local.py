@@ -25,6 +25,24 @@ def test_the_embedded_server_is_private_and_leaves_nothing(server, monkeypatch, 
     assert capfd.readouterr() == ("", "")
 
 
+def test_shared_memory_works_on_a_python_built_like_condas(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import fcntl, os\n"
+        "for module in fcntl, os:\n"
+        "    for name in dir(module):\n"
+        "        if name.startswith(('memfd', 'MFD_')) or 'SEAL' in name:\n"
+        "            delattr(module, name)\n"
+    )
+    code = (
+        "import os, gradwire; client = gradwire.local('cpu'); client.put([1.0] * 10**6)\n"
+        "info = client._session.info(client._session.call(None))\n"
+        "print(hasattr(os, 'memfd_create'), info.shared_bytes > 0)"
+    )
+    env = environment()
+    env["PYTHONPATH"] += f"{os.pathsep}{tmp_path}"
+    assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"False True\n"
+
+
 def test_the_embedded_server_goes_with_a_killed_parent():
     code = (
         "import gradwire, time; client = gradwire.local('cpu'); print(flush=True); time.sleep(60)"

@@ -75,7 +75,7 @@ class Device:
         self.enqueue(stream, lambda: self.run_to(*position))
 
     def load_module(self, binary):
-        descriptor = os.memfd_create("module")
+        descriptor = libc.memfd_create(b"module", 0)
         os.write(descriptor, binary)
         self.modules[descriptor] = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
         return descriptor

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import fcntl
 import mmap
 import os
 import secrets
 import socket
 import time
 
+from gradwire import _memfd
 from gradwire._errors import BusyError, NotFoundError
 from gradwire._wire import SEGMENT_ACCEPTED, SEGMENT_SOCKET_SUFFIX
 
@@ -103,9 +103,9 @@ class SegmentRegistry:
 
 def _safe_size(descriptor: int) -> int:
     """The size of a file whose pages cannot vanish under the server (a SIGBUS), or else 0."""
-    if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+    if not _memfd.seals_of(descriptor) & _memfd.SEAL_SHRINK:
         return 0
-    with open(os.memfd_create("probe")) as ordinary:
+    with open(_memfd.create()) as ordinary:
         # A memfd of huge pages lives on another device, and can run out of pages.
         ordinary_device = os.fstat(ordinary.fileno()).st_dev
     status = os.fstat(descriptor)

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from gradwire import _memfd
 from gradwire._wire import SERVICE
 from gradwire_server.backends.base import DeviceLostError, StartupError
 from gradwire_server.engine.engine import Engine
@@ -93,7 +93,7 @@ class Server:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self.stop)
         chores = [asyncio.create_task(_expire_leases(engine))]
-        if self._listeners.unix is not None and hasattr(os, "memfd_create"):
+        if self._listeners.unix is not None and _memfd.AVAILABLE:
             chores.append(asyncio.create_task(_offer_shared_memory(segments, self._listeners.unix)))
         await server.start()
         await asyncio.sleep(0)
