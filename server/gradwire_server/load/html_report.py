@@ -1,6 +1,7 @@
 """A load test's report as one HTML file, with its plots inline and no script."""
 
 import html
+import math
 from typing import Any
 
 from gradwire_server.load.report import as_text
@@ -34,10 +35,17 @@ def render(report: dict[str, Any]) -> str:
     )
 
 
+def _axis_end(largest: float) -> float:
+    """The first number from `largest` up whose quarters are round."""
+    unit = 10.0 ** math.floor(math.log10(largest / 4))
+    return next(end for step in (1, 1.5, 2, 3, 5, 10) if (end := 4 * step * unit) >= largest)
+
+
 def _plot(x_label: str, y_label: str, series: _Series, x_names: tuple[str, ...] = ()) -> str:
     known = {name: [(x, y) for x, y in line if y is not None] for name, line in series.items()}
     x_end, y_end = (
-        max((p[axis] for line in known.values() for p in line), default=0) or 1 for axis in (0, 1)
+        _axis_end(max((p[axis] for line in known.values() for p in line), default=0) or 1)
+        for axis in (0, 1)
     )
 
     def place(x: float, y: float) -> tuple[float, float]:
@@ -54,9 +62,9 @@ def _plot(x_label: str, y_label: str, series: _Series, x_names: tuple[str, ...] 
     for tick in range(5):
         x, y = place(x_end * tick / 4, y_end * tick / 4)
         parts.append(f'<path d="M{_LEFT} {y}H{_WIDTH - _PAD}" stroke="#ddd"/>')
-        parts.append(text(_LEFT - 6, y + 4, f"{y_end * tick / 4:.4g}", "end"))
+        parts.append(text(_LEFT - 6, y + 4, f"{y_end * tick / 4:g}", "end"))
         parts.append(
-            text(x, _HEIGHT - _BOTTOM + 18, x_names[tick] if x_names else f"{x_end * tick / 4:.3g}")
+            text(x, _HEIGHT - _BOTTOM + 18, x_names[tick] if x_names else f"{x_end * tick / 4:g}")
         )
     for number, (name, line) in enumerate(known.items()):
         color, points = _COLORS[number], [place(*point) for point in line]
