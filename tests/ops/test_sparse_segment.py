@@ -30,7 +30,7 @@ def check_family(client, reduction, dtype, row_shape, indices, ids, rows, segmen
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize("row_shape", [(), (3,), (2, 8), (0,), (163,)])
+@pytest.mark.parametrize("row_shape", [(), (3,), (2, 8), (0,)])
 def test_matches_the_formula(client, reduction, dtype, row_shape):
     random = np.random.default_rng(0)
     indices, ids = random.integers(0, 290, 700, np.int32), 2 * random.integers(0, 20, 700)
@@ -44,6 +44,11 @@ def test_hot_rows_among_many_cold_ones(client):
         (random.zipf(1.5, 20_000) % 99).astype(np.int32),
     )
     check_family(client, "mean", "float32", (20,), indices, ids, 70_000, 99)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rows_of_wide_narrow_and_partial_blocks(client, dtype):
+    check_family(client, "mean", dtype, (163,), np.arange(300) % 7, np.arange(300) % 2, 8, 3)
 
 
 def test_rows_wider_than_one_band(client):

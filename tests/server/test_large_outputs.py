@@ -1,5 +1,7 @@
 """Outputs of 16 MiB or more, which some CPUs write past their caches, in pieces of odd lengths."""
 
+from functools import lru_cache
+
 import numpy as np
 import pytest
 
@@ -10,14 +12,21 @@ from tests.reference import assert_same_bits, normal
 pytestmark = pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 
 
-def large(dtype, *row_shape, seed=0):
-    rows = (17 << 20) // (np.prod(row_shape) * np.dtype(dtype).itemsize) | 1
-    return normal((rows, *row_shape), dtype, seed)
+@lru_cache(maxsize=1)
+def values(dtype):
+    # The period is a prime, so that no piece lines up with another.
+    return np.resize(normal((100_003,), dtype), (17 << 20) // np.dtype(dtype).itemsize)
+
+
+def large(dtype, *row_shape, start=0):
+    row = np.prod(row_shape)
+    rows = (values(dtype).size // row - 2) | 1
+    return values(dtype)[start : start + rows * row].reshape(rows, *row_shape)
 
 
 @pytest.mark.parametrize(("row_shape", "axis"), [((3,), -1), ((7,), 1), ((5, 71), 1), ((1999,), 1)])
 def test_quantization(cpu, dtype, row_shape, axis):
-    x, g = large(dtype, *row_shape), large(dtype, *row_shape, seed=1)
+    x, g = large(dtype, *row_shape), large(dtype, *row_shape, start=1)
     high = np.linspace(1, 2, row_shape[0]).astype(dtype) if axis == 1 else np.array(1, dtype)
     y, (dx, _, _) = cpu.run(
         [
