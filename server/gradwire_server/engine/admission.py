@@ -28,7 +28,7 @@ class Admission:
         self.reservation = Reservation(plan.program.name)
         # None while the call holds no place in the queue.
         self.lane: Lane | None = None
-        self.waited = self._waited_at_last_check = 0.0
+        self.waited = self._waited_since_check = 0.0
         self._waiting_since: float | None = None
 
     async def enter(self) -> None:
@@ -55,7 +55,9 @@ class Admission:
 
     def end_wait(self) -> None:
         if self._waiting_since is not None:
-            self.waited += time.perf_counter() - self._waiting_since
+            seconds = time.perf_counter() - self._waiting_since
+            self.waited += seconds
+            self._waited_since_check += seconds
             self._waiting_since = None
 
     def require_time_left(self) -> None:
@@ -63,15 +65,11 @@ class Admission:
 
         Otherwise a line that is longer than the callers' deadlines would let none of them finish.
         """
-        elapsed = time.perf_counter() - self._arrived
-        left = self._timeout - elapsed
-        last_wait, self._waited_at_last_check = (
-            self.waited - self._waited_at_last_check,
-            self.waited,
-        )
+        left = self._timeout - self._served - self.waited
+        last_wait, self._waited_since_check = self._waited_since_check, 0.0
         if self._is_large and left < last_wait:
             needed = self._engine.forecast.seconds(self._kind, self._plan.work)
-            if left < _FORECAST_MARGIN * (needed - (elapsed - self.waited)):
+            if left < _FORECAST_MARGIN * (needed - self._served):
                 raise BusyError(
                     f"{self._plan.program.name}: after {self.waited:.3g} s in the queue, "
                     f"{max(0, left):.3g} s are left to the deadline, too few for a call that "
@@ -90,9 +88,13 @@ class Admission:
         if self._in_turnstile:
             engine.turnstile.leave()
         if self._is_large:
-            served = time.perf_counter() - self._arrived - self.waited
-            engine.forecast.learn(self._kind, self._plan.work, served, finished=finished)
+            engine.forecast.learn(self._kind, self._plan.work, self._served, finished=finished)
         engine.budget.shrink(self.reservation)
+
+    @property
+    def _served(self) -> float:
+        """Seconds since the call arrived, less its waits."""
+        return time.perf_counter() - self._arrived - self.waited
 
     @property
     def _kind(self) -> tuple[str, bool]:
