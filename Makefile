@@ -9,7 +9,7 @@ STUBS ?= client
 RELEASED_PROTOS := tests/wire/released.binpb
 
 .PHONY: help demo test test-frameworks test-deploy conformance fuzz lint format protos \
-	check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu clean-kernels
+	check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -77,15 +77,12 @@ bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under o
 GPU_PYTHON = PYTHONPATH=client:server:$$PYTHONPATH $(PYTHON)
 GPU_TESTS = -m pytest tests/ops --devices cuda $(ARGS)
 
-test-gpu: ## Run the op suite on a real GPU, then under compute-sanitizer
+test-gpu: ## Run the op suite on a real GPU, then under compute-sanitizer with no pool
 	$(GPU_PYTHON) $(GPU_TESTS)
 	@if command -v compute-sanitizer >/dev/null; then for tool in memcheck racecheck; do \
-		PYTHONPATH=client:server:$$PYTHONPATH compute-sanitizer --tool $$tool --target-processes all \
+		GRADWIRE_TEST_EXACT_MEMORY=1 PYTHONPATH=client:server:$$PYTHONPATH compute-sanitizer --tool $$tool --target-processes all \
 			--error-exitcode 1 $(PYTHON) $(GPU_TESTS) || exit 1; \
 	done; else echo "Skipped memcheck and racecheck: compute-sanitizer is not on PATH."; fi
 
 bench-gpu: ## Time the CUDA kernels beside a device copy and PyTorch
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
-
-clean-kernels: ## Forget the compiled CPU kernels, after a change to a helper that they inline
-	find server -name '*.nb[ic]' -delete

@@ -12,7 +12,14 @@ from tests.servers import GRADWIRE, ROOT, Server
 NAMES = ("cpu", "emulated", "sanitized", "cuda")
 EMULATOR = [sys.executable, "-m", "tests.emulator"]
 EMULATOR_ENV = {"CUPY_CACHE_DIR": str(ROOT / "build" / "emulator-cache")}
-_SERVER_PACKAGES = ("click", "grpc_health", "grpc_reflection", "prometheus_client", "uvloop")
+_SERVER_PACKAGES = (
+    "click",
+    "grpc_health",
+    "grpc_reflection",
+    "prometheus_client",
+    "safetensors",
+    "uvloop",
+)
 
 
 @functools.cache
@@ -38,6 +45,7 @@ def start(device, *flags, env=None):
         ]
         env |= {
             "EMULATOR_SANITIZE": "1",
+            "GRADWIRE_TEST_EXACT_MEMORY": "1",
             "ASAN_OPTIONS": "detect_leaks=0",
             "LD_PRELOAD": " ".join(runtimes),
         }

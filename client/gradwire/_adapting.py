@@ -1,4 +1,4 @@
-"""What the adapters share: a function of expressions, run forward and backward on arrays."""
+"""What the adapters share: a function of expressions, read once and then run on arrays."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradwire._client import Client
-from gradwire._errors import InvalidArgumentError
+from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._grad import backpropagate
-from gradwire._graph import Expression, Resident
-from gradwire._operands import supported_dtype, to_expression
+from gradwire._graph import Constant, Expression, Node, Placeholder, rewrite
+from gradwire._operands import index_dtype, supported_dtype, to_expression, to_indices
 from gradwire._rules import SparseGradient
-from gradwire._tensors import FLOATS, Array
+from gradwire._tensors import FLOATS, INT32, Array
 
 Function: TypeAlias = Callable[..., Expression]
 
@@ -21,43 +21,82 @@ def require_client(client: object) -> None:
         raise InvalidArgumentError(f"remote: client is {client!r}, expected a gradwire.Client")
 
 
-def apply(fn: Function, inputs: Sequence[Any]) -> Expression:
-    output: object = fn(*inputs)
-    if not isinstance(output, Expression):
-        raise InvalidArgumentError(
-            f"remote: fn returned {type(output).__name__}, expected one expression"
-        )
-    return to_expression("remote: the result", output)
+def no_second_derivative() -> GradwireError:
+    return GradwireError(
+        "remote: the gradient of a remote function cannot be differentiated again, "
+        "as a gradient penalty would need"
+    )
 
 
-def as_inputs(arrays: Sequence[Any]) -> list[Expression]:
-    return [to_expression(f"remote: input {i}", np.asarray(x)) for i, x in enumerate(arrays)]
+def placeholder(position: int, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
+    """A dimension that is None becomes an expression, which gets its value with the tensor."""
+    given = np.dtype(dtype)
+    label = f"remote: input {position}"
+    usable = index_dtype(given) if given.kind in "iu" else supported_dtype(label, given)
+    if shape is None:
+        return Placeholder(usable, None, given)
+    return Placeholder(usable, [Placeholder(INT32, ()) if n is None else n for n in shape], given)
 
 
-def placeholder(dtype: Any, shape: Any = ()) -> Expression:
-    """A tensor with no values, to build on but never to run."""
-    return Resident("", supported_dtype("remote: an input", np.dtype(dtype)), shape)
+class Trace:
+    """One reading of the user's function, which may give something else if it is called later."""
+
+    def __init__(self, fn: Function, arguments: Sequence[Any], *, runs_later: bool) -> None:
+        self._inputs = [x for x in arguments if isinstance(x, Placeholder)]
+        output: object = fn(*arguments)
+        if not isinstance(output, Expression):
+            raise InvalidArgumentError(
+                f"remote: fn returned {type(output).__name__}, expected one expression"
+            )
+        self.output = to_expression("remote: the result", output)
+        if runs_later:
+            (self.output,) = rewrite([self.output], _copier())
+
+    def on(self, arrays: Sequence[Any]) -> tuple[Expression, list[Expression]]:
+        """The output and the inputs, with an array for each placeholder."""
+        bound: dict[Node, Expression] = {}
+        for position, (input, value) in enumerate(zip(self._inputs, arrays, strict=True)):
+            array = np.asarray(value)
+            convert = to_indices if array.dtype.kind in "iu" else to_expression
+            bound[input] = convert(f"remote: input {position}", array)
+            for unknown, size in zip(input.shape or (), array.shape, strict=False):
+                if isinstance(unknown, Placeholder):
+                    bound[unknown] = to_indices("remote: a dimension", size)
+        return rewrite([self.output], bound.get)[0], [bound[input] for input in self._inputs]
+
+    def forward(self, client: Client, arrays: Sequence[Any]) -> Array:
+        result: Array = client.run(self.on(arrays)[0])
+        return result
+
+    def backward(self, client: Client, arrays: Sequence[Any], upstream: Any) -> list[Array]:
+        """The dense gradient for each float input, with nothing kept from the forward call."""
+        output, inputs = self.on(arrays)
+        targets: list[Any] = [x for x in inputs if x.dtype in FLOATS]
+        seed = to_expression("remote: the upstream gradient", np.asarray(upstream))
+        gradients = backpropagate(output, targets, seed)
+        results = iter(client.run([gradient for gradient in gradients if gradient is not None]))
+        dense = []
+        for target, gradient in zip(targets, gradients, strict=True):
+            if isinstance(gradient, Expression):
+                dense.append(next(results))
+                continue
+            dense.append(np.zeros(target.shape, target.dtype))
+            # Only the rows touched have travelled.
+            if isinstance(gradient, SparseGradient):
+                rows, indices = next(results)
+                dense[-1][indices] = rows
+        return dense
 
 
-def forward(client: Client, fn: Function, arrays: Sequence[Any]) -> Array:
-    result: Array = client.run(apply(fn, as_inputs(arrays)))
-    return result
+def _copier() -> Callable[[Node], Node | None]:
+    """Copies the arrays that a function closes over, each once, since they may change meanwhile."""
+    copies: dict[int, Array] = {}
 
+    def copied(node: Node) -> Node | None:
+        if not isinstance(node, Constant):
+            return None
+        if id(node.array) not in copies:
+            copies[id(node.array)] = node.array.copy()
+        return Constant(copies[id(node.array)], node.dtype)
 
-def backward(client: Client, fn: Function, arrays: Sequence[Any], upstream: Any) -> list[Array]:
-    """The dense gradient for each float input, with nothing kept from the forward call."""
-    inputs = as_inputs(arrays)
-    targets: list[Any] = [x for x in inputs if x.dtype in FLOATS]
-    gradients = backpropagate(apply(fn, inputs), targets, as_inputs([upstream])[0])
-    results = iter(client.run([gradient for gradient in gradients if gradient is not None]))
-    dense = []
-    for target, gradient in zip(targets, gradients, strict=True):
-        if isinstance(gradient, Expression):
-            dense.append(next(results))
-            continue
-        dense.append(np.zeros(target.shape, target.dtype))
-        # Only the rows touched have travelled.
-        if isinstance(gradient, SparseGradient):
-            rows, indices = next(results)
-            dense[-1][indices] = rows
-    return dense
+    return copied

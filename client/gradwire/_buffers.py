@@ -9,6 +9,11 @@ _SMALLEST_POOLED = 256 << 10
 _CACHE_LINE = 64
 
 
+def size_class(needed: int) -> int:
+    """At most a sixteenth more, so that similar tensors share buffers."""
+    return needed + -needed % (1 << max(0, needed.bit_length() - 5))
+
+
 class BufferPool:
     """Hands out ordinary arrays. A buffer comes back when its last view is garbage-collected."""
 
@@ -20,16 +25,15 @@ class BufferPool:
         needed = byte_count(dtype, shape)
         if needed < _SMALLEST_POOLED:
             return np.empty(shape, dtype)
-        # Sizes are rounded up by at most a sixteenth, so that similar tensors share buffers.
-        size = needed + -needed % (1 << needed.bit_length() - 5)
+        size = size_class(needed)
         block = self._idle.take(size, size)
         if block is None:
             self._idle.trim(self._spare_bytes)
             block = np.empty(size + _CACHE_LINE, BYTE)
         return np.asarray(_Loan(self._idle, size, block, needed)).view(dtype).reshape(shape)
 
-    def clear(self) -> None:
-        self._idle.trim(0)
+    def trim(self, keep_bytes: int) -> None:
+        self._idle.trim(keep_bytes)
 
 
 class _Loan:

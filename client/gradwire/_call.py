@@ -9,6 +9,7 @@ from typing import Any
 from gradwire._errors import (
     BusyError,
     DeadlineExceededError,
+    DeviceLostError,
     InvalidArgumentError,
     UnavailableError,
 )
@@ -32,7 +33,9 @@ class Call:
         self.timeout = timeout
         self.started = time.monotonic()
         self.cancellable = cancellable
-        self._cancelled = threading.Event() if cancellable else None
+        self.is_cancelled = False
+        self._woken = threading.Event() if cancellable else None
+        self._devices_lost = 0
         self._rpc: Any = None
         self._backoff = _FIRST_BACKOFF
 
@@ -44,21 +47,26 @@ class Call:
             raise DeadlineExceededError(f"the call did not finish within {self.timeout:g} s")
         return left
 
-    def watch(self, rpc: Any) -> None:
-        """Names the RPC that `cancel` should stop."""
-        if self._cancelled is not None:
-            self._rpc = rpc
-            if self._cancelled.is_set():
-                rpc.cancel()
+    def watch(self, rpc: Any) -> Any:
+        """Names the RPC that `cancel` should stop, and returns it."""
+        self._rpc = rpc
+        if self.is_cancelled:
+            rpc.cancel()
+        return rpc
 
     def cancel(self) -> None:
-        if self._cancelled is not None:
-            self._cancelled.set()
-            if self._rpc is not None:
-                self._rpc.cancel()
+        self.is_cancelled = True
+        if self._woken is not None:
+            self._woken.set()
+        if self._rpc is not None:
+            self._rpc.cancel()
 
     def back_off(self, error: BusyError | UnavailableError, server_has_answered: bool) -> bool:
         """Waits, with jitter, and returns True if there is time for another attempt."""
+        # The first fault may be another call's. If it is this one's, it would kill every replica.
+        self._devices_lost += isinstance(error, DeviceLostError)
+        if self._devices_lost > 1:
+            return False
         pause = self._backoff * random.uniform(0.5, 1.5)
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
         patience = self.timeout or float("inf")
@@ -69,7 +77,7 @@ class Call:
         # The last attempt needs time too, or the cause would be lost in a deadline error.
         if time.monotonic() + pause + _FIRST_BACKOFF >= self.started + patience:
             return False
-        if self._cancelled is None:
+        if self._woken is None:
             time.sleep(pause)
             return True
-        return not self._cancelled.wait(pause)
+        return not self._woken.wait(pause)

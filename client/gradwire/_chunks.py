@@ -3,7 +3,8 @@
 Chunks bypass protobuf, which would copy every byte twice more in each direction.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterator, Sequence
 
 from gradwire._wire import field_prefix
 from gradwire.v1.service_pb2 import RunStreamRequest
@@ -14,17 +15,27 @@ _TAG = field_prefix(_FIELD, 0)[:1]
 _LONGEST_PREFIX = 6
 
 
-def pack(buffers: Iterable[memoryview], chunk_bytes: int) -> Iterator[bytes]:
-    """Serialized messages that carry the buffers in order. A buffer is read before the next."""
-    carried = b""
-    for buffer in buffers:
-        while len(carried) + len(buffer) >= chunk_bytes:
-            cut = chunk_bytes - len(carried)
-            yield b"".join((field_prefix(_FIELD, chunk_bytes), carried, buffer[:cut]))
-            carried, buffer = b"", buffer[cut:]
-        carried += buffer
-    if carried:
-        yield field_prefix(_FIELD, len(carried)) + carried
+def cut(
+    sizes: Sequence[int], chunk_bytes: int, most_pieces: float = math.inf
+) -> Iterator[list[tuple[int, int, int]]]:
+    """For each chunk of tensors with these sizes, its pieces: (tensor, offset, size)."""
+    pieces, room = [], chunk_bytes
+    for index, size in enumerate(sizes):
+        offset = 0
+        while offset < size:
+            taken = min(room, size - offset)
+            pieces.append((index, offset, taken))
+            offset, room = offset + taken, room - taken
+            if room == 0 or len(pieces) >= most_pieces:
+                yield pieces
+                pieces, room = [], chunk_bytes
+    if pieces:
+        yield pieces
+
+
+def message(pieces: Sequence[memoryview]) -> bytes:
+    """A serialized message with one chunk."""
+    return b"".join((field_prefix(_FIELD, sum(map(len, pieces))), *pieces))
 
 
 def unpack(message: bytes) -> memoryview | None:

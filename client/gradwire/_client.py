@@ -4,9 +4,10 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from gradwire._connection import Connection, Pem
+from gradwire._connection import Connection
 from gradwire._graph import Kept
 from gradwire._operands import to_expression
+from gradwire._pem import Pem
 from gradwire._session import Handle, Session
 from gradwire._tensors import Array
 
@@ -43,7 +44,7 @@ class BaseClient:
         certificate_chain: Pem | None = None,
         private_key: Pem | None = None,
     ) -> None:
-        """Connects on first use to `address`, which is any gRPC target.
+        """Connects on first use to `address`, which is any gRPC target or a URL.
 
         `timeout` is the default limit on a call and its retries, in seconds. The certificates and
         the key are PEM data or paths, and turn TLS on; `root_certificates=b""` trusts the public

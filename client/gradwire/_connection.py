@@ -1,38 +1,18 @@
-"""The gRPC channels to one target, and the translation of their errors."""
+"""RPCs to one target, and the translation of their errors."""
 
-import json
 import os
+import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 
-from gradwire import _errors, _target
+from gradwire import _errors, _pem, _target
 from gradwire._call import Call
-from gradwire._errors import GradwireError, InvalidArgumentError
-from gradwire._wire import LEASE_KEY, PUSHBACK_KEY, SERVICE, USE_STREAM_KEY
-
-Pem: TypeAlias = bytes | str | os.PathLike[str]
-
-_OPTIONS: dict[str, int | str] = {
-    # Wide, fixed HTTP/2 windows keep large transfers at full speed from the first byte.
-    "grpc.http2.lookahead_bytes": 16 << 20,
-    "grpc.http2.max_frame_size": (16 << 20) - 1,
-    "grpc.http2.bdp_probe": 0,
-    "grpc.max_receive_message_length": -1,
-    # The client retries whole calls itself; gRPC's own retries would buffer each upload.
-    "grpc.enable_retries": 0,
-    "grpc.initial_reconnect_backoff_ms": 100,
-    "grpc.max_reconnect_backoff_ms": 1000,
-    "grpc.use_local_subchannel_pool": 1,
-    "grpc.keepalive_time_ms": 10_000,
-    "grpc.keepalive_timeout_ms": 15_000,
-    "grpc.http2.ping_timeout_ms": 15_000,
-    "grpc.http2.max_pings_without_data": 0,
-}
-_SPREAD: dict[str, Any] = {"round_robin": {}}
-_PIN: dict[str, Any] = {"pick_first": {"shuffleAddressList": True}}
+from gradwire._errors import GradwireError, InvalidArgumentError, UnavailableError
+from gradwire._pem import Pem
+from gradwire._routes import Route, Routes
+from gradwire._wire import DEVICE_LOST_KEY, LEASE_KEY, PUSHBACK_KEY, SERVICE, USE_STREAM_KEY
 
 _ERRORS: dict[grpc.StatusCode, type[GradwireError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,
@@ -40,8 +20,11 @@ _ERRORS: dict[grpc.StatusCode, type[GradwireError]] = {
     grpc.StatusCode.RESOURCE_EXHAUSTED: _errors.ResourceExhaustedError,
     grpc.StatusCode.UNAUTHENTICATED: _errors.UnauthenticatedError,
 }
-# How gRPC words a stream that a dying server or its proxy cut off.
+# How gRPC words a stream that a dying server or its proxy cut off, and a failure to connect.
 _CUT_OFF = ("RST_STREAM", "Stream removed")
+_NO_CONNECTION = re.compile(r"failed to connect to all addresses; last error: \w+: \S+: (.*)")
+_TLS_FAILURE = re.compile(r"(?i)ssl|tls|certificate|peer name|hostname|handshake (?!timed)")
+_HUNG_UP = re.compile(r"(?i)closed|closing|reset|broken pipe|end of tcp")
 
 _FORKED = (
     "this process is a fork of one that had a client, and gRPC does not survive a fork; start "
@@ -70,19 +53,19 @@ class Connection:
             raise InvalidArgumentError(
                 f"address is {address!r}, expected one like '127.0.0.1:50051'"
             )
-        credentials = _credentials(root_certificates, certificate_chain, private_key)
-        self._metadata = _token_metadata(token, address, encrypted=credentials is not None)
+        self.address, needs_tls = _target.without_url_scheme(address)
+        if needs_tls and root_certificates is None:
+            root_certificates = b""
+        credentials = _pem.channel_credentials(root_certificates, certificate_chain, private_key)
+        self._metadata = _token_metadata(token, self.address, encrypted=credentials is not None)
+        self._tls_advice = credentials and _tls_advice(root_certificates, certificate_chain)
         claim_process()
-        self.address = address
         self.has_answered = False
+        # How long calls under the lease wait for its server before they try another.
+        self.lease_patience = 0.0
         self._closed = False
         self._pid = os.getpid()
-        if _target.may_name_several_servers(address):
-            # Resident tensors live on one server, so calls under a lease need their own channel.
-            self._channels = [_open(address, credentials, policy) for policy in (_SPREAD, _PIN)]
-        else:
-            self._channels = [_open(address, credentials, None)]
-        self._methods: dict[tuple[str, bool], Any] = {}
+        self._routes = Routes(self.address, credentials)
 
     @property
     def usable(self) -> bool:
@@ -95,31 +78,31 @@ class Connection:
             raise GradwireError(_FORKED)
 
     def unary(self, name: str, request: bytes, call: Call, lease: str | None = None) -> bytes:
+        route = None
         try:
-            method, options = self._prepare(name, call, lease)
+            route, options = self._prepare(call, lease)
+            method = route.method(f"/{SERVICE}/{name}")
             if call.cancellable:
-                future = method.future(request, **options)
-                call.watch(future)
-                reply = future.result()
+                reply = call.watch(method.future(request, **options)).result()
             else:
                 reply = method(request, **options)
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as error:
-            raise self._translate(error, call) from None
-        self.has_answered = True
+            raise self._translate(error, call, route) from None
+        self._note_answer(route)
         return bytes(reply)
 
     def stream(self, requests: Iterator[bytes], call: Call, lease: str | None) -> Iterator[bytes]:
         """The replies of one RunStream call. Closing the generator cancels it."""
-        rpc = None
+        route = rpc = None
         try:
-            method, options = self._prepare("RunStream", call, lease)
-            rpc = method(requests, **options)
-            call.watch(rpc)
+            route, options = self._prepare(call, lease)
+            method = route.method(f"/{SERVICE}/RunStream", streams=True)
+            rpc = call.watch(method(requests, **options))
             for reply in rpc:
-                self.has_answered = True
+                self._note_answer(route)
                 yield reply
         except (grpc.RpcError, ValueError) as error:
-            raise self._translate(error, call) from None
+            raise self._translate(error, call, route) from None
         finally:
             if rpc is not None:
                 rpc.cancel()
@@ -127,29 +110,31 @@ class Connection:
     def close(self) -> None:
         was_usable, self._closed = self.usable, True
         if was_usable:
-            for channel in self._channels:
-                channel.close()
+            self._routes.close()
 
-    def _prepare(self, name: str, call: Call, lease: str | None) -> tuple[Any, dict[str, Any]]:
+    def _prepare(self, call: Call, lease: str | None) -> tuple[Route, dict[str, Any]]:
         self.require_usable()
-        key = (name, lease is None)
-        method = self._methods.get(key)
-        if method is None:
-            channel = self._channels[0 if lease is None else -1]
-            bind: Any = channel.stream_stream if name == "RunStream" else channel.unary_unary
-            method = self._methods[key] = bind(f"/{SERVICE}/{name}")
+        route = self._routes.stateless() if lease is None else self._routes.leased()
         metadata = self._metadata if lease is None else (*self._metadata, (LEASE_KEY, lease))
-        return method, {"timeout": call.remaining(), "metadata": metadata or None}
+        return route, {"timeout": call.remaining(), "metadata": metadata or None}
 
-    def _translate(self, error: Any, call: Call) -> GradwireError:
+    def _note_answer(self, route: Route) -> None:
+        self.has_answered = True
+        self._routes.note_answer(route)
+
+    def _translate(self, error: Any, call: Call, route: Route | None) -> GradwireError:
+        # grpcio's errors are in a cycle with their frames, which would hold the call's tensors.
+        error.__traceback__ = None
         if self._closed:
             return GradwireError("the client is closed")
-        if not isinstance(error, grpc.RpcError):
-            return GradwireError(str(error) or "the call was cancelled")
+        if not isinstance(error, grpc.RpcError) or route is None or call.is_cancelled:
+            return GradwireError(
+                str(error) if type(error) is ValueError else "the call was cancelled"
+            )
         code, details = error.code(), error.details() or ""
+        trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
         if code in _ERRORS:
-            self.has_answered = True
-            trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+            self._note_answer(route)
             if trailers.get(PUSHBACK_KEY, "").isdigit():
                 return _errors.BusyError(details, int(trailers[PUSHBACK_KEY]) / 1000)
             if USE_STREAM_KEY in trailers or "message larger than max" in details:
@@ -158,54 +143,40 @@ class Connection:
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             limit = "" if call.timeout is None else f" (timeout {call.timeout:g} s)"
             return _errors.DeadlineExceededError(f"{details}{limit}")
-        lost = code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-        if lost or any(words in details for words in _CUT_OFF):
-            return _errors.UnavailableError(
-                f"no gradwire server answers at {self.address}: {details}"
-            )
+        if code == grpc.StatusCode.CANCELLED:
+            self._note_answer(route)
+            return _errors.BusyError(f"the server at {self.address} shed the call (--queue)")
+        if DEVICE_LOST_KEY in trailers:
+            self._note_answer(route)
+            return _errors.DeviceLostError(details)
+        if code == grpc.StatusCode.UNAVAILABLE or any(words in details for words in _CUT_OFF):
+            self._routes.note_silence(route, self.lease_patience)
+            return UnavailableError(self._why_silent(details))
         return GradwireError(f"{code.name}: {details}")
 
+    def _why_silent(self, details: str) -> str:
+        unconnected = _NO_CONNECTION.search(details)
+        cause = (unconnected[1] if unconnected else details).removesuffix(": OK").rstrip(".")
+        if (
+            unconnected
+            and self._tls_advice
+            and (_TLS_FAILURE.search(cause) or _HUNG_UP.search(cause))
+        ):
+            return f"TLS with {self.address} failed ({cause}); {self._tls_advice}"
+        if unconnected and not _HUNG_UP.search(cause):
+            cause = cause.rpartition(": ")[2]
+        elif unconnected:
+            cause += "; if the server uses TLS, give its authority as root_certificates or --ca"
+        return f"no gradwire server answers at {self.address} ({cause})"
 
-def _open(
-    address: str, credentials: grpc.ChannelCredentials | None, policy: dict[str, Any] | None
-) -> grpc.Channel:
-    options = dict(_OPTIONS)
-    if policy is not None:
-        options["grpc.service_config"] = json.dumps({"loadBalancingConfig": [policy]})
-    if _target.unix_path(address) is not None:
-        # The name that the server's certificate is checked against.
-        options["grpc.default_authority"] = "localhost"
-    if credentials is None:
-        return grpc.insecure_channel(address, list(options.items()))
-    return grpc.secure_channel(address, credentials, list(options.items()))
 
-
-def _credentials(
-    roots: Pem | None, chain: Pem | None, key: Pem | None
-) -> grpc.ChannelCredentials | None:
-    if (chain is None) != (key is None):
-        raise InvalidArgumentError("certificate_chain and private_key must be given together")
-    if roots is None and chain is None:
-        return None
-    return grpc.ssl_channel_credentials(
-        _read_pem("root_certificates", roots),
-        _read_pem("private_key", key),
-        _read_pem("certificate_chain", chain),
+def _tls_advice(roots: Pem | None, chain: Pem | None) -> str:
+    authority = _pem.label("root_certificates", roots) if roots else "a public authority"
+    own = f"accepts {_pem.label('certificate_chain', chain)}" if chain else "needs no client's"
+    return (
+        f"check that the server has a certificate for this name, signed by {authority}, "
+        f"and that it {own}"
     )
-
-
-def _read_pem(name: str, source: Pem | None) -> bytes | None:
-    if not source:
-        return None
-    if isinstance(source, str) and "-----BEGIN" in source:
-        source = source.encode()
-    try:
-        pem = source if isinstance(source, bytes) else Path(source).read_bytes()
-    except OSError as error:
-        raise InvalidArgumentError(f"{name} cannot be read: {error.strerror}") from error
-    if b"-----BEGIN" not in pem:
-        raise InvalidArgumentError(f"{name} has no '-----BEGIN' line, expected PEM data")
-    return pem
 
 
 def _token_metadata(

@@ -29,6 +29,10 @@ class UnauthenticatedError(GradwireError):
     """The token is missing or wrong."""
 
 
+class DeviceLostError(UnavailableError):
+    """The server's GPU failed during the call, and cannot be trusted until the server restarts."""
+
+
 class BusyError(ResourceExhaustedError):
     """The server is full now; the same request may succeed later."""
 

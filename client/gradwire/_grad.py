@@ -11,8 +11,10 @@ from gradwire._graph import (
     Node,
     OnesLike,
     Output,
+    Placeholder,
     Resident,
     Step,
+    Upstream,
     in_order,
 )
 from gradwire._operands import Operand, to_expression
@@ -80,7 +82,9 @@ def backpropagate(
 
 
 def value_of(node: Node) -> object:
-    """Two Output objects may stand for one value."""
+    """Two nodes may stand for one value."""
+    while isinstance(node, Upstream):
+        node = node.source
     return (node.step, node.index) if isinstance(node, Output) else node
 
 
@@ -114,7 +118,7 @@ def _float_expression(label: str, value: object) -> Expression:
 
 
 def _checked_upstream(value: Operand, output: Expression) -> Expression:
-    # Some gradient ops never see the forward output, so the server could not tell a wrong shape.
+    # Some gradient ops never see the forward output, so they could not tell a wrong shape.
     upstream = to_expression("grad: upstream", value, output.dtype)
     if upstream.dtype != output.dtype:
         raise InvalidArgumentError(
@@ -127,7 +131,9 @@ def _checked_upstream(value: Operand, output: Expression) -> Expression:
             raise InvalidArgumentError(
                 f"grad: upstream has shape {list(came)}, expected {list(expected)} like output"
             )
-    return upstream
+        if None not in came and None not in expected:
+            return upstream
+    return Upstream(upstream, output)
 
 
 def known_shape(expression: Expression) -> PartialShape | None:
@@ -136,9 +142,11 @@ def known_shape(expression: Expression) -> PartialShape | None:
         shapes[node] = None
         if isinstance(node, (Constant, Resident)):
             shapes[node] = node.shape
+        elif isinstance(node, Placeholder) and node.shape is not None:
+            shapes[node] = tuple(size if isinstance(size, int) else None for size in node.shape)
         elif isinstance(node, FirstDim):
             shapes[node] = ()
-        elif isinstance(node, OnesLike):
+        elif isinstance(node, (OnesLike, Upstream)):
             shapes[node] = shapes[node.source]
         elif isinstance(node, Output):
             rule = RULES.get(node.step.signature.name)

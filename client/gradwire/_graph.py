@@ -48,6 +48,26 @@ class Constant(Expression):
     def shape(self) -> Shape:
         return self.array.shape
 
+    @property
+    def nbytes(self) -> int:
+        """As it travels: an array of indices may be widened on the way."""
+        return self.array.size * self.dtype.itemsize
+
+
+class Placeholder(Expression):
+    """A tensor with no values yet, to build on. Its dimensions may be placeholders too."""
+
+    __slots__ = ("given_dtype", "shape")
+
+    def __init__(
+        self, dtype: DType, shape: Iterable[Any] | None, given_dtype: DType | None = None
+    ) -> None:
+        self._operands = ()
+        self.dtype = dtype
+        # It differs from `dtype` for integers that only an index input takes.
+        self.given_dtype = dtype if given_dtype is None else given_dtype
+        self.shape = None if shape is None else tuple(shape)
+
 
 class Resident(Expression):
     __slots__ = ("_handle", "shape")
@@ -124,6 +144,20 @@ class FirstDim(Derived):
     def __init__(self, source: Expression) -> None:
         super().__init__(source)
         self.dtype = INT64
+
+
+class Upstream(Derived):
+    """An upstream gradient whose shape only the server can compare with its output's."""
+
+    __slots__ = ("output",)
+
+    def __init__(self, source: Expression, output: Expression) -> None:
+        super().__init__(source)
+        self._operands = (source, output)
+        self.output = output
+
+    def _on(self, operands: tuple[Any, ...]) -> Upstream:
+        return Upstream(*operands)
 
 
 def in_order(roots: Iterable[Node]) -> Iterator[Node]:

@@ -1,6 +1,8 @@
 """The embedded server: a child process behind a private Unix socket."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +13,16 @@ from gradwire._client import Client
 from gradwire._errors import InvalidArgumentError, UnavailableError
 
 _STOP_SECONDS = 5.0
-# A socket's path holds about 100 bytes, and the private folder adds up to 40 to this one.
-_LONGEST_TEMP_PATH = 60
+# A socket's path holds about 100 bytes, and the private folder adds up to 40 to this one. gRPC
+# reads the path as a list of URIs, so many characters would change its meaning.
+_USABLE_TEMP_PATH = re.compile(r"[A-Za-z0-9_./-]{1,60}")
+# The child finds its packages where this process does. PYTHONPATH could not hold a colon.
+_CHILD = """
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from gradwire_server.cli.embedded import main
+sys.exit(main(*sys.argv[2:]))
+"""
 
 
 class _LocalClient(Client):
@@ -33,16 +43,17 @@ def local(device: str = "auto") -> Client:
     """
     if not isinstance(device, str):
         raise InvalidArgumentError(f"device is {device!r}, expected 'auto', 'cpu' or 'cuda:N'")
-    short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH
-    folder = tempfile.mkdtemp(prefix="gradwire-", dir=None if short else "/tmp")
+    if sys.platform == "win32":
+        raise UnavailableError("local() needs Linux; on Windows, connect to a server with Client")
+    usable = _USABLE_TEMP_PATH.fullmatch(tempfile.gettempdir())
+    folder = tempfile.mkdtemp(prefix="gradwire-", dir=None if usable else "/tmp")
     path = os.path.join(folder, "grpc.sock")
+    packages = json.dumps([entry for entry in sys.path if isinstance(entry, str) and entry])
     server = subprocess.Popen(
-        [sys.executable, "-P", "-m", "gradwire_server.cli.embedded", path, device],
+        [sys.executable, "-P", "-c", _CHILD, packages, path, device],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        # The child finds its packages where this process does.
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         # Ctrl-C in a notebook or a REPL should end the call, not the server.
         start_new_session=True,
     )

@@ -1,15 +1,20 @@
 """Linux's sealed memory files. Conda's builds of Python leave these calls and constants out."""
 
 import ctypes
-import fcntl
 import os
 
 SEAL_SEAL, SEAL_SHRINK, SEAL_GROW = 1, 2, 4
 _CLOSE_ON_EXEC, _ALLOW_SEALING = 1, 2
 _ADD_SEALS, _GET_SEALS = 1033, 1034
 
-_libc = ctypes.CDLL(None, use_errno=True)
-AVAILABLE = hasattr(_libc, "memfd_create")
+try:
+    import fcntl
+
+    _libc = ctypes.CDLL(None, use_errno=True)
+    AVAILABLE = hasattr(_libc, "memfd_create")
+except ImportError:
+    # Windows, where the client streams.
+    AVAILABLE = False
 
 
 def create() -> int:

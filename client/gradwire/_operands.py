@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from gradwire._errors import InvalidArgumentError
-from gradwire._graph import Constant, Expression, Kept
+from gradwire._graph import Constant, Expression, Kept, Placeholder
 from gradwire._structure import map_leaves
 from gradwire._tensors import (
     BOOL,
@@ -25,6 +25,9 @@ Operand: TypeAlias = Expression | ArrayLike
 _Structure = TypeVar("_Structure")
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+# NumPy's limit, which also ends the walk down a list that contains itself.
+_MOST_DIMENSIONS = 64
+_PYTHON_NUMBERS = {float, int, bool}
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Expression:
@@ -58,7 +61,9 @@ def _keep_one(value: Operand) -> Kept:
 
 def has_dtype(value: Any) -> bool:
     """False for Python numbers and lists of them."""
-    while isinstance(value, (list, tuple)) and value:
+    for _ in range(_MOST_DIMENSIONS):
+        if not (isinstance(value, (list, tuple)) and value):
+            break
         value = value[0]
     return type(value) not in (float, int, bool, list, tuple, range)
 
@@ -69,25 +74,68 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
         return Constant(value, value.dtype)
     if type(value) is float and dtype is FLOAT32 and abs(value) <= _FLOAT32_MAX:
         return Constant(np.array(value, dtype), dtype)
+    if isinstance(value, Placeholder):
+        supported_dtype(label, value.given_dtype)
     if isinstance(value, Expression):
         return value.source if isinstance(value, Kept) else value
-    if value is None:
-        raise InvalidArgumentError(f"{label} is None, expected a tensor")
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
+    array = _as_array(label, value)
     if not has_dtype(value):
         array = _convert_numbers(label, array, dtype)
     return Constant(array, supported_dtype(label, array.dtype))
 
 
 def to_indices(label: str, value: Any) -> Expression:
-    expression = to_expression(label, value)
-    # NumPy reads an empty list as floats.
-    if not has_dtype(value) and np.size(value) == 0:
-        return to_expression(label, value, INT32)
-    return expression
+    """Integers of any dtype. Those that the wire lacks are widened when they are sent."""
+    if isinstance(value, Placeholder):
+        return value
+    if isinstance(value, Expression):
+        return to_expression(label, value)
+    array = _as_array(label, value)
+    if not has_dtype(value):
+        # NumPy reads an empty list as floats.
+        array = _convert_numbers(label, array, None if array.size else INT32)
+    if array.dtype.kind not in "iu":
+        if array.dtype not in DTYPE_CODES:
+            raise InvalidArgumentError(f"{label} is {array.dtype.name}, expected integers")
+        return Constant(array, array.dtype)
+    if array.dtype.name == "uint64" and not _fits(array, INT64):
+        raise InvalidArgumentError(f"{label} holds {array.max()}, expected values that fit int64")
+    return Constant(array, index_dtype(array.dtype))
+
+
+def index_dtype(integers: DType) -> DType:
+    return INT32 if np.can_cast(integers, INT32) else INT64
+
+
+def require_unmasked(label: str, value: Any) -> None:
+    """NumPy would drop a mask, and the hidden values would count. `value` is not cyclic."""
+    if isinstance(value, (list, tuple)):
+        if not _PYTHON_NUMBERS.issuperset(map(type, value)):
+            for item in value:
+                require_unmasked(label, item)
+    elif isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise InvalidArgumentError(
+            f"{label} has masked values, expected a plain array; choose what they become "
+            "with .filled()"
+        )
+
+
+def _as_array(label: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    if value is None:
+        raise InvalidArgumentError(f"{label} is None, expected a tensor")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
+        if "requires grad" in str(error):
+            raise InvalidArgumentError(
+                f"{label} is a tensor that requires grad, and its gradient would be lost; pass it "
+                "as an argument of its own to a remote function, or detach() it"
+            ) from None
+        raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
+    require_unmasked(label, value)
+    return array
 
 
 def supported_dtype(label: str, dtype: DType) -> DType:

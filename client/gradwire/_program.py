@@ -1,7 +1,6 @@
 """Compiles expressions into a serialized `Program` and its arguments."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from gradwire._errors import InvalidArgumentError
@@ -12,9 +11,12 @@ from gradwire._graph import (
     Kept,
     OnesLike,
     Output,
+    Placeholder,
     Resident,
     Step,
+    Upstream,
 )
+from gradwire._sized_cache import SizedCache
 from gradwire._tensors import Array
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.tensor_pb2 import Tensor
@@ -22,6 +24,10 @@ from gradwire.v1.tensor_pb2 import Tensor
 _DERIVED_FIELDS = {OnesLike: "ones_like", FirstDim: "first_dim_of"}
 # Sending a small view twice costs less than finding out that it is the same.
 _LARGEST_UNCOMPARED = 4096
+# A cached program's key takes about this many times as much memory as its encoding.
+_KEY_BYTES_PER_BYTE = 16
+
+_encodings: SizedCache[bytes] = SizedCache(16 << 20)
 
 
 @dataclass(slots=True)
@@ -29,6 +35,7 @@ class Program:
     # A serialized RunRequest with only its program set. Protobuf merges what is appended to it.
     encoded: bytes
     arguments: list[Constant | Resident]
+    step_count: int
     keep_count: int
     array_bytes: int
     uses_lease: bool
@@ -45,13 +52,23 @@ def compile_program(roots: list[Any]) -> Program:
                 "or a tuple, list or dict of them"
             )
         (keep if type(root) is Kept else fetch).append(compiler.compile(root))
-    encoded = _encode(tuple(compiler.steps), tuple(fetch), tuple(keep))
+    outline = tuple(compiler.steps), tuple(fetch), tuple(keep)
+    if (encoded := _encodings.get(outline)) is None:
+        encoded = _encode(*outline)
+        _encodings.put(outline, encoded, _KEY_BYTES_PER_BYTE * len(encoded))
     uses_lease = compiler.has_resident or bool(keep)
-    return Program(encoded, compiler.arguments, len(keep), compiler.array_bytes, uses_lease)
+    return Program(
+        encoded,
+        compiler.arguments,
+        len(compiler.steps),
+        len(keep),
+        compiler.array_bytes,
+        uses_lease,
+    )
 
 
 class _Compiler:
-    """A reference is an argument's position, (step, output), or (Tensor field, reference)."""
+    """A reference is an argument's position, (step, output), or (Tensor field, references...)."""
 
     def __init__(self) -> None:
         self.steps: list[tuple[Any, ...]] = []
@@ -91,10 +108,16 @@ class _Compiler:
                 self._missing.append(node.step)
             return position, node.index
         if kind is Constant:
-            size = node.array.nbytes
+            size = node.nbytes
             identity = id(node.array) if size <= _LARGEST_UNCOMPARED else _identity(node.array)
         elif isinstance(node, Resident):
             identity, size, self.has_resident = node, 0, True
+        elif kind is Placeholder:
+            raise InvalidArgumentError(
+                "run: an argument of a remote function has no values while the function is read"
+            )
+        elif kind is Upstream:
+            return "upstream_of", self._refer(node.output), self._refer(node.source)
         else:
             source = self._refer(node.source)
             return source if kind is Kept else (_DERIVED_FIELDS[kind], source)
@@ -110,7 +133,6 @@ def _identity(array: Array) -> object:
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
 
-@lru_cache(maxsize=256)
 def _encode(steps: tuple[Any, ...], fetch: tuple[Any, ...], keep: tuple[Any, ...]) -> bytes:
     request = RunRequest()
     program = request.program
@@ -134,3 +156,5 @@ def _refer(tensor: Tensor, reference: Any) -> None:
         tensor.step_output.step, tensor.step_output.output = reference
     else:
         _refer(getattr(tensor, reference[0]), reference[1])
+        if reference[0] == "upstream_of":
+            _refer(tensor, reference[2])

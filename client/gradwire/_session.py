@@ -1,13 +1,20 @@
 """Everything that `Client` and `AsyncClient` do, in blocking form."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
 from gradwire._call import Call, checked_timeout
 from gradwire._connection import Connection
-from gradwire._errors import BusyError, InvalidArgumentError, NotFoundError, UnavailableError
+from gradwire._errors import (
+    BusyError,
+    GradwireError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from gradwire._graph import Kept, Resident
-from gradwire._lease import Lease
+from gradwire._lease import MOST_HANDLES_IN_A_CALL, Lease
 from gradwire._program import Program, compile_program
 from gradwire._structure import leaves, map_leaves
 from gradwire._tensors import Array, DType, Shape
@@ -67,11 +74,12 @@ class Session:
             arrays, handles = self._run_under_lease(program, call)
             fetched, kept = iter(arrays), iter(handles)
             return map_leaves(lambda x: next(kept if isinstance(x, Kept) else fetched), structure)
-        fetched = iter(self._retrying(call, self._transport.run, program, b"", call, None)[0])
+        fetched = iter(self._run_stateless(program, call))
         return map_leaves(lambda _: next(fetched), structure)
 
     def free(self, tensor: Handle, call: Call) -> None:
         tensor._freed = True
+        self.lease.drop(tensor._handle)
         self._retrying(call, self.lease.free, [tensor._handle], call)
 
     def can_free(self, tensor: Handle) -> bool:
@@ -85,27 +93,45 @@ class Session:
         self.connection.close()
         self._transport.close()
 
+    def _run_stateless(self, program: Program, call: Call) -> list[Array]:
+        dropped, attempt = self.lease.dropped(), (self._transport.run, program, b"", call, None)
+        try:
+            arrays: list[Array] = self._retrying(call, *attempt)[0]
+        except ResourceExhaustedError as error:
+            if not dropped or isinstance(error, BusyError):
+                raise
+            # The call may have overtaken the freeing of what stood in its way.
+            with contextlib.suppress(GradwireError):
+                self.lease.free(dropped, call)
+            arrays = self._retrying(call, *attempt)[0]
+        return arrays
+
     def _run_under_lease(self, program: Program, call: Call) -> tuple[list[Array], list[Handle]]:
         for argument in program.arguments:
             if isinstance(argument, Handle) and (argument._freed or argument._session is not self):
                 fate = "was freed" if argument._freed else "belongs to another client"
                 raise NotFoundError(f"{argument!r} {fate}")
+        lease, dropped = self.lease, self.lease.dropped()
+        if len(dropped) > MOST_HANDLES_IN_A_CALL:
+            self._retrying(call, lease.free, dropped, call)
+            dropped = []
         # The client names what it keeps, so that a retry replaces the first attempt's tensors.
-        names = self.lease.new_handles(program.keep_count)
-        dropped = self.lease.take_dropped()
-        fields = [field(RunRequest.KEEP_AS_FIELD_NUMBER, name.encode()) for name in names]
-        fields += [field(RunRequest.FREE_FIELD_NUMBER, name.encode()) for name in dropped]
+        names = lease.new_handles(program.keep_count)
         try:
+            fields = [field(RunRequest.KEEP_AS_FIELD_NUMBER, name.encode()) for name in names]
+            fields += [field(RunRequest.FREE_FIELD_NUMBER, name.encode()) for name in dropped]
             arrays, outline = self._retrying(
-                call, self._transport.run, program, b"".join(fields), call, self.lease.name
+                call, self._transport.run, program, b"".join(fields), call, lease.name
             )
-        except BaseException as error:
-            refused = isinstance(error, (InvalidArgumentError, NotFoundError))
-            self.lease.abandon(dropped if refused else dropped + names)
+            lease.note_freed(dropped)
+            if names:
+                lease.note_kept(outline.lease_seconds)
+            kept = zip(names, outline.kept, strict=True)
+            return arrays, [self._make_handle(self, name, *described) for name, described in kept]
+        except BaseException:
+            for name in names:
+                lease.drop(name)
             raise
-        self.lease.hold(names, outline.lease_seconds)
-        kept = zip(names, outline.kept, strict=True)
-        return arrays, [self._make_handle(self, name, *described) for name, described in kept]
 
     def _retrying(self, call: Call, function: Callable[..., Any], *arguments: Any) -> Any:
         while True:

@@ -43,7 +43,8 @@ class _Sweeper:
 
     def __init__(self) -> None:
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._shelves: weakref.WeakSet[Shelf[Any]] = weakref.WeakSet()

@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Generic, TypeAlias, TypeVar
 
+from gradwire._wire import read_varint
+
 _Meaning = TypeVar("_Meaning")
 # Field numbers from the top of the message down to a bytes or string field.
 Path: TypeAlias = tuple[int, ...]
 
-_LARGEST_MESSAGE = 16 << 10
+LARGEST_MESSAGE = 16 << 10
 _MOST_LENGTHS = 256
 _MOST_OF_ONE_LENGTH = 4
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -35,7 +37,7 @@ class Skeletons(Generic[_Meaning]):
 
     def learn(self, message: bytes, paths: Sequence[Path], meaning: _Meaning) -> None:
         """Remembers a valid message, provided that its payloads are `paths`, in that order."""
-        if len(message) > _LARGEST_MESSAGE:
+        if len(message) > LARGEST_MESSAGE:
             return
         found = list(self._find(message, 0, len(message), ()))
         if [path for path, _, _ in found] != list(paths):
@@ -50,10 +52,10 @@ class Skeletons(Generic[_Meaning]):
     def _find(self, data: bytes, at: int, end: int, above: Path) -> Iterator[tuple[Path, int, int]]:
         repeated = False
         while at < end:
-            tag, at = _read_varint(data, at)
+            tag, at = read_varint(data, at)
             path, kind = (*above, tag >> 3), tag & 7
             if kind == _VARINT:
-                at = _read_varint(data, at)[1]
+                at = read_varint(data, at)[1]
             elif kind in (_FIXED64, _FIXED32):
                 at += 8 if kind == _FIXED64 else 4
             elif kind != _DELIMITED or (repeated and path in self._payloads):
@@ -61,19 +63,10 @@ class Skeletons(Generic[_Meaning]):
                 yield (), at, at
                 return
             else:
-                size, at = _read_varint(data, at)
+                size, at = read_varint(data, at)
                 if path in self._payloads:
                     repeated = bool(above)
                     yield path, at, at + size
                 elif path in self._parents:
                     yield from self._find(data, at, at + size, path)
                 at += size
-
-
-def _read_varint(data: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        value |= (data[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if data[at - 1] < 0x80:
-            return value, at

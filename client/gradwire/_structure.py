@@ -1,29 +1,34 @@
 """Walks nestings of tuples, named tuples, lists and dicts."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
+from gradwire._errors import InvalidArgumentError
+
 
 def map_leaves(function: Callable[[Any], Any], structure: Any) -> Any:
-    if isinstance(structure, tuple):
-        items = [map_leaves(function, item) for item in structure]
-        return structure._make(items) if hasattr(structure, "_make") else tuple(items)
-    if isinstance(structure, list):
-        return [map_leaves(function, item) for item in structure]
-    if isinstance(structure, dict):
-        return {key: map_leaves(function, item) for key, item in structure.items()}
-    return function(structure)
+    try:
+        return _mapped(function, structure)
+    except RecursionError:
+        raise InvalidArgumentError(
+            "the tuples, lists and dicts contain themselves, or are nested deeper than Python's "
+            f"recursion limit of {sys.getrecursionlimit()} allows"
+        ) from None
 
 
 def leaves(structure: Any) -> list[Any]:
     found: list[Any] = []
-    _collect(structure, found)
+    map_leaves(found.append, structure)
     return found
 
 
-def _collect(structure: Any, found: list[Any]) -> None:
-    if isinstance(structure, (tuple, list, dict)):
-        for item in structure.values() if isinstance(structure, dict) else structure:
-            _collect(item, found)
-    else:
-        found.append(structure)
+def _mapped(function: Callable[[Any], Any], structure: Any) -> Any:
+    if isinstance(structure, tuple):
+        items = [_mapped(function, item) for item in structure]
+        return structure._make(items) if hasattr(structure, "_make") else tuple(items)
+    if isinstance(structure, list):
+        return [_mapped(function, item) for item in structure]
+    if isinstance(structure, dict):
+        return {key: _mapped(function, item) for key, item in structure.items()}
+    return function(structure)

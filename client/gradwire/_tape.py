@@ -2,10 +2,18 @@
 
 from typing import Any
 
-from gradwire._adapting import placeholder
 from gradwire._client import Client
 from gradwire._grad import backpropagate, value_of
-from gradwire._graph import Constant, Expression, Kept, Node, Resident, in_order, rewrite
+from gradwire._graph import (
+    Constant,
+    Expression,
+    Kept,
+    Node,
+    Placeholder,
+    Resident,
+    in_order,
+    rewrite,
+)
 from gradwire._operands import to_expression
 from gradwire._structure import leaves, map_leaves
 from gradwire._tensors import Array
@@ -30,11 +38,11 @@ class Tape:
 
 
 def record(client: Client, output: Expression, targets: list[Expression]) -> tuple[Array, Tape]:
-    upstream = placeholder(output.dtype)
+    upstream = Placeholder(output.dtype, None)
     gradients = backpropagate(output, targets, upstream)
     saved: dict[object, Any] = {}
     for value, expression in _needed_from_forward(gradients, upstream).items():
-        if isinstance(expression, Constant) and expression.array.nbytes <= _LARGEST_SENT_AGAIN:
+        if isinstance(expression, Constant) and expression.nbytes <= _LARGEST_SENT_AGAIN:
             # Cheaper to send again than to keep. The caller may change the original meanwhile.
             saved[value] = Constant(expression.array.copy(), expression.dtype)
         elif not isinstance(expression, Resident):

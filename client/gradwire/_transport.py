@@ -2,16 +2,17 @@
 
 import contextlib
 import queue
+import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 import numpy as np
 
-from gradwire import _chunks, _memfd, _target, _tensors
+from gradwire import _chunks, _interrupts, _memfd, _target, _tensors
 from gradwire._buffers import BufferPool
 from gradwire._call import Call
 from gradwire._connection import Connection
-from gradwire._errors import GradwireError, NeedsStreamError
+from gradwire._errors import GradwireError, NeedsStreamError, ResourceExhaustedError
 from gradwire._graph import Constant, Resident
 from gradwire._program import Program
 from gradwire._results import Outline, outline_of, read_unary
@@ -60,7 +61,7 @@ class Transport:
         return arrays, outline
 
     def close(self) -> None:
-        self._buffers.clear()
+        self._buffers.trim(0)
         if self._segments is not None:
             self._segments.clear()
 
@@ -69,6 +70,22 @@ class Transport:
     ) -> tuple[list[Array], Outline]:
         _warm_allocator()
         start, streamed = _stream_start(program, extra)
+        try:
+            return _interrupts.off_main_thread(
+                lambda: self._converse(start, streamed, call, lease), call.cancel
+            )
+        except NeedsStreamError as error:
+            sizes = re.search(r"vs\. (\d+)", str(error))
+            limit = f"limit of {sizes[1]}" if sizes else "limit"
+            raise ResourceExhaustedError(
+                f"the program has {program.step_count} steps and {len(program.arguments)} inputs, "
+                f"which take {len(start)} bytes without their values: more than the server's "
+                f"{limit} (--max-message-size; see also --max-steps)"
+            ) from None
+
+    def _converse(
+        self, start: bytes, streamed: list[Constant], call: Call, lease: str | None
+    ) -> tuple[list[Array], Outline]:
         upload: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
 
         def requests() -> Iterator[bytes]:
@@ -88,8 +105,7 @@ class Transport:
                 _fill(segment, streamed)
                 upload.put([RunStreamRequest(segment=segment.name).SerializeToString()])
             else:
-                buffers = (bytes_of(np.ascontiguousarray(c.array, c.dtype)) for c in streamed)
-                upload.put(_chunks.pack(buffers, go_ahead.chunk_bytes))
+                upload.put(_as_chunks(streamed, go_ahead.chunk_bytes))
             response = _expect(replies, "results").results
             arrays = self._download(response, replies, segment)
         # After a failure the server may still be writing to the segment, so it is not reused.
@@ -152,12 +168,22 @@ def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant]
     return field(RunStreamRequest.START_FIELD_NUMBER, b"".join(parts)), streamed
 
 
+def _as_chunks(streamed: list[Constant], chunk_bytes: int) -> Iterator[bytes]:
+    # A strided or byte-swapped array is copied, so only one at a time.
+    @lru_cache(maxsize=1)
+    def bytes_at(index: int) -> memoryview:
+        return bytes_of(np.ascontiguousarray(streamed[index].array, streamed[index].dtype))
+
+    for pieces in _chunks.cut([constant.nbytes for constant in streamed], chunk_bytes):
+        yield _chunks.message([bytes_at(i)[offset : offset + size] for i, offset, size in pieces])
+
+
 def _fill(segment: Segment, streamed: list[Constant]) -> None:
     offset = 0
     for constant in streamed:
         array = constant.array
         np.ndarray(array.shape, constant.dtype, segment.memory, offset)[...] = array
-        offset = aligned(offset + array.nbytes)
+        offset = aligned(offset + constant.nbytes)
 
 
 def _expect(replies: Iterator[bytes], part: str) -> RunStreamResponse:

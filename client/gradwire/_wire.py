@@ -7,6 +7,7 @@ SERVICE = "gradwire.v1.GradientService"
 LEASE_KEY = "gradwire-lease"
 PUSHBACK_KEY = "grpc-retry-pushback-ms"
 USE_STREAM_KEY = "gradwire-use-stream"
+DEVICE_LOST_KEY = "gradwire-device-lost"
 
 SEGMENT_SOCKET_SUFFIX = ".shm"
 SEGMENT_ACCEPTED = b"ok"
@@ -26,6 +27,19 @@ def field_prefix(number: int, length: int) -> bytes:
 
 def field(number: int, payload: bytes) -> bytes:
     return field_prefix(number, len(payload)) + payload
+
+
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, and where it ends."""
+    if (value := data[at]) < 0x80:
+        return value, at + 1
+    value &= 0x7F
+    for shift in range(7, 70, 7):
+        at += 1
+        value |= (data[at] & 0x7F) << shift
+        if data[at] < 0x80:
+            return value, at + 1
+    raise ValueError("a varint is longer than 64 bits")
 
 
 def _varint(value: int) -> bytes:

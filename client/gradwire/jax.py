@@ -31,32 +31,39 @@ def remote(
     """
     _adapting.require_client(client)
 
-    def forward(*arrays: Any) -> Any:
+    def layer(*inputs: Any) -> Any:
+        arrays = [jnp.asarray(x) for x in inputs]
+        holders = [_adapting.placeholder(i, x.dtype, x.shape) for i, x in enumerate(arrays)]
+        trace = _adapting.Trace(fn, holders, runs_later=True)
         shapes = [array.shape for array in arrays]
-        output = _adapting.apply(fn, [_adapting.placeholder(x.dtype, x.shape) for x in arrays])
         shape = tuple(out_shape(*shapes)) if out_shape else shapes[0]
-        dtype = jax.dtypes.canonicalize_dtype(output.dtype)
+        return _differentiable(client, trace, shape)(*arrays)
 
-        def call(*values: Any) -> Array:
-            result = _adapting.forward(client, fn, values)
-            if result.shape != shape:
-                raise InvalidArgumentError(
-                    f"remote: the result has shape {result.shape}, expected {shape}; "
-                    "pass an out_shape that gives it"
-                )
-            return result.astype(dtype, copy=False)
+    return layer
 
+
+def _differentiable(client: Client, trace: _adapting.Trace, shape: tuple[int, ...]) -> Any:
+    dtype = jax.dtypes.canonicalize_dtype(trace.output.dtype)
+
+    def call(*values: Any) -> Array:
+        result = trace.forward(client, values)
+        if result.shape != shape:
+            raise InvalidArgumentError(
+                f"remote: the result has shape {result.shape}, expected {shape}; "
+                "pass an out_shape that gives it"
+            )
+        return result.astype(dtype, copy=False)
+
+    def forward(*arrays: Any) -> Any:
         return _callback(call, jax.ShapeDtypeStruct(shape, dtype), *arrays)
 
     def backward(arrays: tuple[Any, ...], upstream: Any) -> tuple[Any, ...]:
         if upstream.dtype not in FLOATS:
             return (None,) * len(arrays)
         specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays if x.dtype in FLOATS]
-        gradients = iter(
-            _callback(partial(_adapting.backward, client, fn), specs, arrays, upstream)
-        )
+        gradients = iter(_callback(partial(trace.backward, client), specs, arrays, upstream))
         return tuple(next(gradients) if x.dtype in FLOATS else None for x in arrays)
 
     differentiable = jax.custom_vjp(forward)
     differentiable.defvjp(lambda *arrays: (forward(*arrays), arrays), backward)
-    return lambda *arrays: differentiable(*map(jnp.asarray, arrays))
+    return differentiable

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from gradwire import _adapting
 from gradwire._client import Client
 from gradwire._grad import known_shape
 from gradwire._graph import Expression
+from gradwire._operands import require_unmasked
 
 __all__ = ["remote"]
 
@@ -22,32 +24,59 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., tf.Te
     _adapting.require_client(client)
 
     def forward(*tensors: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
-        inputs = [_adapting.placeholder(x.dtype.as_numpy_dtype, _dims(x)) for x in tensors]
-        output = _adapting.apply(fn, inputs)
+        holders = [
+            _adapting.placeholder(position, x.dtype.as_numpy_dtype, _dims(x))
+            for position, x in enumerate(tensors)
+        ]
+        trace = _adapting.Trace(fn, holders, runs_later=True)
         floats = [x for x in tensors if x.dtype.is_floating]
 
-        def backward(upstream: Any) -> list[Any]:
+        @tf.custom_gradient  # type: ignore[untyped-decorator]
+        def gradients_of_floats(*given: Any) -> tuple[list[Any], Callable[..., list[Any]]]:
             found = _call(
-                lambda gradient, *arrays: _adapting.backward(client, fn, arrays, gradient),
-                [tf.convert_to_tensor(upstream), *tensors],
+                lambda upstream, *arrays: trace.backward(client, arrays, upstream),
+                list(given),
                 [x.dtype for x in floats],
             )
-            gradients = (_like(g, x, x.shape) for g, x in zip(found, floats, strict=True))
+            gradients = [_like(g, x, x.shape) for g, x in zip(found, floats, strict=True)]
+            return gradients, lambda *flowing: _refuse_second_derivative(flowing, given)
+
+        def backward(upstream: Any) -> list[Any]:
+            gradients = iter(gradients_of_floats(tf.convert_to_tensor(upstream), *tensors))
             return [next(gradients) if x.dtype.is_floating else None for x in tensors]
 
         (result,) = _call(
-            lambda *arrays: [_adapting.forward(client, fn, arrays)],
+            lambda *arrays: [trace.forward(client, arrays)],
             list(tensors),
-            [tf.as_dtype(output.dtype)],
+            [tf.as_dtype(trace.output.dtype)],
         )
-        return _like(result, tensors[0], known_shape(output)), backward
+        return _like(result, tensors[0], known_shape(trace.output)), backward
 
     def layer(*tensors: Any) -> tf.Tensor:
+        for position, value in enumerate(tensors):
+            require_unmasked(f"remote: input {position}", value)
         return tf.custom_gradient(forward)(*map(tf.convert_to_tensor, tensors))
 
     # AutoGraph would try to rewrite all of the client.
     unconverted: Callable[..., tf.Tensor] = tf.autograph.experimental.do_not_convert(layer)
     return unconverted
+
+
+def _refuse_second_derivative(flowing: tuple[Any, ...], inputs: tuple[Any, ...]) -> list[Any]:
+    """Only when it runs: `tf.function` builds second derivatives that nobody has asked for."""
+
+    def refuse(*arrays: Any) -> list[Any]:
+        if any(array.any() for array in arrays):
+            raise _adapting.no_second_derivative()
+        return [np.float32(0)]
+
+    (zero,) = _call(refuse, [tf.convert_to_tensor(x) for x in flowing], [tf.float32])
+    return [
+        tf.fill(tf.shape(x), tf.cast(tf.reshape(zero, ()), x.dtype))
+        if x.dtype.is_floating
+        else None
+        for x in inputs
+    ]
 
 
 def _dims(tensor: Any) -> tuple[int | None, ...] | None:

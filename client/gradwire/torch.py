@@ -1,6 +1,7 @@
 """gradwire ops as a function that PyTorch's autograd differentiates."""
 
 import itertools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,6 @@ from gradwire import _adapting, _tape
 from gradwire._client import Client
 from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._graph import Expression
-from gradwire._operands import to_expression
 from gradwire._tensors import BFLOAT16, Array
 
 __all__ = ["remote"]
@@ -28,9 +28,27 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., torch
     _adapting.require_client(client)
 
     def layer(*arguments: Any) -> torch.Tensor:
-        return _Remote.apply(client, fn, torch.is_grad_enabled(), *arguments)
+        _refuse_capture()
+        tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
+        holders = [
+            _placeholder(position, x) if isinstance(x, torch.Tensor) else x
+            for position, x in enumerate(arguments)
+        ]
+        # Not inside the autograd function, where a parameter would pass for a constant.
+        trace = _adapting.Trace(fn, holders, runs_later=False)
+        return _Remote.apply(client, trace, torch.is_grad_enabled(), *tensors)[0]
 
     return layer
+
+
+def _refuse_capture() -> None:
+    """These record only PyTorch's own operators, so the answer would become a constant."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    get_mode = getattr(proxies, "get_proxy_mode", None) or getattr(
+        proxies, "get_innermost_proxy_mode", lambda: None
+    )
+    if get_mode() is not None or torch.onnx.is_in_onnx_export():
+        raise GradwireError("remote: a remote function cannot be traced by torch.fx or exported")
 
 
 class _Ticket(np.ndarray[Any, Any]):
@@ -45,47 +63,67 @@ _LEADING_ARGUMENTS = 3
 
 
 class _Remote(torch.autograd.Function):  # type: ignore[misc]
+    """Its second output is the ticket, which also links a gradient to the inputs' graph."""
+
     @staticmethod
     def forward(
-        ctx: Any, client: Client, fn: Any, recording: bool, *arguments: Any
-    ) -> torch.Tensor:
-        inputs = [
-            _as_expression(position, x) if isinstance(x, torch.Tensor) else x
-            for position, x in enumerate(arguments)
-        ]
-        device = next((x.device for x in arguments if isinstance(x, torch.Tensor)), "cpu")
-        output = _adapting.apply(fn, inputs)
+        ctx: Any, client: Client, trace: _adapting.Trace, recording: bool, *tensors: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        output, inputs = trace.on([_to_numpy(x) for x in tensors])
+        device = tensors[0].device if tensors else "cpu"
         wanted = [i for i, needs in enumerate(ctx.needs_input_grad[_LEADING_ARGUMENTS:]) if needs]
         if not (recording and wanted):
-            return _from_numpy(client.run(output), device)
+            return _from_numpy(client.run(output), device), torch.empty(0)
 
         result, tape = _tape.record(client, output, [inputs[i] for i in wanted])
-        ticket = np.array([next(_serials)]).view(_Ticket)
+        ticket = np.array([next(_serials)], np.float64).view(_Ticket)
         ticket.tape, _tickets[int(ticket[0])] = tape, ticket
-        ctx.save_for_backward(torch.from_numpy(ticket))
-        ctx.wanted = {i: (arguments[i].shape, arguments[i].device) for i in wanted}
-        return _from_numpy(result, device)
+        saved = torch.from_numpy(ticket)
+        ctx.save_for_backward(saved)
+        ctx.wanted = {i: (tensors[i].shape, tensors[i].device) for i in wanted}
+        return _from_numpy(result, device), saved
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, upstream: torch.Tensor, _: Any) -> tuple[torch.Tensor | None, ...]:
+        _refuse_capture()
         (saved,) = ctx.saved_tensors
-        ticket = _tickets.get(int(saved))
+        ticket = _tickets.get(int(saved.detach()))
         if ticket is None:
             raise GradwireError("a saved-tensor hook let go of what the forward call kept")
         gradients: list[torch.Tensor | None] = [None] * len(ctx.needs_input_grad)
         results = ticket.tape.backward(_to_numpy(upstream))
         for (position, (shape, device)), result in zip(ctx.wanted.items(), results, strict=True):
-            gradients[_LEADING_ARGUMENTS + position] = _as_gradient(result, shape, device)
+            gradient = _as_gradient(result, shape, device)
+            if gradient is not None and torch.is_grad_enabled():
+                gradient = _Final.apply(gradient, saved, upstream)
+            gradients[_LEADING_ARGUMENTS + position] = gradient
         return tuple(gradients)
 
 
-def _as_expression(position: int, tensor: torch.Tensor) -> Expression:
+class _Final(torch.autograd.Function):  # type: ignore[misc]
+    """Under `create_graph`, a gradient that is no part of the graph would count as a constant."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: torch.Tensor, *depends_on: torch.Tensor) -> torch.Tensor:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: torch.Tensor) -> None:
+        raise _adapting.no_second_derivative()
+
+
+def _placeholder(position: int, tensor: torch.Tensor) -> Expression:
     try:
-        array = _to_numpy(tensor)
-    except TypeError as error:
-        raise InvalidArgumentError(f"remote: input {position} cannot be sent: {error}") from None
-    return to_expression(f"remote: input {position}", array)
+        dtype = (
+            BFLOAT16
+            if tensor.dtype == torch.bfloat16
+            else np.dtype(str(tensor.dtype).removeprefix("torch."))
+        )
+    except TypeError:
+        raise InvalidArgumentError(
+            f"remote: input {position} is {tensor.dtype}, which cannot be sent"
+        ) from None
+    return _adapting.placeholder(position, dtype, [int(size) for size in tensor.shape])
 
 
 def _as_gradient(result: Any, shape: torch.Size, device: Any) -> torch.Tensor | None:
@@ -101,7 +139,12 @@ def _to_numpy(tensor: torch.Tensor) -> Array:
     if tensor.is_sparse:
         tensor = tensor.to_dense()
     is_bfloat16 = tensor.dtype == torch.bfloat16
-    array: Array = (tensor.detach().view(torch.int16) if is_bfloat16 else tensor).numpy(force=True)
+    try:
+        array: Array = (tensor.detach().view(torch.int16) if is_bfloat16 else tensor).numpy(
+            force=True
+        )
+    except (TypeError, RuntimeError) as error:
+        raise InvalidArgumentError(f"remote: a tensor cannot be sent: {error}") from None
     return array.view(BFLOAT16) if is_bfloat16 else array
 
 

@@ -1,16 +1,23 @@
 """Settings come from the environment:
 
-EMULATOR_SANITIZE   AddressSanitizer, a malloc for each tensor, and threads in reverse order
-EMULATOR_CONTROL    a folder; `copied` there logs transfers, and a status in `fault` is raised
+EMULATOR_SANITIZE   AddressSanitizer, and threads in reverse order
+EMULATOR_CONTROL    a folder: `seen` there counts what the device was asked, a status in `fault` is
+                    raised, and waits last for as long as `hang` exists
+EMULATOR_STUCK_SECONDS  how long a wait lasts before the device counts as stuck
+EMULATOR_DRIVER, EMULATOR_CAPABILITY  like 13000 and 90
 EMULATOR_MEMORY     the bytes that the device really has
 """
 
+import json
 import os
 import sys
+import time
 from pathlib import Path
 
 from tests.emulator import compiler
 from tests.emulator.device import Device
+
+OUT_OF_MEMORY = 2
 
 
 def install():
@@ -21,35 +28,45 @@ def install():
     import cupy
 
     compiler.install(cupy.cuda.nvrtc, sanitize)
-    real_pool = cupy.cuda.MemoryPool
-
-    class Pool:
-        def __init__(self):
-            self.pool = real_pool()
-
-        def set_limit(self, size):
-            self.pool.set_limit(min(size, int(os.environ.get("EMULATOR_MEMORY", size))))
-
-        def malloc(self, size):
-            if sanitize:
-                return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
-            return self.pool.malloc(size)
-
-    cupy.cuda.MemoryPool = Pool
+    if "EMULATOR_MEMORY" in os.environ:
+        limit_memory(int(os.environ["EMULATOR_MEMORY"]), device, cupy.cuda.runtime)
     if "EMULATOR_CONTROL" in os.environ:
         obey(Path(os.environ["EMULATOR_CONTROL"]), device, cupy.cuda.runtime)
+    if "EMULATOR_STUCK_SECONDS" in os.environ:
+        from gradwire_server.backends import cuda
+
+        cuda._STUCK_SECONDS = float(os.environ["EMULATOR_STUCK_SECONDS"])
+
+
+def limit_memory(most_bytes, device, runtime):
+    def malloc(size):
+        if sum(device.allocated.values()) + size > most_bytes:
+            raise runtime.CUDARuntimeError(OUT_OF_MEMORY)
+        return device.device_alloc(size)
+
+    runtime.malloc = malloc
 
 
 def obey(control, device, runtime):
-    synchronize = runtime.streamSynchronize
+    from gradwire_server.backends.staging import Staging
 
-    def synchronize_or_fail(stream):
-        synchronize(stream)
-        (control / "copied").write_text(str(sum(device.copied.values())))
-        if (control / "fault").exists():
-            raise runtime.CUDARuntimeError(int((control / "fault").read_text()))
+    wait = Staging._wait
 
-    runtime.streamSynchronize = synchronize_or_fail
+    class Event:
+        def __init__(self, event):
+            self.event = event
+
+        def synchronize(self):
+            self.event.synchronize()
+            with device.lock:
+                (control / "partial").write_text(json.dumps(device.seen))
+                (control / "partial").replace(control / "seen")
+            while (control / "hang").exists():
+                time.sleep(0.02)
+            if (control / "fault").exists():
+                raise runtime.CUDARuntimeError(int((control / "fault").read_text()))
+
+    Staging._wait = lambda staging, event: wait(staging, Event(event))
 
 
 if __name__ == "__main__":

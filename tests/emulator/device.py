@@ -24,6 +24,7 @@ capsule_name = ctypes.PYFUNCTYPE(c_void_p, py_object)(("PyCapsule_GetName", ctyp
 C_TYPES = {"int": c_int, "unsigned int": c_uint, "intptr_t": c_ssize_t, "size_t": c_size_t}
 MEMORY_BYTES = 4 << 30
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+BLOCKING_SYNC = 1
 
 
 class Device:
@@ -35,7 +36,9 @@ class Device:
         self.finished = defaultdict(int)
         self.events, self.modules, self.functions, self.pinned = {}, {}, {}, {}
         self.callbacks = []
-        self.copied = {HOST_TO_DEVICE: 0, DEVICE_TO_HOST: 0}
+        self.allocated, self.blocking = {}, set()
+        kinds = "copied", "pageable copies", "pinned", "spinning waits", "main thread's mallocs"
+        self.seen = dict.fromkeys(kinds, 0)
 
     def enqueue(self, stream, work):
         with self.lock:
@@ -56,7 +59,28 @@ class Device:
         ctypes.memset(address, 0xCB, size)
         return address
 
+    def device_alloc(self, size):
+        self.seen["main thread's mallocs"] += threading.current_thread() is threading.main_thread()
+        address = self.malloc(size)
+        self.allocated[address] = size
+        return address
+
+    def free(self, address):
+        del self.allocated[address]
+        libc.free(address)
+
+    def new_event(self, flags):
+        event = next(self.handles)
+        if flags & BLOCKING_SYNC:
+            self.blocking.add(event)
+        return event
+
+    def wait_for(self, position, blocks):
+        self.seen["spinning waits"] += not blocks
+        self.run_to(*position)
+
     def host_alloc(self, size, flags):
+        self.seen["pinned"] += size
         address = self.malloc(size)
         self.pinned[address] = size
         return address
@@ -64,8 +88,12 @@ class Device:
     def memcpy(self, target, source, size, kind, stream):
         host = {HOST_TO_DEVICE: source, DEVICE_TO_HOST: target}.get(kind)
         if host is not None:
-            self.copied[kind] += size
-        pageable = host is not None and host not in self.pinned
+            self.seen["copied"] += size
+        pageable = host is not None and not any(
+            start <= host and host + size <= start + length
+            for start, length in list(self.pinned.items())
+        )
+        self.seen["pageable copies"] += pageable
         # As in CUDA, a pageable source is read before the call returns.
         data = ctypes.string_at(source, size) if pageable and kind == HOST_TO_DEVICE else source
         self.enqueue(stream, lambda: ctypes.memmove(target, data, size))
@@ -108,18 +136,19 @@ class Device:
 
     def install(self):
         """Must come before the rest of CuPy is imported."""
-        properties = {"name": b"emulated", "major": 9, "minor": 0}
+        major, minor = divmod(int(os.environ.get("EMULATOR_CAPABILITY", 90)), 10)
+        properties = {"name": b"emulated", "major": major, "minor": minor}
         nothing = lambda *_: None  # noqa: E731
         for name, function in {
-            "driverGetVersion": lambda: 13000,
+            "driverGetVersion": lambda: int(os.environ.get("EMULATOR_DRIVER", 13000)),
             "getDeviceCount": lambda: 1,
             "getDevice": lambda: 0,
             "getDeviceProperties": lambda index: properties,
             "setDevice": nothing,
             "_ensure_context": nothing,
             "memGetInfo": lambda: (MEMORY_BYTES, MEMORY_BYTES),
-            "malloc": self.malloc,
-            "free": lambda address: libc.free(address) and None,
+            "malloc": self.device_alloc,
+            "free": self.free,
             "hostAlloc": self.host_alloc,
             "freeHost": nothing,
             "memcpyAsync": self.memcpy,
@@ -130,11 +159,13 @@ class Device:
             "streamCreateWithPriority": lambda flags, priority: next(self.handles),
             "streamDestroy": nothing,
             "streamIsCapturing": lambda stream: 0,
-            "streamSynchronize": lambda stream: self.run_to(*self.position(stream)),
+            "streamSynchronize": lambda stream: self.wait_for(self.position(stream), False),
             "streamWaitEvent": self.wait_event,
-            "eventCreateWithFlags": lambda flags: next(self.handles),
+            "eventCreateWithFlags": self.new_event,
             "eventRecord": lambda event, stream: self.events.update({event: self.position(stream)}),
-            "eventSynchronize": lambda event: self.run_to(*self.events.get(event, (0, 0))),
+            "eventSynchronize": lambda event: self.wait_for(
+                self.events.get(event, (0, 0)), event in self.blocking
+            ),
             "eventDestroy": lambda event: self.events.pop(event, None) and None,
         }.items():
             self.replace(runtime, name, function)

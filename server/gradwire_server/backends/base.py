@@ -1,25 +1,24 @@
 """What the engine asks of a device, and what a kernel may ask of the engine."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from gradwire._errors import UnavailableError
 from gradwire._tensors import Array, DType, Shape
 
 # A contiguous numpy.ndarray or cupy.ndarray.
 DeviceArray: TypeAlias = Any
+# A tensor, and the offset and the length of some of its bytes.
+Piece: TypeAlias = tuple[DeviceArray, int, int]
+
+CHUNK_BYTES = 1 << 20
 
 
 class StartupError(Exception):
     """The server cannot start. The message is one sentence for the operator."""
 
 
-class DeviceLostError(UnavailableError):
-    """The device can no longer be trusted in this process."""
-
-
 class Workspace(Protocol):
-    """A kernel's only source of memory and threads. Everything it hands out is in the budget.
+    """A kernel's source of threads, and of all memory that grows with its tensors.
 
     Any request for memory may end the kernel early, to be run again once there is room.
     """
@@ -62,8 +61,11 @@ class Backend(Protocol):
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray: ...
 
+    def make_room(self, in_use: int, granted: int) -> None:
+        """Lets go of idle memory, now that `granted` more bytes have brought the budget here."""
+
     def fill(self, target: DeviceArray, values: Array) -> None:
-        """Copies one or more host values in. The last one repeats to the end."""
+        """Copies one or more host values in. The last one repeats. `values` may go at once."""
 
     def copy_out(self, source: DeviceArray, target: Array) -> None: ...
 
@@ -78,8 +80,11 @@ class Backend(Protocol):
     def follow(self, mark: object) -> None:
         """Orders the calling thread's work after a mark."""
 
-    def read(self, source: DeviceArray) -> Iterator[memoryview]:
-        """The tensor's bytes in pieces, each valid until the next is asked for."""
+    def read(self, pieces: Sequence[Piece]) -> list[memoryview]:
+        """The pieces' bytes, at most CHUNK_BYTES in all. They are valid until the next read."""
+
+    def is_stuck(self) -> bool:
+        """Whether the device has left a thread waiting for minutes. Any thread may ask."""
 
     def synchronize(self) -> None:
         """Waits for the calling thread's work, after which the memory it used may be reused."""

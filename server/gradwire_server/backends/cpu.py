@@ -1,10 +1,11 @@
 """The CPU backend: tensors are NumPy arrays in reused buffers."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from gradwire._buffers import BufferPool
 from gradwire._tensors import Array, bytes_of
 from gradwire_server.backends import host
+from gradwire_server.backends.base import Piece
 
 _MOST_SPARE_BYTES = 384 << 20
 
@@ -18,10 +19,18 @@ class CpuBackend:
         self.default_workers = host.usable_cores()
         # The other half is for gRPC's buffers, idle buffers and the process itself.
         self.memory_limit = memory_limit or host.usable_memory() // 2
-        self.empty = BufferPool(min(_MOST_SPARE_BYTES, self.memory_limit // 8)).empty
+        spare_bytes = min(_MOST_SPARE_BYTES, self.memory_limit // 8)
+        self._most_bytes = self.memory_limit + spare_bytes
+        self._buffers = BufferPool(spare_bytes)
+        self._heap = host.Heap(self._most_bytes)
+        self.empty = self._buffers.empty
 
     def load_kernels(self) -> None:
         pass
+
+    def make_room(self, in_use: int, granted: int) -> None:
+        self._buffers.trim(self._most_bytes - in_use)
+        self._heap.make_room(granted)
 
     def enter_thread(self) -> None:
         pass
@@ -46,8 +55,11 @@ class CpuBackend:
     def follow(self, mark: object) -> None:
         pass
 
-    def read(self, source: Array) -> Iterator[memoryview]:
-        yield bytes_of(source)
+    def read(self, pieces: Sequence[Piece]) -> list[memoryview]:
+        return [bytes_of(array)[offset : offset + size] for array, offset, size in pieces]
+
+    def is_stuck(self) -> bool:
+        return False
 
     def synchronize(self) -> None:
         pass

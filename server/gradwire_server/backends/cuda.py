@@ -5,17 +5,27 @@ is idle on every stream, and a finished tensor can be read from any of them.
 """
 
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Sequence
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from gradwire._tensors import Array, DType, Shape, byte_count
+from gradwire._tensors import Array, DType, Shape, byte_count, bytes_of
 from gradwire_server.backends import launch, nvrtc
-from gradwire_server.backends.base import DeviceArray, StartupError
+from gradwire_server.backends.base import DeviceArray, Piece, StartupError
 from gradwire_server.backends.cuda_errors import CUDA_ERRORS, translated
+from gradwire_server.backends.device_memory import DeviceMemory
 from gradwire_server.backends.staging import Staging
+
+_STUCK_SECONDS = 300.0
+# The oldest driver for each major version of CUDA.
+_DRIVERS = {12: 525, 13: 580}
+
+
+class _Thread(threading.local):
+    staging: Staging
 
 
 class CudaBackend:
@@ -26,19 +36,18 @@ class CudaBackend:
 
     def __init__(self, index: int, memory_limit: int | None = None) -> None:
         self._index = index
-        self._thread = threading.local()
+        self._thread = _Thread()
+        self._stagings: list[Staging] = []
         try:
             card, self._target = _examine(index)
             self.enter_thread()
             free_bytes = runtime.memGetInfo()[0]
-            self._staging = Staging()
         except (*CUDA_ERRORS, RuntimeError, OSError) as error:
             raise StartupError(f"CUDA reports {str(error).splitlines()[0]}") from None
         self.description = f"cuda:{index} ({card})"
         self.memory_limit = memory_limit or free_bytes * 4 // 5
-        self._pool = cupy.cuda.MemoryPool()
-        # The margin is for rounding and for gaps between blocks, which the budget does not see.
-        self._pool.set_limit(size=self.memory_limit + self.memory_limit // 8 + (32 << 20))
+        # The margin is for rounding, which the budget does not see, and for idle blocks.
+        self._memory = DeviceMemory(index, self.memory_limit + self.memory_limit // 8)
 
     def load_kernels(self) -> None:
         try:
@@ -50,37 +59,30 @@ class CudaBackend:
 
     def enter_thread(self) -> None:
         cupy.cuda.Device(self._index).use()
-        if not hasattr(self._thread, "stream"):
-            self._thread.stream = cupy.cuda.Stream(non_blocking=True)
-        self._thread.stream.use()
+        if not hasattr(self._thread, "staging"):
+            self._thread.staging = Staging()
+            self._stagings.append(self._thread.staging)
+        self._thread.staging.stream.use()
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
-        # CuPy keeps an arena for each stream. Allocating under the null stream makes it one.
-        # Not in a `with` block, whose end would forget the stream that `use` chose.
-        cupy.cuda.Stream.null.use()
-        try:
-            with translated():
-                return cupy.ndarray(shape, dtype, self._pool.malloc(byte_count(dtype, shape)))
-        finally:
-            self._thread.stream.use()
+        return cupy.ndarray(shape, dtype, self._memory.allocate(byte_count(dtype, shape)))
+
+    def make_room(self, in_use: int, granted: int) -> None:
+        """Nothing to do ahead: idle blocks go when a new one needs their room."""
 
     def fill(self, target: DeviceArray, values: Array) -> None:
-        values = np.ascontiguousarray(values)
-        start = target.data.ptr
-        self._copy(start, values.ctypes.data, values.nbytes, runtime.memcpyHostToDevice)
+        staging, start = self._thread.staging, target.data.ptr
+        staging.write(start, bytes_of(np.ascontiguousarray(values)))
         # Each copy doubles the run of the last value.
         last, done = values.nbytes - values.itemsize, values.nbytes
         while done < target.nbytes:
             size = min(done - last, target.nbytes - done)
-            self._copy(start + done, start + last, size, runtime.memcpyDeviceToDevice)
+            with translated():
+                staging.copy(start + done, start + last, size, runtime.memcpyDeviceToDevice)
             done += size
 
     def copy_out(self, source: DeviceArray, target: Array) -> None:
-        if source.size:
-            self._copy(
-                target.ctypes.data, source.data.ptr, source.nbytes, runtime.memcpyDeviceToHost
-            )
-        self.synchronize()
+        self._thread.staging.read_into(source, bytes_of(target))
 
     def to_host(self, source: DeviceArray) -> Array:
         target = np.empty(source.shape, source.dtype)
@@ -88,40 +90,47 @@ class CudaBackend:
         return target
 
     def write(self, target: DeviceArray, offset: int, data: memoryview) -> None:
-        self._staging.write(target, offset, data)
+        self._thread.staging.write(target.data.ptr + offset, data)
 
     def mark_writes(self) -> object:
         with translated():
             mark = cupy.cuda.Event(disable_timing=True)
-            mark.record(self._thread.stream)
+            mark.record(self._thread.staging.stream)
         return mark
 
     def follow(self, mark: object) -> None:
         with translated():
-            self._thread.stream.wait_event(mark)
+            self._thread.staging.stream.wait_event(mark)
 
-    def read(self, source: DeviceArray) -> Iterator[memoryview]:
-        return self._staging.read(source)
+    def read(self, pieces: Sequence[Piece]) -> list[memoryview]:
+        return [self._thread.staging.read(pieces)]
 
     def synchronize(self) -> None:
-        with translated():
-            runtime.streamSynchronize(self._thread.stream.ptr)
+        self._thread.staging.synchronize()
 
-    def _copy(self, target: int, source: int, size: int, kind: int) -> None:
-        with translated():
-            runtime.memcpyAsync(target, source, size, kind, self._thread.stream.ptr)
+    def is_stuck(self) -> bool:
+        oldest = min(staging.waiting_since for staging in self._stagings)
+        return time.monotonic() - oldest > _STUCK_SECONDS
 
 
 def _examine(index: int) -> tuple[str, str]:
     """The card's name, and what to compile for."""
-    if runtime.driverGetVersion() == 0:
+    supported, cuda = runtime.driverGetVersion(), nvrtc.major_version()
+    if supported == 0:
         raise StartupError("no NVIDIA driver is installed")
+    advice = "; the cuda12 extra takes older ones" if cuda > 12 else ""
+    if supported // 1000 < cuda:
+        raise StartupError(
+            f"the driver is for CUDA {supported // 1000}.{supported % 1000 // 10}, and CUDA {cuda} "
+            f"needs driver {_DRIVERS.get(cuda, 'a later one')} or newer{advice}"
+        )
     count = runtime.getDeviceCount()
     if index >= count:
         raise StartupError(f"this machine shows {count} GPUs")
     properties = runtime.getDeviceProperties(index)
     card, capability = properties["name"].decode(), 10 * properties["major"] + properties["minor"]
-    target = nvrtc.target_for(capability)
-    if target is None or capability < 70:
-        raise StartupError(f"the {card} (sm_{capability}) is too old for this version of CUDA")
-    return card, target
+    if capability < (oldest := nvrtc.oldest_capability()):
+        raise StartupError(
+            f"the {card} is sm_{capability}, and CUDA {cuda} needs sm_{oldest} or newer{advice}"
+        )
+    return card, nvrtc.target_for(capability)

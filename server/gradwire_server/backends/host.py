@@ -8,7 +8,11 @@ from pathlib import Path
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
+_OWN_PAGES = Path("/proc/self/statm")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# For the interpreter, the kernels' code and gRPC's buffers.
+_PROCESS_BYTES = 400 << 20
+_STEP_BYTES = 32 << 20
 
 
 def usable_memory(root: Path = _CGROUP_ROOT, own: Path = _OWN_CGROUPS) -> int:
@@ -37,6 +41,33 @@ def tune_allocator(trim_threshold: int = 128 << 20) -> None:
     if mallopt is not None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, trim_threshold)
+
+
+class Heap:
+    """glibc keeps what is freed in the middle of its heap, where a larger tensor cannot use it."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._ceiling = most_bytes + _PROCESS_BYTES
+        self._trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        self._granted = self._after_trim = 0
+
+    def make_room(self, size: int) -> None:
+        """Returns those pages to the kernel if `size` more bytes would pass the ceiling."""
+        self._granted += max(size, 1 << 20)
+        if self._trim is None or self._granted < _STEP_BYTES:
+            return
+        self._granted, used = 0, _private_bytes()
+        if used + size <= self._ceiling:
+            self._after_trim = 0
+        # What stayed after the last trim is in use, and trimming again would only cost page faults.
+        elif used > self._after_trim + _STEP_BYTES:
+            self._trim(0)
+            self._after_trim = _private_bytes()
+
+
+def _private_bytes() -> int:
+    _, resident, shared, *_ = _numbers(_OWN_PAGES) or (0, 0, 0)
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
 def _cgroup_folders(root: Path, own: Path, controller: str) -> Iterator[Path]:

@@ -1,6 +1,5 @@
 """How CPU kernels are declared, so that all are compiled or loaded before the server is ready."""
 
-import contextlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ from numba import types
 from numba.core.codegen import get_host_cpu_features
 
 from gradwire._tensors import BFLOAT16, FLOAT16, Array
+from gradwire_server.backends import kernel_cache
 from gradwire_server.backends.base import Workspace
 
 # Numba has no 16-bit floats, so their bits travel as uint16 (float16) and int16 (bfloat16).
@@ -52,9 +52,7 @@ def kernel(signatures: Iterable[tuple[Any, ...]], **options: Any) -> Callable[[A
 
     def decorate(function: Any) -> Any:
         compiled = numba.njit(nogil=True, **_OPTIONS, **options)(function)
-        # If no folder is writable, each start compiles.
-        with contextlib.suppress(RuntimeError):
-            compiled.enable_caching()
+        kernel_cache.attach(compiled)
         for signature in dict.fromkeys(signatures):
             compiled.compile(signature)
         compiled.disable_compile()

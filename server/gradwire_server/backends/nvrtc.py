@@ -9,8 +9,11 @@ from typing import NamedTuple
 
 from cupy.cuda import nvrtc
 
+from gradwire_server.backends.cache_warning import unwritable_cache_warns
+
 # CuPy's own compile step always flushes denormals, and fused multiply-adds would change the bits.
 _OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+_OLDEST_CAPABILITY = 70
 
 
 class Compiled(NamedTuple):
@@ -34,13 +37,18 @@ def compile_source(source: str, target: str, extra_options: tuple[str, ...] = ()
         nvrtc.destroyProgram(program)
 
 
-def target_for(capability: int) -> str | None:
-    """For a card newer than NVRTC, PTX that its driver finishes. None for one too old."""
-    known = nvrtc.getSupportedArchs()
-    if capability in known:
-        return f"sm_{capability}"
-    older = [arch for arch in known if arch < capability]
-    return f"compute_{max(older)}" if older else None
+def major_version() -> int:
+    return int(nvrtc.getVersion()[0])
+
+
+def oldest_capability() -> int:
+    return int(max(_OLDEST_CAPABILITY, min(nvrtc.getSupportedArchs())))
+
+
+def target_for(capability: int) -> str:
+    """For a card newer than NVRTC, PTX that its driver finishes."""
+    newest = max(arch for arch in nvrtc.getSupportedArchs() if arch <= capability)
+    return f"{'sm' if newest == capability else 'compute'}_{newest}"
 
 
 def cached_binary(source: str, target: str) -> bytes:
@@ -53,8 +61,7 @@ def cached_binary(source: str, target: str) -> bytes:
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
     binary = compile_source(source, target).binary
-    # If the folder is not writable, each start compiles.
-    with contextlib.suppress(OSError):
+    with unwritable_cache_warns("CUPY_CACHE_DIR"):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
             partial.write(hashlib.sha256(binary).digest() + binary)

@@ -1,7 +1,4 @@
-"""Operations on one element inside a CPU kernel. All are branch-free, so loops still vectorise.
-
-Numba's cache does not notice a change to this file: run `make clean-kernels` after editing it.
-"""
+"""Operations on one element inside a CPU kernel. All are branch-free, so loops still vectorise."""
 
 from typing import Any
 

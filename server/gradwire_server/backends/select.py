@@ -2,11 +2,14 @@
 
 import logging
 import re
+from pathlib import Path
 
 from gradwire_server.backends.base import Backend, StartupError
 from gradwire_server.backends.cpu import CpuBackend
 
 _log = logging.getLogger(__name__)
+
+_DEVICE_FILES = Path("/dev")
 
 
 def parse_device(text: str) -> str:
@@ -16,16 +19,32 @@ def parse_device(text: str) -> str:
     return "cuda:0" if device == "cuda" else device
 
 
-def open_backend(device: str, memory_limit: int | None = None) -> Backend:
+def choose_backend(device: str, memory_limit: int | None) -> tuple[Backend, str | None]:
+    """The backend, and the reason if "auto" has fallen back to the CPU."""
     if device == "cpu":
-        return CpuBackend(memory_limit)
+        return CpuBackend(memory_limit), None
     try:
-        return _open_cuda(0 if device == "auto" else int(device.partition(":")[2]), memory_limit)
+        index = 0 if device == "auto" else int(device.partition(":")[2])
+        return _open_cuda(index, memory_limit), None
     except StartupError as reason:
         if device != "auto":
             raise StartupError(f"cannot use {device} because {reason}") from None
+        return CpuBackend(memory_limit), str(reason)
+
+
+def report_fallback(reason: str | None) -> None:
+    if reason is None:
+        return
+    if any(_DEVICE_FILES.glob("nvidia[0-9]*")):
+        _log.warning("this machine has a GPU, but is using the CPU because %s", reason)
+    else:
         _log.info("using the CPU because %s", reason)
-        return CpuBackend(memory_limit)
+
+
+def open_backend(device: str, memory_limit: int | None = None) -> Backend:
+    backend, reason = choose_backend(device, memory_limit)
+    report_fallback(reason)
+    return backend
 
 
 def _open_cuda(index: int, memory_limit: int | None) -> Backend:

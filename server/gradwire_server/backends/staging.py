@@ -1,68 +1,95 @@
-"""Pinned buffers before the device, so that one chunk moves while the next is handled."""
+"""One thread's stream, and the pinned buffers through which all its transfers go.
 
+They are allocated once, so pinned memory does not grow with the load. No copy refers to a caller's
+memory after its method has returned.
+"""
+
+import math
+import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import cupy
 from cupy.cuda import runtime
 
-from gradwire_server.backends.base import DeviceArray
+from gradwire_server.backends.base import CHUNK_BYTES, Piece
 from gradwire_server.backends.cuda_errors import translated
 
-_SLOT_BYTES = 1 << 20
-_UPLOAD_SLOTS = 4
+_SLOTS = 4
 
 
 class _Slot:
-    def __init__(self, pool: cupy.cuda.PinnedMemoryPool) -> None:
-        self._memory = pool.malloc(_SLOT_BYTES)
+    def __init__(self) -> None:
+        self._memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(CHUNK_BYTES), 0)
         self.address = self._memory.ptr
         self.bytes = memoryview(self._memory).cast("B")
-        self.copied = cupy.cuda.Event(disable_timing=True)
+        self.copied = _event()
 
-    def copy(self, target: int, source: int, size: int, kind: int) -> None:
-        stream = cupy.cuda.get_current_stream()
-        runtime.memcpyAsync(target, source, size, kind, stream.ptr)
-        self.copied.record(stream)
+
+def _event() -> cupy.cuda.Event:
+    # CUDA's default is to spin a core while it waits.
+    return cupy.cuda.Event(block=True, disable_timing=True)
 
 
 class Staging:
-    """For the event loop's thread, where all streams take turns."""
-
     def __init__(self) -> None:
-        self._pool = cupy.cuda.PinnedMemoryPool()
-        self._upload_slots = deque(_Slot(self._pool) for _ in range(_UPLOAD_SLOTS))
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.waiting_since = math.inf
+        self._slots = deque(_Slot() for _ in range(_SLOTS))
+        self._finished = _event()
 
-    def write(self, target: DeviceArray, offset: int, data: memoryview) -> None:
+    def write(self, address: int, data: memoryview) -> None:
         with translated():
-            for start in range(0, len(data), _SLOT_BYTES):
-                piece, slot = data[start : start + _SLOT_BYTES], self._upload_slots[0]
-                self._upload_slots.rotate(-1)
-                slot.copied.synchronize()
+            for start in range(0, len(data), CHUNK_BYTES):
+                piece, slot = data[start : start + CHUNK_BYTES], self._free_slot()
                 slot.bytes[: len(piece)] = piece
-                address = target.data.ptr + offset + start
-                slot.copy(address, slot.address, len(piece), runtime.memcpyHostToDevice)
+                self.copy(address + start, slot.address, len(piece), runtime.memcpyHostToDevice)
+                slot.copied.record(self.stream)
 
-    def read(self, source: DeviceArray) -> Iterator[memoryview]:
-        # Each download has its own slots, since others run while it waits for its client.
-        starts = range(0, source.nbytes, _SLOT_BYTES)
-
-        def fetch(index: int) -> None:
-            slot, size = slots[index % 2], min(_SLOT_BYTES, source.nbytes - starts[index])
-            slot.copy(
-                slot.address, source.data.ptr + starts[index], size, runtime.memcpyDeviceToHost
-            )
-
+    def read(self, pieces: Sequence[Piece]) -> memoryview:
         with translated():
-            slots = [_Slot(self._pool) for _ in starts[:2]]
-            try:
-                for index, start in enumerate(starts):
-                    if index == 0:
-                        fetch(0)
-                    if index + 1 < len(starts):
-                        fetch(index + 1)
-                    slots[index % 2].copied.synchronize()
-                    yield slots[index % 2].bytes[: min(_SLOT_BYTES, source.nbytes - start)]
-            finally:
-                for slot in slots:
-                    slot.copied.synchronize()
+            slot, size = self._fetch(pieces)
+            self._wait(slot.copied)
+        return slot.bytes[:size]
+
+    def read_into(self, source: cupy.ndarray, target: memoryview) -> None:
+        """Empties one slot while the next is being filled."""
+        arriving: deque[tuple[int, _Slot, int]] = deque()
+        with translated():
+            for start in range(0, len(target), CHUNK_BYTES):
+                size = min(CHUNK_BYTES, len(target) - start)
+                arriving.append((start, *self._fetch([(source, start, size)])))
+                while len(arriving) > (start + size < len(target)):
+                    offset, slot, length = arriving.popleft()
+                    self._wait(slot.copied)
+                    target[offset : offset + length] = slot.bytes[:length]
+
+    def copy(self, target: int, source: int, size: int, kind: int) -> None:
+        runtime.memcpyAsync(target, source, size, kind, self.stream.ptr)
+
+    def synchronize(self) -> None:
+        with translated():
+            self._finished.record(self.stream)
+            self._wait(self._finished)
+
+    def _fetch(self, pieces: Sequence[Piece]) -> tuple[_Slot, int]:
+        slot, filled = self._free_slot(), 0
+        for array, offset, size in pieces:
+            self.copy(
+                slot.address + filled, array.data.ptr + offset, size, runtime.memcpyDeviceToHost
+            )
+            filled += size
+        slot.copied.record(self.stream)
+        return slot, filled
+
+    def _free_slot(self) -> _Slot:
+        self._slots.rotate(-1)
+        self._wait(self._slots[0].copied)
+        return self._slots[0]
+
+    def _wait(self, event: cupy.cuda.Event) -> None:
+        self.waiting_since = time.monotonic()
+        try:
+            event.synchronize()
+        finally:
+            self.waiting_since = math.inf

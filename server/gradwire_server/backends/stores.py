@@ -2,8 +2,6 @@
 
 A kernel fills a small tile in place of its output, and streams the tile out. Taking the GIL back is
 a locked instruction, which makes these stores visible to other cores.
-
-Numba's cache does not notice a change to this file: run `make clean-kernels` after editing it.
 """
 
 from typing import Any

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from gradwire import Client, UnavailableError
+from gradwire import Client
 from gradwire.v1.service_pb2 import GetInfoResponse
 from gradwire_server.cli import values
 
@@ -56,9 +56,4 @@ def client_arguments(
 
 def describe_server(address: str, arguments: dict[str, Any]) -> GetInfoResponse:
     with Client(address, **arguments) as client:
-        try:
-            return client._session.info(client._session.call(None))
-        except UnavailableError as error:
-            # gRPC's account ends with the part that a person needs.
-            cause = str(error).rpartition(": ")[2].rstrip(".")
-            raise UnavailableError(f"no gradwire server answers at {address} ({cause})") from None
+        return client._session.info(client._session.call(None))

@@ -1,11 +1,13 @@
-"""The child process of `gradwire.local()`: `python -m gradwire_server.cli.embedded SOCKET DEVICE`.
+"""The child process of `gradwire.local()`.
 
-It prints one line, "ready" or why not, and stops when its parent's end of stdin closes.
+It prints one line, "ready" or why not, and stops when its parent has gone.
 """
 
 import contextlib
 import logging
+import math
 import os
+import select
 import sys
 import threading
 
@@ -13,7 +15,7 @@ import uvloop
 
 from gradwire._wire import SEGMENT_SOCKET_SUFFIX
 from gradwire_server.backends.base import StartupError
-from gradwire_server.backends.select import parse_device
+from gradwire_server.backends.select import open_backend, parse_device
 from gradwire_server.cli import logs
 from gradwire_server.cli.startup import start_engine
 from gradwire_server.engine.limits import Limits
@@ -22,28 +24,30 @@ from gradwire_server.rpc.server import Server
 
 # Its only client may be paused in a debugger for hours, and takes the server along when it dies.
 _LIMITS = Limits(queue=1024, idle_timeout=86400.0, lease_time=30 * 86400.0, max_deadline=1e9)
+_POLL_SECONDS = 0.25
 
 
 def main(path: str, device: str) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logs.configure(level=logging.WARNING)
-    threading.Thread(target=_exit_with_parent, args=(path,), daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=(path, os.getppid()), daemon=True).start()
     try:
         device = parse_device(device)
     except ValueError as error:
         print(f"invalid: {error}", flush=True)
         return 2
     try:
-        server = Server(Listeners(port=None, unix=path), shutdown_grace=0)
-        engine = start_engine(device, None, _LIMITS)
+        server = Server(Listeners(port=None, unix=path), shutdown_grace=0, slow_call=math.inf)
+        engine = start_engine(open_backend(device), _LIMITS)
         return uvloop.run(server.serve(engine, lambda _: print("ready", flush=True)))
     except StartupError as error:
         print(f"failed: {error}", flush=True)
         return 1
 
 
-def _exit_with_parent(path: str) -> None:
-    while os.read(sys.stdin.fileno(), 1):
+def _exit_with_parent(path: str, parent: int) -> None:
+    # The parent's end of stdin closes with it, unless a fork of it lives on.
+    while os.getppid() == parent and not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
         pass
     for socket_path in (path, path + SEGMENT_SOCKET_SUFFIX):
         with contextlib.suppress(OSError):
@@ -51,7 +55,3 @@ def _exit_with_parent(path: str) -> None:
     with contextlib.suppress(OSError):
         os.rmdir(os.path.dirname(path))
     os._exit(0)
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

@@ -1,7 +1,6 @@
-import ast
 import inspect
 import json
-import zipfile
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, get_origin
@@ -11,116 +10,134 @@ import numpy as np
 
 import gradwire
 from gradwire._signature import STEP_FIELDS
-from gradwire._tensors import BFLOAT16, Array
-from gradwire_server.cli import connect, values
+from gradwire._tensors import Array
+from gradwire_server.cli import array_files, comparison, connect, values
+from gradwire_server.cli.assignments import read_arguments
 from gradwire_server.rpc.programs import METHODS
 
 _MOST_PRINTED = 32
 
 
-@click.command()
-@click.argument("op")
+def _tolerance(context: click.Context, option: click.Parameter, value: float | None) -> Any:
+    if value is not None and not 0 <= value < math.inf:
+        raise click.BadParameter(f"{value} is not a tolerance, expected a finite number from 0")
+    return value
+
+
+@click.command(add_help_option=False)
+@click.argument("op", required=False)
 @click.argument("assignments", nargs=-1, metavar="NAME=VALUE...")
 @click.option(
-    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Save the outputs (.npz)."
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=f"Save the outputs ({array_files.FORMATS}).",
 )
+@click.option("--expect", metavar="FILE", help="Compare with these outputs; exit 1 on a mismatch.")
+@click.option("--rtol", type=float, callback=_tolerance, help="For --expect. Default: by dtype.")
+@click.option("--atol", type=float, callback=_tolerance, help="For --expect. Default: by dtype.")
 @click.option("--address", help="The server. Default: an embedded one.")
 @click.option("--device", type=values.DEVICE, default="auto", help="The embedded server's device.")
 @connect.connection_options(timeout=60)
+@click.option(
+    "-h",
+    "--help",
+    "wants_help",
+    is_flag=True,
+    allow_from_autoenv=False,
+    help="Show this message, or describe OP.",
+)
 def run(
-    op: str,
+    op: str | None,
     assignments: tuple[str, ...],
     out: Path | None,
+    expect: str | None,
+    rtol: float | None,
+    atol: float | None,
     address: str | None,
     device: str,
+    wants_help: bool,
     **connection: Any,
 ) -> None:
-    """Run one op on .npy files and literals.
+    """Run one op on files and literals.
 
     \b
-    gradwire run LRN input=x.npy depth_radius=2 --out y.npz
+    gradwire run LRN --help
+    gradwire run LRN input=x.npy depth_radius=2 --out y.npy
+    gradwire run LRN input=batch.safetensors:images --expect mine.npy
     gradwire run QuantizeAndDequantizeV4 input=[0.3,2] input_min=-1 input_max=1 range_given=true
     """
+    if op is None:
+        if not wants_help:
+            raise click.UsageError(f"missing OP, expected one of {', '.join(STEP_FIELDS)}")
+        click.echo(click.get_current_context().get_help())
+        return
     name = values.op_name(op)
     builder = getattr(gradwire.ops, STEP_FIELDS[name].name)
-    expression = builder(**_arguments(name, builder, assignments))
-    values.require_folder_of(out)
-    options = connect.client_arguments(**connection)
+    output_names = [field.name for field in METHODS[name].output_type.fields]
+    if wants_help:
+        click.echo(_description(name, builder, output_names))
+        return
+    if expect is None and (rtol is not None or atol is not None):
+        raise click.UsageError("--rtol and --atol need --expect")
+    if out is not None:
+        array_files.require_writable(out, output_names)
+    expected = None if expect is None else comparison.read_expected(expect, output_names)
+    arguments = read_arguments(name, builder, assignments)
+    expression, options = builder(**arguments), connect.client_arguments(**connection)
     with gradwire.Client(address, **options) if address else gradwire.local(device) as client:
         results = client.run(expression, options["timeout"])
-    names = [field.name for field in METHODS[name].output_type.fields]
-    outputs = dict(zip(names, results if isinstance(results, tuple) else [results], strict=True))
+    results = results if isinstance(results, tuple) else [results]
+    outputs = dict(zip(output_names, results, strict=True))
     for output, array in outputs.items():
-        shown = (
-            "" if out else f" = {np.array2string(array, threshold=_MOST_PRINTED, separator=', ')}"
-        )
-        click.echo(f"{output}: {array.dtype.name}{list(array.shape)}{shown}")
+        shown = np.array2string(array, threshold=_MOST_PRINTED, separator=", ")
+        values_too = "" if out or expected else f" = {shown}"
+        click.echo(f"{output}: {array.dtype.name}{list(array.shape)}{values_too}")
     if out is not None:
-        try:
-            # Given a name, NumPy would add a suffix to it.
-            with out.open("wb") as file:
-                np.savez(file, **outputs)
-        except OSError as error:
-            raise click.ClickException(f"cannot write {out}: {error.strerror}") from None
+        array_files.write(out, outputs)
+    if expected is not None:
+        click.echo(f"attrs: {_attrs(name, builder, arguments) or 'none'}")
+        _judge(outputs, expected, rtol, atol)
 
 
-def _arguments(
-    op: str, builder: Callable[..., Any], assignments: tuple[str, ...]
-) -> dict[str, Any]:
-    parameters = inspect.signature(builder).parameters
-    arguments: dict[str, Any] = {}
-    for assignment in assignments:
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals or name not in parameters:
-            raise click.UsageError(
-                f"{op}: got {assignment!r}, expected NAME=VALUE with one of {', '.join(parameters)}"
-            )
-        value = _value(f"{op}: {name}", text)
-        if get_origin(parameters[name].annotation) is Sequence:
-            arguments.setdefault(name, []).append(value)
-        elif name in arguments:
-            raise click.UsageError(f"{op}: {name} is given twice")
-        else:
-            arguments[name] = value
-    required = [
-        name for name, parameter in parameters.items() if parameter.default is parameter.empty
-    ]
-    if missing := [name for name in required if name not in arguments]:
-        raise click.UsageError(f"{op}: missing {', '.join(f'{name}=VALUE' for name in missing)}")
-    return arguments
-
-
-def _value(label: str, text: str) -> Any:
-    path = Path(text).expanduser()
-    if path.suffix.lower() in (".npy", ".npz"):
-        return _load(label, path)
-    for parse in (
-        float if text.lstrip("+-").isalpha() else json.loads,
-        json.loads,
-        ast.literal_eval,
-    ):
-        try:
-            return parse(text)
-        except (ValueError, SyntaxError, TypeError):
+def _judge(
+    outputs: dict[str, Array], expected: dict[str, Array], rtol: float | None, atol: float | None
+) -> None:
+    mismatches = []
+    for name, array in outputs.items():
+        if name not in expected:
+            click.echo(f"{name} was not compared")
             continue
-    if not text.isidentifier():
-        raise click.UsageError(
-            f"{label} is {text!r}, expected a .npy file or a literal like [1,2.5]"
-        )
-    return {"true": True, "false": False}.get(text.lower(), text)
+        matches, account = comparison.compare(array, expected[name], rtol, atol)
+        click.echo(f"{name} {'matches' if matches else 'DIFFERS'}: {account}")
+        mismatches += [] if matches else [name]
+    if mismatches:
+        raise click.ClickException(f"--expect differs in {', '.join(mismatches)}")
 
 
-def _load(label: str, path: Path) -> Array:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if not isinstance(loaded, np.ndarray):
-            with loaded as archive:
-                if len(archive) != 1:
-                    raise ValueError(f"it holds {len(archive)} arrays, expected one")
-                loaded = archive[archive.files[0]]
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        reason = error.strerror if isinstance(error, OSError) else str(error).partition(". ")[0]
-        raise click.ClickException(f"{label}: cannot read {path}: {reason}") from None
-    array: Array = loaded
-    # NumPy saves bfloat16 as two opaque bytes.
-    return array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array
+def _attrs(op: str, builder: Callable[..., Any], given: dict[str, Any]) -> str:
+    """As they would be typed, defaults included."""
+    parameters = inspect.signature(builder).parameters
+    names = [field.name for field in STEP_FIELDS[op].message_type.fields if not field.message_type]
+    used = {name: given.get(name, parameters[name].default) for name in names}
+    return " ".join(
+        f"{name}={json.dumps(value) if isinstance(value, bool) else value}"
+        for name, value in used.items()
+    )
+
+
+def _description(op: str, builder: Callable[..., Any], outputs: list[str]) -> str:
+    parameters, inputs = inspect.signature(builder).parameters, []
+    for field in STEP_FIELDS[op].message_type.fields:
+        if field.message_type:
+            parameter = parameters[field.name]
+            repeats = get_origin(parameter.annotation) is Sequence
+            typed = f"{field.name}=VALUE{'...' * repeats}"
+            inputs.append(typed if parameter.default is parameter.empty else f"[{typed}]")
+    return (
+        f"Usage: gradwire run {op} {' '.join(inputs)} [ATTR=VALUE...] [OPTIONS]\n\n"
+        f"{inspect.getdoc(builder)}\n\n"
+        f"Attrs and their defaults: {_attrs(op, builder, {}) or 'none'}\n"
+        f"Outputs: {', '.join(outputs)}\n"
+        f"A VALUE is a {array_files.FORMATS} file, FILE:NAME, or a literal like [1,2.5].\n"
+        "`gradwire run --help` lists the options."
+    )

@@ -1,19 +1,20 @@
 import dataclasses
+import logging
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import Any
 
 import click
 
-from gradwire_server.cli import logs, values
+from gradwire_server.cli import environment, logs, values
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.listeners import Listeners
 
+_log = logging.getLogger(__name__)
+
 _PORT = click.IntRange(0, 65535)
 _COUNT = click.IntRange(min=1)
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command()
@@ -44,10 +45,16 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--max-resident", type=_COUNT, default=Limits.max_resident, help="Resident tensors.")
 @click.option("--max-streams", type=_COUNT, default=Limits.max_streams, help="Open streams.")
 @click.option(
+    "--max-connections",
+    type=click.IntRange(1, 1 << 30),
+    default=Limits.max_connections,
+    help="Open connections to each listener.",
+)
+@click.option(
     "--idle-timeout",
     type=values.duration(0.1),
     default=Limits.idle_timeout,
-    help="Seconds that a stream may stall.",
+    help="Seconds that a caller may stall.",
 )
 @click.option(
     "--max-deadline",
@@ -67,30 +74,50 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     default=30,
     help="Seconds that running calls get after SIGTERM.",
 )
-@click.option("--tls-cert", type=_FILE, help="The server's certificate chain (PEM).")
-@click.option("--tls-key", type=_FILE, help="Its private key (PEM).")
-@click.option("--client-ca", type=_FILE, help="Require client certificates from this authority.")
-@click.option("--token-file", type=_FILE, help="Require one of these bearer tokens, one a line.")
+@click.option("--tls-cert", type=values.FILE, help="The server's certificate chain (PEM).")
+@click.option("--tls-key", type=values.FILE, help="Its private key (PEM).")
+@click.option(
+    "--client-ca", type=values.FILE, help="Require client certificates from this authority."
+)
+@click.option(
+    "--token-file", type=values.FILE, help="Require one of these bearer tokens, one a line."
+)
+@click.option(
+    "--slow-call", type=values.duration(), default=10, help="Log calls that take this many seconds."
+)
 @click.option(
     "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), default="text"
 )
 def serve(
-    device: str, memory_limit: int | None, shutdown_grace: float, log_format: str, **flags: Any
+    device: str,
+    memory_limit: int | None,
+    shutdown_grace: float,
+    slow_call: float,
+    log_format: str,
+    **flags: Any,
 ) -> None:
     """Start a server. It prints `listening on HOST:PORT` once it is ready."""
     # The other commands start faster without the server's imports.
     import uvloop
 
+    from gradwire_server.backends.select import choose_backend, report_fallback
     from gradwire_server.cli.startup import start_engine
     from gradwire_server.rpc.server import Server
 
     logs.configure(log_format)
     # There is nothing to drain yet, and as a container's first process there is no default action.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    warnings = environment.check(click.get_current_context())
     flags["host"] = flags["host"].strip().strip("[]")
     limits = Limits(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits)})
-    server = Server(Listeners(**flags), shutdown_grace)
-    engine = start_engine(device, memory_limit, limits)
+    server = Server(Listeners(**flags), shutdown_grace, slow_call)
+    signal.signal(signal.SIGHUP, lambda *_: server.reload())
+    backend, reason = choose_backend(device, memory_limit)
+    server.log_settings()
+    for warning in warnings:
+        _log.warning("%s", warning)
+    report_fallback(reason)
+    engine = start_engine(backend, limits)
     sys.exit(uvloop.run(server.serve(engine, _print_addresses)))
 
 

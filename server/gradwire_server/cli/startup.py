@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gradwire_server.backends import host
-from gradwire_server.backends.select import open_backend
+from gradwire_server.backends.base import Backend
 from gradwire_server.engine import selfcheck
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
@@ -18,14 +18,13 @@ _log = logging.getLogger(__name__)
 _log.setLevel(logging.INFO)
 
 
-def start_engine(device: str, memory_limit: int | None, limits: Limits) -> Engine:
+def start_engine(backend: Backend, limits: Limits) -> Engine:
     host.tune_allocator()
     # A worker between two slices should not wait Python's usual 5 ms for the event loop.
     sys.setswitchinterval(0.0005)
     with contextlib.suppress(ValueError, OSError):
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    backend = open_backend(device, memory_limit)
     with announcing_compiles():
         if backend.on_host:
             return Engine(backend, limits)

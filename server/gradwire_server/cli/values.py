@@ -15,6 +15,7 @@ from gradwire_server.engine.limits import format_size
 
 _NUMBER = r"([0-9][0-9_]*(?:\.[0-9]*)?|\.[0-9]+)"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_JAVA_NAMES = {"localresponsenormalization": "LRN", "localresponsenormalizationgrad": "LRNGrad"}
 
 
 def parse_size(text: str) -> int:
@@ -35,7 +36,7 @@ def parse_duration(text: str) -> float:
 
 
 def op_name(typed: str) -> str:
-    names = {name.lower(): name for name in STEP_FIELDS}
+    names = {name.lower(): name for name in STEP_FIELDS} | _JAVA_NAMES
     key = typed.lower().replace("_", "").replace("-", "")
     if key not in names:
         close = [names[match] for match in difflib.get_close_matches(key, names)]
@@ -88,4 +89,11 @@ def duration(least: float = 0.001) -> _Parsed:
     return _Parsed("duration", parse)
 
 
+def _file(text: str) -> Path:
+    if not text.strip():
+        raise ValueError("the path is empty, expected a file")
+    return Path(text)
+
+
+FILE = _Parsed("file", _file)
 DEVICE = _Parsed("auto|cpu|cuda:N", parse_device)

@@ -1,8 +1,8 @@
 """What one call holds of the queue and the budget, and its waits for them."""
 
 import math
-import time
 from collections.abc import Awaitable
+from time import perf_counter
 
 from gradwire._errors import BusyError
 from gradwire_server.engine.budget import Reservation
@@ -12,66 +12,77 @@ from gradwire_server.engine.plan import Plan
 # In elements. A tiny call takes less time than waking a worker, so the event loop runs it. A small
 # one takes about as long as a slice, so it gets in between the slices of large ones.
 _TINY_WORK = 1 << 16
-_SMALL_WORK = 1 << 21
+SMALL_WORK = 1 << 21
 # Calls vary, and one that expires halfway wastes all that it was given.
 _FORECAST_MARGIN = 2
 
 
 class Admission:
-    def __init__(self, engine: Engine, plan: Plan, streams: bool, timeout: float | None) -> None:
+    def __init__(self, engine: Engine, plan: Plan, timeout: float | None) -> None:
         self._engine = engine
         self._plan = plan
-        self._streams = streams
-        self._timeout = math.inf if timeout is None else timeout
-        self._arrived = time.perf_counter()
-        self._in_turnstile = self._is_large = False
+        self._deadline = math.inf if timeout is None else perf_counter() + timeout
+        self._in_turnstile = False
         self.reservation = Reservation(plan.program.name)
         # None while the call holds no place in the queue.
         self.lane: Lane | None = None
         self.waited = self._waited_since_check = 0.0
         self._waiting_since: float | None = None
 
-    async def enter(self) -> None:
-        """Takes a place in the queue, and waits for the memory that the plan needs."""
+    async def enter(self, upload_bytes: int | None) -> None:
+        """Takes a place in the queue, and waits for the memory that the plan needs.
+
+        `upload_bytes` is None unless the call is a stream.
+        """
         engine, plan = self._engine, self._plan
         tiny = plan.certain and plan.work <= _TINY_WORK and engine.backend.on_host
-        if tiny and engine.budget.try_grow(self.reservation, plan.peak_bytes):
+        # A stream always takes a place, because it goes on to wait for its client.
+        if (
+            tiny
+            and upload_bytes is None
+            and engine.budget.try_grow(self.reservation, plan.peak_bytes)
+        ):
             return
-        self._take_place(Lane.SMALL if plan.work <= _SMALL_WORK else Lane.LARGE)
-        self._is_large = self.lane is Lane.LARGE
-        if self._is_large and self._streams:
+        self.move_to(Lane.SMALL if plan.work <= SMALL_WORK else Lane.LARGE)
+        if self.lane is Lane.LARGE and upload_bytes is not None:
             await self._wait(engine.turnstile.enter())
             self._in_turnstile = True
-        await self.grow(plan.peak_bytes)
+        await self.grow(plan.peak_bytes, upload_bytes or 0)
 
-    async def grow(self, size: int) -> None:
+    async def grow(self, size: int, upload_bytes: int = 0) -> None:
         if self.lane is None:
-            self._take_place(Lane.SMALL)
+            self.move_to(Lane.SMALL)
         await self._wait(self._engine.budget.grow(self.reservation, size))
-        self.require_time_left()
+        self.require_time_left(upload_bytes)
+
+    def move_to(self, lane: Lane) -> None:
+        self._engine.take_place(self._plan.program.name, lane)
+        self.leave_queue()
+        self.lane = lane
 
     def begin_wait(self) -> None:
-        self._waiting_since = time.perf_counter()
+        self._waiting_since = perf_counter()
 
     def end_wait(self) -> None:
         if self._waiting_since is not None:
-            seconds = time.perf_counter() - self._waiting_since
+            seconds = perf_counter() - self._waiting_since
             self.waited += seconds
             self._waited_since_check += seconds
             self._waiting_since = None
 
-    def require_time_left(self) -> None:
-        """Refuses a call that has just waited longer than it has left, and would expire halfway.
+    def require_time_left(self, upload_bytes: int = 0) -> None:
+        """Gives the turn of a call that would expire halfway to one that waits behind it.
 
         Otherwise a line that is longer than the callers' deadlines would let none of them finish.
         """
-        left = self._timeout - self._served - self.waited
+        left = self._deadline - perf_counter()
         last_wait, self._waited_since_check = self._waited_since_check, 0.0
-        if self._is_large and left < last_wait:
-            needed = self._engine.forecast.seconds(self._kind, self._plan.work)
-            if left < _FORECAST_MARGIN * (needed - self._served):
+        if left < last_wait and self._engine.waiting_calls:
+            plan = self._plan
+            needed = self._engine.forecast.seconds(plan, upload_bytes + plan.result_bytes)
+            if left < _FORECAST_MARGIN * needed:
                 raise BusyError(
-                    f"{self._plan.program.name}: after {self.waited:.3g} s in the queue, "
+                    f"{plan.program.name}: after {self.waited:.3g} s in the queue, "
                     f"{max(0, left):.3g} s are left to the deadline, too few for a call that "
                     f"takes about {needed:.3g} s"
                 )
@@ -81,28 +92,12 @@ class Admission:
             self._engine.leave_place(self.lane)
             self.lane = None
 
-    def leave(self, *, finished: bool) -> None:
-        engine = self._engine
+    def leave(self) -> None:
         self.end_wait()
         self.leave_queue()
         if self._in_turnstile:
-            engine.turnstile.leave()
-        if self._is_large:
-            engine.forecast.learn(self._kind, self._plan.work, self._served, finished=finished)
-        engine.budget.shrink(self.reservation)
-
-    @property
-    def _served(self) -> float:
-        """Seconds since the call arrived, less its waits."""
-        return time.perf_counter() - self._arrived - self.waited
-
-    @property
-    def _kind(self) -> tuple[str, bool]:
-        return self._plan.program.name, self._streams
-
-    def _take_place(self, lane: Lane) -> None:
-        self._engine.take_place(self._plan.program.name, lane)
-        self.lane = lane
+            self._engine.turnstile.leave()
+        self._engine.budget.shrink(self.reservation)
 
     async def _wait(self, turn: Awaitable[None]) -> None:
         self.begin_wait()

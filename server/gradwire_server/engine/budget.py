@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from gradwire._errors import BusyError, ResourceExhaustedError
@@ -36,10 +37,14 @@ class Budget:
     nothing waits for ever.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, make_room: Callable[[int, int], None] | None = None) -> None:
+        """`make_room(in use, just granted)` is called about once for each MiB that is granted."""
         self.limit = limit
         self.in_use = 0
         self.resident = 0
+        # The part of `resident` that was freed, and goes when the calls that read it end.
+        self.leaving = 0
+        self._make_room = make_room
         self._headroom = min(_MOST_HEADROOM, limit // 32)
         self._waiters: deque[_Waiter] = deque()
         self._lock = threading.Lock()
@@ -79,7 +84,8 @@ class Budget:
             limit = f"the memory limit of {format_size(self.limit)} (--memory-limit)"
             if size > self.limit:
                 raise ResourceExhaustedError(f"{needs}, more than {limit}")
-            raise ResourceExhaustedError(
+            passing = size <= self.limit - self.resident + self.leaving
+            raise (BusyError if passing else ResourceExhaustedError)(
                 f"{needs}, but resident tensors hold {format_size(self.resident)} of {limit}"
             )
 
@@ -107,7 +113,9 @@ class Budget:
         room = self.limit if alone or size <= _SMALL_BYTES else self.limit - self._headroom
         if others + size > room:
             return False
-        self.in_use, reservation.size = others + size, size
+        before, self.in_use, reservation.size = self.in_use, others + size, size
+        if self._make_room is not None and self.in_use >> 20 > before >> 20:
+            self._make_room(self.in_use, self.in_use - before)
         return True
 
     def _serve(self) -> None:

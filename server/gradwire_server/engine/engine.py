@@ -4,18 +4,22 @@ import time
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
+from typing import TypeVar
 
-from gradwire._errors import BusyError
+from gradwire._errors import BusyError, DeviceLostError
 from gradwire_server import ops
-from gradwire_server.backends.base import Backend, DeviceLostError
+from gradwire_server.backends.base import Backend
 from gradwire_server.engine.budget import Budget
 from gradwire_server.engine.execution import SHAPE_KERNELS
 from gradwire_server.engine.forecast import Forecast
+from gradwire_server.engine.handoff import Handoff
 from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.plan import make_plan
 from gradwire_server.engine.pool import WorkerPool
 from gradwire_server.engine.store import Store
 from gradwire_server.engine.turnstile import Turnstile
+
+_Result = TypeVar("_Result")
 
 # How long the server counts as under pressure after it has turned a call away.
 _PRESSURE_SECONDS = 2.0
@@ -34,15 +38,17 @@ class Engine:
         self.limits = limits
         self.kernels = ops.load_kernels(backend.kind) | SHAPE_KERNELS
         backend.load_kernels()
-        self.budget = Budget(backend.memory_limit)
+        self.budget = Budget(backend.memory_limit, backend.make_room)
         self.turnstile = Turnstile()
         self.forecast = Forecast()
         self.store = Store(self.budget, limits)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
+        # One thread, so that only one long program at a time takes memory and the GIL to be read.
+        self._clerk = WorkerPool(1, lambda: None)
         # A training loop sends the same program with the same shapes again and again.
         self.cached_plan = lru_cache(maxsize=512)(make_plan)
         self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
-        # Calls admitted and not yet computed.
+        # Calls that hold a place in the queue.
         self._active = dict.fromkeys(Lane, 0)
         self._refused_at = -_PRESSURE_SECONDS
         backend.enter_thread()
@@ -58,6 +64,14 @@ class Engine:
     @property
     def under_pressure(self) -> bool:
         return self.budget.waiting > 0 or time.monotonic() - self._refused_at < _PRESSURE_SECONDS
+
+    async def aside(self, paperwork: Callable[[], _Result], *, short: bool = False) -> _Result:
+        """Runs Python that would hold the event loop up: reading, planning or encoding."""
+        return await Handoff().run(self._clerk, paperwork, small=short)
+
+    def close(self) -> None:
+        self.pool.close()
+        self._clerk.close()
 
     def note_refusal(self) -> None:
         self._refused_at = time.monotonic()

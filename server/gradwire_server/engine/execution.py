@@ -1,5 +1,6 @@
 """Runs one planned program, step by step, and is the workspace of each step's kernel."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,9 +10,9 @@ from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._tensors import FLOATS, INT64, Array, DType, Shape, byte_count
 from gradwire_server.backends.base import Backend, DeviceArray
 from gradwire_server.engine.budget import Budget, Reservation
-from gradwire_server.engine.plan import Plan, PlannedStep, check, spec_of
+from gradwire_server.engine.plan import Plan, PlannedStep, check, spec_of, work_of
 from gradwire_server.engine.pool import WorkerPool
-from gradwire_server.engine.program import FIRST_DIM, ONES_LIKE
+from gradwire_server.engine.program import FIRST_DIM, ONES_LIKE, UPSTREAM
 from gradwire_server.engine.segment import SegmentSpace
 from gradwire_server.ops.contract import Spec, require_addressable
 
@@ -21,6 +22,10 @@ class Shortfall(Exception):
 
     def __init__(self, size: int) -> None:
         self.size = size
+
+
+class Outgrown(Exception):
+    """Values have shown the execution to be longer than `work_left`. It can go on without one."""
 
 
 class Execution:
@@ -46,6 +51,8 @@ class Execution:
         self._pool: WorkerPool | None = None
         self.workers = 1
         self.cancelled = False
+        # In elements: what it may do beyond its plan.
+        self.work_left = math.inf
         # The bytes that each live slot costs this call, and those of the step in progress.
         self._owned: dict[int, int] = {}
         self._used = 0
@@ -63,7 +70,7 @@ class Execution:
         self._used += size
 
     def advance(self) -> None:
-        """Runs to the end, or raises Shortfall and can then be called again."""
+        """Runs to the end, or raises Shortfall or Outgrown and can then be called again."""
         if self.upload_mark is not None:
             self._backend.follow(self.upload_mark)
         try:
@@ -74,6 +81,8 @@ class Execution:
                     self._backend.fill(self.tensors[slot], values)
             steps = self._plan.steps
             while self._next_step < len(steps):
+                if self._next_step and self._pool is not None:
+                    self._pool.let_small_job_in()
                 self._run(steps[self._next_step])
                 self._next_step += 1
             if self._plan.program.keep:
@@ -112,6 +121,7 @@ class Execution:
         return array
 
     def charge(self, size: int) -> None:
+        self._spend(size // 4)
         self._step_bytes += size
         needed = self._used + self._step_bytes
         if needed > self._reservation.size and not self._budget.try_grow(self._reservation, needed):
@@ -136,6 +146,11 @@ class Execution:
             for index in range(count):
                 run(index)
 
+    def _spend(self, work: int) -> None:
+        self.work_left -= work
+        if self.work_left < 0:
+            raise Outgrown
+
     def _require_wanted(self) -> None:
         if self.cancelled:
             raise GradwireError("the caller has gone")
@@ -144,7 +159,8 @@ class Execution:
         self._require_wanted()
         step = planned.step
         if not planned.checked:
-            check(step, {slot: spec_of(self.tensors[slot], self.read) for slot in step.input_slots})
+            specs = {slot: spec_of(self.tensors[slot], self.read) for slot in step.input_slots}
+            self._spend(work_of(check(step, specs), specs.values()))
         self._step_bytes, self._outputs = 0, step.outputs
         try:
             outputs = self._kernels[step.op.name](self, *step.gather(self.tensors), step.attrs)
@@ -174,4 +190,5 @@ class Execution:
 SHAPE_KERNELS: dict[str, Callable[..., Any]] = {
     ONES_LIKE.name: lambda space, tensor, _: space.fill_output(tensor.shape, tensor.dtype, 1),
     FIRST_DIM.name: lambda space, tensor, _: space.fill_output((), INT64, tensor.shape[0]),
+    UPSTREAM.name: lambda space, upstream, output, _: (),
 }

@@ -4,51 +4,59 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from traceback import clear_frames
+from typing import Any, TypeVar
 
 from gradwire_server.engine.pool import WorkerPool
+
+_Result = TypeVar("_Result")
 
 
 class Handoff:
     """While `running`, the function's memory is in use, even if its task has gone."""
 
-    def __init__(self, pool: WorkerPool) -> None:
-        self._pool = pool
+    def __init__(self) -> None:
         self.running = False
         # Called on the event loop when the function ends, with its error if it has one.
         self.on_end: Callable[[BaseException | None], None] | None = None
 
-    async def run(self, function: Callable[[], int], *, small: bool) -> int:
+    async def run(
+        self, pool: WorkerPool, function: Callable[[], _Result], *, small: bool
+    ) -> _Result:
         loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[int | BaseException] = loop.create_future()
+        ended: asyncio.Future[None] = loop.create_future()
+        # Emptied before an error is raised, or it would hold that error's frames in a cycle.
+        outcome: list[Any] = []
 
         def work() -> None:
-            result: int | BaseException
+            error = None
             try:
-                result = function()
-            except BaseException as error:
-                result = _without_tensors(error)
+                outcome.append(function())
+            except BaseException as caught:
+                outcome.append(error := _without_tensors(caught))
             # The loop is closed if the server stopped while this ran.
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(finish, result)
+                loop.call_soon_threadsafe(finish, error)
+            del error
 
-        def finish(result: int | BaseException) -> None:
+        def finish(error: BaseException | None) -> None:
             self.running = False
-            if not outcome.done():
-                outcome.set_result(result)
+            if not ended.done():
+                ended.set_result(None)
             on_end, self.on_end = self.on_end, None
             if on_end is not None:
-                on_end(result if isinstance(result, BaseException) else None)
+                on_end(error)
 
         self.running = True
-        self._pool.submit(work, small=small)
+        pool.submit(work, small=small)
         try:
-            result = await outcome
+            await ended
         except asyncio.CancelledError:
-            if self._pool.withdraw(work):
+            if pool.withdraw(work):
                 self.running = False
             raise
-        if isinstance(result, BaseException):
-            raise result
+        if isinstance(outcome[0], BaseException):
+            raise outcome.pop()
+        result: _Result = outcome.pop()
         return result
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MAX_RANK = 32
+TENSORS_PER_STEP = 8
 
 
 @dataclass(frozen=True)
@@ -14,10 +15,16 @@ class Limits:
     max_steps: int = 16384
     max_resident: int = 65536
     max_streams: int = 1024
+    max_connections: int = 4096
     # In seconds.
     idle_timeout: float = 30.0
     max_deadline: float = 86400.0
     lease_time: float = 60.0
+
+    @property
+    def max_tensors(self) -> int:
+        """How many tensors one request may name."""
+        return TENSORS_PER_STEP * self.max_steps
 
 
 def format_size(size: float) -> str:

@@ -1,6 +1,6 @@
 """Checks a program before it runs, as far as shapes allow, and works out what it will cost."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from gradwire._errors import InvalidArgumentError
@@ -10,8 +10,9 @@ from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.program import Program, Step
 from gradwire_server.ops.contract import UNKNOWN, Footprint, Spec
 
-# What the engine spends on any step, as if it were this many elements.
+# What the engine spends on any step, and on each tensor named, as if it were this many elements.
 _STEP_WORK = 4096
+_TENSOR_WORK = 256
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def make_plan(program: Program, arguments: tuple[tuple[Spec, bool], ...]) -> Pla
         if not resident
     }
     live = peak = sum(charged.values())
-    work = live // 4
+    work = live // 4 + _TENSOR_WORK * program.tensor_count
     steps = []
     for step, releases in zip(program.steps, _last_uses(program), strict=True):
         inputs = [specs.get(slot) for slot in step.input_slots]
@@ -67,9 +68,7 @@ def make_plan(program: Program, arguments: tuple[tuple[Spec, bool], ...]) -> Pla
             charged.update((slot, specs[slot].nbytes) for slot in step.outputs)
             live += sum(output.nbytes for output in footprint.outputs)
             peak = max(peak, live + footprint.scratch)
-            work += footprint.work + sum(
-                spec.size for spec in (*inputs, *footprint.outputs) if spec
-            )
+            work += work_of(footprint, inputs)
             checked = not any(s and _is_integer_scalar(s) and s.value is None for s in inputs)
         work += _STEP_WORK
         live -= sum(charged.get(slot, 0) for slot in releases)
@@ -84,6 +83,10 @@ def make_plan(program: Program, arguments: tuple[tuple[Spec, bool], ...]) -> Pla
     )
     work += sum(results) // 4
     return Plan(program, steps, peak, sum(results), sum(map(aligned, results)), work, certain)
+
+
+def work_of(footprint: Footprint, inputs: Iterable[Spec | None]) -> int:
+    return footprint.work + sum(spec.size for spec in (*inputs, *footprint.outputs) if spec)
 
 
 def check(step: Step, specs: dict[int, Spec]) -> Footprint:

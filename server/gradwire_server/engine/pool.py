@@ -71,8 +71,7 @@ class WorkerPool:
             self._shared.append(slices)
             self._changed.notify(min(count, self.workers) - 1)
         while slices.run_next():
-            if self._small and not self._thread.interrupted:
-                self._let_small_job_in()
+            self.let_small_job_in()
         with self._changed:
             self._retire(slices)
             helped = slices.helpers > 0
@@ -82,6 +81,19 @@ class WorkerPool:
             # No cycle may hold the error: its traceback holds the call's tensors.
             del slices.errors[1:]
             raise slices.errors.pop()
+
+    def let_small_job_in(self) -> None:
+        """Runs a waiting small job on the calling worker, between two pieces of its own work."""
+        if not self._small or self._thread.interrupted:
+            return
+        with self._changed:
+            job = self._small.popleft() if self._small else None
+        if job is not None:
+            self._thread.interrupted = True
+            try:
+                job()
+            finally:
+                self._thread.interrupted = False
 
     def close(self) -> None:
         with self._changed:
@@ -126,13 +138,3 @@ class WorkerPool:
     def _retire(self, slices: _Slices) -> None:
         if slices in self._shared:
             self._shared.remove(slices)
-
-    def _let_small_job_in(self) -> None:
-        with self._changed:
-            job = self._small.popleft() if self._small else None
-        if job is not None:
-            self._thread.interrupted = True
-            try:
-                job()
-            finally:
-                self._thread.interrupted = False

@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._tensors import INT64, Array
-from gradwire_server.ops.contract import Footprint, Op, Spec, require_rank
+from gradwire_server.ops.contract import Footprint, Op, Spec, require_rank, require_shape
 
 # One slot, a list of them for a repeated input, or None for an absent one.
 Input: TypeAlias = int | list[int] | None
+
+_MOST_TENSORS_INLINE = 1024
 
 
 @dataclass(slots=True)
@@ -62,6 +64,14 @@ class Program:
     steps: Sequence[Step]
     fetch: Sequence[int]
     keep: Sequence[int]
+    # How many tensors its request names, and a number that programs of the same ops share.
+    tensor_count: int = 0
+    kind: int = 0
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a pass over its tensors would hold the event loop up."""
+        return self.tensor_count > _MOST_TENSORS_INLINE
 
 
 def _check_first_dim(tensor: Spec, attrs: None) -> Footprint:
@@ -69,6 +79,12 @@ def _check_first_dim(tensor: Spec, attrs: None) -> Footprint:
     return Footprint((Spec(INT64, (), tensor.shape[0]),))
 
 
-# Two steps that only read a shape. The engine runs them itself.
+def _check_upstream(upstream: Spec, output: Spec, attrs: None) -> Footprint:
+    require_shape("upstream", upstream, output.shape, "like output")
+    return Footprint(())
+
+
+# Steps that only read shapes. The engine runs them itself.
 ONES_LIKE = Op("ones_like", "", lambda tensor, attrs: Footprint((tensor.without_value(),)))
 FIRST_DIM = Op("first_dim_of", "", _check_first_dim)
+UPSTREAM = Op("grad", "", _check_upstream)

@@ -39,7 +39,7 @@ def compare(engine: Engine, scale: int) -> Iterator[Finding]:
             for sample in ops.family_module(family, "samples").samples(random, scale):
                 yield _compare_one(sample, engine, twin)
     finally:
-        twin.pool.close()
+        twin.close()
 
 
 def require_agreement(engine: Engine) -> None:

@@ -1,6 +1,6 @@
 """Resident tensors, by lease and handle. Used on the event loop only."""
 
-import time
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -24,20 +24,35 @@ class _Lease:
 
 
 class Store:
-    """A lease exists only while it holds tensors, so the limit on those bounds leases too."""
+    """A lease exists only while it holds tensors, so the limit on those bounds leases too.
+
+    Leases age only in `pass_time`, so a server that was paused does not blame its clients.
+    """
 
     def __init__(self, budget: Budget, limits: Limits) -> None:
         self._budget = budget
         self._limits = limits
         self._leases: dict[str, _Lease] = {}
+        self._open_calls: Counter[str] = Counter()
+        self._now = 0.0
         self.count = 0
+
+    def begin_call(self, lease: str) -> None:
+        """The lease lasts until the call ends, and is then renewed."""
+        self._open_calls[lease] += 1
+
+    def end_call(self, lease: str) -> None:
+        self._open_calls[lease] -= 1
+        if not self._open_calls[lease]:
+            del self._open_calls[lease]
+        self.renew(lease)
 
     def renew(self, lease: str) -> int:
         """Returns how many tensors the lease holds."""
         found = self._leases.get(lease)
         if found is None:
             return 0
-        found.renewed = time.monotonic()
+        found.renewed = self._now
         return len(found.tensors)
 
     def pin(self, lease: str, handle: str, label: str) -> Resident:
@@ -54,6 +69,7 @@ class Store:
         resident.holders -= 1
         if resident.holders == 0:
             size, resident.array = resident.array.nbytes, None
+            self._budget.leaving -= size
             self._budget.free_resident(size)
 
     def require_room(self, lease: str, handles: list[str]) -> None:
@@ -71,7 +87,7 @@ class Store:
         self.require_room(lease, handles)
         self.free(lease, handles)
         held = self._leases.setdefault(lease, _Lease())
-        held.renewed = time.monotonic()
+        held.renewed = self._now
         held.tensors.update(zip(handles, map(Resident, arrays), strict=True))
         self.count += len(handles)
         self._budget.make_resident(paid_by, sum(array.nbytes for array in arrays))
@@ -82,20 +98,29 @@ class Store:
         for handle in list(tensors) if handles is None else handles:
             if handle in tensors:
                 self.count -= 1
-                self.unpin(tensors.pop(handle))
+                self._let_go(tensors.pop(handle))
             else:
                 unknown.append(handle)
         if not tensors:
             self._leases.pop(lease, None)
         return unknown
 
-    def expire(self) -> int:
+    def pass_time(self, seconds: float) -> int:
         """Ends the leases that were not renewed in time, and returns how many."""
-        oldest = time.monotonic() - self._limits.lease_time
-        ended = [name for name, lease in self._leases.items() if lease.renewed < oldest]
+        oldest = self._now - self._limits.lease_time
+        self._now += seconds
+        ended = [
+            name
+            for name, lease in self._leases.items()
+            if lease.renewed <= oldest and name not in self._open_calls
+        ]
         for name in ended:
             self.free(name)
         return len(ended)
+
+    def _let_go(self, resident: Resident) -> None:
+        self._budget.leaving += resident.array.nbytes
+        self.unpin(resident)
 
     def _tensors(self, lease: str) -> dict[str, Resident]:
         found = self._leases.get(lease)

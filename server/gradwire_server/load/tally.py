@@ -1,39 +1,38 @@
 """What a load test has counted. Each process keeps one, and they are added up at the end."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
-
-from hdrh.histogram import HdrHistogram
 
 WRONG = "WRONG_ANSWER"
-_HOUR_IN_MICROSECONDS = 3_600_000_000
+# Each bucket is this much wider than the one before, which gives three digits.
+_LOG_GROWTH = math.log(1.001)
 
 
 class Latencies:
-    """An HDR histogram with three digits, which can be sent to another process."""
+    """A histogram with logarithmic buckets, from a microsecond up."""
 
-    def __init__(self, encoded: bytes | None = None) -> None:
-        self._histogram = HdrHistogram(1, _HOUR_IN_MICROSECONDS, 3)
-        if encoded is not None:
-            self._histogram.decode_and_add(encoded)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Latencies, (self._histogram.encode() if self.count else None,)
+    def __init__(self) -> None:
+        self._buckets: Counter[int] = Counter()
 
     @property
     def count(self) -> int:
-        return int(self._histogram.get_total_count())
+        return self._buckets.total()
 
     def record(self, seconds: float) -> None:
-        self._histogram.record_value(min(max(1, round(1e6 * seconds)), _HOUR_IN_MICROSECONDS))
+        self._buckets[math.ceil(math.log(max(1.0, 1e6 * seconds)) / _LOG_GROWTH)] += 1
 
     def add(self, other: "Latencies") -> None:
-        if other.count:
-            self._histogram.add(other._histogram)
+        self._buckets += other._buckets
 
     def milliseconds_at(self, percentile: float) -> float | None:
-        return self._histogram.get_value_at_percentile(percentile) / 1000 if self.count else None
+        """The upper edge of the bucket that reaches this percentile."""
+        left = round(self.count * percentile / 100, 6)
+        for bucket, count in sorted(self._buckets.items()):
+            left -= count
+            if left <= 0:
+                return round(math.exp(bucket * _LOG_GROWTH)) / 1000
+        return None
 
 
 @dataclass

@@ -1,18 +1,20 @@
-"""Who may call: TLS, client certificates and bearer tokens."""
+"""Who may call: TLS, client certificates and bearer tokens. All can be read again while serving."""
 
 import codecs
 import hashlib
 import hmac
+import re
 import ssl
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import grpc
 
+from gradwire._errors import UnauthenticatedError
+from gradwire._pem import without_byte_order_marks
 from gradwire_server.backends.base import StartupError
-
-_OPEN_PREFIX = "/grpc.health.v1.Health/"
+from gradwire_server.rpc.listeners import Listeners
 
 
 def read_tokens(path: Path) -> list[str]:
@@ -22,13 +24,14 @@ def read_tokens(path: Path) -> list[str]:
     text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
     tokens = []
     for number, line in enumerate(text.splitlines(), 1):
-        token = line.replace("\ufeff", "").strip()
-        if token and not token.startswith("#"):
+        # A `#` inside a token is part of it.
+        token = re.split(r"(?:^|\s)#", line.replace("\ufeff", ""))[0].strip()
+        if token:
             # The message must not show the token.
             if not (token.isascii() and token.isprintable()) or " " in token:
                 raise StartupError(
                     f"line {number} of --token-file {path} has a space or a character that is not "
-                    "printable ASCII, expected one token a line"
+                    "printable ASCII, expected one token a line, with any comment after ' #'"
                 )
             tokens.append(token)
     if not tokens:
@@ -36,20 +39,20 @@ def read_tokens(path: Path) -> list[str]:
     return tokens
 
 
-def server_credentials(
+def read_certificates(
     cert: Path | None, key: Path | None, client_ca: Path | None
-) -> grpc.ServerCredentials | None:
+) -> grpc.ServerCertificateConfiguration | None:
     if cert is None and key is None and client_ca is None:
         return None
     if cert is None or key is None:
         raise StartupError("TLS needs both --tls-cert and --tls-key")
-    pair = _read("--tls-key", key), _read("--tls-cert", cert)
-    roots = _read("--client-ca", client_ca) if client_ca else None
+    pair = _read_pem("--tls-key", key), _read_pem("--tls-cert", cert)
+    roots = _read_pem("--client-ca", client_ca) if client_ca else None
     # gRPC would only say that it cannot bind.
     trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         trial.load_cert_chain(cert, key, password="")
-    except ssl.SSLError:
+    except OSError:
         raise StartupError(
             f"--tls-cert {cert} and --tls-key {key} are not "
             "a PEM certificate and its unencrypted key"
@@ -57,42 +60,64 @@ def server_credentials(
     try:
         if client_ca:
             trial.load_verify_locations(client_ca)
-    except ssl.SSLError:
+    except OSError:
         raise StartupError(f"--client-ca {client_ca} holds no PEM certificate") from None
-    return grpc.ssl_server_credentials([pair], roots, require_client_auth=roots is not None)
+    return grpc.ssl_server_certificate_configuration([pair], roots)
 
 
-class TokenGate(grpc.aio.ServerInterceptor):
-    """Refuses every RPC but health unless it carries one of the tokens."""
+class Tokens:
+    def __init__(self, tokens: list[str]) -> None:
+        self.replace(tokens)
 
-    def __init__(self, tokens: list[str], on_refusal: Callable[[], None]) -> None:
+    def replace(self, tokens: list[str]) -> None:
         # Digests have one length, so a comparison gives away nothing of a token's.
         self._digests = [_digest(token) for token in tokens]
-        self._on_refusal = on_refusal
 
-    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
-        header = dict(tuple(handler_call_details.invocation_metadata or ())).get(
-            "authorization", ""
-        )
+    def require_one_in(self, metadata: Iterable[tuple[str, Any]] | None) -> None:
+        header = dict(metadata or ()).get("authorization", "")
         scheme, _, token = header.partition(" ")
         presented = _digest(token.strip())
         matches = [hmac.compare_digest(presented, digest) for digest in self._digests]
-        allowed = any(matches) and scheme.lower() == "bearer"
-        if allowed or handler_call_details.method.startswith(_OPEN_PREFIX):
-            return await continuation(handler_call_details)
-        self._on_refusal()
-        problem = "wrong" if header else "missing"
+        if not (any(matches) and scheme.lower() == "bearer"):
+            raise UnauthenticatedError(
+                f"the token is {'wrong' if header else 'missing'}, "
+                "expected the metadata 'authorization: Bearer TOKEN'"
+            )
 
-        async def refuse(requests: Any, context: Any) -> None:
-            details = f"the token is {problem}, expected the metadata 'authorization: Bearer TOKEN'"
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, details)
 
-        # A streaming handler answers any kind of RPC, and reads none of its messages.
-        return grpc.stream_stream_rpc_method_handler(refuse)
+class Access:
+    """The credentials and tokens that the listeners' files hold."""
+
+    def __init__(self, listeners: Listeners) -> None:
+        self._listeners = listeners
+        self._renewed: Any = None
+        certificates, tokens = self._read_all()
+        self.tokens = Tokens(tokens) if tokens else None
+        self.credentials: grpc.ServerCredentials | None = None
+        if certificates is not None:
+            # Each listener asks before each handshake. None means no change.
+            self.credentials = grpc.dynamic_ssl_server_credentials(
+                certificates, lambda: self._renewed, listeners.client_ca is not None
+            )
+
+    def reload(self) -> None:
+        """Changes nothing unless every file is good."""
+        self._renewed, tokens = self._read_all()
+        if self.tokens is not None:
+            self.tokens.replace(tokens)
+
+    def _read_all(self) -> tuple[grpc.ServerCertificateConfiguration | None, list[str]]:
+        files = self._listeners
+        certificates = read_certificates(files.tls_cert, files.tls_key, files.client_ca)
+        return certificates, read_tokens(files.token_file) if files.token_file else []
 
 
 def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
+
+
+def _read_pem(flag: str, path: Path) -> bytes:
+    return without_byte_order_marks(_read(flag, path))
 
 
 def _read(flag: str, path: Path) -> bytes:

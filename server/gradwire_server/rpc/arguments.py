@@ -18,6 +18,7 @@ from gradwire._tensors import (
     INT32,
     INT64,
     Array,
+    DType,
     Shape,
 )
 from gradwire.v1.tensor_pb2 import DataType, Tensor
@@ -34,6 +35,8 @@ VALUE_LISTS = {
     INT64: "int64_val",
     BOOL: "bool_val",
 }
+# One call into protobuf holds the GIL throughout, so long lists go in pieces.
+VALUES_PER_TURN = 1 << 14
 # Lower numbers are TensorFlow's, and ignored if unknown.
 _FIRST_OWN_FIELD = 100
 
@@ -120,12 +123,19 @@ def _listed(listed: Any, name: str, spec: Spec) -> Array:
             f"for shape {list(spec.shape)}"
         )
     if name == "half_val":
-        bits = np.fromiter(listed, INT32, len(listed))
+        bits = _as_array(listed, INT32)
         if (wrong := np.flatnonzero(bits >> 16)).size:
             raise InvalidArgumentError(
                 f".half_val[{wrong[0]}] is {bits[wrong[0]]}, expected a bit pattern in [0, 65535]"
             )
         values = bits.astype(np.uint16).view(spec.dtype)
     else:
-        values = np.fromiter(listed, spec.dtype, len(listed))
+        values = _as_array(listed, spec.dtype)
     return values.reshape(spec.shape) if values.size == spec.size else values
+
+
+def _as_array(listed: Any, dtype: DType) -> Array:
+    values = np.empty(len(listed), dtype)
+    for start in range(0, len(values), VALUES_PER_TURN):
+        values[start : start + VALUES_PER_TURN] = listed[start : start + VALUES_PER_TURN]
+    return values

@@ -1,9 +1,14 @@
-"""What the servicer notes of each call."""
+"""What is noted of each call, for the metrics and the log."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from gradwire_server.engine.job import Job
 from gradwire_server.rpc.peer import Peer
+
+# The op of a call that was refused for its token, and the status of one sent on to the stream.
+UNKNOWN_OP = "unknown"
+USE_STREAM = "USE_STREAM"
 
 
 @dataclass(slots=True)
@@ -11,12 +16,11 @@ class CallRecord:
     """What one call did. A call that ends with no other status was cancelled."""
 
     # The op, "program" for several or none, or the RPC's name if no program was read.
-    op: str
+    op: str | None
+    peer: Peer
     status: str = "CANCELLED"
-    bytes_received: int = 0
-    bytes_sent: int = 0
     job: Job | None = None
-    peer: Peer | None = None
+    started: float = field(default_factory=time.monotonic)
 
     def following(self, job: Job) -> Job:
         self.op, self.job = job.program.name, job

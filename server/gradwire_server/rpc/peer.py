@@ -1,53 +1,56 @@
-"""The client's end of a stream, which may stall or vanish at any moment."""
+"""The client's end of one call, which may stall or vanish at any moment."""
 
 import asyncio
+import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Iterable
 from typing import Any
 
 import grpc
 
-from gradwire._errors import BusyError, DeadlineExceededError, GradwireError, UnavailableError
+from gradwire._errors import GradwireError, UnavailableError
+from gradwire_server.rpc.grpc_tasks import tasks_of_call
 
 # A trickle does not count as progress.
-_PROGRESS_BYTES = 64 << 10
-# While others wait for its place or its memory, a stream gets this share of the idle timeout.
-_SHARE_UNDER_PRESSURE = 1 / 6
+PROGRESS_BYTES = 64 << 10
 
 
 class Peer:
-    """Counts the time spent waiting for the client since it last made progress."""
-
     def __init__(self, context: Any) -> None:
-        self._context = context
-        self._waiting_since: float | None = None
-        self._waited = 0.0
+        self.context = context
+        self._handler, self.lifetime = tasks_of_call()
+        self._reading: asyncio.Future[Any] | None = None
         self._moved = 0
+        # Whether the server is waiting for the client, and for how long since it made progress.
+        self.is_awaited = False
+        self.idle_seconds = 0.0
+        # Once the handler has handed its reply or its status to gRPC.
+        self.is_closing = False
+        self.is_stream = False
+        self.expires = math.inf
+        self.verdict: GradwireError | None = None
+        # What it holds of the allowances.
+        self.request_bytes = self.reply_bytes = 0
         self.transfer_seconds = 0.0
         self.bytes_received = self.bytes_sent = 0
 
-    @property
-    def idle_seconds(self) -> float:
-        if self._waiting_since is None:
-            return 0.0
-        return self._waited + time.monotonic() - self._waiting_since
-
     def time_remaining(self) -> float | None:
-        seconds: float | None = self._context.time_remaining()
+        seconds: float | None = self.context.time_remaining()
         return seconds
 
     async def read(self) -> bytes | None:
         """The next message, or None once the client has closed its side."""
-        message = await self._wait_for(self._context.read())
-        if message is grpc.aio.EOF:
-            return None
-        self.bytes_received += len(message)
-        self._count(len(message))
-        return bytes(message)
+        self._reading = asyncio.ensure_future(_read(self.context))
+        # grpcio never frees a message that arrives for a read that was cancelled.
+        message: bytes | None = await self._wait_for(asyncio.shield(self._reading))
+        self._reading = None
+        if message is not None:
+            self.bytes_received += len(message)
+            self._count(len(message))
+        return message
 
     async def write(self, message: bytes) -> None:
-        await self._wait_for(self._context.write(message))
+        await self._wait_for(self.context.write(message))
         self.bytes_sent += len(message)
         self._count(len(message))
 
@@ -66,55 +69,46 @@ class Peer:
             if sending is not None and not sending.cancel() and not sending.cancelled():
                 sending.exception()  # Or asyncio would log a failure that nobody waited for.
 
-    async def _wait_for(self, operation: Any) -> Any:
-        self._waiting_since = started = time.monotonic()
+    def begin_closing(self) -> None:
+        self.is_closing, self.idle_seconds = True, 0.0
+        if self._reading is not None:
+            self._reading.add_done_callback(self._end_reading)
+
+    def interrupt(self, verdict: GradwireError) -> None:
+        """Cancels the handler, which then answers with this error."""
+        if self.verdict is None and not self.is_closing:
+            self.verdict = verdict
+            self._handler.cancel()
+
+    def hang_up(self) -> None:
+        """Resets the call, which frees what gRPC could not send."""
+        for task in (self._handler, self.lifetime, self._reading):
+            if task is not None:
+                task.cancel()
+
+    def _end_reading(self, _: object) -> None:
+        self._reading = None
+
+    async def _wait_for(self, operation: Awaitable[Any]) -> Any:
+        self.is_awaited, started = True, time.monotonic()
         try:
             return await operation
         except grpc.aio.BaseError:
             raise UnavailableError("the client has gone") from None
         finally:
-            elapsed, self._waiting_since = time.monotonic() - started, None
-            self._waited += elapsed
-            self.transfer_seconds += elapsed
+            self.is_awaited = False
+            self.transfer_seconds += time.monotonic() - started
 
     def _count(self, size: int) -> None:
         self._moved += size
-        if self._moved >= _PROGRESS_BYTES:
-            self._moved, self._waited = 0, 0.0
+        if self._moved >= PROGRESS_BYTES:
+            self._moved, self.idle_seconds = 0, 0.0
 
 
-@asynccontextmanager
-async def ending_stalls(
-    peer: Peer, idle_timeout: float, under_pressure: Callable[[], bool]
-) -> AsyncIterator[None]:
-    """Interrupts the block with an error if the peer stalls. One timer serves the whole stream."""
-    loop = asyncio.get_running_loop()
-    patience = idle_timeout * _SHARE_UNDER_PRESSURE
-    verdict: GradwireError | None = None
-    timer: asyncio.TimerHandle
-
-    def inspect() -> None:
-        nonlocal timer, verdict
-        idle = peer.idle_seconds
-        stalled = f"the stream moved under {_PROGRESS_BYTES >> 10} KiB in {idle:.1f} s"
-        if idle >= idle_timeout:
-            verdict = DeadlineExceededError(
-                f"{stalled}, past the limit of {idle_timeout:g} s (--idle-timeout)"
-            )
-        elif idle >= patience and under_pressure():
-            verdict = BusyError(f"{stalled} while other calls were waiting (--idle-timeout)")
-        if verdict is None:
-            timer = loop.call_later(patience / 4, inspect)
-        else:
-            interruption.reschedule(loop.time())
-
-    timer = loop.call_later(patience, inspect)
+async def _read(context: Any) -> bytes | None:
     try:
-        async with asyncio.timeout(None) as interruption:
-            yield
-    except TimeoutError:
-        if verdict is None:
-            raise
-        raise verdict from None
-    finally:
-        timer.cancel()
+        message = await context.read()
+    except grpc.aio.BaseError:
+        # The call was answered or the server stopped, so nobody is waiting any more.
+        raise asyncio.CancelledError from None
+    return None if message is grpc.aio.EOF else bytes(message)

@@ -1,5 +1,6 @@
 """The HTTP port: /metrics, /healthz and /readyz."""
 
+import contextlib
 import socket
 import socketserver
 import threading
@@ -10,7 +11,10 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
+from gradwire_server.rpc.allowance import Places
+
 _CLIENT_SECONDS = 5.0
+_MOST_CLIENTS = 32
 
 
 class ProbeServer(socketserver.ThreadingTCPServer):
@@ -18,18 +22,43 @@ class ProbeServer(socketserver.ThreadingTCPServer):
 
     allow_reuse_address = True
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(
-        self, host: str, port: int, registry: CollectorRegistry, is_ready: Callable[[], bool]
+        self,
+        host: str,
+        port: int,
+        registry: CollectorRegistry,
+        is_ready: Callable[[], bool],
+        ailment: Callable[[], str | None],
     ) -> None:
+        """`ailment` says what only a restart would cure, if anything."""
         self.registry = registry
         self.is_ready = is_ready
+        self.ailment = ailment
+        self._clients: Places[socket.socket] = Places(_MOST_CLIENTS, _cut_off)
+        self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         threading.Thread(target=self.serve_forever, name="gradwire-http", daemon=True).start()
 
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            self._clients.enter(request)
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._clients.leave(request)
+        super().shutdown_request(request)
+
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A prober that hangs up early is no event."""
+
+
+def _cut_off(client: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        client.shutdown(socket.SHUT_RDWR)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -37,15 +66,20 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _CLIENT_SECONDS
 
     def do_GET(self) -> None:
-        path = self.path.partition("?")[0]
+        path, _, query = self.path.partition("?")
         if path == "/metrics":
             self._reply(HTTPStatus.OK, generate_latest(self.server.registry), CONTENT_TYPE_LATEST)
-        elif path == "/healthz" or (path == "/readyz" and self.server.is_ready()):
-            self._reply(HTTPStatus.OK, b"ok\n")
-        elif path == "/readyz":
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"not ready\n")
-        else:
+        elif path not in ("/healthz", "/readyz"):
             self._reply(HTTPStatus.NOT_FOUND, b"try /metrics, /healthz or /readyz\n")
+        elif path == "/readyz" and not self.server.is_ready():
+            # HAProxy takes 404 to mean "send no new calls, but let the running ones finish".
+            drain = query == "drain=404"
+            status = HTTPStatus.NOT_FOUND if drain else HTTPStatus.SERVICE_UNAVAILABLE
+            self._reply(status, b"not ready\n")
+        elif ailment := self.server.ailment():
+            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{ailment}\n".encode())
+        else:
+            self._reply(HTTPStatus.OK, b"ok\n")
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes come every few seconds, and are not logged."""

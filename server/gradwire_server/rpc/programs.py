@@ -9,14 +9,21 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from gradwire._errors import InvalidArgumentError, ResourceExhaustedError
 from gradwire.v1 import service_pb2
 from gradwire.v1.tensor_pb2 import Tensor
-from gradwire_server.engine.program import FIRST_DIM, ONES_LIKE, Argument, Input, Program, Step
+from gradwire_server.engine.limits import TENSORS_PER_STEP, Limits
+from gradwire_server.engine.program import (
+    FIRST_DIM,
+    ONES_LIKE,
+    UPSTREAM,
+    Argument,
+    Input,
+    Program,
+    Step,
+)
 from gradwire_server.ops import OPS
 from gradwire_server.ops.contract import Op
 from gradwire_server.rpc.arguments import read_argument
 
 METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
-# A program may name this many tensors for each step that it may have.
-_TENSORS_PER_STEP = 8
 _SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
 
 
@@ -47,15 +54,20 @@ def refuse_unknown_fields(message: Message, label: str) -> None:
         )
 
 
-def read_program(encoded: bytes, argument_count: int, max_steps: int) -> ParsedProgram:
-    message = parse(service_pb2.Program, encoded)
+def part_of(request: service_pb2.RunStreamRequest) -> str:
+    refuse_unknown_fields(request, "the stream's message")
+    return request.WhichOneof("part") or "nothing"
+
+
+def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedProgram:
+    max_steps = limits.max_steps
     refuse_unknown_fields(message, "the program")
     if len(message.steps) > max_steps:
         raise ResourceExhaustedError(
             f"the program has {len(message.steps)} steps, more than the limit of {max_steps} "
             "(--max-steps)"
         )
-    reader = _Reader(argument_count, max_steps)
+    reader = _Reader(argument_count, limits)
     for number, step in enumerate(message.steps):
         refuse_unknown_fields(step, f"step {number}")
         chosen = step.WhichOneof("op")
@@ -69,14 +81,14 @@ def read_program(encoded: bytes, argument_count: int, max_steps: int) -> ParsedP
     return reader.finish(fetch, keep)
 
 
-def read_op_request(request: Message, max_steps: int) -> ParsedProgram:
-    reader = _Reader(0, max_steps)
+def read_op_request(limits: Limits, request: Message) -> ParsedProgram:
+    reader = _Reader(0, limits)
     return reader.finish(list(reader.add_step(request, "").outputs), [])
 
 
 class _Reader:
-    def __init__(self, argument_count: int, max_steps: int) -> None:
-        self._most_tensors = _TENSORS_PER_STEP * max_steps
+    def __init__(self, argument_count: int, limits: Limits) -> None:
+        self._most_tensors = limits.max_tensors
         self._tensor_count = 0
         self._count_tensors(argument_count)
         self._argument_count = self._slot_count = argument_count
@@ -111,6 +123,13 @@ class _Reader:
         return self._numbered[-1]
 
     def slot(self, tensor: Tensor, label: str) -> int:
+        slot = self._referent(tensor, label)
+        if tensor.HasField("upstream_of"):
+            output = self.slot(tensor.upstream_of, f"{label}.upstream_of")
+            self._append(UPSTREAM, [slot, output], None, 0, "")
+        return slot
+
+    def _referent(self, tensor: Tensor, label: str) -> int:
         self._count_tensors(1)
         reference = tensor.WhichOneof("reference")
         if reference == "argument":
@@ -138,7 +157,15 @@ class _Reader:
         name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
         labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
         program = Program(
-            name, self._argument_slots, labels, self._slot_count, self._steps, fetch, keep
+            name,
+            self._argument_slots,
+            labels,
+            self._slot_count,
+            self._steps,
+            fetch,
+            keep,
+            self._tensor_count,
+            hash(tuple(step.op.name for step in self._steps)),
         )
         return ParsedProgram(program, self._literals, self._has_content)
 
@@ -155,7 +182,7 @@ class _Reader:
         if self._tensor_count > self._most_tensors:
             raise ResourceExhaustedError(
                 f"the request names more than the limit of {self._most_tensors} tensors "
-                f"({_TENSORS_PER_STEP} times --max-steps)"
+                f"({TENSORS_PER_STEP} times --max-steps)"
             )
 
 

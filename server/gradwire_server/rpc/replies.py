@@ -1,28 +1,28 @@
 """Encodes results."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
-from google.protobuf import message_factory
 
 from gradwire._tensors import Array, describe, encode_field, header
 from gradwire._wire import field
-from gradwire.v1.service_pb2 import RunResponse
+from gradwire.v1.service_pb2 import RunResponse, RunStreamResponse
 from gradwire.v1.tensor_pb2 import Tensor
+from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.job import Job
 from gradwire_server.engine.limits import Limits
-from gradwire_server.rpc.arguments import VALUE_LISTS
+from gradwire_server.rpc.arguments import VALUE_LISTS, VALUES_PER_TURN
 from gradwire_server.rpc.programs import METHODS
 
 # The most that a tensor's dtype, shape and handle add to a message, at the usual ranks.
 _HEADER_BYTES = 64
 _FETCHED = RunResponse.FETCHED_FIELD_NUMBER
+_RESULTS = RunStreamResponse.RESULTS_FIELD_NUMBER
+_STREAMED = Tensor(streamed=True).SerializeToString()
 
 
-def room_for_results(job: Job, limits: Limits) -> int:
-    program = job.program
-    return limits.max_message_size - _HEADER_BYTES * (len(program.fetch) + len(program.keep))
+def header_bytes(job: Job) -> int:
+    return _HEADER_BYTES * (len(job.program.fetch) + len(job.program.keep))
 
 
 def _kept_part(job: Job, limits: Limits) -> bytes:
@@ -45,24 +45,30 @@ def run_reply(job: Job, results: list[Array], limits: Limits) -> bytes:
     return fetched + _kept_part(job, limits) if job.kept else fetched
 
 
-def stream_results(job: Job, limits: Limits) -> RunResponse:
-    response = RunResponse.FromString(_kept_part(job, limits))
-    for array, offset in zip(job.fetched, job.segment_offsets, strict=True):
-        place = {"streamed": True} if offset is None else {"segment_offset": offset}
-        response.fetched.append(describe(array.dtype, array.shape, **place))
-    return response
+def stream_results(
+    job: Job, fetched: list[DeviceArray], offsets: list[int | None], limits: Limits
+) -> bytes:
+    """A RunStreamResponse. A tensor with no offset in the segment follows in chunks."""
+    tensors = [
+        field(_FETCHED, header(array.dtype, array.shape) + _place(offset))
+        for array, offset in zip(fetched, offsets, strict=True)
+    ]
+    return field(_RESULTS, b"".join(tensors) + _kept_part(job, limits))
+
+
+def _place(offset: int | None) -> bytes:
+    return _STREAMED if offset is None else Tensor(segment_offset=offset).SerializeToString()
 
 
 def op_reply(name: str, results: list[Array], as_lists: bool) -> bytes:
-    response_type = METHODS[name].output_type
-    named = zip(response_type.fields, results, strict=True)
-    if not as_lists:
-        return b"".join(encode_field(output.number, array) for output, array in named)
-    tensors = {output.name: _with_value_list(array) for output, array in named}
-    return message_factory.GetMessageClass(response_type)(**tensors).SerializeToString()
+    encode = _with_value_list if as_lists else encode_field
+    named = zip(METHODS[name].output_type.fields, results, strict=True)
+    return b"".join([encode(output.number, array) for output, array in named])
 
 
-def _with_value_list(array: Array) -> Any:
-    name = VALUE_LISTS[array.dtype]
+def _with_value_list(number: int, array: Array) -> bytes:
+    name, tensor = VALUE_LISTS[array.dtype], describe(array.dtype, array.shape)
     values = array.ravel().view(np.uint16) if name == "half_val" else array.ravel()
-    return describe(array.dtype, array.shape, **{name: values.tolist()})
+    for start in range(0, values.size, VALUES_PER_TURN):
+        getattr(tensor, name).extend(values[start : start + VALUES_PER_TURN].tolist())
+    return field(number, tensor.SerializeToString())

@@ -1,14 +1,13 @@
 """Turns a request and its metadata into a job for the engine."""
 
-import asyncio
 import secrets
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 from gradwire._errors import InvalidArgumentError
-from gradwire._skeletons import Skeletons
+from gradwire._skeletons import LARGEST_MESSAGE, Path, Skeletons
 from gradwire._wire import LEASE_KEY
-from gradwire.v1.service_pb2 import RunRequest
+from gradwire.v1.service_pb2 import Program, RunRequest, RunStreamRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.job import Job
@@ -16,9 +15,11 @@ from gradwire_server.engine.program import Argument
 from gradwire_server.ops.contract import Spec
 from gradwire_server.rpc import programs
 from gradwire_server.rpc.arguments import from_content, read_argument
+from gradwire_server.rpc.decoding import Decoder
+from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.programs import ParsedProgram
 
-# Larger programs are read off the event loop, and not remembered.
+# Larger programs are not remembered.
 _MOST_CACHED_BYTES = 4096
 _MOST_CACHED_ARGUMENTS = 256
 _SECRET_LENGTHS = range(16, 129)
@@ -37,9 +38,20 @@ class _Outline(NamedTuple):
     max_result_bytes: int
 
 
-def lease_of(context: Any) -> str:
+class _Request(NamedTuple):
+    """All that is needed of a RunRequest, so that its message can go."""
+
+    parsed: ParsedProgram
+    arguments: list[Argument]
+    keep_as: list[str]
+    max_result_bytes: int
+    # Whether a later request may be recognised by this one's skeleton.
+    is_plain: bool
+
+
+def lease_of(peer: Peer) -> str:
     """The call's lease. The same id under another token is another lease."""
-    metadata = dict(context.invocation_metadata() or ())
+    metadata = dict(peer.context.invocation_metadata() or ())
     lease = metadata.get(LEASE_KEY)
     if lease is None:
         raise InvalidArgumentError(
@@ -50,12 +62,13 @@ def lease_of(context: Any) -> str:
 
 
 class RequestReader:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, decoder: Decoder) -> None:
         self._engine = engine
-        self._cached_program = lru_cache(maxsize=256)(programs.read_program)
+        self._decoder = decoder
+        self._cached_program = lru_cache(maxsize=256)(self._read_encoded)
         self._seen: Skeletons[_Outline] = Skeletons({_CONTENT, _HANDLE, _KEEP_AS, _FREE})
 
-    async def read_run(self, data: bytes, context: Any) -> tuple[Job, int]:
+    async def read_run(self, data: bytes, peer: Peer) -> tuple[Job, int]:
         """The job of a unary Run, and its max_result_bytes."""
         if known := self._seen.match(data):
             (parsed, specs, keep_count, max_result_bytes), payloads = known
@@ -65,52 +78,72 @@ class RequestReader:
             ]
             handles = list(map(_text, payloads[len(specs) :]))
             if free := handles[keep_count:]:
-                self._engine.store.free(lease_of(context), free)
-            return self.job(parsed, arguments, handles[:keep_count], context), max_result_bytes
+                self._engine.store.free(lease_of(peer), free)
+            return self.job(parsed, arguments, handles[:keep_count], peer), max_result_bytes
 
-        request: RunRequest = programs.parse(RunRequest, data)
-        parsed, arguments = await self._read(request, context, may_stream=False)
-        job = self.job(parsed, arguments, list(request.keep_as), context)
-        if request.program.ByteSize() <= _MOST_CACHED_BYTES:
-            specs = [argument.spec for argument in arguments]
-            paths = [_CONTENT if spec else _HANDLE for spec in specs]
-            if all(map(_has_only_payload, request.arguments, arguments)):
-                rest = [_KEEP_AS] * len(request.keep_as) + [_FREE] * len(request.free)
-                outline = _Outline(parsed, specs, len(request.keep_as), request.max_result_bytes)
-                self._seen.learn(data, [*paths, *rest], outline)
+        request, free_count = await self._decode(data, peer, RunRequest)
+        job = self.job(request.parsed, request.arguments, request.keep_as, peer)
+        if request.is_plain:
+            specs, keep_count = [x.spec for x in request.arguments], len(request.keep_as)
+            paths: list[Path] = [_CONTENT if spec else _HANDLE for spec in specs]
+            paths += [_KEEP_AS] * keep_count + [_FREE] * free_count
+            outline = _Outline(request.parsed, specs, keep_count, request.max_result_bytes)
+            self._seen.learn(data, paths, outline)
         return job, request.max_result_bytes
 
-    async def read_start(self, request: RunRequest, context: Any) -> Job:
-        parsed, arguments = await self._read(request, context, may_stream=True)
-        return self.job(parsed, arguments, list(request.keep_as), context)
+    async def read_start(self, data: bytes, peer: Peer) -> Job:
+        request, _ = await self._decode(data, peer, RunStreamRequest)
+        return self.job(request.parsed, request.arguments, request.keep_as, peer)
 
     def job(
-        self, parsed: ParsedProgram, arguments: list[Argument], keep_as: list[str], context: Any
+        self, parsed: ParsedProgram, arguments: list[Argument], keep_as: list[str], peer: Peer
     ) -> Job:
         arguments, lease = arguments + parsed.literals, ""
         if keep_as or parsed.program.keep:
             keep_as = _handles(keep_as, len(parsed.program.keep))
         if keep_as or any(argument.handle is not None for argument in arguments):
-            lease = lease_of(context)
-            self._engine.store.renew(lease)
+            lease = lease_of(peer)
         return Job(self._engine, parsed.program, arguments, lease, keep_as)
 
-    async def _read(
-        self, request: RunRequest, context: Any, may_stream: bool
-    ) -> tuple[ParsedProgram, list[Argument]]:
-        programs.refuse_unknown_fields(request, "the request")
-        if request.free:
-            self._engine.store.free(lease_of(context), request.free)
-        encoded, tensors = request.program.SerializeToString(), request.arguments
-        small = len(encoded) <= _MOST_CACHED_BYTES and len(tensors) <= _MOST_CACHED_ARGUMENTS
+    async def _decode(self, data: bytes, peer: Peer, message_type: type) -> tuple[_Request, int]:
+        """Frees what the request says to, whatever its outcome, and tells how many handles."""
+        free: list[str] = []
+        try:
+            request = await self._decoder.decode(
+                peer, data, message_type, partial(self._read, free)
+            )
+        finally:
+            if free:
+                self._engine.store.free(lease_of(peer), free)
+        return request, len(free)
 
-        def read() -> tuple[ParsedProgram, list[Argument]]:
-            read_program = self._cached_program if small else programs.read_program
-            parsed = read_program(encoded, len(tensors), self._engine.limits.max_steps)
-            labelled = zip(tensors, parsed.program.argument_labels, strict=False)
-            return parsed, [read_argument(*pair, may_stream=may_stream) for pair in labelled]
+    def _read(self, free: list[str], message: RunRequest | RunStreamRequest) -> _Request:
+        may_stream = isinstance(message, RunStreamRequest)
+        if isinstance(message, RunStreamRequest):
+            if (part := programs.part_of(message)) != "start":
+                raise InvalidArgumentError(f"the stream begins with {part}, expected start")
+            message = message.start
+        programs.refuse_unknown_fields(message, "the request")
+        free += message.free
+        encoded, tensors = message.program.SerializeToString(), message.arguments
+        is_short = len(encoded) <= _MOST_CACHED_BYTES and len(tensors) <= _MOST_CACHED_ARGUMENTS
+        if is_short:
+            parsed = self._cached_program(encoded, len(tensors))
+        else:
+            parsed = programs.read_program(self._engine.limits, message.program, len(tensors))
+        labelled = zip(tensors, parsed.program.argument_labels, strict=False)
+        arguments = [read_argument(*pair, may_stream=may_stream) for pair in labelled]
+        is_plain = (
+            is_short
+            and sum([x.spec.nbytes for x in arguments if x.spec]) <= LARGEST_MESSAGE
+            and all(map(_has_only_payload, tensors, arguments))
+        )
+        keep_as = list(message.keep_as)
+        return _Request(parsed, arguments, keep_as, message.max_result_bytes, is_plain)
 
-        return read() if small else await asyncio.to_thread(read)
+    def _read_encoded(self, encoded: bytes, argument_count: int) -> ParsedProgram:
+        message = programs.parse(Program, encoded)
+        return programs.read_program(self._engine.limits, message, argument_count)
 
 
 def _has_only_payload(tensor: Tensor, argument: Argument) -> bool:
@@ -124,7 +157,8 @@ def _text(payload: bytes) -> str:
 
 def _handles(keep_as: list[str], count: int) -> list[str]:
     if not keep_as:
-        return [secrets.token_hex(16) for _ in range(count)]
+        digits = secrets.token_hex(16 * count)
+        return [digits[start : start + 32] for start in range(0, len(digits), 32)]
     if len(keep_as) != count or len(set(keep_as)) != count:
         raise InvalidArgumentError(
             f"keep_as has {len(keep_as)} handles, {len(set(keep_as))} of them distinct, "

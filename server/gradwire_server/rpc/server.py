@@ -4,95 +4,103 @@ import asyncio
 import gc
 import logging
 import signal
+import threading
 from collections.abc import Callable
-from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from gradwire import _memfd
+from gradwire._errors import DeviceLostError
 from gradwire._wire import SERVICE
-from gradwire_server.backends.base import DeviceLostError, StartupError
+from gradwire_server.backends.base import StartupError
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import format_size
-from gradwire_server.rpc import access
+from gradwire_server.rpc import grpc_tasks
+from gradwire_server.rpc.access import Access
+from gradwire_server.rpc.call_log import CallLog
+from gradwire_server.rpc.call_record import CallRecord
+from gradwire_server.rpc.callers import Callers
+from gradwire_server.rpc.front import Front
+from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.listeners import Listeners, missing_protection
 from gradwire_server.rpc.metrics import Metrics
 from gradwire_server.rpc.probes import ProbeServer
 from gradwire_server.rpc.segments import SegmentRegistry
 from gradwire_server.rpc.servicer import Servicer
+from gradwire_server.rpc.standard import HEALTH, StandardServices
 
 _log = logging.getLogger(__name__)
 
-_OPTIONS = [
-    # Otherwise a second server would silently share the port.
-    ("grpc.so_reuseport", 0),
-    # An unread stream holds up to twice its window outside the budget; wider gains only 2%.
-    ("grpc.http2.lookahead_bytes", 4 << 20),
-    ("grpc.http2.max_frame_size", 4 << 20),
-    ("grpc.http2.bdp_probe", 0),
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    # By default gRPC cancels calls at random once 1,000 are waiting to be picked up.
-    ("grpc.server.max_pending_requests", 10_000),
-    ("grpc.server.max_pending_requests_hard_limit", 20_000),
-]
+# gRPC gives each of these a backlog of its own, so a flood of other calls does not shed them.
+_NEVER_CROWDED_OUT = ((HEALTH, "Check"), (SERVICE, "RenewLease"))
 # After a device fault no call can finish, so only their errors need time to leave.
 _FAULT_GRACE_SECONDS = 1.0
+_QUIET_SECONDS = 0.1
+_MOST_QUIET_WAITS = 10
+_LOOP_ANSWER_SECONDS = 4.0
 
 
 class Server:
-    def __init__(self, listeners: Listeners, shutdown_grace: float) -> None:
+    def __init__(self, listeners: Listeners, shutdown_grace: float, slow_call: float) -> None:
         """Fails at once on a wrong setting, before the kernels take their time to load."""
         self._listeners = listeners
         self._shutdown_grace = shutdown_grace
-        self._credentials = access.server_credentials(
-            listeners.tls_cert, listeners.tls_key, listeners.client_ca
-        )
-        self._tokens = access.read_tokens(listeners.token_file) if listeners.token_file else []
+        self._access = Access(listeners)
         listeners.require_free()
         self._ready = False
+        self._call_log = CallLog(slow_call)
         self._metrics: Metrics | None = None
+        self._http_address: str | None = None
+        self._serving: tuple[asyncio.AbstractEventLoop, Engine] | None = None
         self._stop = asyncio.Event()
         self._device_lost = False
         if listeners.http_port is not None:
             self._start_probes(listeners.http_port)
 
+    def log_settings(self) -> None:
+        listeners = self._listeners
+        files = listeners.tls_cert, listeners.client_ca, listeners.token_file
+        states = ["off" if file is None else "on" for file in files]
+        _log.info("TLS is %s, client certificates are %s, tokens are %s", *states)
+        if missing := missing_protection(listeners):
+            _log.warning("%s is beyond loopback, without %s", listeners.host, " or ".join(missing))
+        if self._http_address is not None:
+            _log.info("metrics and probes on http://%s", self._http_address)
+
     def stop(self) -> None:
         self._ready = False
         self._stop.set()
 
+    def reload(self) -> None:
+        try:
+            self._access.reload()
+        except StartupError as error:
+            _log.error("keeping the old tokens and certificates: %s", error)
+        else:
+            _log.info("read the tokens and certificates again")
+
     async def serve(self, engine: Engine, on_ready: Callable[[list[str]], None]) -> int:
         """Serves until SIGTERM, SIGINT, `stop` or a device fault, and returns the exit status."""
+        loop = asyncio.get_running_loop()
+        grpc_tasks.install()
         engine.on_device_lost = self._lose_device
-        if self._metrics is not None:
-            self._metrics.watch(engine)
+        callers = Callers(engine, self._listeners.unix)
         segments = SegmentRegistry(engine.budget.limit)
-        servicer = Servicer(engine, segments, self._metrics.record if self._metrics else None)
-        server = grpc.aio.server(
-            handlers=[servicer.handlers()],
-            interceptors=[access.TokenGate(self._tokens, self._count_refusal)]
-            if self._tokens
-            else None,
-            options=[
-                *_OPTIONS,
-                ("grpc.max_receive_message_length", engine.limits.max_message_size),
-            ],
-        )
-        checks = _Health()
-        await checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
-        health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection(
-            [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
-        )
+        standard = StandardServices(callers)
+        methods = Servicer(engine, callers, segments).methods() | standard.methods()
+        if self._metrics is not None:
+            self._metrics.watch(engine, [method.name for method in methods.values() if method.name])
+        front = Front(methods, callers, engine.limits, self._access.tokens, self._note_call)
+        server = grpc.aio.server(handlers=[front], options=server_options(engine.limits))
+        for service, name in _NEVER_CROWDED_OUT:
+            server.add_registered_method_handlers(
+                service, {name: front.handlers[f"/{service}/{name}"]}
+            )
         addresses = self._bind(server)
         for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self.stop)
-        chores = [asyncio.create_task(_expire_leases(engine))]
+            loop.add_signal_handler(number, self.stop)
+        loop.add_signal_handler(signal.SIGHUP, self.reload)
+        chores = [asyncio.create_task(self._keep_time(engine, callers))]
         if self._listeners.unix is not None and _memfd.AVAILABLE:
             chores.append(asyncio.create_task(_offer_shared_memory(segments, self._listeners.unix)))
         await server.start()
@@ -100,39 +108,65 @@ class Server:
         # Otherwise each full collection walks all of Numba's objects, and stalls every call.
         gc.collect()
         gc.freeze()
-        self._announce(engine)
-        self._ready = not self._stop.is_set()
+        _log.info(
+            "serving on %s with %d workers and a memory limit of %s",
+            engine.backend.description,
+            engine.pool.workers,
+            format_size(engine.budget.limit),
+        )
+        self._serving, self._ready = (loop, engine), not self._stop.is_set()
         on_ready(addresses)
 
         await self._stop.wait()
         _log.info("stopping once %d running calls have finished", engine.active_calls)
-        servicer.draining = True
-        await checks.enter_graceful_shutdown()
-        await server.stop(_FAULT_GRACE_SECONDS if self._device_lost else self._shutdown_grace)
+        callers.draining = True
+        standard.stop_serving()
+        grace = _FAULT_GRACE_SECONDS if self._device_lost else self._shutdown_grace
+        if grace:
+            await _until_quiet(front)
+        await server.stop(grace)
+        self._serving = None
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
-        engine.pool.close()
+        engine.close()
         return 1 if self._device_lost else 0
+
+    async def _keep_time(self, engine: Engine, callers: Callers) -> None:
+        """Counts ticks and not the clock, so that a pause of the server is nobody's silence."""
+        tick = min(1.0, engine.limits.lease_time / 8, engine.limits.idle_timeout / 24)
+        while True:
+            await asyncio.sleep(tick)
+            callers.pass_time(tick)
+            self._call_log.pass_time(tick)
+            if ended := engine.store.pass_time(tick):
+                _log.info("%d leases ended without renewal, and their tensors are freed", ended)
 
     def _start_probes(self, port: int) -> None:
         self._metrics = Metrics()
+        host, registry = self._listeners.host, self._metrics.registry
         try:
-            probes = ProbeServer(
-                self._listeners.host, port, self._metrics.registry, lambda: self._ready
-            )
+            probes = ProbeServer(host, port, registry, lambda: self._ready, self._ailment)
         except OSError as error:
             raise self._listeners.cannot_listen(port, error) from None
-        _log.info(
-            "metrics and probes on http://%s", self._listeners.address(probes.server_address[1])
-        )
+        self._http_address = self._listeners.address(probes.server_address[1])
+
+    def _ailment(self) -> str | None:
+        """For the probes' threads."""
+        if (serving := self._serving) is None:
+            return None
+        (loop, engine), answered = serving, threading.Event()
+        loop.call_soon_threadsafe(answered.set)
+        if not answered.wait(_LOOP_ANSWER_SECONDS):
+            return "the event loop does not answer"
+        return "the device does not answer" if engine.backend.is_stuck() else None
 
     def _bind(self, server: grpc.aio.Server) -> list[str]:
         def bind(address: str) -> int:
             try:
-                if self._credentials is None:
+                if self._access.credentials is None:
                     return server.add_insecure_port(address)
-                return server.add_secure_port(address, self._credentials)
+                return server.add_secure_port(address, self._access.credentials)
             except RuntimeError:
                 raise StartupError(f"cannot listen on {address}") from None
 
@@ -144,20 +178,12 @@ class Server:
             bind(addresses[-1])
         return addresses
 
-    def _announce(self, engine: Engine) -> None:
-        _log.info(
-            "serving on %s with %d workers and a memory limit of %s",
-            engine.backend.description,
-            engine.pool.workers,
-            format_size(engine.budget.limit),
-        )
-        if missing := missing_protection(self._listeners):
-            host = self._listeners.host
-            _log.warning("%s is beyond loopback, without %s", host, " or ".join(missing))
-
-    def _count_refusal(self) -> None:
+    def _note_call(self, call: CallRecord) -> None:
+        if call.status == "CANCELLED" and call.peer.time_remaining() == 0:
+            call.status = "DEADLINE_EXCEEDED"
+        self._call_log.note(call)
         if self._metrics is not None:
-            self._metrics.count_refusal("unknown", "UNAUTHENTICATED")
+            self._metrics.record(call)
 
     def _lose_device(self, error: DeviceLostError) -> None:
         if not self._device_lost:
@@ -166,31 +192,13 @@ class Server:
         self.stop()
 
 
-class _Health(health.aio.HealthServicer):  # type: ignore[misc]
-    """Ends each Watch after NOT_SERVING, or a watcher would hold the shutdown up."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._ended = asyncio.Event()
-
-    async def Watch(self, request: Any, context: Any) -> None:
-        watching = asyncio.ensure_future(super().Watch(request, context))
-        try:
-            await self._ended.wait()
-            await asyncio.wait([watching], timeout=0.2)
-        finally:
-            watching.cancel()
-
-    async def enter_graceful_shutdown(self) -> None:
-        await super().enter_graceful_shutdown()
-        self._ended.set()
-
-
-async def _expire_leases(engine: Engine) -> None:
-    while True:
-        await asyncio.sleep(min(1.0, engine.limits.lease_time / 8))
-        if ended := engine.store.expire():
-            _log.info("%d leases ended without renewal, and their tensors are freed", ended)
+async def _until_quiet(front: Front) -> None:
+    """gRPC's own shutdown cancels calls that are on their way, so first turn callers away."""
+    for _ in range(_MOST_QUIET_WAITS):
+        before = front.refused_while_draining
+        await asyncio.sleep(_QUIET_SECONDS)
+        if front.refused_while_draining == before:
+            return
 
 
 async def _offer_shared_memory(segments: SegmentRegistry, path: str) -> None:

@@ -1,57 +1,45 @@
 """GradientService. Handlers take and return bytes, so that a malformed message is a clear error."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import grpc
 from google.protobuf import message_factory
 
 import gradwire
-from gradwire._errors import (
-    BusyError,
-    DeadlineExceededError,
-    InvalidArgumentError,
-    NeedsStreamError,
-    NotFoundError,
-)
+from gradwire._errors import BusyError, NotFoundError
 from gradwire._wire import SERVICE
 from gradwire.v1 import service_pb2 as messages
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.job import Job
 from gradwire_server.ops import OPS
-from gradwire_server.rpc import programs, replies, requests, stream
+from gradwire_server.rpc import programs, replies, requests
 from gradwire_server.rpc.call_record import CallRecord
-from gradwire_server.rpc.peer import Peer, ending_stalls
+from gradwire_server.rpc.callers import Callers
+from gradwire_server.rpc.decoding import Decoder
+from gradwire_server.rpc.front import Method
+from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.segments import SegmentRegistry
-from gradwire_server.rpc.status import FailedPreconditionError, status_of
+from gradwire_server.rpc.status import FailedPreconditionError
+from gradwire_server.rpc.stream import Streams
 
-_Handler = Callable[[Any, Any, CallRecord], Awaitable[bytes | None]]
-
-# gRPC rounds a timeout up on the wire.
-_DEADLINE_SLACK = 1.02
-# Larger per-op requests may hold long value lists, which are read off the event loop.
-_MOST_INLINE_BYTES = 64 << 10
+# Value lists take about a millisecond to fill for this many bytes.
+_MOST_INLINE_LIST_BYTES = 64 << 10
 
 
 class Servicer:
-    def __init__(
-        self,
-        engine: Engine,
-        segments: SegmentRegistry,
-        on_call_end: Callable[[CallRecord, Any], None] | None = None,
-    ) -> None:
+    def __init__(self, engine: Engine, callers: Callers, segments: SegmentRegistry) -> None:
         self._engine = engine
         self._limits = engine.limits
-        self._reader = requests.RequestReader(engine)
+        self._callers = callers
+        self._decoder = Decoder(engine, callers)
+        self._reader = requests.RequestReader(engine, self._decoder)
         self._segments = segments
-        self._on_call_end = on_call_end
-        self._streams = 0
-        self.draining = False
+        self._streams = Streams(engine, callers, segments)
+        self._open_streams = 0
 
-    def handlers(self) -> Any:
-        unary: dict[str, _Handler] = {
+    def methods(self) -> dict[str, Method]:
+        unary: dict[str, Any] = {
             "Run": self._run,
             "RenewLease": self._renew_lease,
             "Free": self._free,
@@ -59,115 +47,93 @@ class Servicer:
             "GetInfo": self._get_info,
             **{name: partial(self._run_op, name) for name in OPS},
         }
-        handlers: dict[str, Any] = {
-            name: grpc.unary_unary_rpc_method_handler(self._answering(name, handler))
-            for name, handler in unary.items()
-        }
-        run_stream = self._answering("RunStream", self._run_stream)
-        handlers["RunStream"] = grpc.stream_stream_rpc_method_handler(run_stream)
-        return grpc.method_handlers_generic_handler(SERVICE, handlers)
+        methods = [Method(handle, name) for name, handle in unary.items()]
+        methods.append(Method(self._run_stream, "RunStream", streams=True))
+        return {f"/{SERVICE}/{method.name}": method for method in methods}
 
-    def _answering(self, name: str, handler: _Handler) -> Any:
-        """Gives a handler its deadline, its status and its line in the metrics."""
-        longest = self._limits.max_deadline
-        request_type = message_factory.GetMessageClass(programs.METHODS[name].input_type)
+    async def _decoded(self, peer: Peer, name: str, read: Callable[[Any], Any] = bool) -> Any:
+        message_type = message_factory.GetMessageClass(programs.METHODS[name].input_type)
+        data = await self._callers.receive_request(peer)
+        return await self._decoder.decode(peer, data, message_type, read)
 
-        async def answer(data: Any, context: Any) -> bytes | None:
-            record = CallRecord(name)
-            try:
-                remaining = context.time_remaining()
-                if remaining is not None and remaining > longest * _DEADLINE_SLACK:
-                    raise InvalidArgumentError(
-                        f"the deadline is {remaining:.0f} s away, expected at most the limit of "
-                        f"{longest:g} s (--max-deadline)"
-                    )
-                if name != "RunStream":
-                    record.bytes_received = len(data)
-                    # Run can often skip the parse.
-                    data = data if name == "Run" else programs.parse(request_type, data)
-                work = handler(data, context, record)
-                reply = await (work if remaining is not None else _within(longest, work))
-                record.status = "OK"
-                record.bytes_sent += len(reply or b"")
-                return reply
-            except Exception as error:
-                status = status_of(error)
-                record.status = (
-                    "USE_STREAM" if isinstance(error, NeedsStreamError) else status.code.name
-                )
-            finally:
-                if self._on_call_end is not None:
-                    self._on_call_end(record, context)
-            # Only now that the call's memory is free: this blocks while the client is not reading.
-            del data
-            await context.abort(*status)
-            return None
-
-        return answer
-
-    async def _run(self, data: bytes, context: Any, record: CallRecord) -> bytes:
-        job, max_result_bytes = await self._reader.read_run(data, context)
-        with record.following(job):
-            results = await self._compute(job, context, max_result_bytes)
-            return replies.run_reply(job, results, self._limits)
-
-    async def _run_op(self, name: str, request: Any, context: Any, record: CallRecord) -> bytes:
-        read = partial(programs.read_op_request, request, self._limits.max_steps)
-        parsed = (
-            read() if record.bytes_received <= _MOST_INLINE_BYTES else await asyncio.to_thread(read)
+    async def _run(self, record: CallRecord) -> bytes:
+        peer = record.peer
+        job, max_result_bytes = await self._reader.read_run(
+            await self._callers.receive_request(peer), peer
         )
-        job = self._reader.job(parsed, [], [], context)
         with record.following(job):
-            results = await self._compute(job, context)
-            reply = replies.op_reply(name, results, not parsed.has_content)
+            await self._compute(job, peer, max_result_bytes)
+            encode = partial(replies.run_reply, job, job.results, self._limits)
+            return await self._engine.aside(encode) if job.program.is_long else encode()
+
+    async def _run_op(self, name: str, record: CallRecord) -> bytes:
+        peer = record.peer
+        parsed = await self._decoded(peer, name, partial(programs.read_op_request, self._limits))
+        job, as_lists = self._reader.job(parsed, [], [], peer), not parsed.has_content
+        del parsed
+        with record.following(job):
+            size = await self._compute(job, peer)
+            encode = partial(replies.op_reply, name, job.results, as_lists)
+            slow = as_lists and size > _MOST_INLINE_LIST_BYTES
+            reply = await self._engine.aside(encode) if slow else encode()
         # Value lists can be longer than the bytes that they stand for.
         job.require_results_fit(len(reply))
         return reply
 
-    async def _compute(self, job: Job, context: Any, wanted_limit: int = 0) -> list[Any]:
-        room = replies.room_for_results(job, self._limits)
+    async def _compute(self, job: Job, peer: Peer, wanted_limit: int = 0) -> int:
+        """Returns about how many bytes the reply will take, once there is room for it."""
+        headers = replies.header_bytes(job)
+        room = self._limits.max_message_size - headers
         job.result_limit = min(room, wanted_limit or room)
         await job.check()
-        await job.admit(context.time_remaining())
+        await job.admit(peer.time_remaining())
         await job.run()
-        return list(map(self._engine.backend.to_host, job.fetched))
+        size = headers + sum([array.nbytes for array in job.results])
+        # One copy is Python's, and one gRPC's. The call keeps its place while it waits.
+        await self._callers.make_room_for_reply(peer, 2 * size)
+        return size
 
-    async def _run_stream(self, _: object, context: Any, record: CallRecord) -> None:
-        if self._streams >= self._limits.max_streams:
+    async def _run_stream(self, record: CallRecord) -> None:
+        if self._open_streams >= self._limits.max_streams:
             self._engine.note_refusal()
-            raise BusyError(f"the limit of {self._streams} open streams is reached (--max-streams)")
-        record.peer = peer = Peer(context)
-        self._streams += 1
+            raise BusyError(
+                f"the limit of {self._open_streams} open streams is reached (--max-streams)"
+            )
+        peer = record.peer
+        peer.is_stream = True
+        self._open_streams += 1
         try:
-            async with ending_stalls(peer, self._limits.idle_timeout, self._under_pressure):
-                job = await self._reader.read_start(await stream.read_start(peer), context)
-                with record.following(job):
-                    await stream.converse(self._engine, self._segments, peer, job)
+            job = await self._reader.read_start(await self._callers.receive(peer) or b"", peer)
+            with record.following(job):
+                await self._streams.converse(peer, job)
         finally:
-            self._streams -= 1
+            self._open_streams -= 1
 
-    def _under_pressure(self) -> bool:
-        return self.draining or self._engine.under_pressure
-
-    async def _renew_lease(self, request: Any, context: Any, record: CallRecord) -> bytes:
-        count = self._engine.store.renew(requests.lease_of(context))
+    async def _renew_lease(self, record: CallRecord) -> bytes:
+        await self._decoded(record.peer, "RenewLease")
+        count = self._engine.store.renew(requests.lease_of(record.peer))
         return messages.RenewLeaseResponse(
             lease_seconds=self._limits.lease_time, resident_tensors=count
         ).SerializeToString()
 
-    async def _free(self, request: messages.FreeRequest, context: Any, record: CallRecord) -> bytes:
-        store, lease = self._engine.store, requests.lease_of(context)
+    async def _free(self, record: CallRecord) -> bytes:
+        handles = await self._decoded(
+            record.peer, "Free", lambda request: None if request.all else list(request.handles)
+        )
+        store, lease = self._engine.store, requests.lease_of(record.peer)
         store.renew(lease)
-        if unknown := store.free(lease, None if request.all else request.handles):
+        if unknown := store.free(lease, handles):
             raise NotFoundError(f"handles has {unknown[0]!r:.40}, which this lease does not hold")
         return b""
 
-    async def _open_segment(self, request: Any, context: Any, record: CallRecord) -> bytes:
-        if not (self._segments.listening and context.peer().startswith("unix")):
+    async def _open_segment(self, record: CallRecord) -> bytes:
+        await self._decoded(record.peer, "OpenSegment")
+        if not (self._segments.listening and record.peer.context.peer().startswith("unix")):
             raise FailedPreconditionError("shared memory needs a connection to the --unix socket")
         return messages.OpenSegmentResponse(segment=self._segments.invite()).SerializeToString()
 
-    async def _get_info(self, request: Any, context: Any, record: CallRecord) -> bytes:
+    async def _get_info(self, record: CallRecord) -> bytes:
+        await self._decoded(record.peer, "GetInfo")
         engine = self._engine
         return messages.GetInfoResponse(
             version=gradwire.__version__,
@@ -183,13 +149,3 @@ class Servicer:
             max_message_size=self._limits.max_message_size,
             shared_bytes=self._segments.mapped_bytes,
         ).SerializeToString()
-
-
-async def _within(seconds: float, work: Awaitable[bytes | None]) -> bytes | None:
-    try:
-        async with asyncio.timeout(seconds):
-            return await work
-    except TimeoutError:
-        raise DeadlineExceededError(
-            f"the call ran past the limit of {seconds:g} s (--max-deadline)"
-        ) from None

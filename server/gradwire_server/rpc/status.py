@@ -6,7 +6,7 @@ from typing import NamedTuple
 import grpc
 
 from gradwire import _errors
-from gradwire._wire import PUSHBACK_KEY, USE_STREAM_KEY
+from gradwire._wire import DEVICE_LOST_KEY, PUSHBACK_KEY, USE_STREAM_KEY
 
 _log = logging.getLogger(__name__)
 
@@ -18,12 +18,18 @@ class FailedPreconditionError(_errors.GradwireError):
     """The request makes no sense on this connection."""
 
 
+class UnimplementedError(_errors.GradwireError):
+    """The server has no such RPC."""
+
+
 _CODES: dict[type[BaseException], grpc.StatusCode] = {
     _errors.InvalidArgumentError: grpc.StatusCode.INVALID_ARGUMENT,
     _errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
     _errors.ResourceExhaustedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     _errors.DeadlineExceededError: grpc.StatusCode.DEADLINE_EXCEEDED,
     _errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    _errors.UnauthenticatedError: grpc.StatusCode.UNAUTHENTICATED,
+    UnimplementedError: grpc.StatusCode.UNIMPLEMENTED,
     FailedPreconditionError: grpc.StatusCode.FAILED_PRECONDITION,
 }
 
@@ -47,4 +53,6 @@ def status_of(error: Exception) -> Status:
         return Status(code, details, ((PUSHBACK_KEY, str(round(1000 * error.retry_after))),))
     if isinstance(error, _errors.NeedsStreamError):
         return Status(code, details, ((USE_STREAM_KEY, "1"),))
+    if isinstance(error, _errors.DeviceLostError):
+        return Status(code, details, ((DEVICE_LOST_KEY, "1"),))
     return Status(code, details)

@@ -1,4 +1,4 @@
-"""QuantizeAndDequantizeV4: output = round(clamp(input) * scale) * step.
+"""QuantizeAndDequantizeV4: output = round(clamp(input) * scale) * step, if that is finite.
 
 Its gradient: input_backprop = gradients * (input_min <= input <= input_max).
 """
@@ -6,8 +6,10 @@ Its gradient: input_backprop = gradients * (input_min <= input <= input_max).
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import FLOATS, Array, Shape
+from gradwire._tensors import BFLOAT16, FLOAT16, FLOATS, Array, DType, Shape, compute_dtype
 from gradwire_server.ops.contract import (
     Footprint,
     Op,
@@ -90,9 +92,19 @@ def _check_ranges(
             require_shape(name, bound, (input.shape[axis],), f"to match axis {axis} of input")
 
 
-def reversed_range(input_min: Array, input_max: Array, channel: int) -> InvalidArgumentError:
+def overflow_threshold(dtype: DType) -> np.generic:
+    """The least magnitude, in the compute type, that becomes infinite in `dtype`."""
+    threshold = {FLOAT16: 65520.0, BFLOAT16: (2 - 2**-8) * 2.0**127}.get(dtype, math.inf)
+    number: np.generic = compute_dtype(dtype).type(threshold)
+    return number
+
+
+def bad_range(input_min: Array, input_max: Array, channel: int) -> InvalidArgumentError:
     at = f"[{channel}]" if input_min.ndim else ""
     low, high = input_min.flat[channel], input_max.flat[channel]
+    for name, bound in (("input_min", low), ("input_max", high)):
+        if math.isnan(bound):
+            return InvalidArgumentError(f"{name}{at} is NaN, expected a number")
     return InvalidArgumentError(
         f"input_min{at} is {low!s}, expected at most input_max{at}, which is {high!s}"
     )

@@ -11,7 +11,12 @@ from gradwire_server.backends import jit, stores
 from gradwire_server.backends.base import Workspace
 from gradwire_server.backends.jit import FLAG, FLOAT_TYPES, SIZE, compute_type, reads, writes
 from gradwire_server.backends.scalars import bit_cast, like, narrow, widen
-from gradwire_server.ops.quantize.checks import GradAttrs, QuantizeAttrs, reversed_range
+from gradwire_server.ops.quantize.checks import (
+    GradAttrs,
+    QuantizeAttrs,
+    bad_range,
+    overflow_threshold,
+)
 
 # Elements in a stretch that pays for a vector loop's set-up.
 _LONG_STRETCH = 1024
@@ -25,9 +30,7 @@ def quantize(
     values, dtype = jit.flat(input), compute_dtype(input.dtype)
     channels, run = attrs.layout(input.shape)
     if attrs.range_given:
-        channel = _first_reversed(jit.flat(input_min), jit.flat(input_max))
-        if channel >= 0:
-            raise reversed_range(input_min, input_max, channel)
+        _require_ranges(input_min, input_max, ordered=True)
     output = space.output(input.shape, input.dtype)
     if values.size == 0:
         return (output,)
@@ -42,7 +45,12 @@ def quantize(
     _fit_grids(grids, lowest, highest, np.finfo(dtype).max, attrs.range_given)
     if repeats := _repeats(values.size, channels, run):
         grids, run = _spread(grids, run, repeats), 1
-    options = attrs.round_mode == "HALF_UP", stores.should_stream(output), run
+    options = (
+        overflow_threshold(input.dtype),
+        attrs.round_mode == "HALF_UP",
+        stores.should_stream(output),
+        run,
+    )
     jit.in_slices(space, values.size, partial(_quantize, values, grids, jit.flat(output), *options))
     return (output,)
 
@@ -55,6 +63,7 @@ def quantize_grad(
     input_max: Array,
     attrs: GradAttrs,
 ) -> tuple[Array, Array, Array]:
+    _require_ranges(input_min, input_max, ordered=False)
     output = space.output(input.shape, input.dtype)
     min_backprop = space.output(input_min.shape, input.dtype, 1)
     max_backprop = space.output(input_max.shape, input.dtype, 2)
@@ -67,6 +76,12 @@ def quantize_grad(
     arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
     jit.in_slices(space, input.size, partial(_mask, *arrays, stores.should_stream(output), run))
     return output, min_backprop, max_backprop
+
+
+def _require_ranges(input_min: Array, input_max: Array, *, ordered: bool) -> None:
+    channel = _first_bad_range(jit.flat(input_min), jit.flat(input_max), ordered)
+    if channel >= 0:
+        raise bad_range(input_min, input_max, channel)
 
 
 def _repeats(size: int, channels: int, run: int) -> int:
@@ -142,10 +157,11 @@ def _extremes(values: Array, keys: Array, largest: Any, run: int, start: int, st
         start = end
 
 
-@jit.kernel((reads(t), reads(t)) for t in FLOAT_TYPES)
-def _first_reversed(lows: Array, highs: Array) -> int:
+@jit.kernel((reads(t), reads(t), FLAG) for t in FLOAT_TYPES)
+def _first_bad_range(lows: Array, highs: Array, ordered: bool) -> int:
     for channel in range(lows.size):
-        if widen(lows[channel]) > widen(highs[channel]):
+        low, high = widen(lows[channel]), widen(highs[channel])
+        if not (low <= high or (low > high and not ordered)):
             return channel
     return -1
 
@@ -162,27 +178,33 @@ def _fit_grids(grids: Array, lowest: Any, highest: Any, largest: Any, clamps: bo
             high = highest * step
         else:
             scale, step = from_high, high / highest
-            low = lowest * step
+            # A signed grid of one bit ends at zero, and so may have no step.
+            low = lowest * step if highest > 0 else low
         grids[0, channel] = low if clamps else -np.inf
         grids[1, channel] = high if clamps else np.inf
         grids[2, channel], grids[3, channel] = scale, step
 
 
 @jit.helper
-def _snap(value: Any, low: Any, high: Any, scale: Any, step: Any, half_up: bool) -> Any:
+def _snap(value: Any, grid: Any, overflow: Any, half_up: bool) -> Any:
+    low, high, scale, step = grid
     value = high if value > high else value
-    scaled = (low if value < low else value) * scale
-    return (np.floor(scaled + like(0.5, scaled)) if half_up else np.rint(scaled)) * step
+    value = low if value < low else value
+    scaled = value * scale
+    snapped = (np.floor(scaled + like(0.5, scaled)) if half_up else np.rint(scaled)) * step
+    # A scale of zero comes from an infinite range, and its NaN should show.
+    return snapped if (abs(snapped) < overflow) | (scale == 0) else value
 
 
 @jit.kernel(
-    (reads(t), reads(compute_type(t), 2), writes(t), FLAG, FLAG, SIZE, SIZE, SIZE)
+    (reads(t), reads(compute_type(t), 2), writes(t), compute_type(t), FLAG, FLAG, SIZE, SIZE, SIZE)
     for t in FLOAT_TYPES
 )
 def _quantize(
     values: Array,
     grids: Array,
     output: Array,
+    overflow: Any,
     half_up: bool,
     streams: bool,
     run: int,
@@ -198,13 +220,12 @@ def _quantize(
         scales, steps = grids[2][channel:], grids[3][channel:]
         if run == 1:
             for i in range(x.size):
-                y[i] = narrow(
-                    _snap(widen(x[i]), lows[i], highs[i], scales[i], steps[i], half_up), y
-                )
+                grid = lows[i], highs[i], scales[i], steps[i]
+                y[i] = narrow(_snap(widen(x[i]), grid, overflow, half_up), y)
         else:
-            low, high, scale, step = lows[0], highs[0], scales[0], steps[0]
+            grid = lows[0], highs[0], scales[0], steps[0]
             for i in range(x.size):
-                y[i] = narrow(_snap(widen(x[i]), low, high, scale, step, half_up), y)
+                y[i] = narrow(_snap(widen(x[i]), grid, overflow, half_up), y)
         if streams:
             stores.stream(tile, output[start:end])
         start = end

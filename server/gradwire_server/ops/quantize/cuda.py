@@ -4,7 +4,12 @@ from gradwire._tensors import FLOATS, INT64, compute_dtype
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.backends.launch import Kernels, packs, set_bytes
 from gradwire_server.ops.cuda_indices import NO_FAULT, fault_flags
-from gradwire_server.ops.quantize.checks import GradAttrs, QuantizeAttrs, reversed_range
+from gradwire_server.ops.quantize.checks import (
+    GradAttrs,
+    QuantizeAttrs,
+    bad_range,
+    overflow_threshold,
+)
 
 _KERNELS = Kernels(__file__, FLOATS)
 # Enough threads to fill a large card, each with enough elements to pay for its atomics.
@@ -32,11 +37,11 @@ def quantize(
         "fit_grids", dtype, channels, input_min, input_max, keys, grids, faults, channels, *numbers
     )
     if input.size:
-        layout = input.size, channels, run, attrs.round_mode == "HALF_UP"
+        layout = input.size, channels, run, overflow_threshold(dtype), attrs.round_mode == "HALF_UP"
         _KERNELS.launch("quantize", dtype, packs(input), input, grids, output, *layout)
     # Wrong bounds cannot harm the kernel, so it need not wait for this.
-    if attrs.range_given and (channel := int(space.read(faults)[0])) != NO_FAULT:
-        raise reversed_range(space.read(input_min), space.read(input_max), channel)
+    if attrs.range_given:
+        _require_no_fault(space, faults, input_min, input_max)
     return (output,)
 
 
@@ -56,7 +61,18 @@ def quantize_grad(
             "mask", dtype, packs(input), *arrays, input.size, *attrs.layout(input.shape)
         )
     zeros = [set_bytes(space.output(input_min.shape, dtype, index)) for index in (1, 2)]
+    if channels := input_min.size:
+        faults = fault_flags(space, 1)
+        _KERNELS.launch("find_nan", dtype, channels, input_min, input_max, faults, channels)
+        _require_no_fault(space, faults, input_min, input_max)
     return output, zeros[0], zeros[1]
+
+
+def _require_no_fault(
+    space: Workspace, faults: DeviceArray, input_min: DeviceArray, input_max: DeviceArray
+) -> None:
+    if (channel := int(space.read(faults)[0])) != NO_FAULT:
+        raise bad_range(space.read(input_min), space.read(input_max), channel)
 
 
 def _measure_ranges(space: Workspace, input: DeviceArray, channels: int, run: int) -> DeviceArray:

@@ -66,13 +66,13 @@ extern "C" __global__ void measure_ranges(const T* __restrict__ input, i64* keys
 
 // Widens each range until zero lies on its grid. The ranges are `keys` if there are any.
 extern "C" __global__ void fit_grids(const T* input_min, const T* input_max, const i64* keys, C* grids,
-                                     i64* first_reversed, i64 channels, C lowest, C highest, C largest) {
+                                     i64* first_bad, i64 channels, C lowest, C highest, C largest) {
   const i64 channel = thread_number();
   if (channel >= channels) return;
   Grid grid;
   grid.low = keys ? value_of(keys[2 * channel]) : widen(input_min[channel]);
   grid.high = keys ? value_of(keys[2 * channel + 1]) : widen(input_max[channel]);
-  if (!keys && grid.low > grid.high) atomicMin((u64*)first_reversed, (u64)channel);
+  if (!keys && !(grid.low <= grid.high)) atomicMin((u64*)first_bad, (u64)channel);
   const C from_low = lowest * grid.low > 0 ? lowest / grid.low : largest;
   const C from_high = highest * grid.high > 0 ? highest / grid.high : largest;
   if (from_low < from_high) {
@@ -82,7 +82,8 @@ extern "C" __global__ void fit_grids(const T* input_min, const T* input_max, con
   } else {
     grid.scale = from_high;
     grid.step = grid.high / highest;
-    grid.low = lowest * grid.step;
+    // A signed grid of one bit ends at zero, and so may have no step.
+    if (highest > 0) grid.low = lowest * grid.step;
   }
   if (keys) {
     grid.high = __int_as_float(0x7F800000);
@@ -93,21 +94,33 @@ extern "C" __global__ void fit_grids(const T* input_min, const T* input_max, con
 
 template <int N>
 __device__ void quantize_pack(i64 first, const T* input, const Grid* grids, T* output, i64 channels,
-                              i64 run, bool half_up) {
+                              i64 run, C overflow, bool half_up) {
   Pack<N> pack = load<N>(input, first);
   Cursor cursor(first, channels, run);
   Grid grid = grids[cursor.channel];
   for (int lane = 0; lane < N; ++lane) {
     if (lane > 0 && cursor.advance()) grid = grids[cursor.channel];
-    const C scaled = larger(smaller(widen(pack.at[lane]), grid.high), grid.low) * grid.scale;
-    pack.at[lane] = narrow<T>((half_up ? floor(scaled + (C)0.5) : rint(scaled)) * grid.step);
+    const C value = larger(smaller(widen(pack.at[lane]), grid.high), grid.low);
+    const C scaled = value * grid.scale;
+    const C snapped = (half_up ? floor(scaled + (C)0.5) : rint(scaled)) * grid.step;
+    // A scale of zero comes from an infinite range, and its NaN should show.
+    pack.at[lane] = narrow<T>((-overflow < snapped && snapped < overflow) || grid.scale == 0 ? snapped : value);
   }
   store(output, first, pack);
 }
 
 extern "C" __global__ void quantize(const T* __restrict__ input, const C* __restrict__ grids,
-                                    T* __restrict__ output, i64 size, i64 channels, i64 run, bool half_up) {
-  EACH_PACK(size, quantize_pack, input, reinterpret_cast<const Grid*>(grids), output, channels, run, half_up);
+                                    T* __restrict__ output, i64 size, i64 channels, i64 run, C overflow,
+                                    bool half_up) {
+  EACH_PACK(size, quantize_pack, input, reinterpret_cast<const Grid*>(grids), output, channels, run, overflow,
+            half_up);
+}
+
+extern "C" __global__ void find_nan(const T* input_min, const T* input_max, i64* first_bad, i64 channels) {
+  const i64 channel = thread_number();
+  if (channel >= channels) return;
+  const C low = widen(input_min[channel]), high = widen(input_max[channel]);
+  if (low != low || high != high) atomicMin((u64*)first_bad, (u64)channel);
 }
 
 template <int N>

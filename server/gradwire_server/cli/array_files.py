@@ -1,0 +1,100 @@
+"""Arrays in files, in the format that the extension names."""
+
+import os
+import re
+import secrets
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from gradwire._tensors import BFLOAT16, Array
+from gradwire_server.cli import values
+
+FORMATS = ".npy, .npz or .safetensors"
+_SUFFIXES = (".npy", ".npz", ".safetensors")
+_NAMED = re.compile(r"(?is)(.*?\.(?:npz|safetensors)):(.+)")
+_MOST_LISTED = 20
+_DAMAGE = (ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+class Source(NamedTuple):
+    path: Path
+    # One array of the file, if the user has named one.
+    name: str | None = None
+
+
+def source_of(text: str) -> Source | None:
+    """`FILE` or `FILE:NAME`, or None if the text names no file of these formats."""
+    whole = Path(os.path.expanduser(text))
+    is_file_name = whole.suffix.lower() in _SUFFIXES
+    if (named := _NAMED.fullmatch(text)) and not (is_file_name and os.path.exists(whole)):
+        return Source(Path(os.path.expanduser(named[1])), named[2])
+    return Source(whole) if is_file_name else None
+
+
+def read(label: str, source: Source, *, only_one: bool) -> dict[str, Array]:
+    """The arrays by name. That of a .npy file has the name ""."""
+
+    def chosen(names: Sequence[str]) -> Sequence[str]:
+        listed = ", ".join(map(repr, names[:_MOST_LISTED])) + ", ..." * (len(names) > _MOST_LISTED)
+        if source.name is not None and source.name not in names:
+            raise ValueError(f"it has no array {source.name!r}, only {listed}")
+        if source.name is None and (not names or (only_one and len(names) > 1)):
+            raise ValueError(f"it holds {len(names)} arrays, expected one or FILE:NAME ({listed})")
+        return names if source.name is None else [source.name]
+
+    try:
+        with source.path.open("rb") as file:
+            if source.path.suffix.lower() == ".safetensors":
+                with safetensors.safe_open(source.path, "np") as tensors:
+                    return {name: tensors.get_tensor(name) for name in chosen(tensors.keys())}
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return {name: _restored(loaded) for name in chosen([""])}
+            return {name: _restored(loaded[name]) for name in chosen(loaded.files)}
+    except (OSError, safetensors.SafetensorError, *_DAMAGE) as error:
+        reason = getattr(error, "strerror", None) or str(error).partition(". ")[0]
+        raise click.ClickException(f"{label}: cannot read {source.path}: {reason}") from None
+
+
+def require_writable(path: Path, names: Sequence[str]) -> None:
+    suffix = path.suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise click.UsageError(f"--out is {str(path)!r}, expected a {FORMATS} file")
+    if suffix == ".npy" and len(names) > 1:
+        raise click.UsageError(
+            f"--out is a .npy file, which holds one array, but there are {len(names)} "
+            f"({', '.join(names)}); use .npz or .safetensors"
+        )
+    values.require_folder_of(path)
+
+
+def write(path: Path, arrays: dict[str, Array]) -> None:
+    """A failure leaves any older file as it was."""
+    suffix, target = path.suffix.lower(), path.resolve()
+    partial = target.with_name(f".gradwire-{secrets.token_hex(8)}")
+    try:
+        # Given a name, NumPy would add a suffix to it.
+        with partial.open("xb") as file:
+            if suffix == ".npy":
+                np.save(file, next(iter(arrays.values())))
+            elif suffix == ".npz":
+                np.savez(file, **arrays)  # type: ignore[arg-type]
+            else:
+                file.write(safetensors.numpy.save(arrays))
+        partial.replace(target)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise click.ClickException(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def _restored(array: Array) -> Array:
+    """NumPy saves bfloat16 as two opaque bytes."""
+    return array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array

@@ -1,0 +1,56 @@
+"""Checks `serve`'s environment variables: click ignores an empty or a misspelt one."""
+
+import os
+import re
+from difflib import SequenceMatcher
+
+import click
+
+from gradwire_server.backends.base import StartupError
+
+_PREFIX = "GRADWIRE_SERVE_"
+# Without these the server would start unprotected.
+_PROTECTIONS = ("token_file", "tls_cert", "tls_key", "client_ca")
+_TELLING_WORDS = {"TOKEN": "token_file", "AUTH": "token_file", "TLS": "tls_cert", "SSL": "tls_cert"}
+_NEAR = 0.8
+
+
+def check(context: click.Context) -> list[str]:
+    """Refuses what may have been meant to protect the server. Returns warnings of the rest."""
+    commands = getattr(context.find_root().command, "commands", {})
+    known = {
+        str(parameter.envvar or f"GRADWIRE_{name}_{parameter.name}".upper())
+        for name, command in commands.items()
+        for parameter in command.params
+    }
+    unset = [name for name in _PROTECTIONS if context.params[name] is None]
+    warnings = []
+    for variable in sorted(os.environ):
+        meant = _protection_like(variable)
+        if meant in unset and variable == _variable(meant):
+            raise StartupError(f"{variable} is empty, expected a file; unset it to do without")
+        if variable in known:
+            continue
+        if meant in unset:
+            raise StartupError(f"{variable!r} is not a setting; did you mean {_variable(meant)}?")
+        if variable.upper().startswith(_PREFIX):
+            warnings.append(f"{variable} is not a setting, and is ignored")
+    return warnings
+
+
+def _variable(name: str) -> str:
+    return _PREFIX + name.upper()
+
+
+def _protection_like(variable: str) -> str | None:
+    upper = variable.upper()
+    ours = re.match("GRADWIRE_SERVER?_", upper)
+    typed = upper[ours.end() :] if ours else upper
+
+    def likeness(name: str) -> float:
+        return SequenceMatcher(None, typed, name.upper() if ours else _variable(name)).ratio()
+
+    closest = max(_PROTECTIONS, key=likeness)
+    if likeness(closest) >= _NEAR:
+        return closest
+    return next((name for word, name in _TELLING_WORDS.items() if ours and word in typed), None)

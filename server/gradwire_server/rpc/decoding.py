@@ -1,0 +1,49 @@
+"""Parses a caller's message: at once if that is quick, and otherwise off the event loop."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gradwire_server.engine.engine import Engine
+from gradwire_server.rpc.callers import Callers
+from gradwire_server.rpc.census import count_within_limits, is_quick
+from gradwire_server.rpc.peer import Peer
+from gradwire_server.rpc.programs import parse
+
+_Decoded = TypeVar("_Decoded")
+
+# However these bytes are filled, they take a few milliseconds at most.
+_MOST_UNCOUNTED_BYTES = 2048
+_MOST_INLINE_EFFORT = 1024
+_SHORT_BYTES = 256 << 10
+# About what a tensor or a step takes as Python objects, from its decoding to the call's end.
+_BYTES_PER_ITEM = 512
+# So that the allowance bounds the number of calls that wait to be decoded.
+_LEAST_WAITING_BYTES = 1 << 20
+
+
+class Decoder:
+    def __init__(self, engine: Engine, callers: Callers) -> None:
+        self._engine = engine
+        self._callers = callers
+
+    async def decode(
+        self, peer: Peer, data: bytes, message_type: Any, read: Callable[[Any], _Decoded]
+    ) -> _Decoded:
+        """`read` takes the parsed message, and may run on another thread."""
+        descriptor, size = message_type.DESCRIPTOR, len(data)
+        if size <= _MOST_UNCOUNTED_BYTES:
+            return read(parse(message_type, data))
+        if is_quick(data, descriptor, _MOST_INLINE_EFFORT):
+            self._callers.charge_request(peer, size)
+            return read(parse(message_type, data))
+
+        def at_length() -> tuple[_Decoded, int]:
+            counts = count_within_limits(data, descriptor, self._engine.limits)
+            items = counts["steps"] + counts["tensors"]
+            held = max(size, counts["listed bytes"]) + items * _BYTES_PER_ITEM
+            return read(parse(message_type, data)), held
+
+        self._callers.charge_request(peer, max(size, _LEAST_WAITING_BYTES))
+        decoded, held = await self._engine.aside(at_length, short=size <= _SHORT_BYTES)
+        self._callers.charge_request(peer, held)
+        return decoded
