@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import gradwire
@@ -21,7 +23,7 @@ def environment(**extra):
     return inherited | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
 
 
-def wait_until(condition, seconds=20):
+def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
@@ -73,8 +75,30 @@ class Server:
         return gradwire.Client(self.address, **options)
 
     def info(self):
-        with self.client(timeout=None) as client:
-            return client._session.info(client._session.call(None))
+        with self.client() as client:
+            session = client._session
+            call = session.call(float("inf"))
+            return session._retrying(call, session.info, call)
+
+    def probe(self, path):
+        try:
+            return urllib.request.urlopen(f"{self.http}{path}").status
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    def peak_bytes(self):
+        return self._status("VmHWM") << 10
+
+    def reset_peak(self):
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        return self.peak_bytes()
+
+    def threads(self):
+        return self._status("Threads")
+
+    def _status(self, name):
+        text = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{name}:\s*(\d+)", text)[0])
 
     def wait_until_empty(self):
         wait_until(lambda: (info := self.info()).memory_in_use == info.active_calls == 0)

@@ -157,22 +157,27 @@ class Connection:
     def _why_silent(self, details: str) -> str:
         unconnected = _NO_CONNECTION.search(details)
         cause = (unconnected[1] if unconnected else details).removesuffix(": OK").rstrip(".")
-        if (
-            unconnected
-            and self._tls_advice
-            and (_TLS_FAILURE.search(cause) or _HUNG_UP.search(cause))
-        ):
+        is_cut_off = _HUNG_UP.search(cause)
+        if unconnected and self._tls_advice and (is_cut_off or _TLS_FAILURE.search(cause)):
             return f"TLS with {self.address} failed ({cause}); {self._tls_advice}"
-        if unconnected and not _HUNG_UP.search(cause):
-            cause = cause.rpartition(": ")[2]
+        advice = ""
+        if unconnected and is_cut_off:
+            advice = "; if it uses TLS, give its authority as root_certificates or --ca"
         elif unconnected:
-            cause += "; if the server uses TLS, give its authority as root_certificates or --ca"
-        return f"no gradwire server answers at {self.address} ({cause})"
+            cause = cause.rpartition(": ")[2]
+            # gRPC tells of one address only, and TLS may have failed at another.
+            if self._tls_advice:
+                advice = f"; if it is running, TLS has failed: {self._tls_advice}"
+        return f"no gradwire server answers at {self.address} ({cause}){advice}"
 
 
 def _tls_advice(roots: Pem | None, chain: Pem | None) -> str:
     authority = _pem.label("root_certificates", roots) if roots else "a public authority"
-    own = f"accepts {_pem.label('certificate_chain', chain)}" if chain else "needs no client's"
+    own = (
+        f"accepts {_pem.label('certificate_chain', chain)}"
+        if chain
+        else "needs no client certificate"
+    )
     return (
         f"check that the server has a certificate for this name, signed by {authority}, "
         f"and that it {own}"

@@ -24,11 +24,22 @@ def channel_credentials(
         raise InvalidArgumentError("certificate_chain and private_key must be given together")
     if roots is None and chain is None:
         return None
-    return grpc.ssl_channel_credentials(
+    credentials = grpc.ssl_channel_credentials(
         _read_certificates("root_certificates", roots),
         _read("private_key", key, b"PRIVATE KEY-----"),
         _read_certificates("certificate_chain", chain),
     )
+    # Python's ssl can compare the two only as files.
+    if chain and key and (chain_file := _path(chain)) and (key_file := _path(key)):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(chain_file, key_file, "")
+        except ssl.SSLError as error:
+            if error.reason == "KEY_VALUES_MISMATCH":
+                raise InvalidArgumentError(
+                    f"{label('private_key', key)} is not the key of "
+                    f"{label('certificate_chain', chain)}"
+                ) from None
+    return credentials
 
 
 def label(name: str, source: Pem | None) -> str:

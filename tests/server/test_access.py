@@ -9,7 +9,7 @@ from gradwire import ops
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.group import gradwire as command
-from gradwire_server.rpc.access import read_tokens, server_credentials
+from gradwire_server.rpc.access import read_certificates, read_tokens
 from gradwire_server.rpc.listeners import Listeners, missing_protection
 from tests.messages import METHODS, refusal
 from tests.reference import assert_same_bits, normal
@@ -125,7 +125,7 @@ def test_wrong_tls_files_are_named(files):
         (("server.pem", "server.key", "tokens"), "holds no PEM certificate"),
     ]:
         with pytest.raises(StartupError, match=words):
-            server_credentials(*(name and files / name for name in names))
+            read_certificates(*(name and files / name for name in names))
 
 
 # The client refuses before it opens a channel, so nothing is sent to these.

@@ -13,7 +13,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import gradwire
-from gradwire import _connection, ops
+from gradwire import _routes, ops
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
@@ -123,9 +123,9 @@ def test_sigterm_loses_no_accepted_call(start):
 
 def test_keepalive_finds_a_silent_server(start, monkeypatch):
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
-        assert f"grpc.{option}" in _connection._OPTIONS
-        monkeypatch.setitem(_connection._OPTIONS, f"grpc.{option}", 1000)
-    monkeypatch.setitem(_connection._OPTIONS, "grpc.min_reconnect_backoff_ms", 200)
+        assert f"grpc.{option}" in _routes.OPTIONS
+        monkeypatch.setitem(_routes.OPTIONS, f"grpc.{option}", 1000)
+    monkeypatch.setitem(_routes.OPTIONS, "grpc.min_reconnect_backoff_ms", 200)
     server = start()
     with server.client(timeout=None) as client:
         assert client.run(ops.add_n([1, 2])) == 3

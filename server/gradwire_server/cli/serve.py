@@ -97,6 +97,7 @@ def serve(
     **flags: Any,
 ) -> None:
     """Start a server. It prints `listening on HOST:PORT` once it is ready."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # The other commands start faster without the server's imports.
     import uvloop
 

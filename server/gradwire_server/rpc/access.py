@@ -90,19 +90,30 @@ class Access:
 
     def __init__(self, listeners: Listeners) -> None:
         self._listeners = listeners
-        self._renewed: Any = None
-        certificates, tokens = self._read_all()
+        self._certificates, tokens = self._read_all()
         self.tokens = Tokens(tokens) if tokens else None
-        self.credentials: grpc.ServerCredentials | None = None
-        if certificates is not None:
-            # Each listener asks before each handshake. None means no change.
-            self.credentials = grpc.dynamic_ssl_server_credentials(
-                certificates, lambda: self._renewed, listeners.client_ca is not None
-            )
+        # gRPC calls back into these, but does not keep them alive.
+        self._credentials: list[grpc.ServerCredentials] = []
+
+    def new_credentials(self) -> grpc.ServerCredentials | None:
+        """For one listener, whose handshakes then use the newest certificates."""
+        if (in_use := self._certificates) is None:
+            return None
+
+        def if_changed() -> Any:
+            nonlocal in_use
+            before, in_use = in_use, self._certificates
+            return None if in_use is before else in_use
+
+        needs_client = self._listeners.client_ca is not None
+        self._credentials.append(
+            grpc.dynamic_ssl_server_credentials(in_use, if_changed, needs_client)
+        )
+        return self._credentials[-1]
 
     def reload(self) -> None:
         """Changes nothing unless every file is good."""
-        self._renewed, tokens = self._read_all()
+        self._certificates, tokens = self._read_all()
         if self.tokens is not None:
             self.tokens.replace(tokens)
 

@@ -21,6 +21,8 @@ _FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 _DEEPEST = 100
 # A packed list of this many bytes takes about as long to read as one field does.
 _LIST_BYTES_PER_FIELD = 32
+_LEAST_FIELD_BYTES = 2
+_SHORT_BYTES = 128
 
 _COUNTED_MESSAGES = {"Step": "steps", "Tensor": "tensors", "Dim": "dimensions"}
 
@@ -74,6 +76,8 @@ def _checked_walk(
 
 def _walk(data: bytes, descriptor: Any, most: dict[str, int], counts: Counter[str]) -> str | None:
     most_effort = most.get("effort", math.inf)
+    # Where only the effort matters, a short message counts as the most that it could hold.
+    unopened = _SHORT_BYTES if "effort" in most else 0
     effort = at = 0
     fields, end = _fields_of(descriptor), len(data)
     outer: list[tuple[dict[int, _Field], int]] = []
@@ -93,7 +97,10 @@ def _walk(data: bytes, descriptor: Any, most: dict[str, int], counts: Counter[st
             size, at = read_varint(data, at)
             if at + size > end or len(outer) > _DEEPEST:
                 raise ValueError
-            if field.message is not None:
+            if size <= unopened and field.message is not None:
+                at += size
+                effort += size // _LEAST_FIELD_BYTES
+            elif field.message is not None:
                 outer.append((fields, end))
                 fields, end = _fields_of(field.message), at + size
             else:

@@ -40,10 +40,11 @@ class Peer:
 
     async def read(self) -> bytes | None:
         """The next message, or None once the client has closed its side."""
-        self._reading = asyncio.ensure_future(_read(self.context))
-        # grpcio never frees a message that arrives for a read that was cancelled.
-        message: bytes | None = await self._wait_for(asyncio.shield(self._reading))
-        self._reading = None
+        # grpcio never frees a message that arrives for a read that was cancelled. So the read has
+        # a task of its own, which goes on if the handler is cancelled.
+        arrival = self._handler.get_loop().create_future()
+        self._reading = asyncio.Task(self._read_into(arrival))
+        message: bytes | None = await self._wait_for(arrival)
         if message is not None:
             self.bytes_received += len(message)
             self._count(len(message))
@@ -71,8 +72,6 @@ class Peer:
 
     def begin_closing(self) -> None:
         self.is_closing, self.idle_seconds = True, 0.0
-        if self._reading is not None:
-            self._reading.add_done_callback(self._end_reading)
 
     def interrupt(self, verdict: GradwireError) -> None:
         """Cancels the handler, which then answers with this error."""
@@ -86,8 +85,16 @@ class Peer:
             if task is not None:
                 task.cancel()
 
-    def _end_reading(self, _: object) -> None:
-        self._reading = None
+    async def _read_into(self, arrival: asyncio.Future[bytes | None]) -> None:
+        try:
+            message = await self.context.read()
+            if not arrival.done():
+                arrival.set_result(None if message is grpc.aio.EOF else message)
+        except grpc.aio.BaseError:
+            pass  # The call was answered meanwhile, or the server has stopped.
+        finally:
+            arrival.cancel()
+            self._reading = None
 
     async def _wait_for(self, operation: Awaitable[Any]) -> Any:
         self.is_awaited, started = True, time.monotonic()
@@ -103,12 +110,3 @@ class Peer:
         self._moved += size
         if self._moved >= PROGRESS_BYTES:
             self._moved, self.idle_seconds = 0, 0.0
-
-
-async def _read(context: Any) -> bytes | None:
-    try:
-        message = await context.read()
-    except grpc.aio.BaseError:
-        # The call was answered or the server stopped, so nobody is waiting any more.
-        raise asyncio.CancelledError from None
-    return None if message is grpc.aio.EOF else bytes(message)

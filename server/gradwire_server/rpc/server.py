@@ -164,9 +164,9 @@ class Server:
     def _bind(self, server: grpc.aio.Server) -> list[str]:
         def bind(address: str) -> int:
             try:
-                if self._access.credentials is None:
+                if (credentials := self._access.new_credentials()) is None:
                     return server.add_insecure_port(address)
-                return server.add_secure_port(address, self._access.credentials)
+                return server.add_secure_port(address, credentials)
             except RuntimeError:
                 raise StartupError(f"cannot listen on {address}") from None
 

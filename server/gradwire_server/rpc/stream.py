@@ -21,7 +21,7 @@ _CHUNK_FRAMING = 16
 _CHUNKS_IN_FLIGHT = 3
 # A chunk may hold very many small tensors. Other calls get a turn after this many.
 _PIECES_PER_TURN = 256
-_MOST_FIELDS_AFTER_START = 16
+_MOST_FIELDS_AFTER_START = 128
 
 
 class Streams:

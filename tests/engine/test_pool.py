@@ -1,0 +1,120 @@
+"""The worker pool, and handing work to it from the event loop."""
+
+import asyncio
+import queue
+import random
+import threading
+from collections import Counter
+
+import pytest
+
+from gradwire_server.engine.handoff import Handoff
+from gradwire_server.engine.pool import WorkerPool
+from tests.engine.turns import take_turns
+
+
+@pytest.fixture
+def pool_of():
+    pools = []
+    yield lambda workers: pools.append(WorkerPool(workers, lambda: None)) or pools[-1]
+    for pool in pools:
+        pool.close()
+
+
+def occupy(pool):
+    """Keeps one worker busy until the event is set."""
+    started, release = threading.Event(), threading.Event()
+    pool.submit(lambda: (started.set(), release.wait()), small=False)
+    started.wait()
+    return release
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_every_slice_runs_once_and_before_its_job_goes_on(pool_of, seed):
+    chance = random.Random(seed)
+    pool, ended = pool_of(chance.choice([1, 2, 8])), queue.SimpleQueue()
+
+    def job(count):
+        ran = []
+        # Yields the GIL, so that slices overlap.
+        pool.parallel(count, lambda index: (threading.Event().wait(1e-5), ran.append(index)))
+        ended.put(sorted(ran) == list(range(count)))
+
+    for count in [chance.randint(1, 30) for _ in range(40)]:
+        pool.submit(lambda count=count: job(count), small=chance.random() < 0.5)
+    assert Counter(ended.get() for _ in range(40)) == {True: 40}
+
+
+def test_idle_workers_share_the_slices(pool_of):
+    pool, together, ended = pool_of(3), threading.Barrier(3), queue.SimpleQueue()
+    threads = set()
+
+    def run(index):
+        threads.add(threading.get_ident())
+        together.wait()
+
+    pool.submit(lambda: ended.put(pool.parallel(3, run)), small=False)
+    ended.get()
+    assert len(threads) == 3
+
+
+def test_an_error_stops_the_later_slices(pool_of):
+    pool, ran, ended = pool_of(1), [], queue.SimpleQueue()
+
+    def job():
+        try:
+            pool.parallel(9, lambda index: ran.append(1 / (2 - index)))
+        except ZeroDivisionError:
+            ended.put(ran)
+
+    pool.submit(job, small=False)
+    assert ended.get() == [0.5, 1]
+
+
+def test_small_jobs_go_first_and_between_slices(pool_of):
+    pool, order = pool_of(1), queue.SimpleQueue()
+
+    def run(index):
+        order.put(f"slice {index}")
+        if index == 0:
+            pool.submit(lambda: order.put("later small"), small=True)
+
+    release = occupy(pool)
+    pool.submit(lambda: pool.parallel(2, run), small=False)
+    pool.submit(lambda: order.put("small"), small=True)
+    release.set()
+    assert [order.get() for _ in range(4)] == ["small", "slice 0", "later small", "slice 1"]
+
+
+def test_work_that_is_cancelled_in_the_queue_never_runs(pool_of):
+    async def main():
+        pool, handoff, ran = pool_of(1), Handoff(), []
+        release = occupy(pool)
+        waiting = asyncio.create_task(handoff.run(pool, lambda: ran.append(1), small=False))
+        await take_turns(2)
+        assert pool.queued == 1
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        release.set()
+        assert await Handoff().run(pool, lambda: 7, small=False) == 7
+        assert (handoff.running, ran) == (False, [])
+
+    asyncio.run(main())
+
+
+def test_work_that_is_cancelled_while_it_runs_reports_its_end(pool_of):
+    async def main():
+        handoff, started, release = Handoff(), threading.Event(), threading.Event()
+        work = lambda: (started.set(), release.wait(), 1 / 0)  # noqa: E731
+        running = asyncio.create_task(handoff.run(pool_of(1), work, small=False))
+        await asyncio.to_thread(started.wait)
+        running.cancel()
+        await asyncio.wait([running])
+        assert handoff.running
+        ended = asyncio.get_running_loop().create_future()
+        handoff.on_end = ended.set_result
+        release.set()
+        assert isinstance(await ended, ZeroDivisionError)
+        assert not handoff.running
+
+    asyncio.run(main())
