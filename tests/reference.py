@@ -70,12 +70,17 @@ def quantize(
     a = np.where(qmin * low > 0, qmin / low, np.finfo(real).max)
     c = np.where(qmax * high > 0, qmax / high, np.finfo(real).max)
     scale, step = np.where(a < c, a, c), np.where(a < c, low / qmin, high / qmax)
+    given_low = low
     low, high = np.where(a < c, low, qmin * step), np.where(a < c, qmax * step, high)
+    if qmax == 0:
+        low = given_low
     if range_given:
         v = np.where(v > high, high, v)
         v = np.where(v < low, low, v)
     rounded = np.floor(v * scale + real(0.5)) if round_mode == "HALF_UP" else np.rint(v * scale)
-    return np.asarray(rounded * step).astype(x.dtype)
+    output = np.asarray(rounded * step).astype(x.dtype)
+    # A value whose grid point is not finite stays as it is, unless the range is infinite.
+    return np.where(np.isfinite(output) | (scale == 0), output, np.asarray(v).astype(x.dtype))
 
 
 @np.errstate(all="ignore")

@@ -100,6 +100,16 @@ class Server:
         text = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.findall(rf"{name}:\s*(\d+)", text)[0])
 
+    def wait_until_computing(self):
+        """For a call that keeps a core busy for minutes, which no upload can be mistaken for."""
+        wait_until(lambda: self.info().active_calls)
+        before = self.cpu_seconds()
+        wait_until(lambda: self.cpu_seconds() > before + 0.5)
+
+    def cpu_seconds(self):
+        times = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(times[11]) + int(times[12])) / os.sysconf("SC_CLK_TCK")
+
     def wait_until_empty(self):
         wait_until(lambda: (info := self.info()).memory_in_use == info.active_calls == 0)
 
@@ -119,3 +129,12 @@ class Server:
         log = self.log
         self._folder.cleanup()
         assert "Traceback" not in log, log
+
+
+def outlast_a_lease(server):
+    """Returns once a lease that nobody renews has ended."""
+    with server.client() as doomed:
+        doomed._session.lease._tending = True
+        before, tensor = server.log.count("leases ended"), doomed.put(1.0)
+        wait_until(lambda: server.log.count("leases ended") > before)
+        del tensor

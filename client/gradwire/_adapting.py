@@ -9,7 +9,7 @@ from gradwire._client import Client
 from gradwire._errors import GradwireError, InvalidArgumentError
 from gradwire._grad import backpropagate
 from gradwire._graph import Constant, Expression, Node, Placeholder, rewrite
-from gradwire._operands import index_dtype, supported_dtype, to_expression, to_indices
+from gradwire._operands import adopting, index_dtype, supported_dtype, to_expression, to_indices
 from gradwire._rules import SparseGradient
 from gradwire._tensors import FLOATS, INT32, Array
 
@@ -28,7 +28,7 @@ def no_second_derivative() -> GradwireError:
     )
 
 
-def placeholder(position: int, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
+def placeholder(position: int | str, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
     """A dimension that is None becomes an expression, which gets its value with the tensor."""
     given = np.dtype(dtype)
     label = f"remote: input {position}"
@@ -41,9 +41,31 @@ def placeholder(position: int, dtype: Any, shape: Sequence[int | None] | None) -
 class Trace:
     """One reading of the user's function, which may give something else if it is called later."""
 
-    def __init__(self, fn: Function, arguments: Sequence[Any], *, runs_later: bool) -> None:
+    def __init__(
+        self,
+        fn: Function,
+        arguments: Sequence[Any],
+        *,
+        runs_later: bool,
+        stand_in: Callable[[Any], Placeholder | None] = lambda value: None,
+    ) -> None:
+        """`stand_in` picks out further tensors that `fn` uses, which become the last inputs."""
         self._inputs = [x for x in arguments if isinstance(x, Placeholder)]
-        output: object = fn(*arguments)
+        self.closed_over: list[Any] = []
+        adopted: dict[int, Placeholder] = {}
+
+        def adopt(value: Any) -> Placeholder | None:
+            if id(value) not in adopted and (holder := stand_in(value)) is not None:
+                adopted[id(value)] = holder
+                self._inputs.append(holder)
+                self.closed_over.append(value)
+            return adopted.get(id(value))
+
+        outside = adopting.set(adopt)
+        try:
+            output: object = fn(*arguments)
+        finally:
+            adopting.reset(outside)
         if not isinstance(output, Expression):
             raise InvalidArgumentError(
                 f"remote: fn returned {type(output).__name__}, expected one expression"
@@ -51,6 +73,10 @@ class Trace:
         self.output = to_expression("remote: the result", output)
         if runs_later:
             (self.output,) = rewrite([self.output], _copier())
+
+    def __repr__(self) -> str:
+        # torch.jit.trace compares two runs as text.
+        return "<gradwire trace>"
 
     def on(self, arrays: Sequence[Any]) -> tuple[Expression, list[Expression]]:
         """The output and the inputs, with an array for each placeholder."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from gradwire import _errors, _pem, _target
+from gradwire import _errors, _interrupts, _pem, _target
 from gradwire._call import Call
 from gradwire._errors import GradwireError, InvalidArgumentError, UnavailableError
 from gradwire._pem import Pem
@@ -88,6 +88,9 @@ class Connection:
                 reply = method(request, **options)
         except (grpc.RpcError, grpc.FutureCancelledError, ValueError) as error:
             raise self._translate(error, call, route) from None
+        except BaseException as interrupt:
+            _interrupts.release_frames(interrupt)
+            raise
         self._note_answer(route)
         return bytes(reply)
 

@@ -6,7 +6,9 @@ Python raises KeyboardInterrupt on the main thread, between any two instructions
 
 import gc
 import queue
+import sys
 import threading
+import traceback
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -30,19 +32,31 @@ class _AtomicCondition(threading.Condition):
 
 
 def protect(channel: grpc.Channel) -> None:
-    """Makes unary calls safe, which share only this lock. A helper would slow them by a fifth."""
+    """Makes unary calls safe on the main thread. A helper would slow them by a fifth."""
     states = gc.get_referents(getattr(channel, "_channel", None))
     for member in gc.get_referents(*states):
         if type(member) is threading.Condition:
             member.__class__ = _AtomicCondition
 
 
+def release_frames(interrupt: BaseException) -> None:
+    """grpcio holds a lock across a `yield`, and a notebook would keep it with the traceback."""
+    traceback.clear_frames(interrupt.__traceback__)
+    for frame, _ in traceback.walk_tb(interrupt.__traceback__):
+        # Reading them refreshes the copy that a debugger has made.
+        frame.f_locals  # noqa: B018
+
+
 def off_main_thread(function: Callable[[], _Result], cancel: Callable[[], None]) -> _Result:
     """Runs `function` where no signal handler does. After an interrupt, `cancel` should end it."""
-    main = threading.main_thread()
-    # Once Python is exiting, other threads may neither start nor run.
-    if threading.current_thread() is not main or not main.is_alive():
+    if threading.current_thread() is not threading.main_thread() or sys.is_finalizing():
         return function()
+    if not _idle_helpers:
+        try:
+            _add_helper()
+        except RuntimeError:
+            # Python is exiting, and starts no more threads.
+            return function()
     outcomes: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
     try:
         _start(function, outcomes)
@@ -67,12 +81,15 @@ def _next(outcomes: queue.SimpleQueue[list[Any]], seconds: float) -> list[Any] |
 
 
 def _start(function: Callable[[], Any], outcomes: queue.SimpleQueue[list[Any]]) -> None:
-    if _idle_helpers:
-        inbox = _idle_helpers.pop()
-    else:
-        inbox = queue.SimpleQueue()
-        threading.Thread(target=_help, args=(inbox,), name="gradwire-stream", daemon=True).start()
-    inbox.put((function, outcomes))
+    if not _idle_helpers:
+        _add_helper()
+    _idle_helpers.pop().put((function, outcomes))
+
+
+def _add_helper() -> None:
+    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_help, args=(inbox,), name="gradwire-stream", daemon=True).start()
+    _idle_helpers.append(inbox)
 
 
 def _help(inbox: queue.SimpleQueue[Any]) -> None:

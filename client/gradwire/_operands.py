@@ -1,5 +1,7 @@
 """Turns what callers pass into expressions. Arrays keep their dtype; Python numbers take one."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -28,6 +30,10 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 # NumPy's limit, which also ends the walk down a list that contains itself.
 _MOST_DIMENSIONS = 64
 _PYTHON_NUMBERS = {float, int, bool}
+
+# While an adapter reads a function: gives an expression for a tensor of its framework that the
+# function closes over. As a mere array, that tensor would lose its gradient.
+adopting: ContextVar[Callable[[Any], Expression | None] | None] = ContextVar("adopt", default=None)
 
 
 def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Expression:
@@ -78,6 +84,8 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
         supported_dtype(label, value.given_dtype)
     if isinstance(value, Expression):
         return value.source if isinstance(value, Kept) else value
+    if (adopt := adopting.get()) and (adopted := adopt(value)) is not None:
+        return adopted
     array = _as_array(label, value)
     if not has_dtype(value):
         array = _convert_numbers(label, array, dtype)
@@ -130,8 +138,8 @@ def _as_array(label: str, value: Any) -> Array:
     except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
         if "requires grad" in str(error):
             raise InvalidArgumentError(
-                f"{label} is a tensor that requires grad, and its gradient would be lost; pass it "
-                "as an argument of its own to a remote function, or detach() it"
+                f"{label} holds a tensor that requires grad, and its gradient would be lost; pass "
+                "it to a remote function by itself, or detach() it"
             ) from None
         raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
     require_unmasked(label, value)

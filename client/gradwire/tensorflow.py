@@ -9,7 +9,7 @@ import tensorflow as tf
 from gradwire import _adapting
 from gradwire._client import Client
 from gradwire._grad import known_shape
-from gradwire._graph import Expression
+from gradwire._graph import Expression, Placeholder
 from gradwire._operands import require_unmasked
 
 __all__ = ["remote"]
@@ -23,12 +23,7 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., tf.Te
     """
     _adapting.require_client(client)
 
-    def forward(*tensors: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
-        holders = [
-            _adapting.placeholder(position, x.dtype.as_numpy_dtype, _dims(x))
-            for position, x in enumerate(tensors)
-        ]
-        trace = _adapting.Trace(fn, holders, runs_later=True)
+    def forward(trace: _adapting.Trace, *tensors: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
         floats = [x for x in tensors if x.dtype.is_floating]
 
         @tf.custom_gradient  # type: ignore[untyped-decorator]
@@ -52,10 +47,14 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., tf.Te
         )
         return _like(result, tensors[0], known_shape(trace.output)), backward
 
-    def layer(*tensors: Any) -> tf.Tensor:
-        for position, value in enumerate(tensors):
+    def layer(*values: Any) -> tf.Tensor:
+        for position, value in enumerate(values):
             require_unmasked(f"remote: input {position}", value)
-        return tf.custom_gradient(forward)(*map(tf.convert_to_tensor, tensors))
+        tensors = [tf.convert_to_tensor(value) for value in values]
+        holders = [_placeholder(position, x) for position, x in enumerate(tensors)]
+        trace = _adapting.Trace(fn, holders, runs_later=True, stand_in=_if_float_tensor)
+        tensors += map(tf.convert_to_tensor, trace.closed_over)
+        return tf.custom_gradient(lambda *given: forward(trace, *given))(*tensors)
 
     # AutoGraph would try to rewrite all of the client.
     unconverted: Callable[..., tf.Tensor] = tf.autograph.experimental.do_not_convert(layer)
@@ -79,8 +78,17 @@ def _refuse_second_derivative(flowing: tuple[Any, ...], inputs: tuple[Any, ...])
     ]
 
 
-def _dims(tensor: Any) -> tuple[int | None, ...] | None:
-    return None if tensor.shape.rank is None else tuple(tensor.shape)
+def _if_float_tensor(value: Any) -> Placeholder | None:
+    """A tape may be watching it, or one of the tensors in a list."""
+    if not any(map(tf.is_tensor, tf.nest.flatten(value))):
+        return None
+    tensor = tf.convert_to_tensor(value)
+    return _placeholder("that fn closes over", tensor) if tensor.dtype.is_floating else None
+
+
+def _placeholder(position: int | str, tensor: Any) -> Placeholder:
+    shape = None if tensor.shape.rank is None else tuple(tensor.shape)
+    return _adapting.placeholder(position, tensor.dtype.as_numpy_dtype, shape)
 
 
 def _call(function: Callable[..., list[Any]], tensors: list[Any], dtypes: list[Any]) -> list[Any]:

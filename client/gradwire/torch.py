@@ -3,16 +3,17 @@
 import itertools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import torch.fx
 
 from gradwire import _adapting, _tape
 from gradwire._client import Client
 from gradwire._errors import GradwireError, InvalidArgumentError
-from gradwire._graph import Expression
+from gradwire._graph import Expression, Placeholder
 from gradwire._tensors import BFLOAT16, Array
 
 __all__ = ["remote"]
@@ -22,32 +23,44 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., torch
     """Turns a function from expressions to one expression into a function of torch tensors.
 
     Tensors reach `fn` as expressions with a `shape` and a `dtype`; other arguments reach it as they
-    are. The result is on the first tensor's device. When a gradient is wanted, the forward call
-    keeps on the server what the backward call needs, until autograd frees its graph.
+    are. A tensor that requires grad gets its gradient even if `fn` closes over it. The result is on
+    the first tensor's device. When a gradient is wanted, the forward call keeps on the server what
+    the backward call needs, until autograd frees its graph.
     """
     _adapting.require_client(client)
 
-    def layer(*arguments: Any) -> torch.Tensor:
-        _refuse_capture()
+    def call(*arguments: Any) -> torch.Tensor:
+        _refuse_capture(arguments)
         tensors = [x for x in arguments if isinstance(x, torch.Tensor)]
         holders = [
             _placeholder(position, x) if isinstance(x, torch.Tensor) else x
             for position, x in enumerate(arguments)
         ]
-        # Not inside the autograd function, where a parameter would pass for a constant.
-        trace = _adapting.Trace(fn, holders, runs_later=False)
-        return _Remote.apply(client, trace, torch.is_grad_enabled(), *tensors)[0]
+        trace = _adapting.Trace(fn, holders, runs_later=False, stand_in=_if_requires_grad)
+        recording = torch.is_grad_enabled() or torch.jit.is_tracing()
+        return _Remote.apply(client, trace, recording, *tensors, *trace.closed_over)[0]
+
+    def layer(*arguments: Any) -> torch.Tensor:
+        # Under torch.compile the call is a break in the graph.
+        return (torch.compiler.disable(call) if torch.compiler.is_compiling() else call)(*arguments)
 
     return layer
 
 
-def _refuse_capture() -> None:
+def _if_requires_grad(value: Any) -> Placeholder | None:
+    wanted = isinstance(value, torch.Tensor) and value.requires_grad
+    return _placeholder("that fn closes over", value) if wanted else None
+
+
+def _refuse_capture(arguments: Sequence[Any] = ()) -> None:
     """These record only PyTorch's own operators, so the answer would become a constant."""
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     get_mode = getattr(proxies, "get_proxy_mode", None) or getattr(
         proxies, "get_innermost_proxy_mode", lambda: None
     )
-    if get_mode() is not None or torch.onnx.is_in_onnx_export():
+    is_symbolic = any(isinstance(x, torch.fx.Proxy) for x in arguments)
+    is_export = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
+    if is_symbolic or is_export or get_mode() is not None:
         raise GradwireError("remote: a remote function cannot be traced by torch.fx or exported")
 
 
@@ -112,7 +125,7 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
         raise _adapting.no_second_derivative()
 
 
-def _placeholder(position: int, tensor: torch.Tensor) -> Expression:
+def _placeholder(position: int | str, tensor: torch.Tensor) -> Placeholder:
     try:
         dtype = (
             BFLOAT16

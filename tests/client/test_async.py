@@ -33,8 +33,11 @@ def test_the_same_methods_awaited(server, address):
 def test_cancelling_a_task_stops_its_work_on_the_server(server):
     async def main():
         async with gradwire.AsyncClient(server.address) as client:
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(client.run(endless()), 0.5)
+            call = asyncio.create_task(client.run(endless(), timeout=3600))
+            await asyncio.to_thread(server.wait_until_computing)
+            call.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await call
             server.wait_until_empty()
             assert await client.run(ops.add_n([1, 2])) == 3
 

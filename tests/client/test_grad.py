@@ -71,3 +71,20 @@ def test_what_has_no_gradient_is_a_clear_error():
     ]:
         with pytest.raises(InvalidArgumentError, match=message):
             gradwire.grad(*arguments)
+
+
+def test_an_upstream_is_checked_where_only_the_run_knows_the_size(cpu):
+    default, table = constant(0.0), constant(np.ones((4, 1), np.float32))
+    filled = ops.sparse_fill_empty_rows([[0, 0], [2, 0]], [1.0, 2.0], [3, 1], default).output_values
+    sums = ops.sparse_segment_sum(table, [1, 3], cpu.put([0, 2]))
+    for output, wrt, right, expected in [
+        (filled, default, np.float32([1, 2, 4]), 2),
+        (ops.add_n([filled, filled]), filled, np.float32([1, 2, 4]), [2, 4, 8]),
+        (sums, table, np.float32([[1], [2], [4]]), [[0], [1], [0], [4]]),
+    ]:
+        assert cpu.run(grad(output, wrt, right)).tolist() == expected
+        with pytest.raises(InvalidArgumentError, match=r"upstream has shape \[6.*expected \[3"):
+            cpu.run(grad(output, wrt, np.concatenate([right, right])))
+    # The other way round: the output's size is known, and that of upstream is not.
+    with pytest.raises(InvalidArgumentError, match=r"upstream has shape \[3, 1\], expected \[1, 1"):
+        cpu.run(grad(ops.sparse_segment_sum(table, [1], [0]), table, sums))

@@ -137,6 +137,10 @@ def test_a_small_request_may_have_a_large_result(cpu, rows):
 
 def test_a_low_message_limit_needs_no_setting(start):
     with start("--max-message-size=64KiB").client() as client:
+        with pytest.raises(gradwire.ResourceExhaustedError, match="5000 steps") as refusal:
+            client.run([ops.add_n([n]) for n in range(5000)])
+        assert type(refusal.value) is gradwire.ResourceExhaustedError
+        assert "limit of 65536 (--max-message-size" in str(refusal.value)
         for size in (16_300, 100_000, 1_000_000):
             x = normal((size,))
             assert_same_bits(client.run(ops.add_n([x, x])), 2 * x)
@@ -145,3 +149,54 @@ def test_a_low_message_limit_needs_no_setting(start):
 def test_very_many_small_tensors(cpu):
     terms = [np.full(64, 1, np.int32) for _ in range(20_000)]
     assert cpu.run(ops.add_n(terms)).tolist() == [20_000] * 64
+
+
+@pytest.mark.parametrize("count", [2, 400_001], ids=["unary", "stream"])
+@pytest.mark.parametrize("address", ["address", "unix"])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", ">u2", "u4", "u8"])
+def test_an_index_input_takes_any_integers(server, dtype, address, count):
+    table, indices = np.arange(100.0), (np.arange(count) % 100).astype(dtype)
+    sums = ops.sparse_segment_sum(
+        table, indices, np.zeros(count, dtype), num_segments=np.ones((), dtype)[()]
+    )
+    # An array is read when the expression runs.
+    indices[0] = 99
+    with gradwire.Client(getattr(server, address)) as client:
+        assert client.run(sums).tolist() == [table[indices].sum()]
+
+
+HIDDEN = np.ma.masked_equal(np.int32([1, -9999]), -9999)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: ops.add_n([HIDDEN]), "AddN: inputs has masked values"),
+        (lambda: ops.add_n([[HIDDEN, HIDDEN]]), "AddN: inputs has masked values"),
+        (lambda: gradwire.constant([[1, 2], HIDDEN]), "constant: value has masked values"),
+        (lambda: gradwire.constant(np.ma.masked), "has masked values"),
+        (lambda: ops.sparse_segment_sum([1.0], HIDDEN, [0, 0]), "indices has masked values"),
+        (lambda: ops.sparse_segment_sum([1.0], np.uint64([2**63]), [0]), "fit int64"),
+        (lambda: ops.sparse_segment_sum([1.0], [0], np.complex64([0])), "expected integers"),
+    ],
+)
+def test_values_that_would_change_on_the_way_are_refused(build, message):
+    with pytest.raises(InvalidArgumentError, match=message):
+        build()
+
+
+def test_a_masked_array_with_nothing_masked_is_an_array(cpu):
+    assert cpu.run(ops.add_n([np.ma.masked_equal(np.int32([1, 2]), 9)])).tolist() == [1, 2]
+
+
+def test_endless_nesting_is_a_clear_error(cpu):
+    deep, cyclic = ops.add_n([1]), []
+    cyclic.append(cyclic)
+    for _ in range(100_000):
+        deep = [deep]
+    for use in (cpu.run, gradwire.keep):
+        for structure in (deep, cyclic):
+            with pytest.raises(InvalidArgumentError, match="nested deeper than"):
+                use(structure)
+    with pytest.raises(InvalidArgumentError, match="cannot be read as an array"):
+        ops.lrn(cyclic)

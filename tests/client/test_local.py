@@ -1,11 +1,15 @@
 import os
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
 import gradwire
+import gradwire_server
 from gradwire import ops
 from tests.reference import assert_same_bits, normal
 from tests.servers import environment, wait_until
@@ -43,18 +47,42 @@ def test_shared_memory_works_on_a_python_built_like_condas(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code], env=env) == b"False True\n"
 
 
-def test_the_embedded_server_goes_with_a_killed_parent():
-    code = (
-        "import gradwire, time; client = gradwire.local('cpu'); print(flush=True); time.sleep(60)"
-    )
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdout=subprocess.PIPE, env=environment()
-    ) as parent:
-        parent.stdout.readline()
-        (child,) = psutil.Process(parent.pid).children()
-        folder = os.path.dirname(child.cmdline()[-2])
+PARENT = """
+import os, sys, time, gradwire
+client = gradwire.local("cpu")
+if os.fork() == 0:
+    sys.stdin.read()
+    os._exit(0)
+print(client._session.connection.address, flush=True)
+time.sleep(600)
+"""
+
+
+def test_the_embedded_server_goes_with_a_killed_parent_whose_fork_lives_on():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-c", PARENT]
+    with subprocess.Popen(command, env=environment(), text=True, **pipes) as parent:
+        folder = os.path.dirname(parent.stdout.readline().removeprefix("unix:"))
+        assert os.path.exists(folder)
         parent.kill()
-    wait_until(lambda: not os.path.exists(folder))
+        wait_until(lambda: not os.path.exists(folder))
+
+
+def test_any_characters_in_the_folders_names(tmp_path, monkeypatch):
+    odd = tempfile.TemporaryDirectory(prefix="a:%41 ?#,é\udcff")
+    with odd as folder:
+        # The child can find this stand-in for its own code only through that folder.
+        package = Path(folder, "gradwire_server")
+        package.mkdir()
+        (package / "__init__.py").write_text(
+            f"__path__ = {list(gradwire_server.__path__)!r}\nopen({str(tmp_path / 'seen')!r}, 'x')"
+        )
+        monkeypatch.setattr(sys, "path", [folder, *sys.path])
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        with gradwire.local("cpu") as client:
+            assert client.put(np.ones(10**6)).numpy().sum() == 10**6
+            assert client._session.info(client._session.call(None)).shared_bytes > 0
+    assert (tmp_path / "seen").exists()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from gradwire import NotFoundError, keep, ops
 from gradwire.v1.service_pb2 import FreeRequest, RunRequest
 from tests import messages
 from tests.reference import assert_same_bits, normal
-from tests.servers import environment, wait_until
+from tests.servers import environment, outlast_a_lease, wait_until
 
 
 def test_freeing_collecting_and_closing_each_release_a_tensor(server):
@@ -85,16 +84,16 @@ import sys, time, numpy, gradwire
 client = gradwire.Client(sys.argv[1])
 tensor = client.put(numpy.ones(1 << 20))
 print("ready", flush=True)
-time.sleep(60)
+time.sleep(600)
 """
 
 
 def test_a_lease_lasts_while_its_client_lives_and_no_longer(start):
-    server = start("--lease-time=1.5")
+    server = start("--lease-time=3")
     command = [sys.executable, "-c", DOOMED, server.unix]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as doomed:
         doomed.stdout.readline()
-        time.sleep(3.5)
+        outlast_a_lease(server)
         before = server.info()
         doomed.kill()
     assert (before.resident_bytes, before.shared_bytes > 0) == (8 << 20, True)

@@ -1,19 +1,21 @@
 """Retries, deadlines, fork and close. The scripted server says exactly what each test needs."""
 
+import contextlib
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
 import gradwire
-from gradwire import ops
+from gradwire import _call, ops
 from gradwire.v1.service_pb2 import RunRequest, RunResponse
 from tests import messages
 from tests.reference import normal
-from tests.servers import environment, wait_until
+from tests.servers import environment
 from tests.workloads import endless
 
 Code = grpc.StatusCode
@@ -48,10 +50,10 @@ def scripted():
 
 def test_an_absent_or_busy_server_is_tried_again_with_the_same_handle(scripted):
     client, failures, requests = scripted
-    failures += [(Code.UNAVAILABLE, ()), (Code.RESOURCE_EXHAUSTED, PUSHBACK)]
+    failures += [(Code.UNAVAILABLE, ()), (Code.RESOURCE_EXHAUSTED, PUSHBACK), (Code.CANCELLED, ())]
     assert client.put(1.0).shape == ()
-    assert len(requests) == 3
-    assert requests[0] == requests[2]
+    assert len(requests) == 4
+    assert requests[0] == requests[3]
 
 
 @pytest.mark.parametrize(
@@ -71,12 +73,28 @@ def test_anything_else_is_not_tried_again(scripted, code, error):
     assert len(requests) == 1
 
 
-def test_retries_end_at_the_deadline_with_their_cause(scripted):
+def test_retries_end_at_the_deadline_with_their_cause(scripted, monkeypatch):
     client, failures, requests = scripted
     failures += [(Code.RESOURCE_EXHAUSTED, PUSHBACK)] * 100
-    with pytest.raises(gradwire.ResourceExhaustedError):
-        client.run(ops.add_n([1.0]), timeout=1)
-    assert 2 <= len(requests) <= 7
+    pauses = []
+    clock = SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
+    monkeypatch.setattr(_call, "time", clock)
+    monkeypatch.setattr(_call, "_FIRST_BACKOFF", 30)
+    monkeypatch.setattr(_call, "_LONGEST_BACKOFF", 600)
+    with pytest.raises(gradwire.ResourceExhaustedError, match="scripted"):
+        client.run(ops.add_n([1.0]), timeout=600)
+    # They double from 30 s, give or take a half, and leave time for the last attempt.
+    assert 3 <= len(pauses) == len(requests) - 1 <= 5
+    assert sum(pauses) < 570
+
+
+@pytest.mark.parametrize(("faults", "attempts"), [(1, 2), (9, 2)])
+def test_a_call_that_met_a_gpu_fault_is_tried_once_more(scripted, faults, attempts):
+    client, failures, requests = scripted
+    failures += [(Code.UNAVAILABLE, (("gradwire-device-lost", "1"),))] * faults
+    with contextlib.nullcontext() if faults == 1 else pytest.raises(gradwire.UnavailableError):
+        client.run(ops.add_n([1.0]))
+    assert len(requests) == attempts
 
 
 def test_an_address_where_nothing_listens():
@@ -91,15 +109,22 @@ def test_an_address_where_nothing_listens():
 
 
 def test_an_expired_call_stops_using_the_server(server, cpu):
-    with pytest.raises(gradwire.DeadlineExceededError, match=r"timeout 0\.5 s"):
-        cpu.run(endless(), timeout=0.5)
+    # On a busy machine a call may expire before its kernel starts, which would show nothing.
+    for timeout in (1, 2, 4, 8, 16, 32):
+        before = server.cpu_seconds()
+        with pytest.raises(gradwire.DeadlineExceededError, match=f"timeout {timeout} s"):
+            cpu.run(endless(), timeout=timeout)
+        if server.cpu_seconds() > before + 0.5:
+            break
+    else:
+        pytest.fail("the kernel never ran")
     server.wait_until_empty()
 
 
 def test_closing_ends_running_calls_and_refuses_new_ones(server, cpu):
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(cpu.run, endless())
-        wait_until(lambda: server.info().active_calls)
+        server.wait_until_computing()
         cpu.close()
         with pytest.raises(gradwire.GradwireError, match="the client is closed"):
             running.result(20)

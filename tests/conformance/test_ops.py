@@ -165,12 +165,21 @@ def test_agrees_with_tensorflow(cpu, op):
         results = leaves(cpu.run(getattr(ops, STEP_FIELDS[op].name)(**inputs, **attrs)))
         for came, right in zip(results, expected, strict=True):
             try:
+                if op == "QuantizeAndDequantizeV4":
+                    right = with_finite_outputs(inputs["input"], came, right)
                 assert_agrees(op, came, right)
             except AssertionError as error:
                 error.add_note(
                     f"seed {seed}: {attrs} {map_leaves(lambda x: (x.dtype.name, x.shape), inputs)}"
                 )
                 raise
+
+
+def with_finite_outputs(x, came, right):
+    """Where TensorFlow overflows, gradwire must give a finite number, and elsewhere the same."""
+    overflows = ~np.isnan(x) & ~np.isfinite(right)
+    assert np.isfinite(came[overflows]).all()
+    return np.where(overflows, came, right)
 
 
 def assert_agrees(op, came, right):

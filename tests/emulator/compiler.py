@@ -34,8 +34,8 @@ def install(nvrtc, sanitize):
 
     # The version is part of the server's cache key.
     version = hashlib.sha256(repr((RUNNER.read_text(), flags)).encode()).hexdigest()
-    nvrtc.getVersion = lambda: version
-    nvrtc.getSupportedArchs = lambda: (90,)
+    nvrtc.getVersion = lambda: (13, version)
+    nvrtc.getSupportedArchs = lambda: (75, 90)
     nvrtc.createProgram = lambda source, *_: {"source": source}
     nvrtc.compileProgram = build
     nvrtc.getCUBIN = lambda program: program["binary"]

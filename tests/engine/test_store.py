@@ -12,7 +12,8 @@ from gradwire_server.engine.store import Store
 
 
 def keep(store, budget, lease, handle, size):
-    assert budget.try_grow(reservation := Reservation("put"), size)
+    reservation = Reservation("put")
+    assert budget.try_grow(reservation, size)
     store.keep(lease, [handle], [array := np.empty(size, np.uint8)], reservation)
     return array
 

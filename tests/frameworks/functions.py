@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gradwire import ops
+from tests import reference
 from tests.reference import normal
 
 IMAGE, TABLE = normal((2, 1, 2, 5), "float64"), normal((5, 3), "float64")
@@ -36,6 +37,11 @@ SMOOTH = {
 each_smooth_function = pytest.mark.parametrize(
     ("fn", "inputs", "shape"), SMOOTH.values(), ids=SMOOTH
 )
+
+
+def two_layers(x):
+    """The sum of two LRN layers, each with its alpha as an offset too."""
+    return reference.lrn(reference.lrn(x + 1.0, alpha=1.0) + 0.25, alpha=0.25).sum()
 
 
 def sparse_sum(table, indices, ids):

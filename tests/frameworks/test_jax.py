@@ -14,6 +14,7 @@ from tests.frameworks.functions import (
     TABLE,
     each_smooth_function,
     sparse_sum,
+    two_layers,
 )
 
 jax.config.update("jax_enable_x64", True)
@@ -52,3 +53,25 @@ def test_a_wrong_out_shape_is_named(cpu):
         Exception, match=r"has shape \(3, 3\), expected \(5, 3\); pass an out_shape"
     ):
         gradwire.jax.remote(cpu, sparse_sum)(TABLE, *ENTRIES).block_until_ready()
+
+
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: f], ids=["jit", "eager"])
+def test_layers_built_in_a_loop_keep_their_own_values(cpu, wrap):
+    offset, readings = np.zeros_like(IMAGE), []
+
+    def looped(x):
+        for alpha in (1.0, 0.25):
+            offset[...] = alpha
+            layer = lambda e: readings.append(1) or ops.lrn(ops.add_n([e, offset]), alpha=alpha)  # noqa: B023, E731
+            x = gradwire.jax.remote(cpu, layer)(x)
+        return x.sum()
+
+    expected = reference.finite_differences(two_layers, IMAGE)
+    np.testing.assert_allclose(wrap(jax.grad(looped))(IMAGE), expected, atol=1e-7)
+    assert len(readings) == 2
+
+
+def test_a_second_derivative_is_an_error(cpu):
+    first = jax.grad(lambda x: gradwire.jax.remote(cpu, ops.lrn)(x).sum())
+    with pytest.raises(Exception, match="do not support JVP"):
+        jax.grad(lambda x: jnp.square(first(x)).sum())(IMAGE)

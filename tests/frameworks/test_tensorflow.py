@@ -12,6 +12,7 @@ from tests.frameworks.functions import (
     TABLE,
     each_smooth_function,
     sparse_sum,
+    two_layers,
 )
 
 each_mode = pytest.mark.parametrize("wrap", [tf.function, lambda f: f], ids=["function", "eager"])
@@ -57,3 +58,63 @@ def test_a_traced_function_knows_what_it_can_of_the_shape(cpu, dtype):
     traced = layer.get_concrete_function(tf.TensorSpec([None, 1, 2, 5], dtype))
     assert traced.output_shapes.as_list() == [None, 1, 2, 5]
     reference.assert_close(traced(tf.constant(x)).numpy(), reference.lrn(x), dtype)
+
+
+@each_mode
+def test_layers_built_in_a_loop_keep_their_own_values(cpu, wrap):
+    offset, readings = np.zeros_like(IMAGE), []
+
+    @tf.autograph.experimental.do_not_convert
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(y := x)
+            for alpha in (1.0, 0.25):
+                offset[...] = alpha
+                layer = lambda e: readings.append(1) or ops.lrn(ops.add_n([e, offset]), alpha=alpha)  # noqa: B023, E731
+                y = gradwire.tensorflow.remote(cpu, layer)(y)
+        return tape.gradient(y, x)
+
+    expected = reference.finite_differences(two_layers, IMAGE)
+    np.testing.assert_allclose(wrap(gradient)(tf.constant(IMAGE)), expected, atol=1e-7)
+    assert len(readings) == 2
+
+
+def test_a_dimension_that_the_trace_does_not_know_has_its_value_in_the_run(cpu):
+    def as_many_rows(table, indices, ids):
+        return ops.sparse_segment_sum(table, indices, ids, num_segments=table.shape[0])
+
+    specs = [tf.TensorSpec([None, 3], "float64"), *[tf.TensorSpec([None], "int64")] * 2]
+    layer = tf.function(gradwire.tensorflow.remote(cpu, as_many_rows), input_signature=specs)
+    assert layer(TABLE, *ENTRIES).shape == (5, 3)
+
+
+@each_mode
+def test_a_gradient_penalty_is_an_error(cpu, wrap):
+    layer, x = gradwire.tensorflow.remote(cpu, ops.lrn), tf.Variable(IMAGE)
+
+    def penalized():
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                y = tf.reduce_sum(layer(x))
+            loss = y + tf.reduce_sum(tf.square(inner.gradient(y, x)))
+        return outer.gradient(loss, x)
+
+    with pytest.raises(Exception, match="cannot be differentiated again"):
+        wrap(penalized)()
+
+
+@each_mode
+@pytest.mark.parametrize("make", [tf.Variable, tf.constant])
+def test_a_tensor_that_the_function_closes_over_gets_its_gradient(cpu, wrap, make):
+    x, hidden = tf.Variable(TABLE), make(TABLE)
+    layer = gradwire.tensorflow.remote(cpu, lambda e: ops.add_n([e, hidden, hidden]))
+    with tf.GradientTape() as tape:
+        tape.watch(hidden)
+        y = wrap(layer)(x)
+    gradients = tape.gradient(y, [x, hidden])
+    np.testing.assert_array_equal(gradients, [np.ones_like(TABLE), np.full_like(TABLE, 2)])
+
+
+def test_a_masked_array_is_refused(cpu):
+    with pytest.raises(gradwire.InvalidArgumentError, match="input 0 has masked values"):
+        gradwire.tensorflow.remote(cpu, ops.lrn)(np.ma.masked_less(IMAGE, 0))

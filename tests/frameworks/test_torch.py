@@ -1,9 +1,12 @@
+import io
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 import gradwire
@@ -99,5 +102,93 @@ def test_a_sparse_gradient_is_a_sparse_tensor(cpu):
 def test_mistakes_are_named(cpu):
     with pytest.raises(gradwire.InvalidArgumentError, match="fn returned list"):
         gradwire.torch.remote(cpu, lambda x: [x])(torch.ones(1))
-    with pytest.raises(gradwire.InvalidArgumentError, match="input 0 is uint8"):
+    with pytest.raises(gradwire.InvalidArgumentError, match="LRN: input is uint8"):
         gradwire.torch.remote(cpu, ops.lrn)(torch.ones(1, dtype=torch.uint8))
+
+
+def test_indices_of_any_integer_dtype(cpu):
+    table, entries = leaf(TABLE), [leaf(x).to(torch.uint8) for x in ENTRIES]
+    gradwire.torch.remote(cpu, ops.sparse_segment_sum)(table, *entries).sum().backward()
+    np.testing.assert_array_equal(table.grad, SPARSE_SUM_GRADIENT)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda remote, x, hidden: remote(lambda e: ops.add_n([e, hidden]))(x),
+        lambda remote, x, hidden: remote(lambda e, rest: ops.add_n([e, *rest]))(x, [hidden]),
+        lambda remote, x, hidden: remote(lambda e, rest: ops.add_n([e, rest["a"]]))(
+            x, {"a": hidden}
+        ),
+    ],
+    ids=["closed over", "in a list", "in a dict"],
+)
+def test_a_parameter_gets_its_gradient_however_it_reaches_the_function(cpu, use, shape):
+    x, parameter = torch.ones(shape), torch.nn.Parameter(torch.full(shape, 2.0))
+    y = use(partial(gradwire.torch.remote, cpu), x, parameter)
+    y.backward(5 * x)
+    assert torch.equal(y, 3 * x)
+    assert torch.equal(parameter.grad, 5 * x)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_a_gradient_that_would_be_lost_is_an_error(cpu, shape):
+    parameter = torch.nn.Parameter(torch.ones(shape))
+    with pytest.raises(gradwire.InvalidArgumentError, match="its gradient would be lost"):
+        gradwire.torch.remote(cpu, lambda e: ops.add_n([e, [parameter]]))(torch.ones(1, *shape))
+
+
+@pytest.mark.parametrize(
+    "differentiate",
+    [lambda loss, x: loss.backward(), torch.autograd.grad],
+    ids=["backward", "grad"],
+)
+def test_a_gradient_penalty_is_an_error(cpu, differentiate):
+    x = leaf(IMAGE)
+    y = gradwire.torch.remote(cpu, ops.lrn)(x).sum()
+    (gradient,) = torch.autograd.grad(y, x, create_graph=True)
+    expected = reference.lrn_grad(np.ones_like(IMAGE), IMAGE, reference.lrn(IMAGE))
+    np.testing.assert_allclose(gradient.detach(), expected)
+    with pytest.raises(gradwire.GradwireError, match="cannot be differentiated again"):
+        differentiate(y + gradient.square().sum(), x)
+
+
+class Doubling(torch.nn.Module):
+    def __init__(self, client):
+        super().__init__()
+        self.layer = gradwire.torch.remote(client, lambda e: ops.add_n([e, e]))
+
+    def forward(self, x):
+        return self.layer(x) + 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda model, x: make_fx(model)(x),
+        lambda model, x: make_fx(model, pre_dispatch=True)(x),
+        lambda model, x: torch.export.export(model, (x,), strict=False),
+        lambda model, x: torch.fx.symbolic_trace(model),
+        lambda model, x: torch.onnx.export(model, (x,), io.BytesIO(), dynamo=False),
+    ],
+    ids=["make_fx", "pre-dispatch", "export", "symbolic_trace", "onnx"],
+)
+def test_a_capture_that_would_freeze_the_answer_is_an_error(cpu, capture):
+    with pytest.raises(gradwire.GradwireError, match="cannot be traced"):
+        capture(Doubling(cpu), torch.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "capture",
+    [torch.jit.trace, lambda model, x: torch.compile(model, backend="aot_eager")],
+    ids=["jit.trace", "compile"],
+)
+def test_a_capture_that_calls_back_gives_new_answers(cpu, capture):
+    captured = capture(Doubling(cpu), torch.ones(2))
+    for value in (1.0, 5.0):
+        x = torch.full((2,), value, requires_grad=True)
+        (y := captured(x)).sum().backward()
+        assert (y.tolist(), x.grad.tolist()) == ([2 * value] * 2, [2, 2])

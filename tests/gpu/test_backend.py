@@ -1,17 +1,26 @@
 """What the CUDA backend does around its kernels, on the emulated device."""
 
+import json
 import shutil
 import subprocess
 import sys
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 
 import gradwire
 from gradwire import ops
+from gradwire._errors import DeviceLostError
+from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from gradwire_server.backends import select
 from tests import devices
+from tests.messages import lrn_of, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import ROOT, environment
+from tests.servers import ROOT, environment, wait_until
 
 pytestmark = pytest.mark.skipif(bool(devices.why_missing("emulated")), reason="needs CuPy and g++")
 
@@ -26,27 +35,40 @@ def emulator(*arguments, **env):
     )
 
 
+def seen(control):
+    return json.loads((control / "seen").read_text())
+
+
 def test_memory_transfers_and_faults(tmp_path):
     control = {"EMULATOR_CONTROL": str(tmp_path), "EMULATOR_MEMORY": str(64 << 20)}
     with (
         devices.start("emulated", "--device=auto", env=control) as server,
-        server.client(timeout=3) as client,
+        server.client() as client,
     ):
         assert server.info().device == "cuda:0 (emulated)"
+
+        at_start = seen(tmp_path)
 
         # Residents and intermediates never visit the host.
         values = normal((1 << 20,))
         x = client.put(values)
-        before = int((tmp_path / "copied").read_text())
+        before = seen(tmp_path)
         doubled = ops.add_n([x, x])
         kept = client.run(gradwire.keep([ops.add_n([doubled, x]), gradwire.grad(doubled, x)]))
-        assert int((tmp_path / "copied").read_text()) - before < 1000
+        assert seen(tmp_path)["copied"] - before["copied"] < 1000
         assert_same_bits(kept[0].numpy(), 3 * values)
         assert_same_bits(kept[1].numpy(), np.full_like(values, 2))
 
         with gradwire.Client(server.unix) as shared:
             assert_same_bits(shared.run(ops.add_n([values, values])), 2 * values)
             assert server.info().shared_bytes > 0
+
+        # Transfers of every kind use the same few pinned buffers, and no wait spins.
+        assert client.run(ops.add_n([1, 2])) == 3
+        after = seen(tmp_path)
+        assert after["pinned"] == before["pinned"]
+        assert after["pageable copies"] == after["spinning waits"] == 0
+        assert after["main thread's mallocs"] == at_start["main thread's mallocs"]
 
         # The budget allows these, but the device has no room.
         for too_large in (
@@ -58,10 +80,90 @@ def test_memory_transfers_and_faults(tmp_path):
         assert client.run(ops.add_n([1, 2])) == 3
 
         (tmp_path / "fault").write_text("700")
-        with pytest.raises(gradwire.UnavailableError):
-            client.run(ops.add_n([1, 2]))
-        assert server.process.wait(10) == 1
+        with grpc.insecure_channel(server.address) as channel:
+            call = GradientServiceStub(channel).Run.future(lrn_of(shaped([1] * 4)))
+            assert call.code().name == "UNAVAILABLE"
+            assert "gradwire-device-lost" in dict(call.trailing_metadata())
+        assert server.process.wait() == 1
         assert "cudaErrorIllegalAddress" in server.log
+
+
+@pytest.mark.parametrize("status", [700, 721, 810, 911])
+def test_errors_that_end_the_process(status):
+    from cupy.cuda import runtime
+
+    from gradwire_server.backends.cuda_errors import translated
+
+    with pytest.raises(DeviceLostError), translated():
+        raise runtime.CUDARuntimeError(status)
+
+
+@pytest.fixture(scope="module")
+def controlled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("control")
+    # The device has no more than the budget and its margin for rounding.
+    env = {"EMULATOR_MEMORY": str(72 << 20), "EMULATOR_STUCK_SECONDS": "1"}
+    env["EMULATOR_CONTROL"] = str(folder)
+    with devices.start("emulated", "--memory-limit=64MiB", "--http-port=0", env=env) as server:
+        yield server, folder
+
+
+def test_whatever_fits_the_budget_can_be_allocated(controlled):
+    chance, held = np.random.default_rng(0), []
+    with controlled[0].client() as client:
+        client.put(np.zeros(45 << 18, np.float32)).free()
+        held += [client.put(np.zeros(size << 18, np.float32)) for size in (1, 45)]
+        for _ in range(40):
+            held.pop(chance.integers(len(held))).free()
+            room = (16 << 20) - sum(tensor.shape[0] for tensor in held)
+            for size in (chance.integers(1, 1 + room // 2), None):
+                size = size or room - held[-1].shape[0]
+                held.append(client.put(np.zeros(size, np.float32)))
+            assert controlled[0].info().memory_in_use == 64 << 20
+            held.pop().free()
+
+
+@pytest.mark.parametrize(("size", "words"), [(1, "device"), (1 << 21, "event loop")])
+def test_a_hung_device_or_event_loop_fails_the_liveness_probe(controlled, size, words):
+    # A small call waits for the device on a worker, and a stream's upload on the event loop.
+    (server, folder), x = controlled, np.ones(size, np.float32)
+
+    def ailment():
+        try:
+            return urllib.request.urlopen(f"{server.http}/healthz").read().decode()
+        except urllib.error.HTTPError as error:
+            return error.read().decode()
+
+    with server.client(timeout=None) as client, ThreadPoolExecutor(1) as thread:
+        (folder / "hang").touch()
+        try:
+            call = thread.submit(client.run, ops.add_n([x]))
+            wait_until(lambda: ailment() == f"the {words} does not answer\n")
+        finally:
+            (folder / "hang").unlink()
+        assert_same_bits(call.result(), x)
+    assert server.probe("/healthz") == 200
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({"EMULATOR_DRIVER": "12040"}, "the driver is for CUDA 12.4, and CUDA 13 needs driver 580"),
+        ({"EMULATOR_CAPABILITY": "70"}, "is sm_70, and CUDA 13 needs sm_75 or newer; the cuda12"),
+    ],
+)
+def test_an_old_driver_or_card_is_named(env, words):
+    assert words in emulator("serve", "--port=0", "--device=cuda:0", **env).stderr
+
+
+@pytest.mark.parametrize(("files", "level"), [([], "INFO"), (["nvidia0"], "WARNING")])
+def test_passing_a_gpu_over_is_a_warning(tmp_path, monkeypatch, caplog, files, level):
+    monkeypatch.setattr(select, "_DEVICE_FILES", tmp_path)
+    for name in files:
+        (tmp_path / name).touch()
+    with caplog.at_level("INFO", "gradwire_server"):
+        select.report_fallback("of a reason")
+    assert [record.levelname for record in caplog.records] == [level]
 
 
 def test_selfcheck_prints_a_table():

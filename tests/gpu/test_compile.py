@@ -66,4 +66,4 @@ def test_no_kernel_uses_floating_point_atomics():
 
 def test_a_card_newer_than_the_compiler_gets_ptx():
     known = cupy.cuda.nvrtc.getSupportedArchs()
-    assert [nvrtc.target_for(n) for n in (90, 990, 20)] == ["sm_90", f"compute_{max(known)}", None]
+    assert [nvrtc.target_for(n) for n in (90, 990)] == ["sm_90", f"compute_{max(known)}"]

@@ -39,6 +39,8 @@ def test_quantization_of_any_floats(client, data, x, dtype):
         np.testing.assert_array_equal(
             came.astype(float), reference.quantize(x, low, high, **attrs).astype(float)
         )
+    if all(np.isfinite(values).all() for values in (x, low, high)):
+        assert np.isfinite(came).all()
     passed = client.run(ops.quantize_and_dequantize_v4_grad(x, x, low, high, axis=attrs["axis"]))
     assert_same_bits(passed.input_backprop, reference.quantize_grad(x, x, low, high, attrs["axis"]))
 

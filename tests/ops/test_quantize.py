@@ -73,3 +73,35 @@ def test_num_bits_has_an_upper_limit(client, signed, most):
 def test_an_empty_tensor_with_a_huge_axis_costs_nothing(client):
     empty = np.zeros((0, 1 << 40), np.float32)
     assert client.run(ops.quantize_and_dequantize_v4(empty, 0, 0, axis=1)).shape == empty.shape
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("op", ["forward", "gradient"])
+@pytest.mark.parametrize("name", ["input_min", "input_max"])
+def test_a_nan_bound_is_named(client, op, name, dtype):
+    x = np.ones((2, 3), dtype)
+    bounds = {"input_min": -x[0], "input_max": x[0].copy()}
+    bounds[name][2] = np.nan
+    if op == "forward":
+        expression = ops.quantize_and_dequantize_v4(x, **bounds, range_given=True, axis=1)
+    else:
+        expression = ops.quantize_and_dequantize_v4_grad(x, x, **bounds, axis=1)
+    with pytest.raises(gradwire.InvalidArgumentError, match=rf"{name}\[2\] is NaN"):
+        client.run(expression)
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "tiny"),
+    [("float32", 1e-44), ("float32", 1e-38), ("float32", 2e-37), ("float64", 1e-307)],
+)
+def test_a_dead_channel_stays_within_its_range(client, dtype, tiny, given):
+    x, high = np.array([[tiny, 0, -tiny], [1, 0, -1]], dtype), np.array([tiny, 1], dtype)
+    y = client.run(ops.quantize_and_dequantize_v4(x, -high, high, range_given=given, axis=0))
+    assert (y[0, 0], y[0, 1], x[0, 2] <= y[0, 2] <= 0) == (x[0, 0], 0, True)
+    assert_same_bits(y[1], x[1])
+
+
+def test_a_grid_point_past_the_largest_float_is_not_infinite(client):
+    x = np.float16([-65504, 65152])
+    assert_same_bits(client.run(ops.quantize_and_dequantize_v4(x, 0, 0)), x)

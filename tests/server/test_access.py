@@ -155,7 +155,9 @@ def test_the_server_warns_of_what_it_lacks_beyond_loopback(files):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("text", ["a1\nb2", "a1\r\nb2\r\n\r\n", "# team\n\n  a1\t\rb2 \n"])
+@pytest.mark.parametrize(
+    "text", ["a1\nb2", "a1\r\nb2\r\n\r\n", "# team\n\n  a1\t\rb2 \n", "a1 # Zoë's #1\nb2\t#"]
+)
 def test_token_files_as_people_save_them(tmp_path, text, encoding):
     (tmp_path / "tokens").write_bytes(text.encode(encoding))
     assert read_tokens(tmp_path / "tokens") == ["a1", "b2"]
@@ -169,3 +171,50 @@ def test_a_useless_token_file_stops_the_server(tmp_path, text, words):
     with pytest.raises(StartupError, match=words) as caught:
         read_tokens(tmp_path / "tokens")
     assert "secret" not in str(caught.value)
+
+
+def test_a_hash_inside_a_token_is_part_of_it(tmp_path):
+    (tmp_path / "tokens").write_text("a#1 # b\n")
+    assert read_tokens(tmp_path / "tokens") == ["a#1"]
+
+
+def test_an_authority_with_a_byte_order_mark_and_an_https_url(guarded, files, tmp_path):
+    (tmp_path / "ca").write_bytes(b"\xef\xbb\xbf" + (files / "ca.pem").read_bytes())
+    options = {"root_certificates": tmp_path / "ca", "token": "first-secret"}
+    for form in ("https://127.0.0.1:{}", "dns:///localhost:{}"):
+        with gradwire.Client(form.format(guarded.port), **options) as client:
+            assert client.put(3).numpy() == 3
+
+
+@pytest.mark.parametrize(
+    ("scheme", "roots", "words"),
+    [
+        ("", None, "if it uses TLS, give its authority as root_certificates"),
+        ("https://", None, "TLS with .* failed .* signed by a public authority"),
+        ("", "stranger.pem", r"TLS with .* failed .* root_certificates \(.*stranger.pem\)"),
+    ],
+)
+def test_a_wrong_or_missing_authority_is_named(guarded, files, scheme, roots, words):
+    with (
+        gradwire.Client(
+            scheme + guarded.address, root_certificates=roots and files / roots
+        ) as client,
+        pytest.raises(gradwire.UnavailableError, match=words),
+    ):
+        client.run(ops.add_n([1]))
+
+
+def test_a_clients_wrong_file_is_named_before_it_connects(files, tmp_path):
+    pem = (files / "ca.pem").read_text()
+    (tmp_path / "cut").write_text(pem[:200] + pem[300:])
+    (tmp_path / "wide").write_text(pem, encoding="utf-16")
+    pair = {"certificate_chain": files / "client.pem", "private_key": files / "server.key"}
+    for options, words in [
+        ({"root_certificates": tmp_path / "cut"}, r"cut\) holds a damaged certificate"),
+        ({"root_certificates": tmp_path / "wide"}, r"wide\) has no '-----BEGIN"),
+        ({"root_certificates": tmp_path / "absent"}, r"absent\) cannot be read"),
+        ({"root_certificates": files / "client.key"}, r"client.key\) has no '-----BEGIN"),
+        (pair, r"server.key\) is not the key of certificate_chain"),
+    ]:
+        with pytest.raises(gradwire.InvalidArgumentError, match=words):
+            gradwire.Client("127.0.0.1:1", **options)

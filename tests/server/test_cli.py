@@ -97,7 +97,7 @@ def test_run_on_files_with_the_embedded_server(tmp_path):
         ("LRNGard", 2, "expected one like LRNGrad"),
         ("LRN", 2, "missing input=VALUE"),
         ("LRN radius=2", 2, "expected NAME=VALUE with one of input, depth_radius"),
-        ("LRN input=[1,", 2, "expected a .npy file or a literal"),
+        ("LRN input=[1,", 2, "or a literal like [1,2.5]"),
         ("LRN input=absent.npy", 1, "cannot read absent.npy: No such file"),
         ("LRN input=[1]", 1, "LRN: input has rank 1"),
     ],

@@ -4,8 +4,6 @@ import signal
 import subprocess
 import sys
 import threading
-import urllib.error
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -86,15 +84,10 @@ def test_a_server_killed_and_restarted_under_load(start):
             handle.numpy()
 
 
-def ready(server):
-    try:
-        return urllib.request.urlopen(f"{server.http}/readyz").status
-    except urllib.error.HTTPError as error:
-        return error.code
-
-
 def test_sigterm_loses_no_accepted_call(start):
-    server = start("--http-port=0", "--memory-limit=8MiB")
+    server = start(
+        "--http-port=0", "--memory-limit=8MiB", "--idle-timeout=3600", "--shutdown-grace=300"
+    )
     payload = normal((1 << 19,)).tobytes()
     with (
         server.client() as client,
@@ -109,16 +102,33 @@ def test_sigterm_loses_no_accepted_call(start):
         # These wait for the memory that the upload holds.
         running = [threads.submit(client.run, slow()) for _ in range(3)]
         wait_until(lambda: server.info().active_calls == 4)
-        assert ready(server) == 200
+        assert server.probe("/readyz") == 200
         server.process.terminate()
         assert [reply.status for reply in watch] == [1, 2]
-        assert ready(server) == 503
+        probes = "/readyz", "/readyz?drain=404", "/healthz"
+        assert list(map(server.probe, probes)) == [503, 404, 200]
         uploading.send(chunk=payload)
         uploading.close()
         assert b"".join(reply.chunk for reply in uploading.call) == payload
         assert all((call.result() == 100_000).all() for call in running)
     assert server.process.wait(20) == 0
     assert not os.path.exists(f"{server.folder}/grpc.sock.shm")
+
+
+def test_sigterm_gives_unavailable_to_calls_that_are_on_their_way(start):
+    server, wanted, answered = start(), lrn_of(shaped([1, 1, 64, 64])), set()
+
+    def until_refused(stub):
+        while (code := stub.Run.future(wanted).code().name) == "OK":
+            answered.add(threading.get_ident())
+        return code
+
+    with grpc.insecure_channel(server.address) as channel, ThreadPoolExecutor(32) as threads:
+        codes = threads.map(until_refused, [GradientServiceStub(channel)] * 32)
+        wait_until(lambda: len(answered) == 32)
+        server.process.terminate()
+        assert set(codes) == {"UNAVAILABLE"}
+    assert server.process.wait() == 0
 
 
 def test_keepalive_finds_a_silent_server(start, monkeypatch):

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import socket
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
@@ -119,9 +118,9 @@ def test_a_reply_that_is_not_asked_for_is_dropped_with_its_call_alone(impatient,
             )
             # gRPC itself refers to the newest call.
             impatient.info()
-            while not ((frame := connection.next_ending()).stream == stream):
+            while (frame := connection.next_ending()).stream != stream:
                 pass
-            assert frame.ends_call
+            assert frame.kind == http2.RESET or b"CANCELLED" in frame.payload
     impatient.wait_until_empty()
 
 
@@ -207,15 +206,15 @@ def test_waiting_unary_requests_are_bounded_in_bytes(patient):
 def test_freed_memory_makes_way_for_tensors_of_another_size(start):
     server = start("--memory-limit=1GiB")
     with server.client() as client, growing_by_at_most(server, (1024 + 128 + 400) * MIB):
-        for size in (50 * MIB, 200 << 10, 50 * MIB):
-            x, count = np.ones(size // 4, np.float32), 950 * MIB // size
-            with ThreadPoolExecutor(2) as threads:
-                held = list(threads.map(client.put, [x] * count))
-            # The last one stays, so that the heap cannot simply shrink.
-            last = held.pop()
+        kept = []
+        for size in (50 * MIB, 500 << 10, 50 * MIB):
+            x = np.ones(size // 4, np.float32)
+            held = [client.put(x) for _ in range(950 * MIB // size)]
+            # A few stay, so that the heap cannot simply shrink.
+            kept += held[50::100]
             del held
-            wait_until(lambda: server.info().resident_tensors == 1)
-        assert last.numpy().sum(dtype=float) == x.size
+            wait_until(lambda: server.info().resident_tensors == len(kept))
+        assert [tensor.numpy().sum() for tensor in kept] == [128_000] * 19
 
 
 def test_connections_have_a_limit(start):

@@ -1,5 +1,6 @@
 """Outputs of 16 MiB or more, which some CPUs write past their caches, in pieces of odd lengths."""
 
+import sys
 from functools import lru_cache
 
 import numpy as np
@@ -8,8 +9,39 @@ import pytest
 from gradwire import ops
 from tests import reference
 from tests.reference import assert_same_bits, normal
+from tests.servers import Server
 
 pytestmark = pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+
+
+# The stores work on any CPU, though they pay only on some.
+ALWAYS_STREAMING = """
+import sys
+from gradwire_server.backends import stores
+from gradwire_server.cli import main
+
+def noted(output, decide=stores.should_stream):
+    if streams := decide(output):
+        print("streamed", file=sys.stderr, flush=True)
+    return streams
+
+stores._PAYS, stores.should_stream = True, noted
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def streaming():
+    with Server(command=[sys.executable, "-c", ALWAYS_STREAMING]) as server:
+        yield server
+
+
+@pytest.fixture
+def cpu(streaming):
+    before = streaming.log.count("streamed")
+    with streaming.client() as client:
+        yield client
+    assert streaming.log.count("streamed") > before
 
 
 @lru_cache(maxsize=1)
@@ -44,7 +76,7 @@ def test_add(cpu, dtype, count):
     assert_same_bits(cpu.run(ops.add_n([x] * count)), count * x)
 
 
-@pytest.mark.parametrize("width", [3, 83, 515])
+@pytest.mark.parametrize("width", [3, 83, 509])
 def test_segment_gradient(cpu, dtype, width):
     expected, grad = np.zeros_like(large(dtype, width)), normal((999, width), dtype)
     indices = np.linspace(0, len(expected) - 1, 999).astype(np.int64)

@@ -1,29 +1,37 @@
 """Each limit refuses at once and says which flag raises it."""
 
+import contextlib
+
 import grpc
 import numpy as np
 import pytest
 
 import gradwire
 from gradwire import ResourceExhaustedError, ops
+from gradwire.v1.service_pb2 import RunStreamRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire_server.backends import host
+from tests import http2
 from tests.messages import OpenStream, lrn_of, refusal, request, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import Server, wait_until
+from tests.servers import Server
 from tests.workloads import endless
+
+
+@contextlib.contextmanager
+def limited(flags):
+    with (
+        Server("--memory-limit=64MiB", *flags.split()) as server,
+        server.client(timeout=None) as client,
+        grpc.insecure_channel(server.address) as channel,
+    ):
+        yield server, client, GradientServiceStub(channel)
 
 
 @pytest.fixture(scope="module")
 def strict():
-    flags = "--memory-limit=64MiB --max-steps=50 --max-resident=3 --max-streams=2"
-    flags += " --idle-timeout=1 --max-deadline=3"
-    with (
-        Server(*flags.split()) as server,
-        server.client(timeout=3) as client,
-        grpc.insecure_channel(server.address) as channel,
-    ):
-        yield server, client, GradientServiceStub(channel)
+    with limited("--max-steps=50 --max-resident=3 --max-streams=2") as all_three:
+        yield all_three
 
 
 @pytest.mark.parametrize(
@@ -76,7 +84,7 @@ def test_resident_tensors(strict):
         tensor.free()
 
 
-def test_open_streams_and_their_idle_time(strict):
+def test_open_streams(strict):
     server, _, stub = strict
     streams = [OpenStream(stub, lrn_of(shaped([1, 1, 1, 9], streamed=True))) for _ in range(2)]
     for stream in streams:
@@ -85,26 +93,31 @@ def test_open_streams_and_their_idle_time(strict):
         "limit of 2 open streams is reached (--max-streams)" in refusal(OpenStream(stub).receive)[1]
     )
     for stream in streams:
-        assert "(--idle-timeout)" in refusal(stream.receive)[1]
+        stream.call.cancel()
     server.wait_until_empty()
 
 
-def test_a_client_that_stops_reading_loses_its_memory(strict):
-    server, _, _ = strict
-    with grpc.insecure_channel(server.address, [("grpc.http2.bdp_probe", 0)]) as channel:
-        stream = OpenStream(GradientServiceStub(channel), lrn_of(shaped([1, 7, 1024, 1024])))
-        stream.close()
-        wait_until(lambda: server.info().memory_in_use)
-        server.wait_until_empty()
-        assert refusal(list, stream.call)[0] in ("DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED")
+def test_a_stream_that_stalls_either_way_loses_its_memory():
+    with limited("--idle-timeout=1") as (server, _, stub):
+        uploading = OpenStream(stub, lrn_of(shaped([1, 1, 1, 9], streamed=True)))
+        assert "(--idle-timeout)" in refusal(list, uploading.call)[1]
+        start = RunStreamRequest(start=lrn_of(shaped([1, 7, 1024, 1024]))).SerializeToString()
+        with http2.Connection(server.address, window=1000) as connection:
+            stream = connection.open_call("/gradwire.v1.GradientService/RunStream")
+            connection.send(http2.DATA, http2.END_STREAM, stream, http2.framed(start))
+            received = 0
+            while received < 1000:
+                frame = connection.receive()
+                received += len(frame.payload) * (frame.kind == http2.DATA)
+            server.wait_until_empty()
 
 
-def test_the_longest_deadline(strict):
-    client = strict[1]
-    with pytest.raises(gradwire.InvalidArgumentError, match=r"limit of 3 s \(--max-deadline\)"):
-        client.run(ops.add_n([1]), timeout=60)
-    with pytest.raises(gradwire.DeadlineExceededError, match="--max-deadline"):
-        client.run(endless(), timeout=float("inf"))
+def test_the_longest_deadline():
+    with limited("--max-deadline=2") as (_, client, _):
+        with pytest.raises(gradwire.InvalidArgumentError, match=r"limit of 2 s \(--max-deadline\)"):
+            client.run(ops.add_n([1]), timeout=600)
+        with pytest.raises(gradwire.DeadlineExceededError, match="--max-deadline"):
+            client.run(endless())
 
 
 @pytest.mark.parametrize(

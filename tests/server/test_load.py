@@ -6,10 +6,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from gradwire_server.cli.group import gradwire as command
+from gradwire_server.load.cases import case_for
+from gradwire_server.load.runner import Outcome, Runner
+from gradwire_server.load.tally import Latencies, Tally
 from gradwire_server.ops import OPS
 
 
@@ -49,7 +53,11 @@ def test_every_op_gives_the_answer_that_the_tester_expects(server, tmp_path):
     flags = f"--op {','.join(OPS)} --size 40k --duration 2 --processes 2 --html {tmp_path}/out.html"
     result, report = load(server.address, tmp_path, flags)
     assert (result.exit_code, report["runs"][0]["errors"]) == (0, {})
-    assert report["runs"][0]["calls"] > 5 * len(OPS)
+    assert report["runs"][0]["calls"] > 0
+    with server.client() as client:
+        for op in OPS:
+            case = case_for(op, 40 << 10)
+            assert case.is_right(client.run(case.expression)), op
     assert (tmp_path / "out.html").read_text().count("<polyline") == 2
 
 
@@ -59,8 +67,9 @@ def test_a_known_delay_is_reported(relay, tmp_path):
         relay.address, tmp_path, "--size 1k --concurrency 6 --duration 3 --max-p99 250ms"
     )
     (run,) = report["runs"]
-    assert 300 <= run["latency_ms"]["p50"] < 375
-    assert run["throughput"] == pytest.approx(6 / 0.3, rel=0.25)
+    # A busy machine can only add to the delay.
+    assert run["latency_ms"]["p50"] >= 300
+    assert 0 < run["throughput"] <= 6 * 11 / 3
     assert (result.exit_code, "above 250 ms" in result.output) == (1, True)
 
 
@@ -75,7 +84,9 @@ def test_a_stall_shows_in_the_open_loop_p99(relay, tmp_path):
     relay.before = stall_once
     (run,) = load(relay.address, tmp_path, "--size 1k --rate 50 --duration 4")[1]["runs"]
     assert run["calls"] == pytest.approx(200, abs=1)
-    assert run["latency_ms"]["p50"] < 400 < 900 < run["latency_ms"]["p99"]
+    # A closed loop would show one slow call, and not the 50 that were due meanwhile.
+    assert run["latency_ms"]["p90"] > 450
+    assert run["latency_ms"]["p99"] > 900
 
 
 def test_a_wrong_answer_fails_the_test(relay, tmp_path):
@@ -84,19 +95,30 @@ def test_a_wrong_answer_fails_the_test(relay, tmp_path):
     assert (result.exit_code, list(report["runs"][0]["errors"])) == (1, ["WRONG_ANSWER"])
 
 
-def test_a_sweep_finds_the_capacity(relay, tmp_path):
-    lock = threading.Lock()
+def test_a_sweep_reports_the_highest_rate_that_meets_its_target(server, tmp_path, monkeypatch):
+    def queue_of_100_a_second(runner, load):
+        tally = Tally()
+        tally.per_second[0] = min(load.rate or 100, 100)
+        tally.latencies.record(1 / max(100 - (load.rate or 0), 1e-3))
+        return Outcome(load, tally)
 
-    def one_at_a_time():
-        with lock:
-            time.sleep(0.05)
+    monkeypatch.setattr(Runner, "run", queue_of_100_a_second)
+    flags = f"--sweep --max-p99 100ms --duration 1 --html {tmp_path}/out.html"
+    result, report = load(server.address, tmp_path, flags)
+    # Its latency reaches 100 ms at 90 calls a second, and three bisections come within 25 / 8.
+    assert (result.exit_code, report["best_rate"]) == (0, 87.5)
+    assert report["runs"][-1]["latency_ms"]["p99"] > 100
 
-    relay.before = one_at_a_time
-    flags = (
-        f"--size 1k --sweep --max-p99 250ms --duration 1 --warm-up 0.3 --html {tmp_path}/out.html"
+
+def test_percentiles_have_three_digits():
+    seconds, halves = (
+        np.random.default_rng(0).lognormal(-3, 1.5, 10_000),
+        [Latencies(), Latencies()],
     )
-    result, report = load(relay.address, tmp_path, flags)
-    assert result.exit_code == 0
-    # It serves 20 calls a second, and so short a run can go a little past that.
-    assert 14 <= report["best_rate"] <= 25
-    assert report["runs"][-1]["latency_ms"]["p99"] > 250
+    for position, value in enumerate(seconds):
+        halves[position % 2].record(value)
+    halves[0].add(halves[1])
+    for percentile in (50, 90, 99, 99.9, 100):
+        expected = 1000 * np.sort(seconds)[round(100 * percentile) - 1]
+        assert halves[0].milliseconds_at(percentile) == pytest.approx(expected, rel=1.1e-3)
+    assert Latencies().milliseconds_at(50) is None

@@ -1,6 +1,7 @@
 import json
 import logging
 import urllib.request
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -8,11 +9,12 @@ from prometheus_client.parser import text_string_to_metric_families
 import gradwire
 from gradwire import ops
 from gradwire_server.cli.logs import LineFormatter
+from gradwire_server.rpc.call_log import CallLog
 from tests.reference import normal
 
 
 def test_metrics_probes_and_json_logs(start):
-    server = start("--http-port=0", "--log-format=json")
+    server = start("--http-port=0", "--log-format=json", "--slow-call=1h")
     with server.client() as client:
         x = client.put(normal((1, 1, 1000, 1000)))
         client.run(ops.lrn(x))
@@ -27,7 +29,13 @@ def test_metrics_probes_and_json_logs(start):
     assert found["calls_total", "LRN", "OK"] == 1
     assert found["calls_total", "QuantizeAndDequantizeV4", "INVALID_ARGUMENT"] == 1
     # The client's first try, in one message, is no sign of overload.
-    assert ("calls_total", "LRN", "RESOURCE_EXHAUSTED") not in found
+    assert found["calls_total", "LRN", "RESOURCE_EXHAUSTED"] == 0
+    assert (
+        found["calls_total", "AddN", "OK"]
+        == found["calls_total", "unknown", "UNAUTHENTICATED"]
+        == 0
+    )
+    assert found["build_info", gradwire.__version__] == 1
     assert all(
         found["phase_seconds_sum", "LRN", phase] > 0 for phase in ("queue", "kernel", "transfer")
     )
@@ -48,3 +56,27 @@ def test_no_text_can_start_a_log_line(as_json):
     line = LineFormatter(as_json).format(record)
     assert line.isprintable()
     assert "ValueError" in line
+
+
+def test_refused_logins_and_slow_calls_are_logged_at_a_bounded_rate(start, tmp_path):
+    (tmp_path / "tokens").write_text("secret\n")
+    server = start(f"--token-file={tmp_path}/tokens", "--slow-call=1ms")
+    with server.client(token="not-the-secret") as stranger, server.client(token="secret") as known:
+        for _ in range(30):
+            known.run(ops.lrn(normal((1, 1, 1000, 1000))))
+            with pytest.raises(gradwire.UnauthenticatedError):
+                stranger.run(ops.add_n([1]))
+    # A minute may end among them.
+    assert 10 <= server.log.count("WARNING refused a call from ipv4:127.0.0.1:") <= 20
+    assert 10 <= server.log.count(": LRN ended OK after") <= 20
+    assert "secret" not in server.log
+
+
+def test_what_was_not_logged_is_counted(caplog):
+    log, peer = CallLog(10), SimpleNamespace(context=SimpleNamespace(peer=lambda: "somewhere"))
+    for _ in range(2):
+        for _ in range(25):
+            log.note(SimpleNamespace(status="UNAUTHENTICATED", started=0, peer=peer))
+        log.pass_time(60)
+    assert len(caplog.messages) == 22
+    assert caplog.messages[10::11] == ["15 more refused logins in the last minute"] * 2

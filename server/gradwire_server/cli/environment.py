@@ -11,7 +11,11 @@ from gradwire_server.backends.base import StartupError
 _PREFIX = "GRADWIRE_SERVE_"
 # Without these the server would start unprotected.
 _PROTECTIONS = ("token_file", "tls_cert", "tls_key", "client_ca")
-_TELLING_WORDS = {"TOKEN": "token_file", "AUTH": "token_file", "TLS": "tls_cert", "SSL": "tls_cert"}
+_TELLING_WORDS = {
+    "TOKEN|AUTH": "token_file",
+    "(^|_)CA($|_)": "client_ca",
+    "TLS|SSL|CERT": "tls_cert",
+}
 _NEAR = 0.8
 
 
@@ -53,4 +57,5 @@ def _protection_like(variable: str) -> str | None:
     closest = max(_PROTECTIONS, key=likeness)
     if likeness(closest) >= _NEAR:
         return closest
-    return next((name for word, name in _TELLING_WORDS.items() if ours and word in typed), None)
+    told = (name for words, name in _TELLING_WORDS.items() if ours and re.search(words, typed))
+    return next(told, None)

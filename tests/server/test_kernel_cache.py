@@ -1,0 +1,79 @@
+"""The cache of compiled CPU kernels, on one small kernel in a copy of the package."""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.servers import ROOT, environment
+
+KERNEL = """
+from gradwire_server.backends import jit
+from gradwire_server.ops.probe.cpu_helper import number
+
+@jit.kernel([()])
+def kernel():
+    return number()
+"""
+HELPER = "from gradwire_server.backends import jit\nnumber = jit.helper(lambda: {})\n"
+USE = """
+import sys
+from gradwire_server.cli import logs
+logs.configure()
+sys.modules["gradwire_server.ops"] = type(sys)("ops")
+sys.modules["gradwire_server.ops"].__path__ = [sys.argv[1]]
+from gradwire_server.ops.probe.cpu import kernel
+print(kernel(), "cached" if kernel.stats.cache_hits else "compiled")
+"""
+
+
+@pytest.fixture
+def probe(tmp_path):
+    (folder := tmp_path / "probe").mkdir()
+    (folder / "cpu.py").write_text(KERNEL)
+    (folder / "cpu_helper.py").write_text(HELPER.format(1))
+    return folder
+
+
+def use(probe, **options):
+    env = environment(NUMBA_CACHE_DIR=f"{probe.parent}/cache", PYTHONDONTWRITEBYTECODE="1")
+    command = [sys.executable, "-c", USE, probe.parent]
+    return subprocess.run(command, env=env, capture_output=True, text=True, **options)
+
+
+def test_a_kernel_is_compiled_again_when_its_helper_changes(probe):
+    assert use(probe).stdout == "1 compiled\n"
+    os.utime(probe / "cpu.py", (0, 0))
+    assert use(probe).stdout == "1 cached\n"
+    (probe / "cpu_helper.py").write_text(HELPER.format(2))
+    assert use(probe).stdout == "2 compiled\n"
+
+
+def test_a_cache_that_cannot_be_written_is_one_warning(probe):
+    finished = use(probe, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)))
+    assert finished.stdout == "1 compiled\n"
+    (line,) = finished.stderr.splitlines()
+    assert "WARNING cannot write the kernel cache (File too large)" in line
+
+
+def test_the_entrypoint_replaces_an_older_images_kernels_and_no_others(tmp_path):
+    image, cache = tmp_path / "image", tmp_path / "cache"
+    (image / "bin").mkdir(parents=True)
+    (image / "bin" / "gradwire").symlink_to(shutil.which("true"))
+
+    def start_image(version):
+        shutil.rmtree(image / "kernels", ignore_errors=True)
+        (image / "kernels" / "lrn").mkdir(parents=True)
+        (image / "kernels" / "lrn" / f"{version}.nbc").touch()
+        env = {"PATH": f"{image}/bin:{os.defpath}", "NUMBA_CACHE_DIR": str(cache)}
+        subprocess.run(["sh", ROOT / "deploy" / "entrypoint.sh"], env=env, check=True)
+        return {path.name for path in cache.rglob("*.nbc")}
+
+    assert start_image("old") == {"old.nbc"}
+    (cache / "lrn" / "for this cpu.nbc").touch()
+    (cache / "another program's.nbc").touch()
+    assert start_image("old") == {"old.nbc", "for this cpu.nbc", "another program's.nbc"}
+    assert start_image("new") == {"new.nbc", "another program's.nbc"}
