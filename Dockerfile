@@ -1,5 +1,5 @@
 # docker build --target cpu -t gradwire:cpu .
-# docker build --target cuda -t gradwire:cuda .
+# docker build --target cuda -t gradwire:cuda .    (with --build-arg CUDA=12 for older drivers)
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
@@ -8,16 +8,16 @@ COPY pyproject.toml README.md LICENSE deploy/constraints.txt ./
 COPY protos protos
 COPY client client
 COPY server server
-# Numba's cache depends on the sources' times, and image layers keep only whole seconds.
 RUN python -m venv /opt/gradwire \
     && /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt . \
-    && find /opt/gradwire -path '*/gradwire_server/*.py' -exec touch -d @1700000000 {} + \
     && NUMBA_CACHE_DIR=/opt/gradwire/kernels /opt/gradwire/bin/gradwire selfcheck --device cpu --scale 1 \
     && chmod -R a+rX /opt/gradwire/kernels
 
 FROM build AS build-cuda
 # The wheels bring NVRTC and the CUDA runtime, and the container runtime mounts the driver.
-RUN /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt cupy-cuda13x 'cuda-toolkit[nvrtc,cudart]'
+ARG CUDA=13
+COPY deploy/cuda${CUDA}.txt cuda.txt
+RUN /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt -r cuda.txt
 
 FROM ${BASE} AS runtime
 COPY deploy/entrypoint.sh /usr/local/bin/entrypoint
@@ -28,8 +28,9 @@ ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
     GRADWIRE_SERVE_HTTP_PORT=9464
 USER 10001:10001
 EXPOSE 50051 9464
+# Not urllib, which would ask a proxy.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=180s \
-    CMD python -c "import os, urllib.request as u; u.urlopen('http://127.0.0.1:%s/readyz' % os.environ['GRADWIRE_SERVE_HTTP_PORT'])"
+    CMD python -c "import os, http.client as h; c = h.HTTPConnection('127.0.0.1', int(os.environ['GRADWIRE_SERVE_HTTP_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"
 ENTRYPOINT ["/bin/sh", "/usr/local/bin/entrypoint"]
 CMD ["serve"]
 

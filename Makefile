@@ -68,7 +68,7 @@ bench: .venvs/peers/ready ## Time kernels and calls beside TensorFlow and PyTorc
 	$(PEERS)/python -m benchmarks $(ARGS)
 
 bench-scale: .venvs/test/ready ## Measure time and memory on very large tensors (needs 16 GiB)
-	$(TEST)/python -m benchmarks.scale
+	$(TEST)/python -m benchmarks.scale $(ARGS)
 
 bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under overload
 	$(TEST)/python -m benchmarks.overload $(ARGS)

@@ -1,9 +1,10 @@
-# `docker compose up` serves on 127.0.0.1:50051. Profiles: gpu, scale, monitoring, load.
+# `docker compose up` serves on 127.0.0.1:50051. Profiles: secure, gpu, scale, monitoring, load.
 name: gradwire
 
 x-server: &server
-  build: { context: ., target: cpu }
+  # Only the first service builds this image: several builds of one tag at once collide.
   image: gradwire:cpu
+  pull_policy: never
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -16,12 +17,25 @@ x-server: &server
 services:
   gradwire:
     <<: *server
+    build: { context: ., target: cpu }
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
+
+  # With TLS and tokens from ./secrets, which user 10001 must be able to read. A folder and not
+  # single files, so that `docker compose kill -s HUP secure` sees files that were replaced.
+  secure:
+    <<: *server
+    profiles: [secure]
+    environment:
+      GRADWIRE_SERVE_TLS_CERT: /etc/gradwire/tls.crt
+      GRADWIRE_SERVE_TLS_KEY: /etc/gradwire/tls.key
+      GRADWIRE_SERVE_TOKEN_FILE: /etc/gradwire/tokens
+    volumes: ["./secrets:/etc/gradwire:ro"]
+    ports: ["127.0.0.1:50053:50051"]
 
   gpu:
     <<: *server
     profiles: [gpu]
-    build: { context: ., target: cuda }
+    build: { context: ., target: cuda, args: { CUDA: "${CUDA:-13}" } }
     image: gradwire:cuda
     ports: ["127.0.0.1:50052:50051"]
     deploy:

@@ -13,6 +13,13 @@ from pathlib import Path
 
 import click
 
+from benchmarks.runs import Tables, repeat, runs_option
+from gradwire_server.backends.cpu import CpuBackend
+from gradwire_server.backends.host import usable_cores
+from gradwire_server.engine.engine import Engine
+from gradwire_server.engine.limits import Limits
+
+_CALLS = "Calls, in milliseconds"
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -38,36 +45,34 @@ def _isolate() -> bool:
 @click.option("--part", type=click.Choice(["kernels", "calls"]), help="Default: both.")
 @click.option("--only", multiple=True, metavar="WORKLOAD", help="Default: all.")
 @click.option("--out", type=click.Path(path_type=Path), default="build/bench", show_default=True)
-def main(part: str | None, only: tuple[str, ...], out: Path) -> None:
+@runs_option
+def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
     isolated = _isolate()
-    from benchmarks import calls, chart, kernels
-    from benchmarks.timing import print_table
-    from gradwire_server.backends.cpu import CpuBackend
-    from gradwire_server.engine.engine import Engine
-    from gradwire_server.engine.limits import Limits
-
-    engine = Engine(CpuBackend(), Limits())
+    tables = repeat(lambda: _measure(part, only, isolated), runs)
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    machine = f"{engine.pool.workers} cores, {model[1] if model else os.uname().machine}"
+    machine = f"{usable_cores()} cores, {model[1] if model else os.uname().machine}"
     packages = ("gradwire", "grpcio", "numba", "tensorflow-cpu", "torch")
-    report = {
-        "machine": machine,
-        "versions": {name: importlib.metadata.version(name) for name in packages},
-    }
-    print(report)
+    versions = {name: importlib.metadata.version(name) for name in packages}
     out.mkdir(parents=True, exist_ok=True)
-    if part != "calls":
-        report["kernels"] = kernels.measure(engine, only)
-        print_table("Kernels, in milliseconds", report["kernels"])
-    if part != "kernels":
-        report["calls"] = calls.measure(engine, only, isolated)
-        report["call ratios"] = calls.ratios(report["calls"])
-        print_table("Calls, in milliseconds", report["calls"])
-        print_table("Calls, as ratios", report["call ratios"])
-        if not only:
-            chart.draw(report["calls"], machine, out / "calls.png")
+    if _CALLS in tables and not only:
+        from benchmarks import chart
+
+        chart.draw(tables[_CALLS], machine, out / "calls.png")
+    report = {"machine": machine, "versions": versions, "median, least and most": tables}
     (out / "results.json").write_text(json.dumps(report, indent=1) + "\n")
-    print(f"\nAll results agree. Saved in {out}/.")
+    print(f"\n{machine}, {versions}\nAll results agree. Saved in {out}/.")
+
+
+def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
+    from benchmarks import calls, kernels
+
+    engine, tables = Engine(CpuBackend(), Limits()), {}
+    if part != "calls":
+        tables["Kernels, in milliseconds"] = kernels.measure(engine, only)
+    if part != "kernels":
+        tables[_CALLS] = calls.measure(engine, only, isolated)
+        tables["Calls, as ratios"] = calls.ratios(tables[_CALLS])
+    return tables
 
 
 if __name__ == "__main__":

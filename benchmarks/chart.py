@@ -21,7 +21,7 @@ def draw(rows: dict[str, dict[str, Any]], machine: str, path: Path) -> None:
     figure = Figure(figsize=(10, 4.4), layout="constrained")
     for axes, name in zip(figure.subplots(2, 3).flat, names, strict=False):
         ways = [way for way in _BARS if way in rows[name]]
-        times = [rows[name][way] for way in ways]
+        times = [rows[name][way].median for way in ways]
         labels, colors = zip(*(_BARS[way] for way in ways), strict=True)
         bars = axes.barh(ways, times, color=colors)
         axes.bar_label(
@@ -33,5 +33,5 @@ def draw(rows: dict[str, dict[str, Any]], machine: str, path: Path) -> None:
     figure.legend(
         bars, labels, loc="outside lower center", ncols=len(labels), frameon=False, fontsize=9
     )
-    figure.suptitle(f"Milliseconds a call, shorter is better ({machine})")
+    figure.suptitle(f"Median milliseconds a call, shorter is better ({machine})")
     figure.savefig(path, dpi=110)

@@ -3,24 +3,26 @@
 import contextlib
 import dataclasses
 import statistics
-import sys
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import click
 import numpy as np
 
 import gradwire
+from benchmarks.flood import Flood
+from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.scale import resident_bytes
-from benchmarks.timing import print_table, timed
+from benchmarks.timing import timed
 from benchmarks.workloads import LARGE, TINY
 from gradwire_server.load.generator import Load
 from gradwire_server.load.runner import Runner
 from tests.servers import Server
 
 
-def memory(seconds: float = 120) -> None:
+def memory(seconds: float = 120) -> Tables:
     workload, outcomes, end = LARGE["quantize grad"](1), Counter(), time.monotonic() + seconds
     expected = workload.inputs["gradients"] * (np.abs(workload.inputs["input"]) <= 2)
 
@@ -38,26 +40,27 @@ def memory(seconds: float = 120) -> None:
         list(threads.map(call_repeatedly, [server] * 64))
         peak = resident_bytes(server.process.pid)
     row = {**outcomes, "idle MiB": idle >> 20, "peak MiB": peak >> 20}
-    print_table(f"64 clients, 77 MB calls, a 1 GiB budget, {seconds:g} s", {"calls": row})
+    return {f"64 clients, 77 MB calls, a 1 GiB budget, {seconds:g} s": {"calls": row}}
 
 
-def goodput() -> None:
-    _offer(LARGE["LRN grad"](1).inputs["input_image"].nbytes, shares=(4,))
+def goodput() -> Tables:
+    return _offer(LARGE["LRN grad"](1).inputs["input_image"].nbytes, shares=(4,))
 
 
-def curve() -> None:
-    _offer(8 << 20, shares=(0.25, 0.5, 0.75, 1, 2, 4))
+def curve() -> Tables:
+    return _offer(8 << 20, shares=(0.25, 0.5, 0.75, 1, 2, 4))
 
 
-def short_deadlines() -> None:
-    _offer(8 << 20, shares=(2, 4), timeout=1)
+def short_deadlines() -> Tables:
+    return _offer(8 << 20, shares=(2, 4), timeout=1)
 
 
-def _offer(size: int, shares: tuple[float, ...], timeout: float = 60) -> None:
+def _offer(size: int, shares: tuple[float, ...], timeout: float = 60) -> Tables:
     rows = {}
     with Server() as server, Runner(1) as runner:
         closed = Load(server.address, {"timeout": timeout}, {"LRNGrad": 1}, size, 15, 5, False, 4)
         saturating = runner.run(closed).throughput
+        rows["closed loop"] = {"right answers/s": saturating}
         for share in shares:
             outcome = runner.run(dataclasses.replace(closed, rate=share * saturating))
             rows[f"{share}x"] = {
@@ -67,14 +70,36 @@ def _offer(size: int, shares: tuple[float, ...], timeout: float = 60) -> None:
                 **{f"p{p} ms": outcome.tally.latencies.milliseconds_at(p) for p in (50, 99)},
                 **outcome.tally.errors,
             }
-    print_table(
-        f"LRNGrad on {size / 1e6:.0f} MB tensors with a deadline of {timeout:g} s; "
-        f"a closed loop reaches {saturating:.1f} calls/s",
-        rows,
-    )
+    return {f"LRNGrad on {size / 1e6:.0f} MB tensors with a deadline of {timeout:g} s": rows}
 
 
-def small_calls(seconds: float = 10) -> None:
+def floods(seconds: float = 10) -> Tables:
+    """Each open loop is compared with closed loops just before and after it, since speed drifts."""
+    rows = {}
+    for name, size, streams in [
+        ("64 KiB, unary", 64 << 10, False),
+        ("1 MiB, streamed", 1 << 20, True),
+        ("1 MiB, unary", 1 << 20, False),
+    ]:
+        with Server("--memory-limit=256MiB") as server:
+            flood = Flood(server, size, streams=streams)
+            flood.run(None, 1)
+            before = flood.run(None, seconds / 2).goodput
+            for share in (1.5, 4):
+                rates = flood.run(share * before, seconds)
+                server.wait_until_empty()
+                after = flood.run(None, seconds / 2).goodput
+                capacity, before = (before + after) / 2, after
+                rows[f"{name}, {share}x"] = {
+                    "closed loop/s": capacity,
+                    "offered / closed loop": rates.offered / capacity,
+                    "% of closed loop": 100 * rates.goodput / capacity,
+                    "peak MiB": server.peak_bytes() >> 20,
+                }
+    return {"Floods of LRNGrad calls with a deadline of 1 s, on a budget of 256 MiB": rows}
+
+
+def small_calls(seconds: float = 10) -> Tables:
     large, tiny, stop = LARGE["LRN grad"](1), TINY["tiny"](1), threading.Event()
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(Server())
@@ -99,10 +124,21 @@ def small_calls(seconds: float = 10) -> None:
                 stream.result()
     median = statistics.median(times)
     row = {"tiny ms": 1e3 * median, "one LRNGrad ms": 1e3 * alone, "%": 100 * median / alone}
-    print_table("A tiny call beside two streams of LRNGrad workloads", {"median": row})
+    return {"A tiny call beside two streams of LRNGrad workloads": {"median": row}}
+
+
+_PARTS = {
+    part.__name__: part for part in (memory, goodput, curve, short_deadlines, floods, small_calls)
+}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
+@runs_option
+def main(parts: tuple[str, ...], runs: int) -> None:
+    measured = (_PARTS[name]() for name in parts or _PARTS)
+    repeat(lambda: {title: rows for tables in measured for title, rows in tables.items()}, runs)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (memory, goodput, curve, short_deadlines, small_calls)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    main()

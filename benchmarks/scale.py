@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+import click
 import numpy as np
 
 import gradwire
-from benchmarks.timing import print_table, race, timed
+from benchmarks.runs import Tables, repeat, runs_option
+from benchmarks.timing import race, timed
 from benchmarks.workloads import LARGE
 from gradwire._structure import leaves
 from tests.servers import Server
@@ -19,7 +21,7 @@ def resident_bytes(pid: int | str, field: str = "VmHWM") -> int:
     return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) << 10
 
 
-def round_trip() -> None:
+def round_trip() -> Tables:
     with Server("--memory-limit=6GiB") as server, server.client(timeout=600) as client:
         sides = {"client": "self", "server": server.process.pid}
         idle = {side: resident_bytes(pid, "VmRSS") for side, pid in sides.items()}
@@ -33,10 +35,10 @@ def round_trip() -> None:
         side: {"GiB held": held / 2**30, "peak GiB above idle": peak / 2**30, "ratio": peak / held}
         for side, peak in peaks.items()
     }
-    print_table("AddN on 2.5 GiB over TCP came back intact", rows)
+    return {"AddN on 2.5 GiB over TCP came back intact": rows}
 
 
-def growth() -> None:
+def growth() -> Tables:
     rows = {}
     with Server("--memory-limit=6GiB") as server, server.client() as client:
         for name, make in LARGE.items():
@@ -49,9 +51,14 @@ def growth() -> None:
             times = race(contenders, rounds=2, calls=2)
             rows[name] = {f"{label} ns/byte": 1e6 * times[label] / sizes[label] for label in times}
             rows[name]["growth"] = rows[name]["10x ns/byte"] / rows[name]["1x ns/byte"]
-    print_table("Time per byte over TCP", rows)
+    return {"Time per byte over TCP": rows}
+
+
+@click.command(help=__doc__)
+@runs_option
+def main(runs: int) -> None:
+    repeat(lambda: round_trip() | growth(), runs)
 
 
 if __name__ == "__main__":
-    round_trip()
-    growth()
+    main()

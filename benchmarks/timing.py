@@ -60,7 +60,10 @@ def print_table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
     """As Markdown, ready for the docs."""
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     lines = [["", *columns]]
-    lines += [[name, *(_cell(row.get(column)) for column in columns)] for name, row in rows.items()]
+    lines += [
+        [name, *(format_figure(row.get(column)) for column in columns)]
+        for name, row in rows.items()
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     print(f"\n{title}\n")
@@ -69,7 +72,7 @@ def print_table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
         print(f"| {first.ljust(widths[0])} | {' | '.join(cells)} |", flush=True)
 
 
-def _cell(value: Any) -> str:
+def format_figure(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
     return "" if value is None else str(value)

@@ -4,6 +4,9 @@ metadata:
   name: gradwire
 spec:
   # The autoscaler sets the number of replicas.
+  strategy:
+    # An old pod goes first, since a new one could wait for ever for a spare GPU.
+    rollingUpdate: { maxSurge: 0, maxUnavailable: 1 }
   selector:
     matchLabels: { app: gradwire }
   template:
@@ -24,6 +27,9 @@ spec:
           image: gradwire:cuda
           env:
             - { name: GRADWIRE_SERVE_LOG_FORMAT, value: json }
+            - { name: GRADWIRE_SERVE_TLS_CERT, value: /etc/gradwire/tls.crt }
+            - { name: GRADWIRE_SERVE_TLS_KEY, value: /etc/gradwire/tls.key }
+            - { name: GRADWIRE_SERVE_TOKEN_FILE, value: /etc/gradwire/tokens }
           ports:
             - { name: grpc, containerPort: 50051 }
             - { name: http, containerPort: 9464 }
@@ -38,10 +44,11 @@ spec:
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 5
-            timeoutSeconds: 3
+            timeoutSeconds: 5
           livenessProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 10
+            failureThreshold: 6
             timeoutSeconds: 5
           lifecycle:
             # Lets the Service stop sending new calls first.
@@ -53,5 +60,8 @@ spec:
             capabilities: { drop: [ALL] }
           volumeMounts:
             - { name: tmp, mountPath: /tmp }
+            - { name: access, mountPath: /etc/gradwire, readOnly: true }
       volumes:
         - { name: tmp, emptyDir: {} }
+        # kubectl create secret generic gradwire --from-file=tls.crt --from-file=tls.key --from-file=tokens
+        - { name: access, secret: { secretName: gradwire } }

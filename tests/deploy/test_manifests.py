@@ -16,6 +16,8 @@ def test_compose_is_valid_and_publishes_only_on_loopback():
     assert {port["host_ip"] for s in services.values() for port in s.get("ports", [])} == {
         "127.0.0.1"
     }
+    built = [service["image"] for service in services.values() if "build" in service]
+    assert sorted(built) == ["gradwire:cpu", "gradwire:cuda"]
     assert [name for name, service in services.items() if not service.get("profiles")] == [
         "gradwire"
     ]

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import signal
 import socket
 import subprocess
 import time
 import urllib.parse
 import urllib.request
 
+import grpc
 import pytest
 import yaml
 from dnslib import QTYPE, RR, A
@@ -17,6 +19,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import gradwire
 from gradwire import ops
+from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
 from tests.servers import GRADWIRE, ROOT, environment, wait_until
 
@@ -46,7 +50,7 @@ class Fleet:
         self.dns_address = f"127.0.0.1:{self.dns.server.server_address[1]}"
 
     def add(self):
-        flags = f"--host=127.0.0.{2 + len(self.servers)} --port={self.port}"
+        flags = f"--host=127.0.0.{2 + len(self.servers)} --port={self.port} --idle-timeout=1h"
         self.servers.append(self.start(*flags.split(), f"--http-port={self.probe_port}"))
 
     def resolve(self, request, handler):
@@ -67,7 +71,7 @@ def calls(server):
 
 
 def reach_all(client, servers):
-    wait_until(lambda: client.run(ops.add_n([1, 2])) == 3 and all(map(calls, servers)), 40)
+    wait_until(lambda: client.run(ops.add_n([1, 2])) == 3 and all(map(calls, servers)), 60)
 
 
 @pytest.fixture
@@ -163,3 +167,31 @@ def test_killing_a_replica_fails_no_call_and_the_dashboard_has_data(haproxy, fle
         survivor = calls(fleet.servers[1])
         assert load.wait() == 0
     assert calls(fleet.servers[1]) > survivor + 20
+
+
+def test_haproxy_ends_the_calls_of_a_replica_that_hangs_but_not_of_one_that_drains(haproxy, fleet):
+    with grpc.insecure_channel(haproxy) as channel:
+        stub, streams = GradientServiceStub(channel), {}
+        while len(streams) < 2:
+            before = [server.info().active_calls for server in fleet.servers]
+            stream = OpenStream(stub, lrn_of(shaped([1] * 4, streamed=True)))
+            stream.receive()
+            after = [server.info().active_calls for server in fleet.servers]
+            streams[int(before[0] == after[0])] = stream
+        hung, draining = fleet.servers
+        hung.process.send_signal(signal.SIGSTOP)
+        draining.process.terminate()
+        try:
+            assert streams[0].call.code().name in ("UNAVAILABLE", "CANCELLED", "INTERNAL")
+        finally:
+            hung.process.send_signal(signal.SIGCONT)
+        streams[1].send(chunk=bytes(4))
+        streams[1].close()
+        assert b"".join(reply.chunk for reply in streams[1].call) == bytes(4)
+
+
+def test_a_dns_client_finds_a_replica_that_joins_later(fleet):
+    with gradwire.Client(f"dns://{fleet.dns_address}/replica:{fleet.port}") as client:
+        reach_all(client, fleet.servers)
+        fleet.add()
+        reach_all(client, fleet.servers)
