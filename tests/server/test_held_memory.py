@@ -110,13 +110,16 @@ def test_unread_replies_wait_in_the_budget(patient):
 @pytest.mark.parametrize("rpc", ["Run", "RunStream"])
 def test_a_reply_that_is_not_asked_for_is_dropped_with_its_call_alone(impatient, rpc):
     message = ONES if rpc == "Run" else RunStreamRequest(start=ONES)
+    # gRPC itself holds on to the first call and the newest.
+    impatient.info()
     with http2.Connection(impatient.address, window=1000) as connection:
         for _ in range(2):
             stream = connection.open_call(f"{SERVICE}/{rpc}")
             connection.send(
                 http2.DATA, http2.END_STREAM, stream, http2.framed(message.SerializeToString())
             )
-            # gRPC itself refers to the newest call.
+            while connection.receive().stream != stream:
+                pass
             impatient.info()
             while (frame := connection.next_ending()).stream != stream:
                 pass

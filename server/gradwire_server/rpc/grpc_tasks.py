@@ -2,7 +2,8 @@
 
 It serves a call with two tasks: one runs the handler, and the one that started it waits for the
 call's end. A status cannot overtake a reply that the caller does not read, so the only way to free
-that reply is to drop the call: once both tasks have gone, gRPC resets the stream.
+that reply is to drop the call: once both tasks have gone, gRPC resets the stream. It holds on to
+the server's first call and its newest, so those two stay until their clients leave.
 """
 
 import asyncio
