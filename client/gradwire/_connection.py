@@ -146,13 +146,14 @@ class Connection:
         if code == grpc.StatusCode.DEADLINE_EXCEEDED:
             limit = "" if call.timeout is None else f" (timeout {call.timeout:g} s)"
             return _errors.DeadlineExceededError(f"{details}{limit}")
-        if code == grpc.StatusCode.CANCELLED:
+        is_cut_off = any(words in details for words in _CUT_OFF)
+        if code == grpc.StatusCode.CANCELLED and not is_cut_off:
             self._note_answer(route)
             return _errors.BusyError(f"the server at {self.address} shed the call (--queue)")
         if DEVICE_LOST_KEY in trailers:
             self._note_answer(route)
             return _errors.DeviceLostError(details)
-        if code == grpc.StatusCode.UNAVAILABLE or any(words in details for words in _CUT_OFF):
+        if code == grpc.StatusCode.UNAVAILABLE or is_cut_off:
             self._routes.note_silence(route, self.lease_patience)
             return UnavailableError(self._why_silent(details))
         return GradwireError(f"{code.name}: {details}")

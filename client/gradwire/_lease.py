@@ -12,6 +12,7 @@ from gradwire._errors import GradwireError, NotFoundError
 from gradwire.v1.service_pb2 import FreeRequest, RenewLeaseResponse
 
 _POLL_SECONDS = 0.05
+_BACKGROUND_TIMEOUT = 5.0
 _CLOSE_TIMEOUT = 2.0
 # Until the server has told: the shortest that it may be set to.
 _SHORTEST_LEASE_SECONDS = 1.0
@@ -88,16 +89,17 @@ class Lease:
         renewed, waiting = time.monotonic(), set[str]()
         while self._still_needed():
             time.sleep(_POLL_SECONDS)
-            # A reply may be stuck behind a download, and must not hold up the next renewal.
             period = self._seconds / 4
+            # A reply may be stuck behind a download, and must not hold up the next renewal.
+            timeout = min(period, _BACKGROUND_TIMEOUT)
             try:
                 if time.monotonic() - renewed >= period:
-                    reply = self._connection.unary("RenewLease", b"", Call(period), self.name)
+                    reply = self._connection.unary("RenewLease", b"", Call(timeout), self.name)
                     self._seconds = RenewLeaseResponse.FromString(reply).lease_seconds or period * 4
                     renewed = time.monotonic()
                 # In a loop, the next call frees them at no cost.
                 overdue, waiting = waiting, set(self.dropped())
-                self.free(list(overdue & waiting), Call(period))
+                self.free(list(overdue & waiting), Call(timeout))
             except GradwireError:
                 time.sleep(min(1.0, period / 2))
 

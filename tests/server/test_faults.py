@@ -116,7 +116,12 @@ def test_sigterm_loses_no_accepted_call(start):
 
 
 def test_sigterm_gives_unavailable_to_calls_that_are_on_their_way(start):
-    server, wanted, answered = start(), lrn_of(shaped([1, 1, 64, 64])), set()
+    # A longer wait for quiet, so that callers on a slow machine are not taken for gone.
+    patient = (
+        "import gradwire_server.rpc.server as s, gradwire_server.cli as c; s._QUIET_SECONDS = 2"
+    )
+    server = start(command=[sys.executable, "-c", f"{patient}; c.main()"])
+    wanted, answered = lrn_of(shaped([1, 1, 64, 64])), set()
 
     def until_refused(stub):
         while (code := stub.Run.future(wanted).code().name) == "OK":

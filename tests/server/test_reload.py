@@ -76,6 +76,7 @@ def test_sighup_takes_good_files_and_keeps_the_old_ones_otherwise(start, tmp_pat
                 ("GRADWIRE_SERVE_TOEKN_FILE", "TOKEN_FILE"),
                 ("GRADWIRE_SERVE_TOKEN", "TOKEN_FILE"),
                 ("GRADWIRE_SERVER_TOKEN_FILE", "TOKEN_FILE"),
+                ("GRADWRIE_SERVE_TOKEN_FILE", "TOKEN_FILE"),
                 ("GRADWIRE_TOKEN_FILE", "TOKEN_FILE"),
                 ("gradwire_serve_token_file", "TOKEN_FILE"),
                 ("GRADWIRE_SERVE_TLS_CRT", "TLS_CERT"),
@@ -99,6 +100,8 @@ def test_a_setting_that_would_leave_the_server_open_is_refused(
 
 def test_other_unknown_settings_are_warnings(start):
     harmless = {"GRADWIRE_TOKEN": "a client's", "GRADWIRE_INFO_TOKEN_FILE": "another command's"}
+    # Kubernetes sets these for a Service named gradwire.
+    harmless |= {f"GRADWIRE_{name}": "1" for name in ("SERVICE_HOST", "SERVICE_PORT", "PORT")}
     server = start(env={"GRADWIRE_SERVE_WORKRES": "3", "GRADWIRE_SERVE_HTTP_PORT": ""} | harmless)
     first, second, _ = server.log.splitlines()
     assert first.endswith("TLS is off, client certificates are off, tokens are off")

@@ -16,7 +16,7 @@ _TELLING_WORDS = {
     "(^|_)CA($|_)": "client_ca",
     "TLS|SSL|CERT": "tls_cert",
 }
-_NEAR = 0.8
+_NEAR_PREFIX, _NEAR_NAME = 0.9, 0.8
 
 
 def check(context: click.Context) -> list[str]:
@@ -47,15 +47,17 @@ def _variable(name: str) -> str:
 
 
 def _protection_like(variable: str) -> str | None:
-    upper = variable.upper()
-    ours = re.match("GRADWIRE_SERVER?_", upper)
-    typed = upper[ours.end() :] if ours else upper
-
-    def likeness(name: str) -> float:
-        return SequenceMatcher(None, typed, name.upper() if ours else _variable(name)).ratio()
-
-    closest = max(_PROTECTIONS, key=likeness)
-    if likeness(closest) >= _NEAR:
+    words = variable.upper().split("_")
+    is_for_serve = _likeness("_".join(words[:2]) + "_", _PREFIX) >= _NEAR_PREFIX
+    if not is_for_serve and words[0] != "GRADWIRE":
+        return None
+    typed = "_".join(words[1 + is_for_serve :])
+    closest = max(_PROTECTIONS, key=lambda name: _likeness(typed, name.upper()))
+    if _likeness(typed, closest.upper()) >= _NEAR_NAME:
         return closest
-    told = (name for words, name in _TELLING_WORDS.items() if ours and re.search(words, typed))
-    return next(told, None)
+    told = (name for pattern, name in _TELLING_WORDS.items() if re.search(pattern, typed))
+    return next(told, None) if is_for_serve else None
+
+
+def _likeness(a: str, b: str) -> float:
+    return SequenceMatcher(None, a, b).ratio()
