@@ -17,7 +17,8 @@ class GradientServiceStub(object):
     tensor_content, or value lists if no input carried tensor_content.
 
     Bad input, an unknown field included, is INVALID_ARGUMENT. RESOURCE_EXHAUSTED is worth retrying
-    only if it has the trailer grpc-retry-pushback-ms.
+    only if it has the trailer grpc-retry-pushback-ms. UNAVAILABLE is, and so is a CANCELLED that
+    the caller did not ask for: an overloaded server sheds calls that way.
 
     A call that creates, uses, renews or frees resident tensors sends the metadata gradwire-lease:
     a secret of 16 to 128 characters that the client makes up.
@@ -148,7 +149,8 @@ class GradientServiceServicer(object):
     tensor_content, or value lists if no input carried tensor_content.
 
     Bad input, an unknown field included, is INVALID_ARGUMENT. RESOURCE_EXHAUSTED is worth retrying
-    only if it has the trailer grpc-retry-pushback-ms.
+    only if it has the trailer grpc-retry-pushback-ms. UNAVAILABLE is, and so is a CANCELLED that
+    the caller did not ask for: an overloaded server sheds calls that way.
 
     A call that creates, uses, renews or frees resident tensors sends the metadata gradwire-lease:
     a secret of 16 to 128 characters that the client makes up.
@@ -436,7 +438,8 @@ class GradientService(object):
     tensor_content, or value lists if no input carried tensor_content.
 
     Bad input, an unknown field included, is INVALID_ARGUMENT. RESOURCE_EXHAUSTED is worth retrying
-    only if it has the trailer grpc-retry-pushback-ms.
+    only if it has the trailer grpc-retry-pushback-ms. UNAVAILABLE is, and so is a CANCELLED that
+    the caller did not ask for: an overloaded server sheds calls that way.
 
     A call that creates, uses, renews or frees resident tensors sends the metadata gradwire-lease:
     a secret of 16 to 128 characters that the client makes up.
