@@ -14,12 +14,11 @@ import numpy as np
 import gradwire
 from benchmarks.flood import Flood
 from benchmarks.runs import Tables, repeat, runs_option
-from benchmarks.scale import resident_bytes
 from benchmarks.timing import timed
 from benchmarks.workloads import LARGE, TINY
 from gradwire_server.load.generator import Load
 from gradwire_server.load.runner import Runner
-from tests.servers import Server
+from tests.servers import Server, resident_bytes
 
 
 def memory(seconds: float = 120) -> Tables:
@@ -38,7 +37,7 @@ def memory(seconds: float = 120) -> Tables:
     with Server("--memory-limit=1GiB") as server, ThreadPoolExecutor(64) as threads:
         idle = resident_bytes(server.process.pid, "VmRSS")
         list(threads.map(call_repeatedly, [server] * 64))
-        peak = resident_bytes(server.process.pid)
+        peak = server.peak_bytes()
     row = {**outcomes, "idle MiB": idle >> 20, "peak MiB": peak >> 20}
     return {f"64 clients, 77 MB calls, a 1 GiB budget, {seconds:g} s": {"calls": row}}
 

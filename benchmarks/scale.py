@@ -1,8 +1,5 @@
 """`make bench-scale`: a tensor past 2 GiB, and each workload at ten times its size."""
 
-import re
-from pathlib import Path
-
 import click
 import numpy as np
 
@@ -11,14 +8,9 @@ from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.timing import race, timed
 from benchmarks.workloads import LARGE
 from gradwire._structure import leaves
-from tests.servers import Server
+from tests.servers import Server, resident_bytes
 
 _HUGE_BYTES = 5 << 29
-
-
-def resident_bytes(pid: int | str, field: str = "VmHWM") -> int:
-    """The peak by default, and VmRSS for the present."""
-    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) << 10
 
 
 def round_trip() -> Tables:

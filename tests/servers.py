@@ -31,6 +31,15 @@ def wait_until(condition, seconds=60):
     return result
 
 
+def resident_bytes(pid, field="VmHWM"):
+    """The peak by default, and VmRSS for the present."""
+    return _status(pid, field) << 10
+
+
+def _status(pid, field):
+    return int(re.findall(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
+
+
 class Server:
     """`gradwire serve` on a free port and a Unix socket. Later flags win over the defaults."""
 
@@ -87,18 +96,14 @@ class Server:
             return error.code
 
     def peak_bytes(self):
-        return self._status("VmHWM") << 10
+        return resident_bytes(self.process.pid)
 
     def reset_peak(self):
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
         return self.peak_bytes()
 
     def threads(self):
-        return self._status("Threads")
-
-    def _status(self, name):
-        text = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(rf"{name}:\s*(\d+)", text)[0])
+        return _status(self.process.pid, "Threads")
 
     def wait_until_computing(self):
         """For a call that keeps a core busy for minutes, which no upload can be mistaken for."""

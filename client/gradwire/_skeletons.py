@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Generic, TypeAlias, TypeVar
 
-from gradwire._wire import read_varint
+from gradwire._wire import DELIMITED, FIXED_BYTES, VARINT, read_varint
 
 _Meaning = TypeVar("_Meaning")
 # Field numbers from the top of the message down to a bytes or string field.
@@ -18,7 +18,6 @@ Path: TypeAlias = tuple[int, ...]
 LARGEST_MESSAGE = 16 << 10
 _MOST_LENGTHS = 256
 _MOST_OF_ONE_LENGTH = 4
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
 class Skeletons(Generic[_Meaning]):
@@ -54,11 +53,11 @@ class Skeletons(Generic[_Meaning]):
         while at < end:
             tag, at = read_varint(data, at)
             path, kind = (*above, tag >> 3), tag & 7
-            if kind == _VARINT:
+            if kind == VARINT:
                 at = read_varint(data, at)[1]
-            elif kind in (_FIXED64, _FIXED32):
-                at += 8 if kind == _FIXED64 else 4
-            elif kind != _DELIMITED or (repeated and path in self._payloads):
+            elif kind in FIXED_BYTES:
+                at += FIXED_BYTES[kind]
+            elif kind != DELIMITED or (repeated and path in self._payloads):
                 # A group, or a payload that replaces another: no caller expects this path.
                 yield (), at, at
                 return

@@ -13,6 +13,10 @@ SEGMENT_SOCKET_SUFFIX = ".shm"
 SEGMENT_ACCEPTED = b"ok"
 _SEGMENT_ALIGNMENT = 64
 
+# Protobuf's wire types, and the lengths of those that have a fixed one.
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
+
 
 def aligned(offset: int) -> int:
     """The first place at or after `offset` where a tensor may start in a segment."""
@@ -22,7 +26,7 @@ def aligned(offset: int) -> int:
 @lru_cache(maxsize=1024)
 def field_prefix(number: int, length: int) -> bytes:
     """The tag and length that precede a bytes, string or message field."""
-    return _varint(number << 3 | 2) + _varint(length)
+    return _varint(number << 3 | DELIMITED) + _varint(length)
 
 
 def field(number: int, payload: bytes) -> bytes:

@@ -89,9 +89,10 @@ def run(
     results = results if isinstance(results, tuple) else [results]
     outputs = dict(zip(output_names, results, strict=True))
     for output, array in outputs.items():
-        shown = np.array2string(array, threshold=_MOST_PRINTED, separator=", ")
-        values_too = "" if out or expected else f" = {shown}"
-        click.echo(f"{output}: {array.dtype.name}{list(array.shape)}{values_too}")
+        line = f"{output}: {array.dtype.name}{list(array.shape)}"
+        if not (out or expected):
+            line += f" = {np.array2string(array, threshold=_MOST_PRINTED, separator=', ')}"
+        click.echo(line)
     if out is not None:
         array_files.write(out, outputs)
     if expected is not None:

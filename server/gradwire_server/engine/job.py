@@ -193,11 +193,9 @@ class Job:
         execution.tensors.clear()
 
     def shrink(self) -> None:
-        """Gives back all but the results' memory, ahead of a download that may be slow."""
-        self._engine.budget.shrink(self._admission.reservation, self._execution.bytes_to_fetch())
-
-    def leave_queue(self) -> None:
+        """Gives back its place and all but the results' memory, since a download may be slow."""
         self._admission.leave_queue()
+        self._engine.budget.shrink(self._admission.reservation, self._execution.bytes_to_fetch())
 
     async def _prepare(self, function: Callable[[], None], *, on_worker: bool) -> None:
         if on_worker:

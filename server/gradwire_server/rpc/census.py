@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 from google.protobuf.descriptor import FieldDescriptor
 
 from gradwire._errors import InvalidArgumentError, ResourceExhaustedError
-from gradwire._wire import read_varint
+from gradwire._wire import DELIMITED, FIXED32, FIXED64, FIXED_BYTES, VARINT, read_varint
 from gradwire_server.engine.limits import MAX_RANK, TENSORS_PER_STEP, Limits
 
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
-_FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 # Protobuf's own limit.
 _DEEPEST = 100
 # A packed list of this many bytes takes about as long to read as one field does.
@@ -93,7 +91,7 @@ def _walk(data: bytes, descriptor: Any, most: dict[str, int], counts: Counter[st
             counts[field.kind] += 1
             if counts[field.kind] > most.get(field.kind, math.inf):
                 return field.kind
-        if wire_type == _DELIMITED:
+        if wire_type == DELIMITED:
             size, at = read_varint(data, at)
             if at + size > end or len(outer) > _DEEPEST:
                 raise ValueError
@@ -108,10 +106,10 @@ def _walk(data: bytes, descriptor: Any, most: dict[str, int], counts: Counter[st
                 if field.growth:
                     effort += size // _LIST_BYTES_PER_FIELD
                     counts["listed bytes"] += field.growth * size
-        elif wire_type == _VARINT:
+        elif wire_type == VARINT:
             at = read_varint(data, at)[1]
         else:
-            at += _FIXED_BYTES.get(wire_type, 0)
+            at += FIXED_BYTES.get(wire_type, 0)
     return "effort"
 
 
@@ -120,15 +118,15 @@ def _fields_of(descriptor: Any) -> dict[int, _Field]:
     """By tag, since protobuf treats a field of the wrong wire type as unknown."""
     fields = {}
     for field in descriptor.fields:
-        delimited = field.number << 3 | _DELIMITED
+        delimited = field.number << 3 | DELIMITED
         if field.message_type is not None:
             kind = _COUNTED_MESSAGES.get(field.message_type.name)
             fields[delimited] = _Field(kind, field.message_type)
         elif field.type in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES):
             fields[delimited] = _Field("handles" if _is_repeated(field) else None)
         else:
-            widths = {FieldDescriptor.TYPE_FLOAT: _FIXED32, FieldDescriptor.TYPE_DOUBLE: _FIXED64}
-            fields[field.number << 3 | widths.get(field.type, _VARINT)] = _Field(None)
+            widths = {FieldDescriptor.TYPE_FLOAT: FIXED32, FieldDescriptor.TYPE_DOUBLE: FIXED64}
+            fields[field.number << 3 | widths.get(field.type, VARINT)] = _Field(None)
             if _is_repeated(field):
                 fields[delimited] = _Field(None, growth=1 if field.type in widths else 8)
     return fields

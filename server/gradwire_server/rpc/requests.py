@@ -45,7 +45,7 @@ class _Request(NamedTuple):
     arguments: list[Argument]
     keep_as: list[str]
     max_result_bytes: int
-    # Whether a later request may be recognised by this one's skeleton.
+    # Whether a later unary request may be recognised by this one's skeleton.
     is_plain: bool
 
 
@@ -134,7 +134,8 @@ class RequestReader:
         labelled = zip(tensors, parsed.program.argument_labels, strict=False)
         arguments = [read_argument(*pair, may_stream=may_stream) for pair in labelled]
         is_plain = (
-            is_short
+            not may_stream
+            and is_short
             and sum([x.spec.nbytes for x in arguments if x.spec]) <= LARGEST_MESSAGE
             and all(map(_has_only_payload, tensors, arguments))
         )

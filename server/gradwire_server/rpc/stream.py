@@ -38,7 +38,6 @@ class Streams:
         await peer.write(RunStreamResponse(go_ahead=go_ahead).SerializeToString())
         await self._upload(peer, job)
         await job.run()
-        job.leave_queue()
         job.shrink()
         await self._download(peer, job)
 
