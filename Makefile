@@ -8,7 +8,7 @@ PROTOC = .venvs/protos/bin/python -m grpc_tools.protoc -Iprotos
 STUBS ?= client
 RELEASED_PROTOS := tests/wire/released.binpb
 
-.PHONY: help demo test test-frameworks test-deploy conformance fuzz lint format protos \
+.PHONY: help demo test test-frameworks test-deploy conformance fuzz lint format protos stubs \
 	check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu
 
 help: ## List these targets
@@ -52,13 +52,18 @@ format: .venvs/test/ready ## Format the Python and the protos
 	$(TEST)/ruff format .
 	$(TEST)/buf format --write
 
-protos: .venvs/protos/ready ## Generate the Python stubs
+protos: .venvs/test/ready ## Generate protos, builders, the op reference and stubs from the declarations
+	$(TEST)/python -m codegen
+	$(MAKE) --no-print-directory stubs
+
+stubs: .venvs/protos/ready
 	$(PROTOC) --python_out=$(STUBS) --pyi_out=$(STUBS) protos/gradwire/v1/*.proto
 	$(PROTOC) --grpc_python_out=$(STUBS) protos/gradwire/v1/service.proto
 
-check-protos: ## Fail if the stubs are stale
+check-protos: .venvs/test/ready ## Fail if anything generated is stale
+	$(TEST)/python -m codegen --check
 	rm -rf build/stubs && mkdir -p build/stubs
-	$(MAKE) --no-print-directory protos STUBS=build/stubs
+	$(MAKE) --no-print-directory stubs STUBS=build/stubs
 	diff -r -x __init__.py -x __pycache__ build/stubs/gradwire/v1 client/gradwire/v1
 
 release-protos: lint ## Make today's protos the ones that later changes must not break

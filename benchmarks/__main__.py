@@ -20,6 +20,7 @@ from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 
 _CALLS = "Calls, in milliseconds"
+_PARTS = ["kernels", "model-kernels", "calls", "programs"]
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -42,7 +43,7 @@ def _isolate() -> bool:
 
 
 @click.command(help=__doc__)
-@click.option("--part", type=click.Choice(["kernels", "calls"]), help="Default: both.")
+@click.option("--part", type=click.Choice(_PARTS), help="Default: all.")
 @click.option("--only", multiple=True, metavar="WORKLOAD", help="Default: all.")
 @click.option("--out", type=click.Path(path_type=Path), default="build/bench", show_default=True)
 @runs_option
@@ -64,12 +65,16 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
 
 
 def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
-    from benchmarks import calls, kernels
+    from benchmarks import calls, kernels, model_kernels, programs
 
     engine, tables = Engine(CpuBackend(), Limits()), {}
-    if part != "calls":
+    if part in (None, "kernels"):
         tables["Kernels, in milliseconds"] = kernels.measure(engine, only)
-    if part != "kernels":
+    if part in (None, "model-kernels"):
+        tables["Model kernels, in milliseconds"] = model_kernels.measure(engine, only)
+    if part in (None, "programs") and not only:
+        tables["Programs, in milliseconds"] = programs.measure()
+    if part in (None, "calls"):
         tables[_CALLS] = calls.measure(engine, only, isolated)
         tables["Calls, as ratios"] = calls.ratios(tables[_CALLS])
     return tables

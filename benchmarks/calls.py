@@ -8,8 +8,7 @@ import gradwire
 from benchmarks import echo, tensorflow_peer
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, TINY, Workload
-from gradwire._structure import map_leaves
-from gradwire_server.engine.direct import DirectOp
+from gradwire._base.structure import map_leaves
 from gradwire_server.engine.engine import Engine
 from tests.servers import Server
 
@@ -48,7 +47,7 @@ def _measure_one(
         calls["forward resident"] = lambda: tcp.run(workload.expression(**forward))
     if target is not None:
         calls["TensorFlow remote"] = tensorflow_peer.remote(workload, target)
-    kernel = DirectOp(engine, workload.op, workload.positional, workload.attrs)
+    kernel = workload.kernel(engine)
     results = kernel.results()
     for way, call in calls.items():
         came = map_leaves(lambda x: x.numpy() if hasattr(x, "numpy") else x, call())

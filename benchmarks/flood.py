@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire import _chunks, ops
+from gradwire import ops
+from gradwire._base import chunks
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from tests import http2, messages, reference
 from tests.servers import Server
@@ -46,8 +47,8 @@ class Flood:
         if streams:
             request.arguments.extend([messages.shaped(x.shape, streamed=True)] * 3)
             self._first = http2.framed(RunStreamRequest(start=request).SerializeToString())
-            chunks = (_chunks.message([array.data.cast("B")]) for array in inputs)
-            self._upload = b"".join(map(http2.framed, chunks))
+            parts = (chunks.message([array.data.cast("B")]) for array in inputs)
+            self._upload = b"".join(map(http2.framed, parts))
         else:
             request.arguments.extend(map(messages.tensor, inputs))
             self._first = http2.framed(request.SerializeToString())

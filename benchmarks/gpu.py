@@ -5,15 +5,16 @@ Every figure is wall time from the first launch until the stream is idle, with i
 
 import importlib.util
 import sys
+from functools import partial
 from typing import Any
 
+from benchmarks.model_workloads import model_workloads
 from benchmarks.timing import print_table, race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, OTHERS, Workload
-from gradwire._tensors import BYTE
+from gradwire._base.tensors import BYTE
 from gradwire_server.backends.base import StartupError
 from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.backends.select import open_backend
-from gradwire_server.engine.direct import DirectOp
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 
@@ -50,9 +51,7 @@ def _torch_contender(name: str, workload: Workload, expected: Any) -> Any:
 
 
 def _measure(name: str, workload: Workload, gpu: Engine, cpu: Engine, with_torch: bool) -> Any:
-    kernel, twin = (
-        DirectOp(e, workload.op, workload.positional, workload.attrs) for e in (gpu, cpu)
-    )
+    kernel, twin = workload.kernel(gpu), workload.kernel(cpu)
     results = kernel.results()
     require_agreement(f"{name}, CPU", results, twin.results())
     moved = workload.nbytes + sum(result.nbytes for result in results)
@@ -78,9 +77,11 @@ def main(scale: int = _DEFAULT_SCALE, *only: str) -> None:
     )
     if not with_torch:
         print("Skipping PyTorch: no CUDA build of it is installed.")
+    workloads = {name: partial(make, int(scale)) for name, make in (LARGE | OTHERS).items()}
+    workloads |= model_workloads(int(scale) << 20)
     rows = {
-        name: _measure(name, make(int(scale)), gpu, cpu, bool(with_torch))
-        for name, make in (LARGE | OTHERS).items()
+        name: _measure(name, make(), gpu, cpu, bool(with_torch))
+        for name, make in workloads.items()
         if not only or name in only
     }
     print_table(

@@ -5,7 +5,6 @@ from typing import Any
 from benchmarks import tensorflow_peer, torch_peer
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, OTHERS
-from gradwire_server.engine.direct import DirectOp
 from gradwire_server.engine.engine import Engine
 
 
@@ -15,7 +14,7 @@ def measure(engine: Engine, only: tuple[str, ...]) -> dict[str, dict[str, Any]]:
         if only and name not in only:
             continue
         workload = make(1)
-        kernel = DirectOp(engine, workload.op, workload.positional, workload.attrs)
+        kernel = workload.kernel(engine)
         contenders, results = {"gradwire": timed_on_worker(engine, kernel)}, kernel.results()
         if tensorflow_peer.supports(workload):
             call = tensorflow_peer.in_process(workload)

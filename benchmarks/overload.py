@@ -16,8 +16,8 @@ from benchmarks.flood import Flood
 from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.timing import timed
 from benchmarks.workloads import LARGE, TINY
-from gradwire_server.load.generator import Load
-from gradwire_server.load.runner import Runner
+from gradwire_server.loadtest.generator import Load
+from gradwire_server.loadtest.runner import Runner
 from tests.servers import Server, resident_bytes
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._structure import leaves
+from gradwire._base.structure import leaves
 from gradwire_server.engine.direct import DirectOp, on_worker
 from gradwire_server.engine.engine import Engine
 
@@ -32,7 +32,7 @@ def timed(call: Callable[[], Any]) -> Contender:
 
 
 def timed_on_worker(engine: Engine, kernel: DirectOp) -> Contender:
-    return lambda calls: on_worker(engine, lambda: timed(kernel)(calls))
+    return lambda calls: on_worker(engine.pool, lambda: timed(kernel)(calls))
 
 
 def race(contenders: Mapping[str, Contender], rounds: int, calls: int) -> dict[str, float]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks import torch_model_ops
 from benchmarks.workloads import Workload
 
 
@@ -19,6 +20,8 @@ class Peer(NamedTuple):
 def equivalent(workload: Workload, device: str) -> Peer | None:
     """It computes the workload's first output. A gradient's forward pass is not timed."""
     op, attrs = workload.op, workload.attrs
+    if op in torch_model_ops.EQUIVALENTS:
+        return Peer(torch_model_ops.call(workload, device), float(op.startswith("Stateless")))
     given = [
         torch.as_tensor(np.asarray(value), device=device) for value in workload.inputs.values()
     ]

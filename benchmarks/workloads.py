@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 from gradwire import ops
-from gradwire._signature import STEP_FIELDS
+from gradwire._declarations import OPS
+from gradwire_server.engine.direct import DirectOp
+from gradwire_server.engine.engine import Engine
+from gradwire_server.engine.kernels import unchecked_kernels
 
 ALEXNET = {"depth_radius": 2, "bias": 2.0, "alpha": 1e-4, "beta": 0.75}
 
@@ -19,13 +22,13 @@ class Workload:
     attrs: dict[str, Any] = field(default_factory=dict)
 
     def expression(self, **replaced: Any) -> Any:
-        return getattr(ops, STEP_FIELDS[self.op].name)(**self.inputs | replaced, **self.attrs)
+        return getattr(ops, OPS[self.op].snake_name)(**self.inputs | replaced, **self.attrs)
 
-    @property
-    def positional(self) -> list[Any]:
-        """The inputs as kernels take them."""
-        fields = STEP_FIELDS[self.op].message_type.fields
-        return [self.inputs.get(field.name) for field in fields if field.message_type]
+    def kernel(self, engine: Engine) -> DirectOp:
+        kernels = unchecked_kernels(engine.backend.kind)
+        return DirectOp(
+            OPS[self.op], self.inputs | self.attrs, engine.backend, kernels, engine.pool
+        )
 
     @property
     def nbytes(self) -> int:

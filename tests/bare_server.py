@@ -6,22 +6,20 @@ import signal
 import grpc
 
 from gradwire_server.backends.select import open_backend
-from gradwire_server.engine import selfcheck
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front
-from gradwire_server.rpc.segments import SegmentRegistry
+from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 
 
 async def serve():
     engine = Engine(open_backend("cuda:0", 1 << 30), Limits())
-    selfcheck.require_agreement(engine)
     grpc_tasks.install()
     callers = Callers(engine)
-    methods = Servicer(engine, callers, SegmentRegistry(0)).methods()
+    methods = Servicer(engine, callers, RegionRegistry(0)).methods()
     server = grpc.aio.server(handlers=[Front(methods, callers, engine.limits)])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()

@@ -2,10 +2,8 @@
 
 __version__ = "0.1.0"
 
-from gradwire import ops
-from gradwire._async_client import AsyncClient, AsyncRemoteTensor
-from gradwire._client import Client, RemoteTensor
-from gradwire._errors import (
+from gradwire import nn, ops
+from gradwire._base.errors import (
     DeadlineExceededError,
     GradwireError,
     InvalidArgumentError,
@@ -14,10 +12,12 @@ from gradwire._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from gradwire._grad import grad
-from gradwire._graph import Expression
-from gradwire._local import local
-from gradwire._operands import constant, keep
+from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor
+from gradwire._connection.client import Client, RemoteTensor
+from gradwire._connection.local import local
+from gradwire._graph.grad import grad
+from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import constant, keep
 
 __all__ = [
     "AsyncClient",
@@ -36,6 +36,7 @@ __all__ = [
     "grad",
     "keep",
     "local",
+    "nn",
     "ops",
 ]
 

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gradwire import _adapting
-from gradwire._client import Client
-from gradwire._errors import InvalidArgumentError
-from gradwire._graph import Expression
-from gradwire._tensors import FLOATS, Array
+from gradwire._adapters import tracing
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import FLOATS, Array
+from gradwire._connection.client import Client
+from gradwire._graph.nodes import Expression
 
 __all__ = ["remote"]
 
@@ -29,12 +29,12 @@ def remote(
     gives it; the default is the first input's. A traced function could never free a resident
     tensor, so nothing is kept and the backward call sends the inputs again.
     """
-    _adapting.require_client(client)
+    tracing.require_client(client)
 
     def layer(*inputs: Any) -> Any:
         arrays = [jnp.asarray(x) for x in inputs]
-        holders = [_adapting.placeholder(i, x.dtype, x.shape) for i, x in enumerate(arrays)]
-        trace = _adapting.Trace(fn, holders, runs_later=True)
+        holders = [tracing.placeholder(i, x.dtype, x.shape) for i, x in enumerate(arrays)]
+        trace = tracing.Trace(fn, holders, runs_later=True)
         shapes = [array.shape for array in arrays]
         shape = tuple(out_shape(*shapes)) if out_shape else shapes[0]
         return _differentiable(client, trace, shape)(*arrays)
@@ -42,7 +42,7 @@ def remote(
     return layer
 
 
-def _differentiable(client: Client, trace: _adapting.Trace, shape: tuple[int, ...]) -> Any:
+def _differentiable(client: Client, trace: tracing.Trace, shape: tuple[int, ...]) -> Any:
     dtype = jax.dtypes.canonicalize_dtype(trace.output.dtype)
 
     def call(*values: Any) -> Array:

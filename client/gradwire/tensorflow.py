@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from gradwire import _adapting
-from gradwire._client import Client
-from gradwire._grad import known_shape
-from gradwire._graph import Expression, Placeholder
-from gradwire._operands import require_unmasked
+from gradwire._adapters import tracing
+from gradwire._connection.client import Client
+from gradwire._graph.inference import known_shape
+from gradwire._graph.nodes import Expression, Placeholder
+from gradwire._graph.operands import require_unmasked
 
 __all__ = ["remote"]
 
@@ -21,9 +21,9 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., tf.Te
     A traced function could never free a resident tensor, so nothing is kept and the backward call
     sends the inputs again.
     """
-    _adapting.require_client(client)
+    tracing.require_client(client)
 
-    def forward(trace: _adapting.Trace, *tensors: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
+    def forward(trace: tracing.Trace, *tensors: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
         floats = [x for x in tensors if x.dtype.is_floating]
 
         @tf.custom_gradient  # type: ignore[untyped-decorator]
@@ -52,7 +52,7 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., tf.Te
             require_unmasked(f"remote: input {position}", value)
         tensors = [tf.convert_to_tensor(value) for value in values]
         holders = [_placeholder(position, x) for position, x in enumerate(tensors)]
-        trace = _adapting.Trace(fn, holders, runs_later=True, stand_in=_if_float_tensor)
+        trace = tracing.Trace(fn, holders, runs_later=True, stand_in=_if_float_tensor)
         tensors += map(tf.convert_to_tensor, trace.closed_over)
         return tf.custom_gradient(lambda *given: forward(trace, *given))(*tensors)
 
@@ -66,7 +66,7 @@ def _refuse_second_derivative(flowing: tuple[Any, ...], inputs: tuple[Any, ...])
 
     def refuse(*arrays: Any) -> list[Any]:
         if any(array.any() for array in arrays):
-            raise _adapting.no_second_derivative()
+            raise tracing.no_second_derivative()
         return [np.float32(0)]
 
     (zero,) = _call(refuse, [tf.convert_to_tensor(x) for x in flowing], [tf.float32])
@@ -88,7 +88,7 @@ def _if_float_tensor(value: Any) -> Placeholder | None:
 
 def _placeholder(position: int | str, tensor: Any) -> Placeholder:
     shape = None if tensor.shape.rank is None else tuple(tensor.shape)
-    return _adapting.placeholder(position, tensor.dtype.as_numpy_dtype, shape)
+    return tracing.placeholder(position, tensor.dtype.as_numpy_dtype, shape)
 
 
 def _call(function: Callable[..., list[Any]], tensors: list[Any], dtypes: list[Any]) -> list[Any]:

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 import torch.fx
 
-from gradwire import _adapting, _tape
-from gradwire._client import Client
-from gradwire._errors import GradwireError, InvalidArgumentError
-from gradwire._graph import Expression, Placeholder
-from gradwire._tensors import BFLOAT16, Array
+from gradwire._adapters import tracing
+from gradwire._adapters.tape import Tape, record
+from gradwire._base.errors import GradwireError, InvalidArgumentError
+from gradwire._base.tensors import BFLOAT16, Array
+from gradwire._connection.client import Client
+from gradwire._graph.nodes import Expression, Placeholder
 
 __all__ = ["remote"]
 
@@ -27,7 +28,7 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., torch
     the first tensor's device. When a gradient is wanted, the forward call keeps on the server what
     the backward call needs, until autograd frees its graph.
     """
-    _adapting.require_client(client)
+    tracing.require_client(client)
 
     def call(*arguments: Any) -> torch.Tensor:
         _refuse_capture(arguments)
@@ -36,7 +37,7 @@ def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., torch
             _placeholder(position, x) if isinstance(x, torch.Tensor) else x
             for position, x in enumerate(arguments)
         ]
-        trace = _adapting.Trace(fn, holders, runs_later=False, stand_in=_if_requires_grad)
+        trace = tracing.Trace(fn, holders, runs_later=False, stand_in=_if_requires_grad)
         recording = torch.is_grad_enabled() or torch.jit.is_tracing()
         return _Remote.apply(client, trace, recording, *tensors, *trace.closed_over)[0]
 
@@ -67,7 +68,7 @@ def _refuse_capture(arguments: Sequence[Any] = ()) -> None:
 class _Ticket(np.ndarray[Any, Any]):
     """A number that owns a tape. Autograd saves it like any tensor, and so decides when it goes."""
 
-    tape: _tape.Tape
+    tape: Tape
 
 
 _serials = itertools.count()
@@ -80,7 +81,7 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(
-        ctx: Any, client: Client, trace: _adapting.Trace, recording: bool, *tensors: torch.Tensor
+        ctx: Any, client: Client, trace: tracing.Trace, recording: bool, *tensors: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         output, inputs = trace.on([_to_numpy(x) for x in tensors])
         device = tensors[0].device if tensors else "cpu"
@@ -88,7 +89,7 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
         if not (recording and wanted):
             return _from_numpy(client.run(output), device), torch.empty(0)
 
-        result, tape = _tape.record(client, output, [inputs[i] for i in wanted])
+        result, tape = record(client, output, [inputs[i] for i in wanted])
         ticket = np.array([next(_serials)], np.float64).view(_Ticket)
         ticket.tape, _tickets[int(ticket[0])] = tape, ticket
         saved = torch.from_numpy(ticket)
@@ -122,7 +123,7 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> None:
-        raise _adapting.no_second_derivative()
+        raise tracing.no_second_derivative()
 
 
 def _placeholder(position: int | str, tensor: torch.Tensor) -> Placeholder:
@@ -136,7 +137,7 @@ def _placeholder(position: int | str, tensor: torch.Tensor) -> Placeholder:
         raise InvalidArgumentError(
             f"remote: input {position} is {tensor.dtype}, which cannot be sent"
         ) from None
-    return _adapting.placeholder(position, dtype, [int(size) for size in tensor.shape])
+    return tracing.placeholder(position, dtype, [int(size) for size in tensor.shape])
 
 
 def _as_gradient(result: Any, shape: torch.Size, device: Any) -> torch.Tensor | None:

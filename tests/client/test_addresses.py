@@ -9,7 +9,9 @@ import threading
 import pytest
 
 import gradwire
-from gradwire import _routes, _target, ops
+from gradwire import ops
+from gradwire._base import target_names
+from gradwire._connection import routes
 from tests.relays import Relay
 from tests.servers import Server, environment, wait_until
 
@@ -21,7 +23,7 @@ def test_a_url_is_an_address(server, form):
 
 
 def test_a_url_with_no_port_has_its_schemes():
-    targets = map(_target.without_url_scheme, ["http://host", "http://[::1]", "https://host"])
+    targets = map(target_names.without_url_scheme, ["http://host", "http://[::1]", "https://host"])
     assert list(targets) == [("host:80", False), ("[::1]:80", False), ("host", True)]
 
 
@@ -86,7 +88,7 @@ def test_a_new_lease_passes_over_addresses_where_nothing_listens(server):
 
 
 def test_a_name_is_looked_up_again_while_its_connections_last(server, monkeypatch):
-    monkeypatch.setattr(_routes, "_LOOK_UP_SECONDS", 0.05)
+    monkeypatch.setattr(routes, "_LOOK_UP_SECONDS", 0.05)
     with Relay(server.address) as relay, gradwire.Client(f"dns:///{relay.address}") as client:
         tensor = client.put(7)
         # Only a new channel, which looks the name up, makes a new connection.

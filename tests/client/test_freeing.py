@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire import _lease, _program, keep, ops
-from gradwire._sized_cache import SizedCache
+from gradwire import keep, ops
+from gradwire._base.sized_cache import SizedCache
+from gradwire._connection import lease
+from gradwire._graph import program
 from tests.relays import Relay
 from tests.servers import Server, outlast_a_lease, wait_until
 from tests.workloads import endless
@@ -29,7 +31,7 @@ def cramped():
 
 @pytest.fixture
 def no_background_freeing(monkeypatch):
-    monkeypatch.setattr(_lease.Lease, "_tend", lambda lease: None)
+    monkeypatch.setattr(lease.Lease, "_tend", lambda lease: None)
 
 
 @pytest.mark.parametrize("wanted", [keep, lambda x: x], ids=["under the lease", "stateless"])
@@ -129,14 +131,14 @@ def test_a_pause_of_the_server_ends_no_lease(forgetful, no_background_freeing):
 
 
 def test_the_program_cache_is_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr(_program, "_encodings", SizedCache(MIB))
+    monkeypatch.setattr(program, "_encodings", SizedCache(MIB))
     chain = [gradwire.constant(np.ones((1, 1, 1, 4), np.float32))]
     for _ in range(530):
         chain.append(ops.lrn(chain[-1]))
     tracemalloc.start()
     try:
         for end in chain[500:]:
-            _program.compile_program([end])
+            program.compile_program([end])
         gc.collect()
         assert tracemalloc.get_traced_memory()[0] < 1.5 * MIB
     finally:

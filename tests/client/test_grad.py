@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire import InvalidArgumentError, constant, grad, ops
+from gradwire import InvalidArgumentError, constant, grad, nn, ops
 from tests import reference
 from tests.reference import normal
 
@@ -51,20 +51,60 @@ def test_a_sparse_gradient_is_rows_and_indices(cpu):
     assert (rows.tolist(), indices.tolist()) == ([[1], [11]], [7, 900])
 
 
+def test_two_sparse_lookups_of_one_table_give_one_sparse_gradient(cpu):
+    table = cpu.put(np.zeros((1000, 1), np.float32))
+    first = ops.sparse_segment_sum(table, [900, 7], [0, 1], sparse_gradient=True)
+    second = nn.embedding_bag(
+        table, np.int64([7, 3]), [0, 1], weights=[2.0, 3.0], combiner="sum", sparse_gradient=True
+    )
+    upstream = [[1.0], [10.0]]
+    rows, indices = cpu.run(grad(first + second, table, upstream))
+    assert (rows.tolist(), indices.tolist()) == ([[30], [12], [1]], [3, 7, 900])
+    # With a dense gradient beside it, or an op to pass through, it becomes dense.
+    expected = np.zeros((1000, 1))
+    expected[[900, 7, 0, 1]] = [[1], [10], [1], [10]]
+    np.testing.assert_array_equal(cpu.run(grad(first + table[:2], table, upstream)), expected)
+    doubled = ops.sparse_segment_sum(2 * table, [900, 7, 0, 1], [0, 1, 2, 3], sparse_gradient=True)
+    np.testing.assert_array_equal(cpu.run(grad(doubled, table, upstream * 2)), 2 * expected)
+
+
+def test_a_flat_or_stopped_path_gives_zeros_in_any_nesting(cpu):
+    x, low = constant([0.5, 3.0]), constant(-1.0)
+    for flat in (ops.stop_gradient(x), ops.floor(x), ops.cast(x > 1, np.float32)):
+        found = cpu.run(grad(flat * low, {"x": (x,), "low": low}))
+        assert found["x"][0].tolist() == [0, 0]
+        assert found["low"] == cpu.run(flat).sum()
+    assert cpu.run(grad(ops.quantize_and_dequantize_v4(x, low, 1.0), low)) == 0
+    assert cpu.run(grad(grad(grad(3 * x, x), x), x)).tolist() == [0, 0]
+
+
+def test_the_older_quantizations_pass_the_gradient_everywhere(cpu):
+    x = constant([0.5, 3.0])
+    older = [
+        ops.quantize_and_dequantize_v2(x, -1, 1, range_given=True),
+        ops.quantize_and_dequantize_v3(x, -1, 1, 4),
+    ]
+    assert [g.tolist() for g in cpu.run([grad(y, x) for y in older])] == [[1, 1]] * 2
+
+
+def test_ids_may_change_between_runs_of_one_gradient(cpu):
+    table, ids = constant(np.ones((3, 1), np.float32)), np.array([0, 0])
+    gradient = grad(ops.mean(ops.sparse_segment_sum(table, [0, 2], ids), [0, 1]), table)
+    assert cpu.run(gradient).ravel().tolist() == [1, 0, 1]
+    ids[1] = 3
+    assert cpu.run(gradient).ravel().tolist() == [0.25, 0, 0.25]
+
+
 def test_what_has_no_gradient_is_a_clear_error():
     x, other, indices = constant(normal((2, 1, 1, 3))), constant(1.0), constant([0])
     y = ops.lrn(x)
     sparse = ops.sparse_segment_sum(y, indices, [0], sparse_gradient=True)
-    twice = [ops.sparse_segment_sum(x, [0], [0], sparse_gradient=True) for _ in range(2)]
     for arguments, message in [
         ((y, [x, other]), r"does not depend on wrt\[1\]"),
         ((sparse, indices), "wrt is int32, expected a float"),
         ((y, x.array), "wrap an array in gradwire.constant"),
-        ((ops.lrn_grad(x, x, x), x), "LRNGrad is a gradient op"),
-        ((sparse, x), "would have to be dense to pass through LRN"),
-        ((ops.add_n(twice), x), "would have to be dense to be added"),
         (
-            (twice[0], x, normal((1, 1, 1, 4))),
+            (sparse, x, normal((1, 1, 1, 4))),
             r"upstream has shape \[1, 1, 1, 4\], expected \[1, 1, 1, 3\]",
         ),
         ((y, x, np.zeros((2, 1, 1, 3))), "upstream is float64, expected float32"),

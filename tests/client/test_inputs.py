@@ -1,6 +1,5 @@
 """What the builders and `run` accept, and how they refuse the rest."""
 
-import inspect
 import subprocess
 import sys
 
@@ -9,9 +8,7 @@ import pytest
 
 import gradwire
 from gradwire import InvalidArgumentError, ops
-from gradwire._program import compile_program
-from gradwire._signature import STEP_FIELDS
-from gradwire_server.ops import OPS
+from gradwire._graph.program import compile_program
 from tests.reference import assert_same_bits, normal
 from tests.servers import environment
 
@@ -20,17 +17,6 @@ def test_importing_the_client_loads_nothing_heavy():
     heavy = "{'numba', 'cupy', 'gradwire_server', 'torch', 'jax', 'tensorflow', 'click'}"
     code = f"import sys, gradwire; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], env=environment()) == b"[]\n"
-
-
-@pytest.mark.parametrize("op", STEP_FIELDS)
-def test_builder_proto_and_server_agree_on_names_and_defaults(op):
-    builder = getattr(ops, STEP_FIELDS[op].name)
-    parameters, fields = inspect.signature(builder).parameters, STEP_FIELDS[op].message_type.fields
-    assert builder.__doc__
-    assert list(parameters) == [field.name for field in fields]
-    for field in fields:
-        if not field.message_type:
-            assert parameters[field.name].default == getattr(OPS[op].attrs(), field.name)
 
 
 @pytest.mark.parametrize("rows", [3, 3000])

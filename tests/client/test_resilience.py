@@ -11,7 +11,8 @@ import grpc
 import pytest
 
 import gradwire
-from gradwire import _call, ops
+from gradwire import ops
+from gradwire._base import call
 from gradwire.v1.service_pb2 import RunRequest, RunResponse
 from tests import messages
 from tests.reference import normal
@@ -78,9 +79,9 @@ def test_retries_end_at_the_deadline_with_their_cause(scripted, monkeypatch):
     failures += [(Code.RESOURCE_EXHAUSTED, PUSHBACK)] * 100
     pauses = []
     clock = SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
-    monkeypatch.setattr(_call, "time", clock)
-    monkeypatch.setattr(_call, "_FIRST_BACKOFF", 30)
-    monkeypatch.setattr(_call, "_LONGEST_BACKOFF", 600)
+    monkeypatch.setattr(call, "time", clock)
+    monkeypatch.setattr(call, "_FIRST_BACKOFF", 30)
+    monkeypatch.setattr(call, "_LONGEST_BACKOFF", 600)
     with pytest.raises(gradwire.ResourceExhaustedError, match="scripted"):
         client.run(ops.add_n([1.0]), timeout=600)
     # They double from 30 s, give or take a half, and leave time for the last attempt.

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire import _memfd, ops
+from gradwire import ops
+from gradwire._base import memfd
 from gradwire.v1.service_pb2 import OpenSegmentRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import messages
@@ -62,12 +63,12 @@ def offer(server):
 
         def offer(sealed=True, allocated=True, invited=True):
             name = stub.OpenSegment(OpenSegmentRequest()).segment if invited else "0" * 32
-            with open(_memfd.create(), "r+b") as file:
+            with open(memfd.create(), "r+b") as file:
                 file.truncate(4096)
                 if allocated:
                     os.posix_fallocate(file.fileno(), 0, 4096)
                 if sealed:
-                    _memfd.add_seals(file.fileno(), _memfd.SEAL_SHRINK)
+                    memfd.add_seals(file.fileno(), memfd.SEAL_SHRINK)
                 link.connect(f"{server.folder}/grpc.sock.shm")
                 socket.send_fds(link, [name.encode()], [file.fileno()])
                 return stub, name, mmap.mmap(file.fileno(), 4096), link.recv(2)

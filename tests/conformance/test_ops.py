@@ -1,6 +1,5 @@
-"""Seeded random cases against TensorFlow itself, allowing only the differences in docs/ops.md."""
+"""Seeded random cases of the heavy ops against TensorFlow, but for docs/ops.md's differences."""
 
-import inspect
 import os
 
 import numpy as np
@@ -8,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from gradwire import ops
-from gradwire._signature import STEP_FIELDS
-from gradwire._structure import leaves, map_leaves
+from gradwire._base.structure import leaves, map_leaves
+from gradwire._declarations import OPS
 from tests.reference import FLOATS, NUMBERS, TOLERANCE, assert_same_bits
 
 CASES = int(os.environ.get("CONFORMANCE_CASES", 300))
@@ -149,20 +148,21 @@ def add(op, random):
 
 
 FAMILIES = {
-    "Quantize": quantize,
+    "QuantizeAndDequantizeV4": quantize,
     "LRN": lrn,
     "SparseSegment": segment,
     "SparseFill": fill,
     "AddN": add,
 }
+HEART = [name for name, op in OPS.items() if name.startswith(tuple(FAMILIES)) and not op.own]
 
 
-@pytest.mark.parametrize("op", STEP_FIELDS)
+@pytest.mark.parametrize("op", HEART)
 def test_agrees_with_tensorflow(cpu, op):
     (make,) = (make for prefix, make in FAMILIES.items() if op.startswith(prefix))
     for seed in range(CASES):
         inputs, attrs, expected = make(op, np.random.default_rng(seed))
-        results = leaves(cpu.run(getattr(ops, STEP_FIELDS[op].name)(**inputs, **attrs)))
+        results = leaves(cpu.run(getattr(ops, OPS[op].snake_name)(**inputs, **attrs)))
         for came, right in zip(results, expected, strict=True):
             try:
                 if op == "QuantizeAndDequantizeV4":
@@ -191,18 +191,3 @@ def assert_agrees(op, came, right):
     # The terms of a sum are about 1, however small the sum turns out.
     allowed = share * np.abs(right.astype(float)).max(initial=1)
     np.testing.assert_allclose(came.astype(float), right.astype(float), rtol=0, atol=allowed)
-
-
-@pytest.mark.parametrize("op", STEP_FIELDS)
-def test_names_order_and_defaults_are_those_of_raw_ops(op):
-    raw = inspect.signature(getattr(tf.raw_ops, op))
-    ours = inspect.signature(getattr(ops, STEP_FIELDS[op].name))
-    theirs, ours = (
-        [
-            (p.name, p.default)
-            for p in s.parameters.values()
-            if p.name not in ("name", "num_segments")
-        ]
-        for s in (raw, ours)
-    )
-    assert ours == theirs

@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 
-from tests.emulator import compiler
+from tests.emulator import compiler, cublas
 from tests.emulator.device import Device
 
 OUT_OF_MEMORY = 2
@@ -28,6 +28,7 @@ def install():
     import cupy
 
     compiler.install(cupy.cuda.nvrtc, sanitize)
+    cublas.install(device)
     if "EMULATOR_MEMORY" in os.environ:
         limit_memory(int(os.environ["EMULATOR_MEMORY"]), device, cupy.cuda.runtime)
     if "EMULATOR_CONTROL" in os.environ:

@@ -37,7 +37,14 @@ class Device:
         self.events, self.modules, self.functions, self.pinned = {}, {}, {}, {}
         self.callbacks = []
         self.allocated, self.blocking = {}, set()
-        kinds = "copied", "pageable copies", "pinned", "spinning waits", "main thread's mallocs"
+        kinds = (
+            "copied",
+            "pageable copies",
+            "pinned",
+            "spinning waits",
+            "main thread's mallocs",
+            "waits",
+        )
         self.seen = dict.fromkeys(kinds, 0)
 
     def enqueue(self, stream, work):
@@ -76,6 +83,7 @@ class Device:
         return event
 
     def wait_for(self, position, blocks):
+        self.seen["waits"] += 1
         self.seen["spinning waits"] += not blocks
         self.run_to(*position)
 

@@ -23,6 +23,8 @@ template <typename To, typename From> static To same_bits(From from) {
 #define __double_as_longlong same_bits<long long, double>
 #define __longlong_as_double same_bits<double, long long>
 #define __popc __builtin_popcount
+#define cospi(x) cos(M_PI * (x))
+#define sinpi(x) sin(M_PI * (x))
 
 // The only inline PTX converts `value` to `result`, between float32 and float16.
 static void convert(float& result, unsigned short value) { result = same_bits<_Float16>(value); }
@@ -132,6 +134,9 @@ static void __syncthreads() { wait_at(block_barrier, blockDim.x); }
 template <typename N> N __shfl_up_sync(unsigned, N value, unsigned distance) {
   const unsigned lane = threadIdx.x % 32;
   return same_bits<N>(exchange(value)[lane >= distance ? lane - distance : lane]);
+}
+template <typename N> N __shfl_xor_sync(unsigned, N value, unsigned distance) {
+  return same_bits<N>(exchange(value)[threadIdx.x % 32 ^ distance]);
 }
 template <typename N> unsigned __match_any_sync(unsigned, N value) {
   const unsigned long long* lanes = exchange(value);

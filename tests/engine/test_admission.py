@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gradwire._errors import BusyError
+from gradwire._base.errors import BusyError
 from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.engine import admission
 from gradwire_server.engine.admission import Admission
@@ -60,7 +60,6 @@ def test_a_call_that_would_expire_halfway_gives_its_turn_away(
 ):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(admission, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr("gradwire_server.ops.load_kernels", lambda kind: {})
     engine, plan = Engine(CpuBackend(64 << 20), Limits(workers=1)), plan_of("lrn")
     engine.forecast.learn(plan, kernel_seconds, finished=True)
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gradwire._errors import BusyError, ResourceExhaustedError
+from gradwire._base.errors import BusyError, ResourceExhaustedError
 from gradwire_server.engine.budget import Budget, Reservation
 from tests.engine.turns import settle, take_turns
 

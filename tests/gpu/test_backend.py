@@ -14,7 +14,7 @@ import pytest
 
 import gradwire
 from gradwire import ops
-from gradwire._errors import DeviceLostError
+from gradwire._base.errors import DeviceLostError
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire_server.backends import select
 from tests import devices
@@ -47,10 +47,12 @@ def test_memory_transfers_and_faults(tmp_path):
     ):
         assert server.info().device == "cuda:0 (emulated)"
 
+        # The first use of a kernel checks it.
+        values, one = normal((1 << 20,)), gradwire.constant([1.0])
+        client.run(gradwire.grad(ops.add_n([one, one]), one))
         at_start = seen(tmp_path)
 
         # Residents and intermediates never visit the host.
-        values = normal((1 << 20,))
         x = client.put(values)
         before = seen(tmp_path)
         doubled = ops.add_n([x, x])
@@ -106,6 +108,37 @@ def controlled(tmp_path_factory):
     env["EMULATOR_CONTROL"] = str(folder)
     with devices.start("emulated", "--memory-limit=64MiB", "--http-port=0", env=env) as server:
         yield server, folder
+
+
+def long_program(x, ids, layers):
+    for _ in range(layers):
+        x = ops.gather_v2(ops.tanh(ops.add_n([x @ np.eye(8, dtype=np.float32), x])), ids, 0)
+        x = ops.quantize_and_dequantize_v4(x, -1.0, 1.0, range_given=True)
+        x = ops.sparse_segment_sum(x, [0, 1, 2], [0, 1, 2], num_segments=3)
+    return x
+
+
+def test_the_host_does_not_wait_at_each_step(controlled):
+    (server, folder), x, waits = controlled, gradwire.constant(normal((3, 8))), []
+    with server.client() as client:
+        for layers in (1, 1, 20):
+            before = seen(folder)["waits"] if waits else 0
+            client.run(gradwire.grad(long_program(x, [2, 0, 1], layers), x))
+            waits.append(seen(folder)["waits"] - before)
+        assert waits[2] <= waits[1] + 1 < 12
+
+        # The first fault is the one reported, though the host hears of it last.
+        faulty = long_program(long_program(x, [2, 5, 1], 1), [9, 0, 1], 1)
+        late = ops.reshape(faulty, client.put([7]))
+        with pytest.raises(gradwire.InvalidArgumentError, match=r"GatherV2: indices\[1\] is 5"):
+            client.run(late)
+
+
+def test_blocks_that_a_stream_still_holds_make_way_within_a_program(controlled):
+    with controlled[0].client() as client:
+        # Each is in a size class of its own, and together they are more than the device has.
+        total = ops.add_n([ops.fill([size << 18], 1)[-1] for size in (30, 22, 26)])
+        assert client.run(total) == 3
 
 
 def test_whatever_fits_the_budget_can_be_allocated(controlled):
@@ -167,7 +200,7 @@ def test_passing_a_gpu_over_is_a_warning(tmp_path, monkeypatch, caplog, files, l
 
 
 def test_selfcheck_prints_a_table():
-    finished = emulator("selfcheck", "--scale=3")
+    finished = emulator("selfcheck", "--scale=3", "--op=LRNGrad", "--op=mat_mul")
     assert finished.returncode == 0, finished.stderr
     assert "on cuda:0 (emulated)" in finished.stdout
     assert any(
@@ -176,15 +209,22 @@ def test_selfcheck_prints_a_table():
     )
 
 
-def test_a_wrong_kernel_stops_the_server_from_starting(tmp_path):
-    # A copy with its CPU kernels' cache, which holds as long as the files keep their times.
+def test_a_wrong_kernel_never_serves(tmp_path):
+    # A copy, with its CPU kernels' cache.
     copy = shutil.copytree(ROOT / "server" / "gradwire_server", tmp_path / "gradwire_server")
     source = copy / "ops" / "quantize" / "kernels.cu"
     source.write_text(source.read_text().replace("rint(scaled)", "floor(scaled)"))
     path = f"{tmp_path}:{environment()['PYTHONPATH']}"
-    finished = emulator("serve", "--port=0", "--device=cuda:0", PYTHONPATH=path)
+    words = "refusing to serve wrong numbers: QuantizeAndDequantizeV4 in float32"
+    with devices.start("emulated", env={"PYTHONPATH": path}) as server, server.client() as client:
+        for _ in range(2):
+            with pytest.raises(gradwire.GradwireError, match=f"INTERNAL: {words}"):
+                client.run(ops.quantize_and_dequantize_v4([0.5], -1.0, 1.0))
+        assert client.run(ops.add_n([1, 2])) == 3
+        assert server.log.count(words) == 1
+    finished = emulator("serve", "--port=0", "--device=cuda:0", "--warm", PYTHONPATH=path)
     assert (finished.returncode, finished.stdout) == (1, "")
-    assert "refusing to serve wrong numbers: QuantizeAndDequantizeV4 in float32" in finished.stderr
+    assert words in finished.stderr
 
 
 def test_a_missing_card_is_one_sentence():
@@ -197,12 +237,12 @@ import os
 from tests.emulator.__main__ import install
 install()
 import numpy as np
-from gradwire._tensors import FLOAT32, INT64
+from gradwire._base.tensors import FLOAT32, INT64
 from gradwire_server.backends.select import open_backend
 from gradwire_server.ops.add.cuda import _KERNELS
 
 backend = open_backend("cuda:0")
-backend.load_kernels()
+_KERNELS.compile(FLOAT32)
 table, array = backend.empty((1,), INT64), backend.empty((64,), FLOAT32)
 for arguments in [
     (0, table, 1, array, 0),

@@ -5,16 +5,19 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from itertools import repeat
 from multiprocessing import get_context
+from types import SimpleNamespace
 
 import pytest
 
 cupy = pytest.importorskip("cupy")
 
-from gradwire._tensors import FLOAT32  # noqa: E402
+from gradwire._base.tensors import FLOAT32, FLOAT64  # noqa: E402
 from gradwire_server import ops  # noqa: E402
-from gradwire_server.backends import launch, nvrtc  # noqa: E402
+from gradwire_server.backends import nvrtc  # noqa: E402
+from gradwire_server.toolkit import launch  # noqa: E402
 
-ops.load_kernels("cuda")
+ops.kernels_of("cuda")
+products = ops.part("products", "cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
 # One target for each generation of cards from Turing to Blackwell, if this NVRTC knows it.
 ARCHITECTURES = sorted({75, 80, 86, 89, 90, 100, 120} & set(cupy.cuda.nvrtc.getSupportedArchs()))
@@ -29,10 +32,12 @@ def processes():
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_kernel_compiles_without_a_warning(processes, architecture):
-    sources = [kernels.source(dtype) for kernels, dtype in UNITS]
+    # Every dtype for the commonest card, and one for the others: nothing here depends on both.
+    units = [unit for unit in UNITS if architecture == 90 or unit[1] == unit[0].dtypes[0]]
+    sources = [kernels.source(dtype) for kernels, dtype in units]
     targets, verbose = repeat(f"sm_{architecture}"), repeat(("--ptxas-options=-v",))
     results = processes.map(nvrtc.compile_source, sources, targets, verbose)
-    for (kernels, dtype), (binary, log) in zip(UNITS, results, strict=True):
+    for (kernels, dtype), (binary, log) in zip(units, results, strict=True):
         assert binary.startswith(b"\x7fELF")
         assert "warning" not in log.lower(), f"{kernels.path} for {dtype}: {log}"
         if architecture in (80, 90):
@@ -45,7 +50,7 @@ def ptx_of(family, dtype):
     return nvrtc.compile_source(kernels.source(dtype), "compute_90").binary.decode()
 
 
-@pytest.mark.parametrize("dtype", ops.family_module("quantize", "cuda")._KERNELS.dtypes, ids=str)
+@pytest.mark.parametrize("dtype", ops.part("quantize", "cuda")._KERNELS.dtypes, ids=str)
 @pytest.mark.parametrize(
     ("family", "kernel"), [("quantize", "quantize"), ("quantize", "mask"), ("add", "add_n")]
 )
@@ -55,13 +60,30 @@ def test_elementwise_kernels_move_16_bytes_at_once(family, kernel, dtype):
         assert re.search(rf"{access}(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", body)
 
 
+def test_formulas_move_16_bytes_at_once():
+    body = ptx_of("elementwise", FLOAT32).partition(".entry add_v2_each(")[2].partition(".entry")[0]
+    for access in ("ld", "st"):
+        assert re.search(rf"{access}(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", body)
+
+
+def test_the_real_cublas_takes_the_arguments_that_it_is_given():
+    cublas, a = products._cublas(), SimpleNamespace(shape=(1, 2, 2), data=SimpleNamespace(ptr=0))
+    # With no handle, the library itself refuses the call.
+    products._thread.handle = 0
+    for a.dtype in (FLOAT32, FLOAT64):
+        with pytest.raises(cublas.CUBLASError, match="NOT_INITIALIZED"):
+            products.multiply(None, a, a, a, False, True)
+
+
 def test_quantization_neither_fuses_nor_flushes():
     assert not re.search(r"fma\.|\.ftz|div\.(full|approx)", ptx_of("quantize", FLOAT32))
 
 
 def test_no_kernel_uses_floating_point_atomics():
-    for family in ops.FAMILIES:
-        assert not re.search(r"(atom|red)\.[\w.]*\.f(32|64)", ptx_of(family, FLOAT32))
+    for kernels in launch.SOURCES:
+        if FLOAT32 in kernels.dtypes:
+            ptx = ptx_of(kernels.path.parent.name, FLOAT32)
+            assert not re.search(r"(atom|red)\.[\w.]*\.f(32|64)", ptx)
 
 
 def test_a_card_newer_than_the_compiler_gets_ptx():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._signature import STEP_FIELDS
+from gradwire._declarations import OPS
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import messages
 from tests.reference import NUMBERS
@@ -39,7 +39,7 @@ def assert_outputs(came, case):
 
 @each_case
 def test_through_the_client(client, case):
-    builder = getattr(gradwire.ops, STEP_FIELDS[case["op"]].name)
+    builder = getattr(gradwire.ops, OPS[case["op"]].snake_name)
     expression = builder(**arrays(case["inputs"]), **case["attrs"])
     if "error" in case:
         with pytest.raises(

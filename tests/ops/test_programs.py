@@ -31,6 +31,14 @@ def test_sizes_that_only_values_decide_flow_through_the_chain_rule(client):
     assert_close(d_default, np.array(4 / 3))
 
 
+def test_filled_rows_feed_a_segment_op_in_one_program(client):
+    table = gradwire.constant(np.float32([[1], [10], [100]]))
+    filled = ops.sparse_fill_empty_rows([[2, 0], [0, 0], [0, 1]], [1, 1, 2], [4, 2], 0)
+    means = ops.sparse_segment_mean(table, filled.output_values, filled.output_indices[:, 0])
+    came, gradient = client.run([means, gradwire.grad(means, table)])
+    assert (came.ravel().tolist(), gradient.ravel().tolist()) == ([55, 1, 10, 1], [2, 1.5, 0.5])
+
+
 def test_a_size_may_be_resident(client):
     grad = normal((2, 3))
     assert client.run(ops.sparse_segment_sum_grad(grad, [1], [1], client.put(4))).shape == (4, 3)

@@ -56,15 +56,15 @@ def test_flags_from_the_environment_and_a_warm_start(server, start):
     assert "LRNGrad" in invoke("info", "--address", second.address).output
 
 
-def test_a_first_start_says_what_it_is_doing(tmp_path):
+def test_a_warm_start_says_what_it_is_doing(tmp_path):
     with (tmp_path / "log").open("w") as log:
         env = environment(NUMBA_CACHE_DIR=os.fspath(tmp_path))
         with subprocess.Popen(
-            [*GRADWIRE, "serve", "--port=0", "--device=cpu"], stderr=log, env=env
+            [*GRADWIRE, "serve", "--port=0", "--device=cpu", "--warm"], stderr=log, env=env
         ) as first:
             try:
                 wait_until(
-                    lambda: "compiling gradwire's CPU kernels" in (tmp_path / "log").read_text()
+                    lambda: "compiling and checking every kernel" in (tmp_path / "log").read_text()
                 )
             finally:
                 first.terminate()

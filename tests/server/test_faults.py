@@ -11,7 +11,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import gradwire
-from gradwire import _routes, ops
+from gradwire import ops
+from gradwire._connection import routes
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
@@ -138,9 +139,9 @@ def test_sigterm_gives_unavailable_to_calls_that_are_on_their_way(start):
 
 def test_keepalive_finds_a_silent_server(start, monkeypatch):
     for option in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
-        assert f"grpc.{option}" in _routes.OPTIONS
-        monkeypatch.setitem(_routes.OPTIONS, f"grpc.{option}", 1000)
-    monkeypatch.setitem(_routes.OPTIONS, "grpc.min_reconnect_backoff_ms", 200)
+        assert f"grpc.{option}" in routes.OPTIONS
+        monkeypatch.setitem(routes.OPTIONS, f"grpc.{option}", 1000)
+    monkeypatch.setitem(routes.OPTIONS, "grpc.min_reconnect_backoff_ms", 200)
     server = start()
     with server.client(timeout=None) as client:
         assert client.run(ops.add_n([1, 2])) == 3

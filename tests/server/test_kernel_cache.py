@@ -11,14 +11,14 @@ import pytest
 from tests.servers import ROOT, environment
 
 KERNEL = """
-from gradwire_server.backends import jit
+from gradwire_server.toolkit import jit
 from gradwire_server.ops.probe.cpu_helper import number
 
 @jit.kernel([()])
 def kernel():
     return number()
 """
-HELPER = "from gradwire_server.backends import jit\nnumber = jit.helper(lambda: {})\n"
+HELPER = "from gradwire_server.toolkit import jit\nnumber = jit.helper(lambda: {})\n"
 USE = """
 import sys
 from gradwire_server.cli import logs
@@ -26,7 +26,10 @@ logs.configure()
 sys.modules["gradwire_server.ops"] = type(sys)("ops")
 sys.modules["gradwire_server.ops"].__path__ = [sys.argv[1]]
 from gradwire_server.ops.probe.cpu import kernel
-print(kernel(), "cached" if kernel.stats.cache_hits else "compiled")
+from gradwire_server.toolkit.compiling import compiling_here
+from numba.core import event
+with event.install_recorder("numba:compile") as compiles:
+    print(compiling_here(kernel), "compiled" if compiles.buffer else "cached")
 """
 
 

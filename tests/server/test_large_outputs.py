@@ -17,15 +17,15 @@ pytestmark = pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 # The stores work on any CPU, though they pay only on some.
 ALWAYS_STREAMING = """
 import sys
-from gradwire_server.backends import stores
+from gradwire_server.toolkit import uncached
 from gradwire_server.cli import main
 
-def noted(output, decide=stores.should_stream):
+def noted(output, decide=uncached.should_stream):
     if streams := decide(output):
         print("streamed", file=sys.stderr, flush=True)
     return streams
 
-stores._PAYS, stores.should_stream = True, noted
+uncached._PAYS, uncached.should_stream = True, noted
 main()
 """
 

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from gradwire._declarations import OPS
 from gradwire_server.cli.group import gradwire as command
-from gradwire_server.load.cases import case_for
-from gradwire_server.load.runner import Outcome, Runner
-from gradwire_server.load.tally import Latencies, Tally
-from gradwire_server.ops import OPS
+from gradwire_server.loadtest.cases import case_for
+from gradwire_server.loadtest.runner import Outcome, Runner
+from gradwire_server.loadtest.tally import Latencies, Tally
 
 
 def load(address, folder, flags):

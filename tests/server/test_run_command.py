@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 from click.testing import CliRunner
 
-from gradwire._signature import STEP_FIELDS
+from gradwire._declarations import OPS
 from gradwire_server.cli.group import gradwire as command
 from tests import reference
 from tests.reference import assert_same_bits, normal
@@ -121,10 +121,10 @@ def test_outputs_are_compared_by_name(run):
     assert (result.exit_code, "d_values was not compared" in result.output) == (0, True)
 
 
-@pytest.mark.parametrize("op", STEP_FIELDS)
+@pytest.mark.parametrize("op", OPS)
 def test_help_describes_each_op(run, op):
     text = run(f"{op} --help").output
-    assert all(f"{field.name}=" in text for field in STEP_FIELDS[op].message_type.fields)
+    assert all(f"{field.name}=" in text for field in (*OPS[op].inputs, *OPS[op].attrs))
 
 
 def test_help_with_a_java_name_or_no_op(run):

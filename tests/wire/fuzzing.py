@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
-from gradwire._signature import STEP_FIELDS
+from gradwire._base.structure import map_leaves
+from gradwire._declarations import OPS
+from gradwire._declarations.drawing import Draw
+from gradwire._declarations.references import split_example
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from tests import messages
@@ -55,74 +58,41 @@ class Fuzzer:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def size(self):
-        return self.pick([0, 1, 1, 2, 3, 5, 8, 17, 70])
-
     @np.errstate(all="ignore")
-    def values(self, shape, dtype):
-        numbers = np.random.default_rng(self.random.getrandbits(32))
-        odd = self.chance(0.3) and dtype in FLOATS
-        return messages.tensor(
-            np.asarray(numbers.choice(REALS, shape) if odd else numbers.normal(0, 2, shape)).astype(
-                dtype
-            )
-        )
+    def disturbed(self, array):
+        """Most stay valid. The rest get extreme values, another shape or another dtype."""
+        array, is_float = array.copy(), array.dtype.name in FLOATS
+        if array.size and self.chance(0.3 if is_float else 0.15):
+            for _ in range(self.pick([1, 1, 9])):
+                value = np.array(self.pick(REALS if is_float else INTEGERS))
+                if array.dtype == "int32" and self.chance(0.5):
+                    array = array.astype("int64")
+                array.flat[self.random.randrange(array.size)] = value.astype(array.dtype)
+        if self.chance(0.05):
+            rank = self.pick([array.ndim] * 3 + [0, 1, 2, 5])
+            array = np.resize(array, [self.pick([0, 1, 1, 2, 3, 17]) for _ in range(rank)])
+        return messages.tensor(array.astype(self.pick(NUMBERS)) if self.chance(0.02) else array)
 
-    def indices(self, shape, limit, ordered=False):
-        values = [self.random.randrange(max(1, limit)) for _ in range(math.prod(shape))]
-        if values and self.chance(0.2):
-            values[self.random.randrange(len(values))] = self.pick([limit, *INTEGERS])
-        array = np.array(sorted(values) if ordered else values, np.int64).reshape(shape)
-        return messages.tensor(array.astype(self.pick(["int32", "int64"])))
-
-    def count(self, usual, shape=()):
-        return messages.tensor(
-            np.full(shape, self.pick(INTEGERS) if self.chance(0.2) else usual, np.int64)
-        )
-
-    def op_request(self, op):
-        dtype = self.pick(NUMBERS if op.startswith(("AddN", "SparseFill")) else FLOATS)
-        rank = 4 if op.startswith("LRN") else self.random.randrange(4)
-        shape = [self.pick([1, 1, 2, 3, 0]) for _ in range(rank - 1)] + [self.size()][:rank]
-        entries, rows, segments = self.size(), self.size(), self.size()
-        if op.startswith("Quantize"):
-            axis = self.random.randrange(-1, rank)
-            bounds = shape[axis : axis + 1] if axis >= 0 else []
-            tensors = [self.values(s, dtype) for s in [shape] * (1 + ("Grad" in op)) + [bounds] * 2]
-        elif op.startswith("SparseSegment"):
-            forward = "Grad" not in op
-            tensors = [self.values([rows if forward else segments, *shape[1:]], dtype)]
-            tensors += [self.indices([entries], rows), self.indices([entries], segments, forward)]
-            tensors.append(
-                self.count(segments if forward else rows)
-                if not forward or self.chance(0.5)
-                else None
-            )
-        elif op == "SparseFillEmptyRows":
-            tensors = [self.indices([entries, rank], rows), self.values([entries], dtype)]
-            tensors += [self.count(rows, [rank]), self.values([], dtype)]
-        elif op == "SparseFillEmptyRowsGrad":
-            tensors = [self.indices([entries], rows), self.values([rows], dtype)]
-        else:
-            tensors = [self.values(shape, dtype) for _ in range(6)]
-            tensors = [tensors[: self.random.randrange(7)]] if op == "AddN" else tensors
-        fields = STEP_FIELDS[op].message_type.fields
-        request = messages.request(
-            op, **{f.name: x for f, x in zip(fields, tensors, strict=False) if f.message_type}
-        )
-        for field in fields:
-            if field.name == "axis":
-                request.axis = axis
-            elif not field.message_type and self.chance(0.3):
-                self.set_extreme(request, field)
+    def op_request(self, name):
+        op = OPS[name]
+        draw = Draw(self.pick(op.dtypes), self.pick([1, 64, 200]), self.random.getrandbits(32))
+        inputs, attrs = split_example(op, self.pick(list(op.examples(draw))))
+        given = {
+            x.name: value for x, value in zip(op.inputs, inputs, strict=True) if value is not None
+        }
+        codes = {k: messages.CODES[x.name] for k, x in attrs.items() if isinstance(x, np.dtype)}
+        request = messages.request(name, **map_leaves(self.disturbed, given), **attrs | codes)
+        for attr in op.attrs:
+            if self.chance(0.15):
+                self.set_extreme(request, request.DESCRIPTOR.fields_by_name[attr.name])
         return request
 
     def run_request(self, streamed):
         """A program, and the bytes of its streamed arguments."""
         request, payload = RunRequest(), b""
         for number in range(self.random.randrange(4)):
-            op = self.pick(list(STEP_FIELDS))
-            step = getattr(request.program.steps.add(), STEP_FIELDS[op].name)
+            op = self.pick(list(OPS))
+            step = getattr(request.program.steps.add(), OPS[op].snake_name)
             step.CopyFrom(self.op_request(op))
             for tensor in [x for x in submessages(step) if isinstance(x, Tensor)]:
                 if number and self.chance(0.1):
@@ -135,6 +105,7 @@ class Fuzzer:
                         payload += argument.tensor_content
                         argument.tensor_content, argument.streamed = b"", True
             request.program.fetch.append(self.reference(number + 1))
+        request.check_numerics, request.profile = self.chance(0.1), self.chance(0.1)
         if request.program.steps and self.chance(0.2):
             request.program.keep.append(self.reference(len(request.program.steps)))
             request.keep_as.append(self.pick(HANDLES))
@@ -162,6 +133,7 @@ class Fuzzer:
         choices = {
             field.CPPTYPE_FLOAT: REALS,
             field.CPPTYPE_DOUBLE: REALS,
+            field.CPPTYPE_ENUM: [*messages.CODES.values(), 0, 7],
             field.CPPTYPE_BOOL: [True, False],
             field.CPPTYPE_STRING: TEXTS
             if field.type == field.TYPE_STRING
@@ -210,14 +182,12 @@ class Fuzzer:
 
     def call(self):
         """An RPC's name, and its message or messages."""
-        name = self.pick([*messages.METHODS.keys(), *["Run", "RunStream"] * 5])
+        name = self.pick([*messages.METHODS.keys(), *["Run", "RunStream"] * 25])
         if name == "RunStream":
             return name, self.stream()
         if name == "Run":
             return name, self.spoiled(self.run_request(streamed=False)[0], 0.3)
-        return name, self.spoiled(
-            self.op_request(name) if name in STEP_FIELDS else messages.request(name)
-        )
+        return name, self.spoiled(self.op_request(name) if name in OPS else messages.request(name))
 
 
 def submessages(message):

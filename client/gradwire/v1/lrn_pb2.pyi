@@ -48,3 +48,17 @@ class LRNGradResponse(_message.Message):
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     output: _tensor_pb2.Tensor
     def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class LRNWindowSumRequest(_message.Message):
+    __slots__ = ("input", "depth_radius")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_RADIUS_FIELD_NUMBER: _ClassVar[int]
+    input: _tensor_pb2.Tensor
+    depth_radius: int
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ...) -> None: ...
+
+class LRNWindowSumResponse(_message.Message):
+    __slots__ = ("output",)
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    output: _tensor_pb2.Tensor
+    def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...

@@ -1,6 +1,15 @@
+from gradwire.v1 import activations_pb2 as _activations_pb2
 from gradwire.v1 import add_pb2 as _add_pb2
+from gradwire.v1 import arithmetic_pb2 as _arithmetic_pb2
+from gradwire.v1 import indexing_pb2 as _indexing_pb2
+from gradwire.v1 import logic_pb2 as _logic_pb2
+from gradwire.v1 import losses_pb2 as _losses_pb2
 from gradwire.v1 import lrn_pb2 as _lrn_pb2
+from gradwire.v1 import products_pb2 as _products_pb2
 from gradwire.v1 import quantize_pb2 as _quantize_pb2
+from gradwire.v1 import random_pb2 as _random_pb2
+from gradwire.v1 import reductions_pb2 as _reductions_pb2
+from gradwire.v1 import shapes_pb2 as _shapes_pb2
 from gradwire.v1 import sparse_fill_pb2 as _sparse_fill_pb2
 from gradwire.v1 import sparse_segment_pb2 as _sparse_segment_pb2
 from gradwire.v1 import tensor_pb2 as _tensor_pb2
@@ -12,7 +21,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Step(_message.Message):
-    __slots__ = ("quantize_and_dequantize_v4", "quantize_and_dequantize_v4_grad", "lrn", "lrn_grad", "sparse_segment_sum", "sparse_segment_sum_grad", "sparse_segment_sum_grad_v2", "sparse_segment_mean", "sparse_segment_mean_grad", "sparse_segment_mean_grad_v2", "sparse_segment_sqrt_n", "sparse_segment_sqrt_n_grad", "sparse_segment_sqrt_n_grad_v2", "sparse_fill_empty_rows", "sparse_fill_empty_rows_grad", "add_n")
+    __slots__ = ("quantize_and_dequantize_v4", "quantize_and_dequantize_v4_grad", "lrn", "lrn_grad", "sparse_segment_sum", "sparse_segment_sum_grad", "sparse_segment_sum_grad_v2", "sparse_segment_mean", "sparse_segment_mean_grad", "sparse_segment_mean_grad_v2", "sparse_segment_sqrt_n", "sparse_segment_sqrt_n_grad", "sparse_segment_sqrt_n_grad_v2", "sparse_fill_empty_rows", "sparse_fill_empty_rows_grad", "add_n", "quantize_and_dequantize_v2", "quantize_and_dequantize_v3", "lrn_window_sum", "sparse_segment_weighted_sum", "sparse_segment_weighted_sum_grad", "sparse_segment_weighted_sum_grad_v2", "sparse_segment_weights_grad", "add_v2", "sub", "mul", "real_div", "div_no_nan", "floor_div", "floor_mod", "pow", "maximum", "minimum", "neg", "abs", "sign", "floor", "round", "square", "exp", "log", "log1p", "erf", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and", "logical_or", "logical_not", "select_v2", "cast", "stop_gradient", "relu", "relu_grad", "relu6", "relu6_grad", "leaky_relu", "leaky_relu_grad", "elu", "elu_grad", "selu", "selu_grad", "softplus", "softplus_grad", "softsign", "softsign_grad", "sigmoid", "sigmoid_grad", "tanh", "tanh_grad", "sqrt", "sqrt_grad", "rsqrt", "rsqrt_grad", "reciprocal", "reciprocal_grad", "bias_add", "bias_add_grad", "mat_mul", "batch_mat_mul_v2", "sum", "mean", "max", "min", "arg_max", "sum_to_shape", "softmax", "log_softmax", "softmax_cross_entropy_with_logits", "sparse_softmax_cross_entropy_with_logits", "shape", "reshape", "transpose", "expand_dims", "squeeze", "broadcast_to", "concat_v2", "pack", "pad_v2", "fill", "range", "strided_slice", "strided_slice_grad", "one_hot", "gather_v2", "unsorted_segment_sum", "stateless_random_uniform", "stateless_random_normal")
     QUANTIZE_AND_DEQUANTIZE_V4_FIELD_NUMBER: _ClassVar[int]
     QUANTIZE_AND_DEQUANTIZE_V4_GRAD_FIELD_NUMBER: _ClassVar[int]
     LRN_FIELD_NUMBER: _ClassVar[int]
@@ -29,6 +38,101 @@ class Step(_message.Message):
     SPARSE_FILL_EMPTY_ROWS_FIELD_NUMBER: _ClassVar[int]
     SPARSE_FILL_EMPTY_ROWS_GRAD_FIELD_NUMBER: _ClassVar[int]
     ADD_N_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZE_AND_DEQUANTIZE_V2_FIELD_NUMBER: _ClassVar[int]
+    QUANTIZE_AND_DEQUANTIZE_V3_FIELD_NUMBER: _ClassVar[int]
+    LRN_WINDOW_SUM_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_SEGMENT_WEIGHTED_SUM_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_SEGMENT_WEIGHTED_SUM_GRAD_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_SEGMENT_WEIGHTED_SUM_GRAD_V2_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_SEGMENT_WEIGHTS_GRAD_FIELD_NUMBER: _ClassVar[int]
+    ADD_V2_FIELD_NUMBER: _ClassVar[int]
+    SUB_FIELD_NUMBER: _ClassVar[int]
+    MUL_FIELD_NUMBER: _ClassVar[int]
+    REAL_DIV_FIELD_NUMBER: _ClassVar[int]
+    DIV_NO_NAN_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_DIV_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_MOD_FIELD_NUMBER: _ClassVar[int]
+    POW_FIELD_NUMBER: _ClassVar[int]
+    MAXIMUM_FIELD_NUMBER: _ClassVar[int]
+    MINIMUM_FIELD_NUMBER: _ClassVar[int]
+    NEG_FIELD_NUMBER: _ClassVar[int]
+    ABS_FIELD_NUMBER: _ClassVar[int]
+    SIGN_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SQUARE_FIELD_NUMBER: _ClassVar[int]
+    EXP_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    LOG1P_FIELD_NUMBER: _ClassVar[int]
+    ERF_FIELD_NUMBER: _ClassVar[int]
+    LESS_FIELD_NUMBER: _ClassVar[int]
+    LESS_EQUAL_FIELD_NUMBER: _ClassVar[int]
+    GREATER_FIELD_NUMBER: _ClassVar[int]
+    GREATER_EQUAL_FIELD_NUMBER: _ClassVar[int]
+    EQUAL_FIELD_NUMBER: _ClassVar[int]
+    NOT_EQUAL_FIELD_NUMBER: _ClassVar[int]
+    LOGICAL_AND_FIELD_NUMBER: _ClassVar[int]
+    LOGICAL_OR_FIELD_NUMBER: _ClassVar[int]
+    LOGICAL_NOT_FIELD_NUMBER: _ClassVar[int]
+    SELECT_V2_FIELD_NUMBER: _ClassVar[int]
+    CAST_FIELD_NUMBER: _ClassVar[int]
+    STOP_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    RELU_FIELD_NUMBER: _ClassVar[int]
+    RELU_GRAD_FIELD_NUMBER: _ClassVar[int]
+    RELU6_FIELD_NUMBER: _ClassVar[int]
+    RELU6_GRAD_FIELD_NUMBER: _ClassVar[int]
+    LEAKY_RELU_FIELD_NUMBER: _ClassVar[int]
+    LEAKY_RELU_GRAD_FIELD_NUMBER: _ClassVar[int]
+    ELU_FIELD_NUMBER: _ClassVar[int]
+    ELU_GRAD_FIELD_NUMBER: _ClassVar[int]
+    SELU_FIELD_NUMBER: _ClassVar[int]
+    SELU_GRAD_FIELD_NUMBER: _ClassVar[int]
+    SOFTPLUS_FIELD_NUMBER: _ClassVar[int]
+    SOFTPLUS_GRAD_FIELD_NUMBER: _ClassVar[int]
+    SOFTSIGN_FIELD_NUMBER: _ClassVar[int]
+    SOFTSIGN_GRAD_FIELD_NUMBER: _ClassVar[int]
+    SIGMOID_FIELD_NUMBER: _ClassVar[int]
+    SIGMOID_GRAD_FIELD_NUMBER: _ClassVar[int]
+    TANH_FIELD_NUMBER: _ClassVar[int]
+    TANH_GRAD_FIELD_NUMBER: _ClassVar[int]
+    SQRT_FIELD_NUMBER: _ClassVar[int]
+    SQRT_GRAD_FIELD_NUMBER: _ClassVar[int]
+    RSQRT_FIELD_NUMBER: _ClassVar[int]
+    RSQRT_GRAD_FIELD_NUMBER: _ClassVar[int]
+    RECIPROCAL_FIELD_NUMBER: _ClassVar[int]
+    RECIPROCAL_GRAD_FIELD_NUMBER: _ClassVar[int]
+    BIAS_ADD_FIELD_NUMBER: _ClassVar[int]
+    BIAS_ADD_GRAD_FIELD_NUMBER: _ClassVar[int]
+    MAT_MUL_FIELD_NUMBER: _ClassVar[int]
+    BATCH_MAT_MUL_V2_FIELD_NUMBER: _ClassVar[int]
+    SUM_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    MAX_FIELD_NUMBER: _ClassVar[int]
+    MIN_FIELD_NUMBER: _ClassVar[int]
+    ARG_MAX_FIELD_NUMBER: _ClassVar[int]
+    SUM_TO_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAX_FIELD_NUMBER: _ClassVar[int]
+    LOG_SOFTMAX_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAX_CROSS_ENTROPY_WITH_LOGITS_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_SOFTMAX_CROSS_ENTROPY_WITH_LOGITS_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    RESHAPE_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
+    EXPAND_DIMS_FIELD_NUMBER: _ClassVar[int]
+    SQUEEZE_FIELD_NUMBER: _ClassVar[int]
+    BROADCAST_TO_FIELD_NUMBER: _ClassVar[int]
+    CONCAT_V2_FIELD_NUMBER: _ClassVar[int]
+    PACK_FIELD_NUMBER: _ClassVar[int]
+    PAD_V2_FIELD_NUMBER: _ClassVar[int]
+    FILL_FIELD_NUMBER: _ClassVar[int]
+    RANGE_FIELD_NUMBER: _ClassVar[int]
+    STRIDED_SLICE_FIELD_NUMBER: _ClassVar[int]
+    STRIDED_SLICE_GRAD_FIELD_NUMBER: _ClassVar[int]
+    ONE_HOT_FIELD_NUMBER: _ClassVar[int]
+    GATHER_V2_FIELD_NUMBER: _ClassVar[int]
+    UNSORTED_SEGMENT_SUM_FIELD_NUMBER: _ClassVar[int]
+    STATELESS_RANDOM_UNIFORM_FIELD_NUMBER: _ClassVar[int]
+    STATELESS_RANDOM_NORMAL_FIELD_NUMBER: _ClassVar[int]
     quantize_and_dequantize_v4: _quantize_pb2.QuantizeAndDequantizeV4Request
     quantize_and_dequantize_v4_grad: _quantize_pb2.QuantizeAndDequantizeV4GradRequest
     lrn: _lrn_pb2.LRNRequest
@@ -45,7 +149,102 @@ class Step(_message.Message):
     sparse_fill_empty_rows: _sparse_fill_pb2.SparseFillEmptyRowsRequest
     sparse_fill_empty_rows_grad: _sparse_fill_pb2.SparseFillEmptyRowsGradRequest
     add_n: _add_pb2.AddNRequest
-    def __init__(self, quantize_and_dequantize_v4: _Optional[_Union[_quantize_pb2.QuantizeAndDequantizeV4Request, _Mapping]] = ..., quantize_and_dequantize_v4_grad: _Optional[_Union[_quantize_pb2.QuantizeAndDequantizeV4GradRequest, _Mapping]] = ..., lrn: _Optional[_Union[_lrn_pb2.LRNRequest, _Mapping]] = ..., lrn_grad: _Optional[_Union[_lrn_pb2.LRNGradRequest, _Mapping]] = ..., sparse_segment_sum: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSumRequest, _Mapping]] = ..., sparse_segment_sum_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSumGradRequest, _Mapping]] = ..., sparse_segment_sum_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSumGradV2Request, _Mapping]] = ..., sparse_segment_mean: _Optional[_Union[_sparse_segment_pb2.SparseSegmentMeanRequest, _Mapping]] = ..., sparse_segment_mean_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentMeanGradRequest, _Mapping]] = ..., sparse_segment_mean_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentMeanGradV2Request, _Mapping]] = ..., sparse_segment_sqrt_n: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSqrtNRequest, _Mapping]] = ..., sparse_segment_sqrt_n_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSqrtNGradRequest, _Mapping]] = ..., sparse_segment_sqrt_n_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSqrtNGradV2Request, _Mapping]] = ..., sparse_fill_empty_rows: _Optional[_Union[_sparse_fill_pb2.SparseFillEmptyRowsRequest, _Mapping]] = ..., sparse_fill_empty_rows_grad: _Optional[_Union[_sparse_fill_pb2.SparseFillEmptyRowsGradRequest, _Mapping]] = ..., add_n: _Optional[_Union[_add_pb2.AddNRequest, _Mapping]] = ...) -> None: ...
+    quantize_and_dequantize_v2: _quantize_pb2.QuantizeAndDequantizeV2Request
+    quantize_and_dequantize_v3: _quantize_pb2.QuantizeAndDequantizeV3Request
+    lrn_window_sum: _lrn_pb2.LRNWindowSumRequest
+    sparse_segment_weighted_sum: _sparse_segment_pb2.SparseSegmentWeightedSumRequest
+    sparse_segment_weighted_sum_grad: _sparse_segment_pb2.SparseSegmentWeightedSumGradRequest
+    sparse_segment_weighted_sum_grad_v2: _sparse_segment_pb2.SparseSegmentWeightedSumGradV2Request
+    sparse_segment_weights_grad: _sparse_segment_pb2.SparseSegmentWeightsGradRequest
+    add_v2: _arithmetic_pb2.AddV2Request
+    sub: _arithmetic_pb2.SubRequest
+    mul: _arithmetic_pb2.MulRequest
+    real_div: _arithmetic_pb2.RealDivRequest
+    div_no_nan: _arithmetic_pb2.DivNoNanRequest
+    floor_div: _arithmetic_pb2.FloorDivRequest
+    floor_mod: _arithmetic_pb2.FloorModRequest
+    pow: _arithmetic_pb2.PowRequest
+    maximum: _arithmetic_pb2.MaximumRequest
+    minimum: _arithmetic_pb2.MinimumRequest
+    neg: _arithmetic_pb2.NegRequest
+    abs: _arithmetic_pb2.AbsRequest
+    sign: _arithmetic_pb2.SignRequest
+    floor: _arithmetic_pb2.FloorRequest
+    round: _arithmetic_pb2.RoundRequest
+    square: _arithmetic_pb2.SquareRequest
+    exp: _arithmetic_pb2.ExpRequest
+    log: _arithmetic_pb2.LogRequest
+    log1p: _arithmetic_pb2.Log1pRequest
+    erf: _arithmetic_pb2.ErfRequest
+    less: _logic_pb2.LessRequest
+    less_equal: _logic_pb2.LessEqualRequest
+    greater: _logic_pb2.GreaterRequest
+    greater_equal: _logic_pb2.GreaterEqualRequest
+    equal: _logic_pb2.EqualRequest
+    not_equal: _logic_pb2.NotEqualRequest
+    logical_and: _logic_pb2.LogicalAndRequest
+    logical_or: _logic_pb2.LogicalOrRequest
+    logical_not: _logic_pb2.LogicalNotRequest
+    select_v2: _logic_pb2.SelectV2Request
+    cast: _logic_pb2.CastRequest
+    stop_gradient: _logic_pb2.StopGradientRequest
+    relu: _activations_pb2.ReluRequest
+    relu_grad: _activations_pb2.ReluGradRequest
+    relu6: _activations_pb2.Relu6Request
+    relu6_grad: _activations_pb2.Relu6GradRequest
+    leaky_relu: _activations_pb2.LeakyReluRequest
+    leaky_relu_grad: _activations_pb2.LeakyReluGradRequest
+    elu: _activations_pb2.EluRequest
+    elu_grad: _activations_pb2.EluGradRequest
+    selu: _activations_pb2.SeluRequest
+    selu_grad: _activations_pb2.SeluGradRequest
+    softplus: _activations_pb2.SoftplusRequest
+    softplus_grad: _activations_pb2.SoftplusGradRequest
+    softsign: _activations_pb2.SoftsignRequest
+    softsign_grad: _activations_pb2.SoftsignGradRequest
+    sigmoid: _activations_pb2.SigmoidRequest
+    sigmoid_grad: _activations_pb2.SigmoidGradRequest
+    tanh: _activations_pb2.TanhRequest
+    tanh_grad: _activations_pb2.TanhGradRequest
+    sqrt: _activations_pb2.SqrtRequest
+    sqrt_grad: _activations_pb2.SqrtGradRequest
+    rsqrt: _activations_pb2.RsqrtRequest
+    rsqrt_grad: _activations_pb2.RsqrtGradRequest
+    reciprocal: _activations_pb2.ReciprocalRequest
+    reciprocal_grad: _activations_pb2.ReciprocalGradRequest
+    bias_add: _activations_pb2.BiasAddRequest
+    bias_add_grad: _activations_pb2.BiasAddGradRequest
+    mat_mul: _products_pb2.MatMulRequest
+    batch_mat_mul_v2: _products_pb2.BatchMatMulV2Request
+    sum: _reductions_pb2.SumRequest
+    mean: _reductions_pb2.MeanRequest
+    max: _reductions_pb2.MaxRequest
+    min: _reductions_pb2.MinRequest
+    arg_max: _reductions_pb2.ArgMaxRequest
+    sum_to_shape: _reductions_pb2.SumToShapeRequest
+    softmax: _losses_pb2.SoftmaxRequest
+    log_softmax: _losses_pb2.LogSoftmaxRequest
+    softmax_cross_entropy_with_logits: _losses_pb2.SoftmaxCrossEntropyWithLogitsRequest
+    sparse_softmax_cross_entropy_with_logits: _losses_pb2.SparseSoftmaxCrossEntropyWithLogitsRequest
+    shape: _shapes_pb2.ShapeRequest
+    reshape: _shapes_pb2.ReshapeRequest
+    transpose: _shapes_pb2.TransposeRequest
+    expand_dims: _shapes_pb2.ExpandDimsRequest
+    squeeze: _shapes_pb2.SqueezeRequest
+    broadcast_to: _shapes_pb2.BroadcastToRequest
+    concat_v2: _shapes_pb2.ConcatV2Request
+    pack: _shapes_pb2.PackRequest
+    pad_v2: _shapes_pb2.PadV2Request
+    fill: _shapes_pb2.FillRequest
+    range: _shapes_pb2.RangeRequest
+    strided_slice: _indexing_pb2.StridedSliceRequest
+    strided_slice_grad: _indexing_pb2.StridedSliceGradRequest
+    one_hot: _indexing_pb2.OneHotRequest
+    gather_v2: _indexing_pb2.GatherV2Request
+    unsorted_segment_sum: _indexing_pb2.UnsortedSegmentSumRequest
+    stateless_random_uniform: _random_pb2.StatelessRandomUniformRequest
+    stateless_random_normal: _random_pb2.StatelessRandomNormalRequest
+    def __init__(self, quantize_and_dequantize_v4: _Optional[_Union[_quantize_pb2.QuantizeAndDequantizeV4Request, _Mapping]] = ..., quantize_and_dequantize_v4_grad: _Optional[_Union[_quantize_pb2.QuantizeAndDequantizeV4GradRequest, _Mapping]] = ..., lrn: _Optional[_Union[_lrn_pb2.LRNRequest, _Mapping]] = ..., lrn_grad: _Optional[_Union[_lrn_pb2.LRNGradRequest, _Mapping]] = ..., sparse_segment_sum: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSumRequest, _Mapping]] = ..., sparse_segment_sum_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSumGradRequest, _Mapping]] = ..., sparse_segment_sum_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSumGradV2Request, _Mapping]] = ..., sparse_segment_mean: _Optional[_Union[_sparse_segment_pb2.SparseSegmentMeanRequest, _Mapping]] = ..., sparse_segment_mean_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentMeanGradRequest, _Mapping]] = ..., sparse_segment_mean_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentMeanGradV2Request, _Mapping]] = ..., sparse_segment_sqrt_n: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSqrtNRequest, _Mapping]] = ..., sparse_segment_sqrt_n_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSqrtNGradRequest, _Mapping]] = ..., sparse_segment_sqrt_n_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentSqrtNGradV2Request, _Mapping]] = ..., sparse_fill_empty_rows: _Optional[_Union[_sparse_fill_pb2.SparseFillEmptyRowsRequest, _Mapping]] = ..., sparse_fill_empty_rows_grad: _Optional[_Union[_sparse_fill_pb2.SparseFillEmptyRowsGradRequest, _Mapping]] = ..., add_n: _Optional[_Union[_add_pb2.AddNRequest, _Mapping]] = ..., quantize_and_dequantize_v2: _Optional[_Union[_quantize_pb2.QuantizeAndDequantizeV2Request, _Mapping]] = ..., quantize_and_dequantize_v3: _Optional[_Union[_quantize_pb2.QuantizeAndDequantizeV3Request, _Mapping]] = ..., lrn_window_sum: _Optional[_Union[_lrn_pb2.LRNWindowSumRequest, _Mapping]] = ..., sparse_segment_weighted_sum: _Optional[_Union[_sparse_segment_pb2.SparseSegmentWeightedSumRequest, _Mapping]] = ..., sparse_segment_weighted_sum_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentWeightedSumGradRequest, _Mapping]] = ..., sparse_segment_weighted_sum_grad_v2: _Optional[_Union[_sparse_segment_pb2.SparseSegmentWeightedSumGradV2Request, _Mapping]] = ..., sparse_segment_weights_grad: _Optional[_Union[_sparse_segment_pb2.SparseSegmentWeightsGradRequest, _Mapping]] = ..., add_v2: _Optional[_Union[_arithmetic_pb2.AddV2Request, _Mapping]] = ..., sub: _Optional[_Union[_arithmetic_pb2.SubRequest, _Mapping]] = ..., mul: _Optional[_Union[_arithmetic_pb2.MulRequest, _Mapping]] = ..., real_div: _Optional[_Union[_arithmetic_pb2.RealDivRequest, _Mapping]] = ..., div_no_nan: _Optional[_Union[_arithmetic_pb2.DivNoNanRequest, _Mapping]] = ..., floor_div: _Optional[_Union[_arithmetic_pb2.FloorDivRequest, _Mapping]] = ..., floor_mod: _Optional[_Union[_arithmetic_pb2.FloorModRequest, _Mapping]] = ..., pow: _Optional[_Union[_arithmetic_pb2.PowRequest, _Mapping]] = ..., maximum: _Optional[_Union[_arithmetic_pb2.MaximumRequest, _Mapping]] = ..., minimum: _Optional[_Union[_arithmetic_pb2.MinimumRequest, _Mapping]] = ..., neg: _Optional[_Union[_arithmetic_pb2.NegRequest, _Mapping]] = ..., abs: _Optional[_Union[_arithmetic_pb2.AbsRequest, _Mapping]] = ..., sign: _Optional[_Union[_arithmetic_pb2.SignRequest, _Mapping]] = ..., floor: _Optional[_Union[_arithmetic_pb2.FloorRequest, _Mapping]] = ..., round: _Optional[_Union[_arithmetic_pb2.RoundRequest, _Mapping]] = ..., square: _Optional[_Union[_arithmetic_pb2.SquareRequest, _Mapping]] = ..., exp: _Optional[_Union[_arithmetic_pb2.ExpRequest, _Mapping]] = ..., log: _Optional[_Union[_arithmetic_pb2.LogRequest, _Mapping]] = ..., log1p: _Optional[_Union[_arithmetic_pb2.Log1pRequest, _Mapping]] = ..., erf: _Optional[_Union[_arithmetic_pb2.ErfRequest, _Mapping]] = ..., less: _Optional[_Union[_logic_pb2.LessRequest, _Mapping]] = ..., less_equal: _Optional[_Union[_logic_pb2.LessEqualRequest, _Mapping]] = ..., greater: _Optional[_Union[_logic_pb2.GreaterRequest, _Mapping]] = ..., greater_equal: _Optional[_Union[_logic_pb2.GreaterEqualRequest, _Mapping]] = ..., equal: _Optional[_Union[_logic_pb2.EqualRequest, _Mapping]] = ..., not_equal: _Optional[_Union[_logic_pb2.NotEqualRequest, _Mapping]] = ..., logical_and: _Optional[_Union[_logic_pb2.LogicalAndRequest, _Mapping]] = ..., logical_or: _Optional[_Union[_logic_pb2.LogicalOrRequest, _Mapping]] = ..., logical_not: _Optional[_Union[_logic_pb2.LogicalNotRequest, _Mapping]] = ..., select_v2: _Optional[_Union[_logic_pb2.SelectV2Request, _Mapping]] = ..., cast: _Optional[_Union[_logic_pb2.CastRequest, _Mapping]] = ..., stop_gradient: _Optional[_Union[_logic_pb2.StopGradientRequest, _Mapping]] = ..., relu: _Optional[_Union[_activations_pb2.ReluRequest, _Mapping]] = ..., relu_grad: _Optional[_Union[_activations_pb2.ReluGradRequest, _Mapping]] = ..., relu6: _Optional[_Union[_activations_pb2.Relu6Request, _Mapping]] = ..., relu6_grad: _Optional[_Union[_activations_pb2.Relu6GradRequest, _Mapping]] = ..., leaky_relu: _Optional[_Union[_activations_pb2.LeakyReluRequest, _Mapping]] = ..., leaky_relu_grad: _Optional[_Union[_activations_pb2.LeakyReluGradRequest, _Mapping]] = ..., elu: _Optional[_Union[_activations_pb2.EluRequest, _Mapping]] = ..., elu_grad: _Optional[_Union[_activations_pb2.EluGradRequest, _Mapping]] = ..., selu: _Optional[_Union[_activations_pb2.SeluRequest, _Mapping]] = ..., selu_grad: _Optional[_Union[_activations_pb2.SeluGradRequest, _Mapping]] = ..., softplus: _Optional[_Union[_activations_pb2.SoftplusRequest, _Mapping]] = ..., softplus_grad: _Optional[_Union[_activations_pb2.SoftplusGradRequest, _Mapping]] = ..., softsign: _Optional[_Union[_activations_pb2.SoftsignRequest, _Mapping]] = ..., softsign_grad: _Optional[_Union[_activations_pb2.SoftsignGradRequest, _Mapping]] = ..., sigmoid: _Optional[_Union[_activations_pb2.SigmoidRequest, _Mapping]] = ..., sigmoid_grad: _Optional[_Union[_activations_pb2.SigmoidGradRequest, _Mapping]] = ..., tanh: _Optional[_Union[_activations_pb2.TanhRequest, _Mapping]] = ..., tanh_grad: _Optional[_Union[_activations_pb2.TanhGradRequest, _Mapping]] = ..., sqrt: _Optional[_Union[_activations_pb2.SqrtRequest, _Mapping]] = ..., sqrt_grad: _Optional[_Union[_activations_pb2.SqrtGradRequest, _Mapping]] = ..., rsqrt: _Optional[_Union[_activations_pb2.RsqrtRequest, _Mapping]] = ..., rsqrt_grad: _Optional[_Union[_activations_pb2.RsqrtGradRequest, _Mapping]] = ..., reciprocal: _Optional[_Union[_activations_pb2.ReciprocalRequest, _Mapping]] = ..., reciprocal_grad: _Optional[_Union[_activations_pb2.ReciprocalGradRequest, _Mapping]] = ..., bias_add: _Optional[_Union[_activations_pb2.BiasAddRequest, _Mapping]] = ..., bias_add_grad: _Optional[_Union[_activations_pb2.BiasAddGradRequest, _Mapping]] = ..., mat_mul: _Optional[_Union[_products_pb2.MatMulRequest, _Mapping]] = ..., batch_mat_mul_v2: _Optional[_Union[_products_pb2.BatchMatMulV2Request, _Mapping]] = ..., sum: _Optional[_Union[_reductions_pb2.SumRequest, _Mapping]] = ..., mean: _Optional[_Union[_reductions_pb2.MeanRequest, _Mapping]] = ..., max: _Optional[_Union[_reductions_pb2.MaxRequest, _Mapping]] = ..., min: _Optional[_Union[_reductions_pb2.MinRequest, _Mapping]] = ..., arg_max: _Optional[_Union[_reductions_pb2.ArgMaxRequest, _Mapping]] = ..., sum_to_shape: _Optional[_Union[_reductions_pb2.SumToShapeRequest, _Mapping]] = ..., softmax: _Optional[_Union[_losses_pb2.SoftmaxRequest, _Mapping]] = ..., log_softmax: _Optional[_Union[_losses_pb2.LogSoftmaxRequest, _Mapping]] = ..., softmax_cross_entropy_with_logits: _Optional[_Union[_losses_pb2.SoftmaxCrossEntropyWithLogitsRequest, _Mapping]] = ..., sparse_softmax_cross_entropy_with_logits: _Optional[_Union[_losses_pb2.SparseSoftmaxCrossEntropyWithLogitsRequest, _Mapping]] = ..., shape: _Optional[_Union[_shapes_pb2.ShapeRequest, _Mapping]] = ..., reshape: _Optional[_Union[_shapes_pb2.ReshapeRequest, _Mapping]] = ..., transpose: _Optional[_Union[_shapes_pb2.TransposeRequest, _Mapping]] = ..., expand_dims: _Optional[_Union[_shapes_pb2.ExpandDimsRequest, _Mapping]] = ..., squeeze: _Optional[_Union[_shapes_pb2.SqueezeRequest, _Mapping]] = ..., broadcast_to: _Optional[_Union[_shapes_pb2.BroadcastToRequest, _Mapping]] = ..., concat_v2: _Optional[_Union[_shapes_pb2.ConcatV2Request, _Mapping]] = ..., pack: _Optional[_Union[_shapes_pb2.PackRequest, _Mapping]] = ..., pad_v2: _Optional[_Union[_shapes_pb2.PadV2Request, _Mapping]] = ..., fill: _Optional[_Union[_shapes_pb2.FillRequest, _Mapping]] = ..., range: _Optional[_Union[_shapes_pb2.RangeRequest, _Mapping]] = ..., strided_slice: _Optional[_Union[_indexing_pb2.StridedSliceRequest, _Mapping]] = ..., strided_slice_grad: _Optional[_Union[_indexing_pb2.StridedSliceGradRequest, _Mapping]] = ..., one_hot: _Optional[_Union[_indexing_pb2.OneHotRequest, _Mapping]] = ..., gather_v2: _Optional[_Union[_indexing_pb2.GatherV2Request, _Mapping]] = ..., unsorted_segment_sum: _Optional[_Union[_indexing_pb2.UnsortedSegmentSumRequest, _Mapping]] = ..., stateless_random_uniform: _Optional[_Union[_random_pb2.StatelessRandomUniformRequest, _Mapping]] = ..., stateless_random_normal: _Optional[_Union[_random_pb2.StatelessRandomNormalRequest, _Mapping]] = ...) -> None: ...
 
 class Program(_message.Message):
     __slots__ = ("steps", "fetch", "keep")
@@ -58,28 +257,46 @@ class Program(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., fetch: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("program", "arguments", "keep_as", "free", "max_result_bytes")
+    __slots__ = ("program", "arguments", "keep_as", "free", "max_result_bytes", "check_numerics", "profile")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     KEEP_AS_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
     MAX_RESULT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    CHECK_NUMERICS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     program: Program
     arguments: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     keep_as: _containers.RepeatedScalarFieldContainer[str]
     free: _containers.RepeatedScalarFieldContainer[str]
     max_result_bytes: int
-    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., arguments: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep_as: _Optional[_Iterable[str]] = ..., free: _Optional[_Iterable[str]] = ..., max_result_bytes: _Optional[int] = ...) -> None: ...
+    check_numerics: bool
+    profile: bool
+    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., arguments: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep_as: _Optional[_Iterable[str]] = ..., free: _Optional[_Iterable[str]] = ..., max_result_bytes: _Optional[int] = ..., check_numerics: bool = ..., profile: bool = ...) -> None: ...
 
 class RunResponse(_message.Message):
-    __slots__ = ("fetched", "kept", "lease_seconds")
+    __slots__ = ("fetched", "kept", "lease_seconds", "profile")
     FETCHED_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
     LEASE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     fetched: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     kept: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     lease_seconds: float
-    def __init__(self, fetched: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., lease_seconds: _Optional[float] = ...) -> None: ...
+    profile: Profile
+    def __init__(self, fetched: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., kept: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., lease_seconds: _Optional[float] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("queue_seconds", "compile_seconds", "step_seconds", "peak_bytes")
+    QUEUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COMPILE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    queue_seconds: float
+    compile_seconds: float
+    step_seconds: _containers.RepeatedScalarFieldContainer[float]
+    peak_bytes: int
+    def __init__(self, queue_seconds: _Optional[float] = ..., compile_seconds: _Optional[float] = ..., step_seconds: _Optional[_Iterable[float]] = ..., peak_bytes: _Optional[int] = ...) -> None: ...
 
 class RunStreamRequest(_message.Message):
     __slots__ = ("start", "chunk", "segment")

@@ -2,10 +2,19 @@
 """Client and server classes corresponding to protobuf-defined services."""
 import grpc
 
+from gradwire.v1 import activations_pb2 as gradwire_dot_v1_dot_activations__pb2
 from gradwire.v1 import add_pb2 as gradwire_dot_v1_dot_add__pb2
+from gradwire.v1 import arithmetic_pb2 as gradwire_dot_v1_dot_arithmetic__pb2
+from gradwire.v1 import indexing_pb2 as gradwire_dot_v1_dot_indexing__pb2
+from gradwire.v1 import logic_pb2 as gradwire_dot_v1_dot_logic__pb2
+from gradwire.v1 import losses_pb2 as gradwire_dot_v1_dot_losses__pb2
 from gradwire.v1 import lrn_pb2 as gradwire_dot_v1_dot_lrn__pb2
+from gradwire.v1 import products_pb2 as gradwire_dot_v1_dot_products__pb2
 from gradwire.v1 import quantize_pb2 as gradwire_dot_v1_dot_quantize__pb2
+from gradwire.v1 import random_pb2 as gradwire_dot_v1_dot_random__pb2
+from gradwire.v1 import reductions_pb2 as gradwire_dot_v1_dot_reductions__pb2
 from gradwire.v1 import service_pb2 as gradwire_dot_v1_dot_service__pb2
+from gradwire.v1 import shapes_pb2 as gradwire_dot_v1_dot_shapes__pb2
 from gradwire.v1 import sparse_fill_pb2 as gradwire_dot_v1_dot_sparse__fill__pb2
 from gradwire.v1 import sparse_segment_pb2 as gradwire_dot_v1_dot_sparse__segment__pb2
 
@@ -70,6 +79,16 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV4GradRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV4GradResponse.FromString,
                 )
+        self.QuantizeAndDequantizeV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/QuantizeAndDequantizeV2',
+                request_serializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV2Response.FromString,
+                )
+        self.QuantizeAndDequantizeV3 = channel.unary_unary(
+                '/gradwire.v1.GradientService/QuantizeAndDequantizeV3',
+                request_serializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV3Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV3Response.FromString,
+                )
         self.LRN = channel.unary_unary(
                 '/gradwire.v1.GradientService/LRN',
                 request_serializer=gradwire_dot_v1_dot_lrn__pb2.LRNRequest.SerializeToString,
@@ -79,6 +98,11 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/LRNGrad',
                 request_serializer=gradwire_dot_v1_dot_lrn__pb2.LRNGradRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_lrn__pb2.LRNGradResponse.FromString,
+                )
+        self.LRNWindowSum = channel.unary_unary(
+                '/gradwire.v1.GradientService/LRNWindowSum',
+                request_serializer=gradwire_dot_v1_dot_lrn__pb2.LRNWindowSumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_lrn__pb2.LRNWindowSumResponse.FromString,
                 )
         self.SparseSegmentSum = channel.unary_unary(
                 '/gradwire.v1.GradientService/SparseSegmentSum',
@@ -125,6 +149,26 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentSqrtNGradV2Request.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentSqrtNGradV2Response.FromString,
                 )
+        self.SparseSegmentWeightedSum = channel.unary_unary(
+                '/gradwire.v1.GradientService/SparseSegmentWeightedSum',
+                request_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumResponse.FromString,
+                )
+        self.SparseSegmentWeightedSumGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SparseSegmentWeightedSumGrad',
+                request_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradResponse.FromString,
+                )
+        self.SparseSegmentWeightedSumGradV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/SparseSegmentWeightedSumGradV2',
+                request_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradV2Response.FromString,
+                )
+        self.SparseSegmentWeightsGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SparseSegmentWeightsGrad',
+                request_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightsGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightsGradResponse.FromString,
+                )
         self.SparseFillEmptyRows = channel.unary_unary(
                 '/gradwire.v1.GradientService/SparseFillEmptyRows',
                 request_serializer=gradwire_dot_v1_dot_sparse__fill__pb2.SparseFillEmptyRowsRequest.SerializeToString,
@@ -139,6 +183,446 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/AddN',
                 request_serializer=gradwire_dot_v1_dot_add__pb2.AddNRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_add__pb2.AddNResponse.FromString,
+                )
+        self.AddV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/AddV2',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.AddV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.AddV2Response.FromString,
+                )
+        self.Sub = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sub',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.SubRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.SubResponse.FromString,
+                )
+        self.Mul = channel.unary_unary(
+                '/gradwire.v1.GradientService/Mul',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MulRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MulResponse.FromString,
+                )
+        self.RealDiv = channel.unary_unary(
+                '/gradwire.v1.GradientService/RealDiv',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivResponse.FromString,
+                )
+        self.DivNoNan = channel.unary_unary(
+                '/gradwire.v1.GradientService/DivNoNan',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.DivNoNanRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.DivNoNanResponse.FromString,
+                )
+        self.FloorDiv = channel.unary_unary(
+                '/gradwire.v1.GradientService/FloorDiv',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorDivRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorDivResponse.FromString,
+                )
+        self.FloorMod = channel.unary_unary(
+                '/gradwire.v1.GradientService/FloorMod',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModResponse.FromString,
+                )
+        self.Pow = channel.unary_unary(
+                '/gradwire.v1.GradientService/Pow',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.PowRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.PowResponse.FromString,
+                )
+        self.Maximum = channel.unary_unary(
+                '/gradwire.v1.GradientService/Maximum',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MaximumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MaximumResponse.FromString,
+                )
+        self.Minimum = channel.unary_unary(
+                '/gradwire.v1.GradientService/Minimum',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MinimumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MinimumResponse.FromString,
+                )
+        self.Neg = channel.unary_unary(
+                '/gradwire.v1.GradientService/Neg',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.NegRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.NegResponse.FromString,
+                )
+        self.Abs = channel.unary_unary(
+                '/gradwire.v1.GradientService/Abs',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.AbsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.AbsResponse.FromString,
+                )
+        self.Sign = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sign',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.SignRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.SignResponse.FromString,
+                )
+        self.Floor = channel.unary_unary(
+                '/gradwire.v1.GradientService/Floor',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorResponse.FromString,
+                )
+        self.Round = channel.unary_unary(
+                '/gradwire.v1.GradientService/Round',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.RoundRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.RoundResponse.FromString,
+                )
+        self.Square = channel.unary_unary(
+                '/gradwire.v1.GradientService/Square',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.SquareRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.SquareResponse.FromString,
+                )
+        self.Exp = channel.unary_unary(
+                '/gradwire.v1.GradientService/Exp',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpResponse.FromString,
+                )
+        self.Log = channel.unary_unary(
+                '/gradwire.v1.GradientService/Log',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.LogRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.LogResponse.FromString,
+                )
+        self.Log1p = channel.unary_unary(
+                '/gradwire.v1.GradientService/Log1p',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.Log1pRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.Log1pResponse.FromString,
+                )
+        self.Erf = channel.unary_unary(
+                '/gradwire.v1.GradientService/Erf',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.ErfRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.ErfResponse.FromString,
+                )
+        self.Less = channel.unary_unary(
+                '/gradwire.v1.GradientService/Less',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.LessRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.LessResponse.FromString,
+                )
+        self.LessEqual = channel.unary_unary(
+                '/gradwire.v1.GradientService/LessEqual',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.LessEqualRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.LessEqualResponse.FromString,
+                )
+        self.Greater = channel.unary_unary(
+                '/gradwire.v1.GradientService/Greater',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.GreaterRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.GreaterResponse.FromString,
+                )
+        self.GreaterEqual = channel.unary_unary(
+                '/gradwire.v1.GradientService/GreaterEqual',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.GreaterEqualRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.GreaterEqualResponse.FromString,
+                )
+        self.Equal = channel.unary_unary(
+                '/gradwire.v1.GradientService/Equal',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.EqualRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.EqualResponse.FromString,
+                )
+        self.NotEqual = channel.unary_unary(
+                '/gradwire.v1.GradientService/NotEqual',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.NotEqualRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.NotEqualResponse.FromString,
+                )
+        self.LogicalAnd = channel.unary_unary(
+                '/gradwire.v1.GradientService/LogicalAnd',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalAndRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalAndResponse.FromString,
+                )
+        self.LogicalOr = channel.unary_unary(
+                '/gradwire.v1.GradientService/LogicalOr',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalOrRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalOrResponse.FromString,
+                )
+        self.LogicalNot = channel.unary_unary(
+                '/gradwire.v1.GradientService/LogicalNot',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotResponse.FromString,
+                )
+        self.SelectV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/SelectV2',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.SelectV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.SelectV2Response.FromString,
+                )
+        self.Cast = channel.unary_unary(
+                '/gradwire.v1.GradientService/Cast',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.CastRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.CastResponse.FromString,
+                )
+        self.StopGradient = channel.unary_unary(
+                '/gradwire.v1.GradientService/StopGradient',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.StopGradientRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.StopGradientResponse.FromString,
+                )
+        self.Relu = channel.unary_unary(
+                '/gradwire.v1.GradientService/Relu',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.ReluRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.ReluResponse.FromString,
+                )
+        self.ReluGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/ReluGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.ReluGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.ReluGradResponse.FromString,
+                )
+        self.Relu6 = channel.unary_unary(
+                '/gradwire.v1.GradientService/Relu6',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.Relu6Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.Relu6Response.FromString,
+                )
+        self.Relu6Grad = channel.unary_unary(
+                '/gradwire.v1.GradientService/Relu6Grad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.Relu6GradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.Relu6GradResponse.FromString,
+                )
+        self.LeakyRelu = channel.unary_unary(
+                '/gradwire.v1.GradientService/LeakyRelu',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluResponse.FromString,
+                )
+        self.LeakyReluGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/LeakyReluGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluGradResponse.FromString,
+                )
+        self.Elu = channel.unary_unary(
+                '/gradwire.v1.GradientService/Elu',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.EluRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.EluResponse.FromString,
+                )
+        self.EluGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/EluGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.EluGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.EluGradResponse.FromString,
+                )
+        self.Selu = channel.unary_unary(
+                '/gradwire.v1.GradientService/Selu',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SeluRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SeluResponse.FromString,
+                )
+        self.SeluGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SeluGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SeluGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SeluGradResponse.FromString,
+                )
+        self.Softplus = channel.unary_unary(
+                '/gradwire.v1.GradientService/Softplus',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SoftplusRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftplusResponse.FromString,
+                )
+        self.SoftplusGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SoftplusGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SoftplusGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftplusGradResponse.FromString,
+                )
+        self.Softsign = channel.unary_unary(
+                '/gradwire.v1.GradientService/Softsign',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SoftsignRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftsignResponse.FromString,
+                )
+        self.SoftsignGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SoftsignGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradResponse.FromString,
+                )
+        self.Sigmoid = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sigmoid',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SigmoidRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SigmoidResponse.FromString,
+                )
+        self.SigmoidGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SigmoidGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SigmoidGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SigmoidGradResponse.FromString,
+                )
+        self.Tanh = channel.unary_unary(
+                '/gradwire.v1.GradientService/Tanh',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.TanhRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.TanhResponse.FromString,
+                )
+        self.TanhGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/TanhGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.TanhGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.TanhGradResponse.FromString,
+                )
+        self.Sqrt = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sqrt',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SqrtRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SqrtResponse.FromString,
+                )
+        self.SqrtGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/SqrtGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.SqrtGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.SqrtGradResponse.FromString,
+                )
+        self.Rsqrt = channel.unary_unary(
+                '/gradwire.v1.GradientService/Rsqrt',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.RsqrtRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.RsqrtResponse.FromString,
+                )
+        self.RsqrtGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/RsqrtGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.RsqrtGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.RsqrtGradResponse.FromString,
+                )
+        self.Reciprocal = channel.unary_unary(
+                '/gradwire.v1.GradientService/Reciprocal',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalResponse.FromString,
+                )
+        self.ReciprocalGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/ReciprocalGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalGradResponse.FromString,
+                )
+        self.BiasAdd = channel.unary_unary(
+                '/gradwire.v1.GradientService/BiasAdd',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.BiasAddRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.BiasAddResponse.FromString,
+                )
+        self.BiasAddGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/BiasAddGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.BiasAddGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.BiasAddGradResponse.FromString,
+                )
+        self.MatMul = channel.unary_unary(
+                '/gradwire.v1.GradientService/MatMul',
+                request_serializer=gradwire_dot_v1_dot_products__pb2.MatMulRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_products__pb2.MatMulResponse.FromString,
+                )
+        self.BatchMatMulV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/BatchMatMulV2',
+                request_serializer=gradwire_dot_v1_dot_products__pb2.BatchMatMulV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_products__pb2.BatchMatMulV2Response.FromString,
+                )
+        self.Sum = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sum',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.SumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.SumResponse.FromString,
+                )
+        self.Mean = channel.unary_unary(
+                '/gradwire.v1.GradientService/Mean',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.MeanRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.MeanResponse.FromString,
+                )
+        self.Max = channel.unary_unary(
+                '/gradwire.v1.GradientService/Max',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.MaxRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.MaxResponse.FromString,
+                )
+        self.Min = channel.unary_unary(
+                '/gradwire.v1.GradientService/Min',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.MinRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.MinResponse.FromString,
+                )
+        self.ArgMax = channel.unary_unary(
+                '/gradwire.v1.GradientService/ArgMax',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.ArgMaxRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.ArgMaxResponse.FromString,
+                )
+        self.SumToShape = channel.unary_unary(
+                '/gradwire.v1.GradientService/SumToShape',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.SumToShapeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.SumToShapeResponse.FromString,
+                )
+        self.Softmax = channel.unary_unary(
+                '/gradwire.v1.GradientService/Softmax',
+                request_serializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxResponse.FromString,
+                )
+        self.LogSoftmax = channel.unary_unary(
+                '/gradwire.v1.GradientService/LogSoftmax',
+                request_serializer=gradwire_dot_v1_dot_losses__pb2.LogSoftmaxRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_losses__pb2.LogSoftmaxResponse.FromString,
+                )
+        self.SoftmaxCrossEntropyWithLogits = channel.unary_unary(
+                '/gradwire.v1.GradientService/SoftmaxCrossEntropyWithLogits',
+                request_serializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxCrossEntropyWithLogitsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxCrossEntropyWithLogitsResponse.FromString,
+                )
+        self.SparseSoftmaxCrossEntropyWithLogits = channel.unary_unary(
+                '/gradwire.v1.GradientService/SparseSoftmaxCrossEntropyWithLogits',
+                request_serializer=gradwire_dot_v1_dot_losses__pb2.SparseSoftmaxCrossEntropyWithLogitsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_losses__pb2.SparseSoftmaxCrossEntropyWithLogitsResponse.FromString,
+                )
+        self.Shape = channel.unary_unary(
+                '/gradwire.v1.GradientService/Shape',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.ShapeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.ShapeResponse.FromString,
+                )
+        self.Reshape = channel.unary_unary(
+                '/gradwire.v1.GradientService/Reshape',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeResponse.FromString,
+                )
+        self.Transpose = channel.unary_unary(
+                '/gradwire.v1.GradientService/Transpose',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.TransposeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.TransposeResponse.FromString,
+                )
+        self.ExpandDims = channel.unary_unary(
+                '/gradwire.v1.GradientService/ExpandDims',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.ExpandDimsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.ExpandDimsResponse.FromString,
+                )
+        self.Squeeze = channel.unary_unary(
+                '/gradwire.v1.GradientService/Squeeze',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.SqueezeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.SqueezeResponse.FromString,
+                )
+        self.BroadcastTo = channel.unary_unary(
+                '/gradwire.v1.GradientService/BroadcastTo',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.BroadcastToRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.BroadcastToResponse.FromString,
+                )
+        self.ConcatV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/ConcatV2',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.ConcatV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.ConcatV2Response.FromString,
+                )
+        self.Pack = channel.unary_unary(
+                '/gradwire.v1.GradientService/Pack',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.PackRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.PackResponse.FromString,
+                )
+        self.PadV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/PadV2',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.PadV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.PadV2Response.FromString,
+                )
+        self.Fill = channel.unary_unary(
+                '/gradwire.v1.GradientService/Fill',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.FillRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.FillResponse.FromString,
+                )
+        self.Range = channel.unary_unary(
+                '/gradwire.v1.GradientService/Range',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.RangeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.RangeResponse.FromString,
+                )
+        self.StridedSlice = channel.unary_unary(
+                '/gradwire.v1.GradientService/StridedSlice',
+                request_serializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceResponse.FromString,
+                )
+        self.StridedSliceGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/StridedSliceGrad',
+                request_serializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceGradResponse.FromString,
+                )
+        self.OneHot = channel.unary_unary(
+                '/gradwire.v1.GradientService/OneHot',
+                request_serializer=gradwire_dot_v1_dot_indexing__pb2.OneHotRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_indexing__pb2.OneHotResponse.FromString,
+                )
+        self.GatherV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/GatherV2',
+                request_serializer=gradwire_dot_v1_dot_indexing__pb2.GatherV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_indexing__pb2.GatherV2Response.FromString,
+                )
+        self.UnsortedSegmentSum = channel.unary_unary(
+                '/gradwire.v1.GradientService/UnsortedSegmentSum',
+                request_serializer=gradwire_dot_v1_dot_indexing__pb2.UnsortedSegmentSumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_indexing__pb2.UnsortedSegmentSumResponse.FromString,
+                )
+        self.StatelessRandomUniform = channel.unary_unary(
+                '/gradwire.v1.GradientService/StatelessRandomUniform',
+                request_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomUniformRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomUniformResponse.FromString,
+                )
+        self.StatelessRandomNormal = channel.unary_unary(
+                '/gradwire.v1.GradientService/StatelessRandomNormal',
+                request_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.FromString,
                 )
 
 
@@ -200,14 +684,30 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def QuantizeAndDequantizeV4(self, request, context):
-        """Rounds values to a quantization grid.
+        """`make protos` writes the RPCs below.
+
+        Rounds each value to a grid of `num_bits` bits with no zero point, and scales it back.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def QuantizeAndDequantizeV4Grad(self, request, context):
-        """The gradient of QuantizeAndDequantizeV4.
+        """The straight-through gradient: `gradients` where `input` is within the bounds, else 0.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def QuantizeAndDequantizeV2(self, request, context):
+        """The values of QuantizeAndDequantizeV4, with a gradient that passes outside the range too.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def QuantizeAndDequantizeV3(self, request, context):
+        """QuantizeAndDequantizeV2, with `num_bits` as an input and `range_given` on by default.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -221,77 +721,114 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def LRNGrad(self, request, context):
-        """The gradient of LRN.
+        """The gradient of LRN. The attrs must be those of the forward op.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LRNWindowSum(self, request, context):
+        """The sum over each of LRN's windows, from which its higher derivatives are made.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentSum(self, request, context):
-        """Sums chosen rows by segment.
+        """Row `s` is the sum of `data[indices[i]]` over the entries with `segment_ids[i] == s`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentSumGrad(self, request, context):
-        """The dense gradient of SparseSegmentSum.
+        """The gradient of SparseSegmentSum for every row of its data.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentSumGradV2(self, request, context):
-        """The gradient of SparseSegmentSum, for the rows touched only.
+        """The rows of SparseSegmentSumGrad that `indices` names, whatever `dense_output_dim0` is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentMean(self, request, context):
-        """Sums chosen rows by segment, divided by the segment's size.
+        """Row `s` is the mean of `data[indices[i]]` over the entries with `segment_ids[i] == s`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentMeanGrad(self, request, context):
-        """The dense gradient of SparseSegmentMean.
+        """The gradient of SparseSegmentMean for every row of its data.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentMeanGradV2(self, request, context):
-        """The gradient of SparseSegmentMean, for the rows touched only.
+        """The rows of SparseSegmentMeanGrad that `indices` names, whatever `dense_output_dim0` is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentSqrtN(self, request, context):
-        """Sums chosen rows by segment, divided by the square root of the segment's size.
+        """Row `s` is the sum of `data[indices[i]]`, divided by the root of their number, over the entries
+        with `segment_ids[i] == s`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentSqrtNGrad(self, request, context):
-        """The dense gradient of SparseSegmentSqrtN.
+        """The gradient of SparseSegmentSqrtN for every row of its data.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseSegmentSqrtNGradV2(self, request, context):
-        """The gradient of SparseSegmentSqrtN, for the rows touched only.
+        """The rows of SparseSegmentSqrtNGrad that `indices` names, whatever `dense_output_dim0` is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SparseSegmentWeightedSum(self, request, context):
+        """Row `s` is the sum of `weights[i] * data[indices[i]]` over the entries with `segment_ids[i] ==
+        s`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SparseSegmentWeightedSumGrad(self, request, context):
+        """The gradient of SparseSegmentWeightedSum for every row of its data.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SparseSegmentWeightedSumGradV2(self, request, context):
+        """The rows of SparseSegmentWeightedSumGrad that `indices` names, whatever `dense_output_dim0` is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SparseSegmentWeightsGrad(self, request, context):
+        """The gradient of SparseSegmentWeightedSum for its weights.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def SparseFillEmptyRows(self, request, context):
-        """Gives each empty row of a sparse tensor one entry.
+        """Gives each empty row `r` of a sparse tensor the entry `[r, 0, ...]` with `default_value`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -305,7 +842,634 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def AddN(self, request, context):
-        """Adds tensors of one shape.
+        """Adds one or more tensors of one shape and dtype, in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddV2(self, request, context):
+        """Each element is `x + y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sub(self, request, context):
+        """Each element is `x - y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Mul(self, request, context):
+        """Each element is `x * y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RealDiv(self, request, context):
+        """Each element is `x / y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DivNoNan(self, request, context):
+        """Each element is `0 if y == 0 else x / y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FloorDiv(self, request, context):
+        """An integer divisor of 0 is an error. Each element is `x // y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FloorMod(self, request, context):
+        """An integer divisor of 0 is an error. Each element is `x % y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pow(self, request, context):
+        """A negative integer exponent is an error. Each element is `x ** y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Maximum(self, request, context):
+        """Each element is `maximum(x, y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Minimum(self, request, context):
+        """Each element is `minimum(x, y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Neg(self, request, context):
+        """Each element is `-x`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Abs(self, request, context):
+        """Each element is `abs(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sign(self, request, context):
+        """Each element is `sign(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Floor(self, request, context):
+        """Each element is `floor(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Round(self, request, context):
+        """Halves go to even. Each element is `rint(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Square(self, request, context):
+        """Each element is `x * x`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Exp(self, request, context):
+        """Each element is `exp(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Log(self, request, context):
+        """Each element is `log(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Log1p(self, request, context):
+        """Each element is `log1p(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Erf(self, request, context):
+        """Each element is `erf(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Less(self, request, context):
+        """Each element is `x < y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LessEqual(self, request, context):
+        """Each element is `x <= y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Greater(self, request, context):
+        """Each element is `x > y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GreaterEqual(self, request, context):
+        """Each element is `x >= y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Equal(self, request, context):
+        """Each element is `x == y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def NotEqual(self, request, context):
+        """Each element is `x != y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogicalAnd(self, request, context):
+        """Each element is `x and y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogicalOr(self, request, context):
+        """Each element is `x or y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogicalNot(self, request, context):
+        """Each element is `not x`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SelectV2(self, request, context):
+        """Each element is `t if condition else e`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cast(self, request, context):
+        """Converts each element to another dtype.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopGradient(self, request, context):
+        """Gives its input, and a gradient of zero.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relu(self, request, context):
+        """Each element is `maximum(features, 0)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReluGrad(self, request, context):
+        """The gradient of Relu, where `features` is its input. Each element is `gradients * (1 if
+        features > 0 else 0)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relu6(self, request, context):
+        """Each element is `minimum(maximum(features, 0), 6)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relu6Grad(self, request, context):
+        """The gradient of Relu6, where `features` is its input. Each element is `gradients * (1 if
+        features > 0 and features < 6 else 0)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LeakyRelu(self, request, context):
+        """Each element is `features if features > 0 else features * alpha`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LeakyReluGrad(self, request, context):
+        """The gradient of LeakyRelu, where `features` is its input. Each element is `gradients if
+        features > 0 else gradients * alpha`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Elu(self, request, context):
+        """Each element is `expm1(features) if features < 0 else features`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EluGrad(self, request, context):
+        """The gradient of Elu, where `outputs` is its output. Each element is `gradients * (outputs + 1)
+        if outputs < 0 else gradients`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Selu(self, request, context):
+        """Each element is `1.7580993408473768 * expm1(features) if features < 0 else 1.0507009873554805 *
+        features`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SeluGrad(self, request, context):
+        """The gradient of Selu, where `outputs` is its output. Each element is `gradients * (outputs +
+        1.7580993408473768 if outputs < 0 else 1.0507009873554805)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Softplus(self, request, context):
+        """Each element is `maximum(features, 0) + log1p(exp(-abs(features)))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SoftplusGrad(self, request, context):
+        """The gradient of Softplus, where `features` is its input. Each element is `gradients / (1 +
+        exp(-features))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Softsign(self, request, context):
+        """Each element is `features / (1 + abs(features))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SoftsignGrad(self, request, context):
+        """The gradient of Softsign, where `features` is its input. Each element is `gradients / ((1 +
+        abs(features)) * (1 + abs(features)))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sigmoid(self, request, context):
+        """Each element is `1 / (1 + exp(-x))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SigmoidGrad(self, request, context):
+        """The gradient of Sigmoid, where `y` is its output. Each element is `dy * y * (1 - y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tanh(self, request, context):
+        """Each element is `tanh(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TanhGrad(self, request, context):
+        """The gradient of Tanh, where `y` is its output. Each element is `dy * (1 - y * y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sqrt(self, request, context):
+        """Each element is `sqrt(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SqrtGrad(self, request, context):
+        """The gradient of Sqrt, where `y` is its output. Each element is `0 if dy == 0 else 0.5 * dy /
+        y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rsqrt(self, request, context):
+        """Each element is `1 / sqrt(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RsqrtGrad(self, request, context):
+        """The gradient of Rsqrt, where `y` is its output. Each element is `0 if dy == 0 else -0.5 * (dy *
+        y) * (y * y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reciprocal(self, request, context):
+        """Each element is `1 / x`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReciprocalGrad(self, request, context):
+        """The gradient of Reciprocal, where `y` is its output. Each element is `0 if dy == 0 else -dy * y
+        * y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BiasAdd(self, request, context):
+        """Adds a bias to each channel.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BiasAddGrad(self, request, context):
+        """The gradient of BiasAdd for its bias: the sum over every axis but the channels'.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MatMul(self, request, context):
+        """The product of two matrices.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchMatMulV2(self, request, context):
+        """Products of matrices, whose leading dimensions broadcast.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sum(self, request, context):
+        """The sum over some axes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Mean(self, request, context):
+        """The mean over some axes. That of integers is rounded toward zero.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Max(self, request, context):
+        """The maximum over some axes. A NaN wins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Min(self, request, context):
+        """The minimum over some axes. A NaN wins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ArgMax(self, request, context):
+        """The position of the first maximum along an axis. A NaN counts as minus infinity.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SumToShape(self, request, context):
+        """Undoes a broadcast, by summing over the axes along which `shape` would be repeated.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Softmax(self, request, context):
+        """`exp(logits)`, scaled so that it sums to 1 along the last axis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogSoftmax(self, request, context):
+        """The logarithm of Softmax, without its underflow.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SoftmaxCrossEntropyWithLogits(self, request, context):
+        """Each row's `-sum(labels * log_softmax(features))`, and its gradient.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SparseSoftmaxCrossEntropyWithLogits(self, request, context):
+        """Each row's `-log_softmax(features)[label]`, and its gradient.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Shape(self, request, context):
+        """The shape of a tensor. It costs nothing at run time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reshape(self, request, context):
+        """The same elements in another shape, without a copy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Transpose(self, request, context):
+        """Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExpandDims(self, request, context):
+        """Inserts an axis of length 1, without a copy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Squeeze(self, request, context):
+        """Removes axes of length 1, without a copy.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BroadcastTo(self, request, context):
+        """Repeats a tensor to fill a shape.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConcatV2(self, request, context):
+        """Joins tensors along an axis that they have.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Pack(self, request, context):
+        """Stacks tensors along a new axis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PadV2(self, request, context):
+        """Surrounds a tensor with a constant.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Fill(self, request, context):
+        """A tensor that holds one value throughout.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Range(self, request, context):
+        """`start`, `start + delta` and so on, up to but without `limit`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StridedSlice(self, request, context):
+        """NumPy's basic slicing, which `x[...]` builds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StridedSliceGrad(self, request, context):
+        """The gradient of StridedSlice: zeros, with `dy` where the slice was.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OneHot(self, request, context):
+        """`on_value` at each index along a new axis, and `off_value` elsewhere.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GatherV2(self, request, context):
+        """Takes slices of `params` along an axis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnsortedSegmentSum(self, request, context):
+        """Row `s` is the sum of the slices of `data` whose id is `s`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StatelessRandomUniform(self, request, context):
+        """Uniform values in [0, 1). The same seed gives the same values, which are not TensorFlow's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StatelessRandomNormal(self, request, context):
+        """Standard normal values. The same seed gives the same values, which are not TensorFlow's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -354,6 +1518,16 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV4GradRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV4GradResponse.SerializeToString,
             ),
+            'QuantizeAndDequantizeV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.QuantizeAndDequantizeV2,
+                    request_deserializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV2Response.SerializeToString,
+            ),
+            'QuantizeAndDequantizeV3': grpc.unary_unary_rpc_method_handler(
+                    servicer.QuantizeAndDequantizeV3,
+                    request_deserializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV3Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV3Response.SerializeToString,
+            ),
             'LRN': grpc.unary_unary_rpc_method_handler(
                     servicer.LRN,
                     request_deserializer=gradwire_dot_v1_dot_lrn__pb2.LRNRequest.FromString,
@@ -363,6 +1537,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.LRNGrad,
                     request_deserializer=gradwire_dot_v1_dot_lrn__pb2.LRNGradRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_lrn__pb2.LRNGradResponse.SerializeToString,
+            ),
+            'LRNWindowSum': grpc.unary_unary_rpc_method_handler(
+                    servicer.LRNWindowSum,
+                    request_deserializer=gradwire_dot_v1_dot_lrn__pb2.LRNWindowSumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_lrn__pb2.LRNWindowSumResponse.SerializeToString,
             ),
             'SparseSegmentSum': grpc.unary_unary_rpc_method_handler(
                     servicer.SparseSegmentSum,
@@ -409,6 +1588,26 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentSqrtNGradV2Request.FromString,
                     response_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentSqrtNGradV2Response.SerializeToString,
             ),
+            'SparseSegmentWeightedSum': grpc.unary_unary_rpc_method_handler(
+                    servicer.SparseSegmentWeightedSum,
+                    request_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumResponse.SerializeToString,
+            ),
+            'SparseSegmentWeightedSumGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SparseSegmentWeightedSumGrad,
+                    request_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradResponse.SerializeToString,
+            ),
+            'SparseSegmentWeightedSumGradV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.SparseSegmentWeightedSumGradV2,
+                    request_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradV2Response.SerializeToString,
+            ),
+            'SparseSegmentWeightsGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SparseSegmentWeightsGrad,
+                    request_deserializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightsGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightsGradResponse.SerializeToString,
+            ),
             'SparseFillEmptyRows': grpc.unary_unary_rpc_method_handler(
                     servicer.SparseFillEmptyRows,
                     request_deserializer=gradwire_dot_v1_dot_sparse__fill__pb2.SparseFillEmptyRowsRequest.FromString,
@@ -423,6 +1622,446 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.AddN,
                     request_deserializer=gradwire_dot_v1_dot_add__pb2.AddNRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_add__pb2.AddNResponse.SerializeToString,
+            ),
+            'AddV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddV2,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.AddV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.AddV2Response.SerializeToString,
+            ),
+            'Sub': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sub,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.SubRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.SubResponse.SerializeToString,
+            ),
+            'Mul': grpc.unary_unary_rpc_method_handler(
+                    servicer.Mul,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MulRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MulResponse.SerializeToString,
+            ),
+            'RealDiv': grpc.unary_unary_rpc_method_handler(
+                    servicer.RealDiv,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivResponse.SerializeToString,
+            ),
+            'DivNoNan': grpc.unary_unary_rpc_method_handler(
+                    servicer.DivNoNan,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.DivNoNanRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.DivNoNanResponse.SerializeToString,
+            ),
+            'FloorDiv': grpc.unary_unary_rpc_method_handler(
+                    servicer.FloorDiv,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorDivRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorDivResponse.SerializeToString,
+            ),
+            'FloorMod': grpc.unary_unary_rpc_method_handler(
+                    servicer.FloorMod,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModResponse.SerializeToString,
+            ),
+            'Pow': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pow,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.PowRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.PowResponse.SerializeToString,
+            ),
+            'Maximum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Maximum,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MaximumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MaximumResponse.SerializeToString,
+            ),
+            'Minimum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Minimum,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MinimumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MinimumResponse.SerializeToString,
+            ),
+            'Neg': grpc.unary_unary_rpc_method_handler(
+                    servicer.Neg,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.NegRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.NegResponse.SerializeToString,
+            ),
+            'Abs': grpc.unary_unary_rpc_method_handler(
+                    servicer.Abs,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.AbsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.AbsResponse.SerializeToString,
+            ),
+            'Sign': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sign,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.SignRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.SignResponse.SerializeToString,
+            ),
+            'Floor': grpc.unary_unary_rpc_method_handler(
+                    servicer.Floor,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorResponse.SerializeToString,
+            ),
+            'Round': grpc.unary_unary_rpc_method_handler(
+                    servicer.Round,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.RoundRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.RoundResponse.SerializeToString,
+            ),
+            'Square': grpc.unary_unary_rpc_method_handler(
+                    servicer.Square,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.SquareRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.SquareResponse.SerializeToString,
+            ),
+            'Exp': grpc.unary_unary_rpc_method_handler(
+                    servicer.Exp,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpResponse.SerializeToString,
+            ),
+            'Log': grpc.unary_unary_rpc_method_handler(
+                    servicer.Log,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.LogRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.LogResponse.SerializeToString,
+            ),
+            'Log1p': grpc.unary_unary_rpc_method_handler(
+                    servicer.Log1p,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.Log1pRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.Log1pResponse.SerializeToString,
+            ),
+            'Erf': grpc.unary_unary_rpc_method_handler(
+                    servicer.Erf,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.ErfRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.ErfResponse.SerializeToString,
+            ),
+            'Less': grpc.unary_unary_rpc_method_handler(
+                    servicer.Less,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.LessRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.LessResponse.SerializeToString,
+            ),
+            'LessEqual': grpc.unary_unary_rpc_method_handler(
+                    servicer.LessEqual,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.LessEqualRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.LessEqualResponse.SerializeToString,
+            ),
+            'Greater': grpc.unary_unary_rpc_method_handler(
+                    servicer.Greater,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.GreaterRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.GreaterResponse.SerializeToString,
+            ),
+            'GreaterEqual': grpc.unary_unary_rpc_method_handler(
+                    servicer.GreaterEqual,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.GreaterEqualRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.GreaterEqualResponse.SerializeToString,
+            ),
+            'Equal': grpc.unary_unary_rpc_method_handler(
+                    servicer.Equal,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.EqualRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.EqualResponse.SerializeToString,
+            ),
+            'NotEqual': grpc.unary_unary_rpc_method_handler(
+                    servicer.NotEqual,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.NotEqualRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.NotEqualResponse.SerializeToString,
+            ),
+            'LogicalAnd': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogicalAnd,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalAndRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalAndResponse.SerializeToString,
+            ),
+            'LogicalOr': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogicalOr,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalOrRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalOrResponse.SerializeToString,
+            ),
+            'LogicalNot': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogicalNot,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotResponse.SerializeToString,
+            ),
+            'SelectV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.SelectV2,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.SelectV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.SelectV2Response.SerializeToString,
+            ),
+            'Cast': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cast,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.CastRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.CastResponse.SerializeToString,
+            ),
+            'StopGradient': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopGradient,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.StopGradientRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.StopGradientResponse.SerializeToString,
+            ),
+            'Relu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relu,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.ReluRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.ReluResponse.SerializeToString,
+            ),
+            'ReluGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReluGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.ReluGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.ReluGradResponse.SerializeToString,
+            ),
+            'Relu6': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relu6,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.Relu6Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.Relu6Response.SerializeToString,
+            ),
+            'Relu6Grad': grpc.unary_unary_rpc_method_handler(
+                    servicer.Relu6Grad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.Relu6GradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.Relu6GradResponse.SerializeToString,
+            ),
+            'LeakyRelu': grpc.unary_unary_rpc_method_handler(
+                    servicer.LeakyRelu,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluResponse.SerializeToString,
+            ),
+            'LeakyReluGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.LeakyReluGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.LeakyReluGradResponse.SerializeToString,
+            ),
+            'Elu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Elu,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.EluRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.EluResponse.SerializeToString,
+            ),
+            'EluGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.EluGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.EluGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.EluGradResponse.SerializeToString,
+            ),
+            'Selu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Selu,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SeluRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SeluResponse.SerializeToString,
+            ),
+            'SeluGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SeluGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SeluGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SeluGradResponse.SerializeToString,
+            ),
+            'Softplus': grpc.unary_unary_rpc_method_handler(
+                    servicer.Softplus,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftplusRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SoftplusResponse.SerializeToString,
+            ),
+            'SoftplusGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SoftplusGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftplusGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SoftplusGradResponse.SerializeToString,
+            ),
+            'Softsign': grpc.unary_unary_rpc_method_handler(
+                    servicer.Softsign,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftsignRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SoftsignResponse.SerializeToString,
+            ),
+            'SoftsignGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SoftsignGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradResponse.SerializeToString,
+            ),
+            'Sigmoid': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sigmoid,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SigmoidRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SigmoidResponse.SerializeToString,
+            ),
+            'SigmoidGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SigmoidGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SigmoidGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SigmoidGradResponse.SerializeToString,
+            ),
+            'Tanh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Tanh,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.TanhRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.TanhResponse.SerializeToString,
+            ),
+            'TanhGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.TanhGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.TanhGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.TanhGradResponse.SerializeToString,
+            ),
+            'Sqrt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sqrt,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SqrtRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SqrtResponse.SerializeToString,
+            ),
+            'SqrtGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.SqrtGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.SqrtGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.SqrtGradResponse.SerializeToString,
+            ),
+            'Rsqrt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rsqrt,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.RsqrtRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.RsqrtResponse.SerializeToString,
+            ),
+            'RsqrtGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.RsqrtGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.RsqrtGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.RsqrtGradResponse.SerializeToString,
+            ),
+            'Reciprocal': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reciprocal,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalResponse.SerializeToString,
+            ),
+            'ReciprocalGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReciprocalGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.ReciprocalGradResponse.SerializeToString,
+            ),
+            'BiasAdd': grpc.unary_unary_rpc_method_handler(
+                    servicer.BiasAdd,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.BiasAddRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.BiasAddResponse.SerializeToString,
+            ),
+            'BiasAddGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.BiasAddGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.BiasAddGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.BiasAddGradResponse.SerializeToString,
+            ),
+            'MatMul': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatMul,
+                    request_deserializer=gradwire_dot_v1_dot_products__pb2.MatMulRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_products__pb2.MatMulResponse.SerializeToString,
+            ),
+            'BatchMatMulV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchMatMulV2,
+                    request_deserializer=gradwire_dot_v1_dot_products__pb2.BatchMatMulV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_products__pb2.BatchMatMulV2Response.SerializeToString,
+            ),
+            'Sum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sum,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.SumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.SumResponse.SerializeToString,
+            ),
+            'Mean': grpc.unary_unary_rpc_method_handler(
+                    servicer.Mean,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.MeanRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.MeanResponse.SerializeToString,
+            ),
+            'Max': grpc.unary_unary_rpc_method_handler(
+                    servicer.Max,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.MaxRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.MaxResponse.SerializeToString,
+            ),
+            'Min': grpc.unary_unary_rpc_method_handler(
+                    servicer.Min,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.MinRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.MinResponse.SerializeToString,
+            ),
+            'ArgMax': grpc.unary_unary_rpc_method_handler(
+                    servicer.ArgMax,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.ArgMaxRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.ArgMaxResponse.SerializeToString,
+            ),
+            'SumToShape': grpc.unary_unary_rpc_method_handler(
+                    servicer.SumToShape,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.SumToShapeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.SumToShapeResponse.SerializeToString,
+            ),
+            'Softmax': grpc.unary_unary_rpc_method_handler(
+                    servicer.Softmax,
+                    request_deserializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxResponse.SerializeToString,
+            ),
+            'LogSoftmax': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogSoftmax,
+                    request_deserializer=gradwire_dot_v1_dot_losses__pb2.LogSoftmaxRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_losses__pb2.LogSoftmaxResponse.SerializeToString,
+            ),
+            'SoftmaxCrossEntropyWithLogits': grpc.unary_unary_rpc_method_handler(
+                    servicer.SoftmaxCrossEntropyWithLogits,
+                    request_deserializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxCrossEntropyWithLogitsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_losses__pb2.SoftmaxCrossEntropyWithLogitsResponse.SerializeToString,
+            ),
+            'SparseSoftmaxCrossEntropyWithLogits': grpc.unary_unary_rpc_method_handler(
+                    servicer.SparseSoftmaxCrossEntropyWithLogits,
+                    request_deserializer=gradwire_dot_v1_dot_losses__pb2.SparseSoftmaxCrossEntropyWithLogitsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_losses__pb2.SparseSoftmaxCrossEntropyWithLogitsResponse.SerializeToString,
+            ),
+            'Shape': grpc.unary_unary_rpc_method_handler(
+                    servicer.Shape,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.ShapeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.ShapeResponse.SerializeToString,
+            ),
+            'Reshape': grpc.unary_unary_rpc_method_handler(
+                    servicer.Reshape,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeResponse.SerializeToString,
+            ),
+            'Transpose': grpc.unary_unary_rpc_method_handler(
+                    servicer.Transpose,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.TransposeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.TransposeResponse.SerializeToString,
+            ),
+            'ExpandDims': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExpandDims,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.ExpandDimsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.ExpandDimsResponse.SerializeToString,
+            ),
+            'Squeeze': grpc.unary_unary_rpc_method_handler(
+                    servicer.Squeeze,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.SqueezeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.SqueezeResponse.SerializeToString,
+            ),
+            'BroadcastTo': grpc.unary_unary_rpc_method_handler(
+                    servicer.BroadcastTo,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.BroadcastToRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.BroadcastToResponse.SerializeToString,
+            ),
+            'ConcatV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConcatV2,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.ConcatV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.ConcatV2Response.SerializeToString,
+            ),
+            'Pack': grpc.unary_unary_rpc_method_handler(
+                    servicer.Pack,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.PackRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.PackResponse.SerializeToString,
+            ),
+            'PadV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.PadV2,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.PadV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.PadV2Response.SerializeToString,
+            ),
+            'Fill': grpc.unary_unary_rpc_method_handler(
+                    servicer.Fill,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.FillRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.FillResponse.SerializeToString,
+            ),
+            'Range': grpc.unary_unary_rpc_method_handler(
+                    servicer.Range,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.RangeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.RangeResponse.SerializeToString,
+            ),
+            'StridedSlice': grpc.unary_unary_rpc_method_handler(
+                    servicer.StridedSlice,
+                    request_deserializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceResponse.SerializeToString,
+            ),
+            'StridedSliceGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.StridedSliceGrad,
+                    request_deserializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_indexing__pb2.StridedSliceGradResponse.SerializeToString,
+            ),
+            'OneHot': grpc.unary_unary_rpc_method_handler(
+                    servicer.OneHot,
+                    request_deserializer=gradwire_dot_v1_dot_indexing__pb2.OneHotRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_indexing__pb2.OneHotResponse.SerializeToString,
+            ),
+            'GatherV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.GatherV2,
+                    request_deserializer=gradwire_dot_v1_dot_indexing__pb2.GatherV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_indexing__pb2.GatherV2Response.SerializeToString,
+            ),
+            'UnsortedSegmentSum': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnsortedSegmentSum,
+                    request_deserializer=gradwire_dot_v1_dot_indexing__pb2.UnsortedSegmentSumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_indexing__pb2.UnsortedSegmentSumResponse.SerializeToString,
+            ),
+            'StatelessRandomUniform': grpc.unary_unary_rpc_method_handler(
+                    servicer.StatelessRandomUniform,
+                    request_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomUniformRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomUniformResponse.SerializeToString,
+            ),
+            'StatelessRandomNormal': grpc.unary_unary_rpc_method_handler(
+                    servicer.StatelessRandomNormal,
+                    request_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -582,6 +2221,40 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def QuantizeAndDequantizeV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/QuantizeAndDequantizeV2',
+            gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV2Request.SerializeToString,
+            gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def QuantizeAndDequantizeV3(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/QuantizeAndDequantizeV3',
+            gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV3Request.SerializeToString,
+            gradwire_dot_v1_dot_quantize__pb2.QuantizeAndDequantizeV3Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def LRN(request,
             target,
             options=(),
@@ -612,6 +2285,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LRNGrad',
             gradwire_dot_v1_dot_lrn__pb2.LRNGradRequest.SerializeToString,
             gradwire_dot_v1_dot_lrn__pb2.LRNGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LRNWindowSum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LRNWindowSum',
+            gradwire_dot_v1_dot_lrn__pb2.LRNWindowSumRequest.SerializeToString,
+            gradwire_dot_v1_dot_lrn__pb2.LRNWindowSumResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -769,6 +2459,74 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def SparseSegmentWeightedSum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SparseSegmentWeightedSum',
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumRequest.SerializeToString,
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SparseSegmentWeightedSumGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SparseSegmentWeightedSumGrad',
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SparseSegmentWeightedSumGradV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SparseSegmentWeightedSumGradV2',
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradV2Request.SerializeToString,
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightedSumGradV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SparseSegmentWeightsGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SparseSegmentWeightsGrad',
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightsGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_sparse__segment__pb2.SparseSegmentWeightsGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def SparseFillEmptyRows(request,
             target,
             options=(),
@@ -816,5 +2574,1501 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/AddN',
             gradwire_dot_v1_dot_add__pb2.AddNRequest.SerializeToString,
             gradwire_dot_v1_dot_add__pb2.AddNResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AddV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/AddV2',
+            gradwire_dot_v1_dot_arithmetic__pb2.AddV2Request.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.AddV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sub(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sub',
+            gradwire_dot_v1_dot_arithmetic__pb2.SubRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.SubResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Mul(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Mul',
+            gradwire_dot_v1_dot_arithmetic__pb2.MulRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.MulResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RealDiv(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/RealDiv',
+            gradwire_dot_v1_dot_arithmetic__pb2.RealDivRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.RealDivResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DivNoNan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/DivNoNan',
+            gradwire_dot_v1_dot_arithmetic__pb2.DivNoNanRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.DivNoNanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FloorDiv(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FloorDiv',
+            gradwire_dot_v1_dot_arithmetic__pb2.FloorDivRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.FloorDivResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FloorMod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FloorMod',
+            gradwire_dot_v1_dot_arithmetic__pb2.FloorModRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.FloorModResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Pow(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Pow',
+            gradwire_dot_v1_dot_arithmetic__pb2.PowRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.PowResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Maximum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Maximum',
+            gradwire_dot_v1_dot_arithmetic__pb2.MaximumRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.MaximumResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Minimum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Minimum',
+            gradwire_dot_v1_dot_arithmetic__pb2.MinimumRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.MinimumResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Neg(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Neg',
+            gradwire_dot_v1_dot_arithmetic__pb2.NegRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.NegResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Abs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Abs',
+            gradwire_dot_v1_dot_arithmetic__pb2.AbsRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.AbsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sign(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sign',
+            gradwire_dot_v1_dot_arithmetic__pb2.SignRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.SignResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Floor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Floor',
+            gradwire_dot_v1_dot_arithmetic__pb2.FloorRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.FloorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Round(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Round',
+            gradwire_dot_v1_dot_arithmetic__pb2.RoundRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.RoundResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Square(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Square',
+            gradwire_dot_v1_dot_arithmetic__pb2.SquareRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.SquareResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Exp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Exp',
+            gradwire_dot_v1_dot_arithmetic__pb2.ExpRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.ExpResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Log(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Log',
+            gradwire_dot_v1_dot_arithmetic__pb2.LogRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.LogResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Log1p(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Log1p',
+            gradwire_dot_v1_dot_arithmetic__pb2.Log1pRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.Log1pResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Erf(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Erf',
+            gradwire_dot_v1_dot_arithmetic__pb2.ErfRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.ErfResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Less(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Less',
+            gradwire_dot_v1_dot_logic__pb2.LessRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.LessResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LessEqual(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LessEqual',
+            gradwire_dot_v1_dot_logic__pb2.LessEqualRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.LessEqualResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Greater(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Greater',
+            gradwire_dot_v1_dot_logic__pb2.GreaterRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.GreaterResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GreaterEqual(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/GreaterEqual',
+            gradwire_dot_v1_dot_logic__pb2.GreaterEqualRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.GreaterEqualResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Equal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Equal',
+            gradwire_dot_v1_dot_logic__pb2.EqualRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.EqualResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def NotEqual(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/NotEqual',
+            gradwire_dot_v1_dot_logic__pb2.NotEqualRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.NotEqualResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogicalAnd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LogicalAnd',
+            gradwire_dot_v1_dot_logic__pb2.LogicalAndRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.LogicalAndResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogicalOr(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LogicalOr',
+            gradwire_dot_v1_dot_logic__pb2.LogicalOrRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.LogicalOrResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogicalNot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LogicalNot',
+            gradwire_dot_v1_dot_logic__pb2.LogicalNotRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.LogicalNotResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SelectV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SelectV2',
+            gradwire_dot_v1_dot_logic__pb2.SelectV2Request.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.SelectV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cast(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cast',
+            gradwire_dot_v1_dot_logic__pb2.CastRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.CastResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StopGradient(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StopGradient',
+            gradwire_dot_v1_dot_logic__pb2.StopGradientRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.StopGradientResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Relu',
+            gradwire_dot_v1_dot_activations__pb2.ReluRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.ReluResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReluGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ReluGrad',
+            gradwire_dot_v1_dot_activations__pb2.ReluGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.ReluGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relu6(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Relu6',
+            gradwire_dot_v1_dot_activations__pb2.Relu6Request.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.Relu6Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Relu6Grad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Relu6Grad',
+            gradwire_dot_v1_dot_activations__pb2.Relu6GradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.Relu6GradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LeakyRelu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LeakyRelu',
+            gradwire_dot_v1_dot_activations__pb2.LeakyReluRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.LeakyReluResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LeakyReluGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LeakyReluGrad',
+            gradwire_dot_v1_dot_activations__pb2.LeakyReluGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.LeakyReluGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Elu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Elu',
+            gradwire_dot_v1_dot_activations__pb2.EluRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.EluResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def EluGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/EluGrad',
+            gradwire_dot_v1_dot_activations__pb2.EluGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.EluGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Selu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Selu',
+            gradwire_dot_v1_dot_activations__pb2.SeluRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SeluResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SeluGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SeluGrad',
+            gradwire_dot_v1_dot_activations__pb2.SeluGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SeluGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Softplus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Softplus',
+            gradwire_dot_v1_dot_activations__pb2.SoftplusRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SoftplusResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SoftplusGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SoftplusGrad',
+            gradwire_dot_v1_dot_activations__pb2.SoftplusGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SoftplusGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Softsign(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Softsign',
+            gradwire_dot_v1_dot_activations__pb2.SoftsignRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SoftsignResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SoftsignGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SoftsignGrad',
+            gradwire_dot_v1_dot_activations__pb2.SoftsignGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SoftsignGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sigmoid(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sigmoid',
+            gradwire_dot_v1_dot_activations__pb2.SigmoidRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SigmoidResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SigmoidGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SigmoidGrad',
+            gradwire_dot_v1_dot_activations__pb2.SigmoidGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SigmoidGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Tanh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Tanh',
+            gradwire_dot_v1_dot_activations__pb2.TanhRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.TanhResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TanhGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/TanhGrad',
+            gradwire_dot_v1_dot_activations__pb2.TanhGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.TanhGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sqrt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sqrt',
+            gradwire_dot_v1_dot_activations__pb2.SqrtRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SqrtResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SqrtGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SqrtGrad',
+            gradwire_dot_v1_dot_activations__pb2.SqrtGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.SqrtGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Rsqrt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Rsqrt',
+            gradwire_dot_v1_dot_activations__pb2.RsqrtRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.RsqrtResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RsqrtGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/RsqrtGrad',
+            gradwire_dot_v1_dot_activations__pb2.RsqrtGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.RsqrtGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Reciprocal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Reciprocal',
+            gradwire_dot_v1_dot_activations__pb2.ReciprocalRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.ReciprocalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReciprocalGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ReciprocalGrad',
+            gradwire_dot_v1_dot_activations__pb2.ReciprocalGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.ReciprocalGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BiasAdd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BiasAdd',
+            gradwire_dot_v1_dot_activations__pb2.BiasAddRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.BiasAddResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BiasAddGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BiasAddGrad',
+            gradwire_dot_v1_dot_activations__pb2.BiasAddGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.BiasAddGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MatMul(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatMul',
+            gradwire_dot_v1_dot_products__pb2.MatMulRequest.SerializeToString,
+            gradwire_dot_v1_dot_products__pb2.MatMulResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BatchMatMulV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BatchMatMulV2',
+            gradwire_dot_v1_dot_products__pb2.BatchMatMulV2Request.SerializeToString,
+            gradwire_dot_v1_dot_products__pb2.BatchMatMulV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sum',
+            gradwire_dot_v1_dot_reductions__pb2.SumRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.SumResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Mean(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Mean',
+            gradwire_dot_v1_dot_reductions__pb2.MeanRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.MeanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Max(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Max',
+            gradwire_dot_v1_dot_reductions__pb2.MaxRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.MaxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Min(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Min',
+            gradwire_dot_v1_dot_reductions__pb2.MinRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.MinResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ArgMax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ArgMax',
+            gradwire_dot_v1_dot_reductions__pb2.ArgMaxRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.ArgMaxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SumToShape(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SumToShape',
+            gradwire_dot_v1_dot_reductions__pb2.SumToShapeRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.SumToShapeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Softmax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Softmax',
+            gradwire_dot_v1_dot_losses__pb2.SoftmaxRequest.SerializeToString,
+            gradwire_dot_v1_dot_losses__pb2.SoftmaxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogSoftmax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LogSoftmax',
+            gradwire_dot_v1_dot_losses__pb2.LogSoftmaxRequest.SerializeToString,
+            gradwire_dot_v1_dot_losses__pb2.LogSoftmaxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SoftmaxCrossEntropyWithLogits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SoftmaxCrossEntropyWithLogits',
+            gradwire_dot_v1_dot_losses__pb2.SoftmaxCrossEntropyWithLogitsRequest.SerializeToString,
+            gradwire_dot_v1_dot_losses__pb2.SoftmaxCrossEntropyWithLogitsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SparseSoftmaxCrossEntropyWithLogits(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SparseSoftmaxCrossEntropyWithLogits',
+            gradwire_dot_v1_dot_losses__pb2.SparseSoftmaxCrossEntropyWithLogitsRequest.SerializeToString,
+            gradwire_dot_v1_dot_losses__pb2.SparseSoftmaxCrossEntropyWithLogitsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Shape(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Shape',
+            gradwire_dot_v1_dot_shapes__pb2.ShapeRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.ShapeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Reshape(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Reshape',
+            gradwire_dot_v1_dot_shapes__pb2.ReshapeRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.ReshapeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Transpose(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Transpose',
+            gradwire_dot_v1_dot_shapes__pb2.TransposeRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.TransposeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExpandDims(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ExpandDims',
+            gradwire_dot_v1_dot_shapes__pb2.ExpandDimsRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.ExpandDimsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Squeeze(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Squeeze',
+            gradwire_dot_v1_dot_shapes__pb2.SqueezeRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.SqueezeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BroadcastTo(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BroadcastTo',
+            gradwire_dot_v1_dot_shapes__pb2.BroadcastToRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.BroadcastToResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ConcatV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ConcatV2',
+            gradwire_dot_v1_dot_shapes__pb2.ConcatV2Request.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.ConcatV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Pack(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Pack',
+            gradwire_dot_v1_dot_shapes__pb2.PackRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.PackResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PadV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/PadV2',
+            gradwire_dot_v1_dot_shapes__pb2.PadV2Request.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.PadV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Fill(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Fill',
+            gradwire_dot_v1_dot_shapes__pb2.FillRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.FillResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Range(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Range',
+            gradwire_dot_v1_dot_shapes__pb2.RangeRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.RangeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StridedSlice(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StridedSlice',
+            gradwire_dot_v1_dot_indexing__pb2.StridedSliceRequest.SerializeToString,
+            gradwire_dot_v1_dot_indexing__pb2.StridedSliceResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StridedSliceGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StridedSliceGrad',
+            gradwire_dot_v1_dot_indexing__pb2.StridedSliceGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_indexing__pb2.StridedSliceGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def OneHot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/OneHot',
+            gradwire_dot_v1_dot_indexing__pb2.OneHotRequest.SerializeToString,
+            gradwire_dot_v1_dot_indexing__pb2.OneHotResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GatherV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/GatherV2',
+            gradwire_dot_v1_dot_indexing__pb2.GatherV2Request.SerializeToString,
+            gradwire_dot_v1_dot_indexing__pb2.GatherV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UnsortedSegmentSum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/UnsortedSegmentSum',
+            gradwire_dot_v1_dot_indexing__pb2.UnsortedSegmentSumRequest.SerializeToString,
+            gradwire_dot_v1_dot_indexing__pb2.UnsortedSegmentSumResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StatelessRandomUniform(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StatelessRandomUniform',
+            gradwire_dot_v1_dot_random__pb2.StatelessRandomUniformRequest.SerializeToString,
+            gradwire_dot_v1_dot_random__pb2.StatelessRandomUniformResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StatelessRandomNormal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StatelessRandomNormal',
+            gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.SerializeToString,
+            gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from gradwire._tensors import Array, DType, Shape
+from gradwire._base.tensors import Array, DType, Shape
 
 # A contiguous numpy.ndarray or cupy.ndarray.
 DeviceArray: TypeAlias = Any
@@ -11,6 +11,7 @@ DeviceArray: TypeAlias = Any
 Piece: TypeAlias = tuple[DeviceArray, int, int]
 
 CHUNK_BYTES = 1 << 20
+REPORT_SLOTS = 4
 
 
 class StartupError(Exception):
@@ -23,10 +24,15 @@ class Workspace(Protocol):
     Any request for memory may end the kernel early, to be run again once there is room.
     """
 
+    # "cpu" or "cuda".
+    kind: str
     workers: int
 
+    def result(self, index: int = 0) -> DeviceArray:
+        """Uninitialised memory for an output whose shape the op's rule has given."""
+
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> DeviceArray:
-        """Uninitialised memory for the op's output number `index`."""
+        """Uninitialised memory for an output whose shape only the kernel knows."""
 
     def scratch(self, shape: Shape, dtype: DType) -> DeviceArray:
         """Uninitialised memory that lasts until the kernel returns."""
@@ -40,6 +46,15 @@ class Workspace(Protocol):
     def read(self, array: DeviceArray) -> Array:
         """The values of a small tensor, on the host. On a GPU this waits for the stream."""
 
+    def report(self, explain: Callable[[list[int]], None], *held: DeviceArray) -> DeviceArray:
+        """On a GPU: REPORT_SLOTS int64s of -1 for kernels to change, without the host waiting.
+
+        `explain` gets them at the next wait, and raises if they show a fault. It may read `held`.
+        """
+
+    def wait(self) -> None:
+        """Waits for the kernels so far, and hears their reports."""
+
     def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
         """Runs slices 0 to count - 1 in any order, shared with idle workers."""
 
@@ -48,18 +63,24 @@ class Backend(Protocol):
     # "cpu" or "cuda": the module of each op family that holds this device's kernels.
     kind: str
     description: str
-    # Whether arrays are host memory: then tiny calls skip the pool, and segments need no copy.
+    # If arrays are host memory, tiny calls skip the pool and shared memory needs no copy.
     on_host: bool
     default_workers: int
     memory_limit: int
-
-    def load_kernels(self) -> None:
-        """Readies the kernels that the imported op modules have declared."""
 
     def enter_thread(self) -> None:
         """Prepares the calling thread to use the device."""
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray: ...
+
+    def begin_queueing(self) -> None:
+        """Until `end_queueing`, memory that this thread lets go of may still be in use."""
+
+    def end_queueing(self) -> None:
+        """Waits for the calling thread's work."""
+
+    def empty_in_queue(self, shape: Shape, dtype: DType) -> DeviceArray:
+        """Memory that only this thread's queued work may touch, until `end_queueing`."""
 
     def make_room(self, in_use: int, granted: int) -> None:
         """Lets go of idle memory, now that `granted` more bytes have brought the budget here."""

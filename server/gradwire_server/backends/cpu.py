@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from gradwire._buffers import BufferPool
-from gradwire._tensors import Array, bytes_of
+from gradwire._base.buffers import BufferPool
+from gradwire._base.tensors import Array, bytes_of
 from gradwire_server.backends import host
 from gradwire_server.backends.base import Piece
 
@@ -23,9 +23,12 @@ class CpuBackend:
         self._most_bytes = self.memory_limit + spare_bytes
         self._buffers = BufferPool(spare_bytes)
         self._heap = host.Heap(self._most_bytes)
-        self.empty = self._buffers.empty
+        self.empty = self.empty_in_queue = self._buffers.empty
 
-    def load_kernels(self) -> None:
+    def begin_queueing(self) -> None:
+        pass
+
+    def end_queueing(self) -> None:
         pass
 
     def make_room(self, in_use: int, granted: int) -> None:

@@ -1,7 +1,7 @@
 """The CUDA backend: one stream for each thread, and one pool of device memory for them all.
 
-The engine waits for its stream after every step, and only then lets go of memory. So a free block
-is idle on every stream, and a finished tensor can be read from any of them.
+A program's steps are queued without a wait. A block that one of them frees stays with its stream
+until the next wait, so any other free block is idle, and any stream can read a finished tensor.
 """
 
 import threading
@@ -12,8 +12,8 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from gradwire._tensors import Array, DType, Shape, byte_count, bytes_of
-from gradwire_server.backends import launch, nvrtc
+from gradwire._base.tensors import Array, DType, Shape, byte_count, bytes_of
+from gradwire_server.backends import nvrtc
 from gradwire_server.backends.base import DeviceArray, Piece, StartupError
 from gradwire_server.backends.cuda_errors import CUDA_ERRORS, translated
 from gradwire_server.backends.device_memory import DeviceMemory
@@ -39,7 +39,7 @@ class CudaBackend:
         self._thread = _Thread()
         self._stagings: list[Staging] = []
         try:
-            card, self._target = _examine(index)
+            card = _examine(index)
             self.enter_thread()
             free_bytes = runtime.memGetInfo()[0]
         except (*CUDA_ERRORS, RuntimeError, OSError) as error:
@@ -48,14 +48,6 @@ class CudaBackend:
         self.memory_limit = memory_limit or free_bytes * 4 // 5
         # The margin is for rounding, which the budget does not see, and for idle blocks.
         self._memory = DeviceMemory(index, self.memory_limit + self.memory_limit // 8)
-
-    def load_kernels(self) -> None:
-        try:
-            launch.load_all(self._target)
-        except CUDA_ERRORS as error:
-            raise StartupError(
-                f"the driver cannot load kernels for {self._target}: {error}"
-            ) from None
 
     def enter_thread(self) -> None:
         cupy.cuda.Device(self._index).use()
@@ -66,6 +58,19 @@ class CudaBackend:
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         return cupy.ndarray(shape, dtype, self._memory.allocate(byte_count(dtype, shape)))
+
+    def begin_queueing(self) -> None:
+        self._memory.begin_queueing(self._thread.staging.wait_for_all)
+
+    def end_queueing(self) -> None:
+        try:
+            self.synchronize()
+        finally:
+            self._memory.end_queueing()
+
+    def empty_in_queue(self, shape: Shape, dtype: DType) -> DeviceArray:
+        block = self._memory.allocate(byte_count(dtype, shape), in_queue=True)
+        return cupy.ndarray(shape, dtype, block)
 
     def make_room(self, in_use: int, granted: int) -> None:
         """Nothing to do ahead: idle blocks go when a new one needs their room."""
@@ -113,8 +118,8 @@ class CudaBackend:
         return time.monotonic() - oldest > _STUCK_SECONDS
 
 
-def _examine(index: int) -> tuple[str, str]:
-    """The card's name, and what to compile for."""
+def _examine(index: int) -> str:
+    """The card's name, if it can be used."""
     supported, cuda = runtime.driverGetVersion(), nvrtc.major_version()
     if supported == 0:
         raise StartupError("no NVIDIA driver is installed")
@@ -133,4 +138,4 @@ def _examine(index: int) -> tuple[str, str]:
         raise StartupError(
             f"the {card} is sm_{capability}, and CUDA {cuda} needs sm_{oldest} or newer{advice}"
         )
-    return card, nvrtc.target_for(capability)
+    return str(card)

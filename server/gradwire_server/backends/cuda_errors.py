@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from cupy.cuda import driver, runtime
 
-from gradwire._errors import DeviceLostError
+from gradwire._base.errors import DeviceLostError
 
 CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
 

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from cupy.cuda import nvrtc
+from cupy.cuda import nvrtc, runtime
 
 from gradwire_server.backends.cache_warning import unwritable_cache_warns
 
@@ -49,6 +49,12 @@ def target_for(capability: int) -> str:
     """For a card newer than NVRTC, PTX that its driver finishes."""
     newest = max(arch for arch in nvrtc.getSupportedArchs() if arch <= capability)
     return f"{'sm' if newest == capability else 'compute'}_{newest}"
+
+
+def current_target() -> str:
+    """For the calling thread's card."""
+    properties = runtime.getDeviceProperties(runtime.getDevice())
+    return target_for(10 * properties["major"] + properties["minor"])
 
 
 def cached_binary(source: str, target: str) -> bytes:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import cupy
 from cupy.cuda import runtime
 
+from gradwire._base.wire import aligned
 from gradwire_server.backends.base import CHUNK_BYTES, Piece
 from gradwire_server.backends.cuda_errors import translated
 
@@ -37,13 +38,22 @@ class Staging:
         self.waiting_since = math.inf
         self._slots = deque(_Slot() for _ in range(_SLOTS))
         self._finished = _event()
+        # How much of the current slot is taken. Small writes share one, so that they need not wait.
+        self._taken = CHUNK_BYTES
 
     def write(self, address: int, data: memoryview) -> None:
         with translated():
             for start in range(0, len(data), CHUNK_BYTES):
-                piece, slot = data[start : start + CHUNK_BYTES], self._free_slot()
-                slot.bytes[: len(piece)] = piece
-                self.copy(address + start, slot.address, len(piece), runtime.memcpyHostToDevice)
+                piece = data[start : start + CHUNK_BYTES]
+                if self._taken + len(piece) > CHUNK_BYTES:
+                    self._free_slot()
+                    self._taken = 0
+                slot, at = self._slots[0], self._taken
+                self._taken = aligned(at + len(piece))
+                slot.bytes[at : at + len(piece)] = piece
+                self.copy(
+                    address + start, slot.address + at, len(piece), runtime.memcpyHostToDevice
+                )
                 slot.copied.record(self.stream)
 
     def read(self, pieces: Sequence[Piece]) -> memoryview:
@@ -72,6 +82,12 @@ class Staging:
             self._finished.record(self.stream)
             self._wait(self._finished)
 
+    def wait_for_all(self) -> None:
+        """Like `synchronize`, from any thread."""
+        with translated():
+            (finished := _event()).record(self.stream)
+            self._wait(finished)
+
     def _fetch(self, pieces: Sequence[Piece]) -> tuple[_Slot, int]:
         slot, filled = self._free_slot(), 0
         for array, offset, size in pieces:
@@ -84,6 +100,7 @@ class Staging:
 
     def _free_slot(self) -> _Slot:
         self._slots.rotate(-1)
+        self._taken = CHUNK_BYTES
         self._wait(self._slots[0].copied)
         return self._slots[0]
 

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from gradwire._tensors import BFLOAT16, Array
+from gradwire._base.tensors import BFLOAT16, Array
 from gradwire_server.cli import values
 
 FORMATS = ".npy, .npz or .safetensors"

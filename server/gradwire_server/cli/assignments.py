@@ -1,38 +1,39 @@
 """Reads NAME=VALUE arguments for an op's builder."""
 
 import ast
-import inspect
 import json
-from collections.abc import Callable, Sequence
-from typing import Any, get_origin
+from collections.abc import Sequence
+from typing import Any
 
 import click
+import numpy as np
 
+from gradwire._declarations.op import Op
 from gradwire_server.cli import array_files
 
 
-def read_arguments(op: str, builder: Callable[..., Any], texts: Sequence[str]) -> dict[str, Any]:
-    parameters = inspect.signature(builder).parameters
+def read_arguments(op: Op, texts: Sequence[str]) -> dict[str, Any]:
+    names = [input.name for input in op.inputs] + [attr.name for attr in op.attrs]
+    wordy = [attr.name for attr in op.attrs if attr.kind in (str, np.dtype)]
+    repeated = [input.name for input in op.inputs if input.repeated]
     arguments: dict[str, Any] = {}
     for assignment in texts:
         name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals or name not in parameters:
+        if not equals or name not in names:
             raise click.UsageError(
-                f"{op}: got {assignment!r}, expected NAME=VALUE with one of {', '.join(parameters)}"
+                f"{op.name}: got {assignment!r}, expected NAME=VALUE with one of {', '.join(names)}"
             )
-        takes_words = parameters[name].annotation is str
-        value = _value(f"{op}: {name}", text, takes_words)
-        if get_origin(parameters[name].annotation) is Sequence:
+        value = _value(f"{op.name}: {name}", text, name in wordy)
+        if name in repeated:
             arguments.setdefault(name, []).append(value)
         elif name in arguments:
-            raise click.UsageError(f"{op}: {name} is given twice")
+            raise click.UsageError(f"{op.name}: {name} is given twice")
         else:
             arguments[name] = value
-    required = [
-        name for name, parameter in parameters.items() if parameter.default is parameter.empty
-    ]
-    if missing := [name for name in required if name not in arguments]:
-        raise click.UsageError(f"{op}: missing {', '.join(f'{name}=VALUE' for name in missing)}")
+    required = [input.name for input in op.inputs if not input.optional]
+    required += [attr.name for attr in op.attrs if attr.default is None]
+    if missing := [f"{name}=VALUE" for name in required if name not in arguments]:
+        raise click.UsageError(f"{op.name}: missing {', '.join(missing)}")
     return arguments
 
 

@@ -13,7 +13,7 @@ import threading
 
 import uvloop
 
-from gradwire._wire import SEGMENT_SOCKET_SUFFIX
+from gradwire._base.wire import REGION_SOCKET_SUFFIX
 from gradwire_server.backends.base import StartupError
 from gradwire_server.backends.select import open_backend, parse_device
 from gradwire_server.cli import logs
@@ -49,7 +49,7 @@ def _exit_with_parent(path: str, parent: int) -> None:
     # The parent's end of stdin closes with it, unless a fork of it lives on.
     while os.getppid() == parent and not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
         pass
-    for socket_path in (path, path + SEGMENT_SOCKET_SUFFIX):
+    for socket_path in (path, path + REGION_SOCKET_SUFFIX):
         with contextlib.suppress(OSError):
             os.unlink(socket_path)
     with contextlib.suppress(OSError):

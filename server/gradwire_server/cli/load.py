@@ -65,10 +65,10 @@ def load(
     In an open loop, latency counts from when a call was due, so a stall shows in full. The exit
     status is 1 after a wrong answer or a missed threshold.
     """
-    from gradwire_server.load import html_report, report
-    from gradwire_server.load.generator import Load
-    from gradwire_server.load.runner import Runner
-    from gradwire_server.load.tally import WRONG
+    from gradwire_server.loadtest import html_report, report
+    from gradwire_server.loadtest.generator import Load
+    from gradwire_server.loadtest.runner import Runner
+    from gradwire_server.loadtest.tally import WRONG
 
     if rate is not None and (concurrency is not None or sweep):
         raise click.UsageError("--rate cannot be used with --concurrency or --sweep")

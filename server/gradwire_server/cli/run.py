@@ -1,19 +1,19 @@
 import inspect
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any
 
 import click
 import numpy as np
 
 import gradwire
-from gradwire._signature import STEP_FIELDS
-from gradwire._tensors import Array
+from gradwire._base.tensors import Array
+from gradwire._declarations import OPS
+from gradwire._declarations.op import Op
 from gradwire_server.cli import array_files, comparison, connect, values
 from gradwire_server.cli.assignments import read_arguments
-from gradwire_server.rpc.programs import METHODS
 
 _MOST_PRINTED = 32
 
@@ -68,21 +68,21 @@ def run(
     """
     if op is None:
         if not wants_help:
-            raise click.UsageError(f"missing OP, expected one of {', '.join(STEP_FIELDS)}")
+            raise click.UsageError(f"missing OP, expected one of {', '.join(OPS)}")
         click.echo(click.get_current_context().get_help())
         return
-    name = values.op_name(op)
-    builder = getattr(gradwire.ops, STEP_FIELDS[name].name)
-    output_names = [field.name for field in METHODS[name].output_type.fields]
+    declared = OPS[values.op_name(op)]
+    builder = getattr(gradwire.ops, declared.snake_name)
+    output_names = [output.name for output in declared.outputs]
     if wants_help:
-        click.echo(_description(name, builder, output_names))
+        click.echo(_description(declared, builder))
         return
     if expect is None and (rtol is not None or atol is not None):
         raise click.UsageError("--rtol and --atol need --expect")
     if out is not None:
         array_files.require_writable(out, output_names)
     expected = None if expect is None else comparison.read_expected(expect, output_names)
-    arguments = read_arguments(name, builder, assignments)
+    arguments = read_arguments(declared, assignments)
     expression, options = builder(**arguments), connect.client_arguments(**connection)
     with gradwire.Client(address, **options) if address else gradwire.local(device) as client:
         results = client.run(expression, options["timeout"])
@@ -96,7 +96,7 @@ def run(
     if out is not None:
         array_files.write(out, outputs)
     if expected is not None:
-        click.echo(f"attrs: {_attrs(name, builder, arguments) or 'none'}")
+        click.echo(f"attrs: {_attrs(declared, arguments) or 'none'}")
         _judge(outputs, expected, rtol, atol)
 
 
@@ -115,30 +115,25 @@ def _judge(
         raise click.ClickException(f"--expect differs in {', '.join(mismatches)}")
 
 
-def _attrs(op: str, builder: Callable[..., Any], given: dict[str, Any]) -> str:
+def _attrs(op: Op, given: dict[str, Any]) -> str:
     """As they would be typed, defaults included."""
-    parameters = inspect.signature(builder).parameters
-    names = [field.name for field in STEP_FIELDS[op].message_type.fields if not field.message_type]
-    used = {name: given.get(name, parameters[name].default) for name in names}
-    return " ".join(
-        f"{name}={json.dumps(value) if isinstance(value, bool) else value}"
-        for name, value in used.items()
-    )
+
+    def typed(value: Any) -> str:
+        is_literal = isinstance(value, (bool, list, tuple))
+        return json.dumps(value, separators=(",", ":")) if is_literal else str(value)
+
+    used = {attr.name: given.get(attr.name, attr.default) for attr in op.attrs}
+    return " ".join(f"{name}={'DTYPE' if x is None else typed(x)}" for name, x in used.items())
 
 
-def _description(op: str, builder: Callable[..., Any], outputs: list[str]) -> str:
-    parameters, inputs = inspect.signature(builder).parameters, []
-    for field in STEP_FIELDS[op].message_type.fields:
-        if field.message_type:
-            parameter = parameters[field.name]
-            repeats = get_origin(parameter.annotation) is Sequence
-            typed = f"{field.name}=VALUE{'...' * repeats}"
-            inputs.append(typed if parameter.default is parameter.empty else f"[{typed}]")
+def _description(op: Op, builder: Callable[..., Any]) -> str:
+    typed = {input: f"{input.name}=VALUE{'...' * input.repeated}" for input in op.inputs}
+    inputs = [f"[{text}]" if input.optional else text for input, text in typed.items()]
     return (
-        f"Usage: gradwire run {op} {' '.join(inputs)} [ATTR=VALUE...] [OPTIONS]\n\n"
+        f"Usage: gradwire run {op.name} {' '.join(inputs)} [ATTR=VALUE...] [OPTIONS]\n\n"
         f"{inspect.getdoc(builder)}\n\n"
-        f"Attrs and their defaults: {_attrs(op, builder, {}) or 'none'}\n"
-        f"Outputs: {', '.join(outputs)}\n"
+        f"Attrs and their defaults: {_attrs(op, {}) or 'none'}\n"
+        f"Outputs: {', '.join(output.name for output in op.outputs)}\n"
         f"A VALUE is a {array_files.FORMATS} file, FILE:NAME, or a literal like [1,2.5].\n"
         "`gradwire run --help` lists the options."
     )

@@ -1,10 +1,11 @@
 import importlib.metadata
 import platform
-from collections import defaultdict
 
 import click
+from tqdm import tqdm
 
 import gradwire
+from gradwire._declarations import OPS
 from gradwire_server.cli import logs, values
 
 _PACKAGES = (
@@ -22,35 +23,39 @@ _PACKAGES = (
 @click.option(
     "--scale",
     type=click.IntRange(1, 10_000),
-    default=200,
+    default=50,
     help="Input sizes, as a multiple of the start-up check's.",
 )
-def selfcheck(device: str, scale: int) -> None:
+@click.option("--op", "chosen", multiple=True, help="Check only these ops. Default: all.")
+def selfcheck(device: str, scale: int, chosen: tuple[str, ...]) -> None:
     """Compare every kernel with its CPU twin, and print a table for a bug report."""
     from gradwire_server.backends.select import open_backend
-    from gradwire_server.cli.startup import announcing_compiles
     from gradwire_server.engine.engine import Engine
     from gradwire_server.engine.limits import Limits
     from gradwire_server.engine.selfcheck import compare
 
     logs.configure()
-    groups = defaultdict(list)
-    with announcing_compiles():
-        engine = Engine(open_backend(device), Limits())
-        for finding in compare(engine, scale):
-            groups[finding.op, finding.dtype].append(finding)
+    ops = [OPS[name] for name in map(values.op_name, chosen or OPS)]
+    engine, groups = Engine(open_backend(device), Limits()), {}
+    if not chosen:
+        engine.compiler.compile_declared()
+    for op in tqdm(ops, unit="op", leave=False, disable=None):
+        for dtype in op.dtypes:
+            groups[op.name, dtype.name] = list(
+                compare(op, dtype, engine.backend, scale, engine.pool)
+            )
 
     click.echo(f"gradwire {gradwire.__version__} on {engine.backend.description}, scale {scale}")
     click.echo(f"Python {platform.python_version()}, {platform.platform()}, {_versions()}")
     if engine.backend.on_host:
         click.echo("No GPU is in use: this compares the CPU's workers with a single one.")
-    click.echo(f"\n{'op':30}{'dtype':10}{'error':>9}{'allowed':>9}  result")
+    click.echo(f"\n{'op':38}{'dtype':10}{'error':>9}{'allowed':>9}  result")
     failures = 0
-    for (op, dtype), findings in sorted(groups.items()):
+    for (name, kind), findings in sorted(groups.items()):
         worst = max(findings, key=lambda finding: (not finding.passed, finding.error))
         failures += not worst.passed
         verdict = "ok" if worst.passed else "WRONG"
-        click.echo(f"{op:30}{dtype:10}{worst.error:9.1e}{worst.tolerance:9.1e}  {verdict}")
+        click.echo(f"{name:38}{kind:10}{worst.error:9.1e}{worst.tolerance:9.1e}  {verdict}")
     if failures:
         raise click.ClickException(f"{failures} of {len(groups)} kernels disagree with the CPU")
     click.echo(f"\nAll {len(groups)} kernels agree.")

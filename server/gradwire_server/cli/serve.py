@@ -25,6 +25,9 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--device", type=values.DEVICE, default="auto", help="auto takes a GPU if there is one."
 )
+@click.option(
+    "--warm", is_flag=True, help="Compile every kernel before serving, not when it is first needed."
+)
 @click.option("--workers", type=click.IntRange(1, 1024), help="Default: one a core, or 4 on a GPU.")
 @click.option(
     "--queue", type=click.IntRange(min=0), default=Limits.queue, help="Calls that may wait."
@@ -90,6 +93,7 @@ _COUNT = click.IntRange(min=1)
 )
 def serve(
     device: str,
+    warm: bool,
     memory_limit: int | None,
     shutdown_grace: float,
     slow_call: float,
@@ -118,7 +122,7 @@ def serve(
     for warning in warnings:
         _log.warning("%s", warning)
     report_fallback(reason)
-    engine = start_engine(backend, limits)
+    engine = start_engine(backend, limits, warm=warm)
     sys.exit(uvloop.run(server.serve(engine, _print_addresses)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gradwire._signature import STEP_FIELDS
+from gradwire._declarations import OPS
 from gradwire_server.backends.select import parse_device
 from gradwire_server.engine.limits import format_size
 
@@ -36,13 +36,11 @@ def parse_duration(text: str) -> float:
 
 
 def op_name(typed: str) -> str:
-    names = {name.lower(): name for name in STEP_FIELDS} | _JAVA_NAMES
+    names = {name.lower(): name for name in OPS} | _JAVA_NAMES
     key = typed.lower().replace("_", "").replace("-", "")
     if key not in names:
         close = [names[match] for match in difflib.get_close_matches(key, names)]
-        raise click.UsageError(
-            f"the op is {typed!r}, expected one like {', '.join(close or STEP_FIELDS)}"
-        )
+        raise click.UsageError(f"the op is {typed!r}, expected one like {', '.join(close or OPS)}")
     return names[key]
 
 

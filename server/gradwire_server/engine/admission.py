@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable
 from time import perf_counter
 
-from gradwire._errors import BusyError
+from gradwire._base.errors import BusyError
 from gradwire_server.engine.budget import Reservation
 from gradwire_server.engine.engine import Engine, Lane
 from gradwire_server.engine.plan import Plan
@@ -50,10 +50,14 @@ class Admission:
         await self.grow(plan.peak_bytes, upload_bytes or 0)
 
     async def grow(self, size: int, upload_bytes: int = 0) -> None:
-        if self.lane is None:
-            self.move_to(Lane.SMALL)
+        self.hold_place()
         await self._wait(self._engine.budget.grow(self.reservation, size))
         self.require_time_left(upload_bytes)
+
+    def hold_place(self) -> None:
+        """For a tiny call that has to wait after all."""
+        if self.lane is None:
+            self.move_to(Lane.SMALL)
 
     def move_to(self, lane: Lane) -> None:
         self._engine.take_place(self._plan.program.name, lane)

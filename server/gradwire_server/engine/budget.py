@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gradwire._errors import BusyError, ResourceExhaustedError
+from gradwire._base.errors import BusyError, ResourceExhaustedError
 from gradwire_server.engine.limits import format_size
 
 # Requests up to this size skip the line, and may use the headroom that larger ones leave.

@@ -1,67 +1,83 @@
-"""Runs one op on an engine's workers with no server around it, for self-checks and benchmarks."""
+"""Runs one op with no server around it, for self-checks and benchmarks."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
-import numpy as np
-
-from gradwire._tensors import Array
-from gradwire_server.backends.base import DeviceArray
+from gradwire._base.tensors import Array
+from gradwire._declarations.op import Example, Op
+from gradwire._declarations.references import split_example
+from gradwire._declarations.spec import Spec
+from gradwire_server.backends.base import Backend, DeviceArray
 from gradwire_server.engine.budget import Budget, Reservation
-from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.execution import Execution
-from gradwire_server.engine.plan import make_plan, spec_of
-from gradwire_server.engine.program import Input, Program, Step
-from gradwire_server.ops import OPS
-from gradwire_server.ops.contract import Spec
+from gradwire_server.engine.inputs import Inputs
+from gradwire_server.engine.inspection import KernelSource
+from gradwire_server.engine.plan import make_plan, with_values
+from gradwire_server.engine.pool import WorkerPool
+from gradwire_server.engine.program import Program, Slots, Step
+from gradwire_server.engine.workspace import CallWorkspace
+from gradwire_server.toolkit.compiling import compiling_here
 
 _Result = TypeVar("_Result")
 
 
 class DirectOp:
-    """Holds its inputs on the device. Calling it, on a worker, gives the outputs there."""
+    """Holds its inputs on the device. Calling it gives the outputs there."""
 
-    def __init__(self, engine: Engine, name: str, inputs: list[Any], attrs: dict[str, Any]) -> None:
-        self._engine = engine
-        self._arrays: list[DeviceArray] = []
+    def __init__(
+        self,
+        op: Op,
+        example: Example,
+        backend: Backend,
+        kernels: KernelSource,
+        pool: WorkerPool | None = None,
+    ) -> None:
+        """With a pool, call it on one of that pool's workers."""
+        self._backend, self._kernels, self._pool = backend, kernels, pool
+        self._arrays: dict[int, DeviceArray] = {}
         self._specs: list[Spec] = []
-        op, slots = OPS[name], [self._slots(entry) for entry in inputs]
-        step = Step(op, slots, op.attrs(**attrs), range(0))
+        inputs, attrs = split_example(op, example)
+        slots = [self._slots(x, input.is_read) for input, x in zip(op.inputs, inputs, strict=True)]
         count = len(self._arrays)
-        outputs = range(count, count + len(op.check(*step.gather(self._specs), step.attrs).outputs))
-        steps = [Step(op, slots, step.attrs, outputs)]
-        program = Program(name, range(count), [name] * count, outputs.stop, steps, outputs, [])
+        self._outputs = outputs = range(count, count + len(op.outputs))
+        steps = [Step(op, slots, attrs, outputs)]
+        program = Program(op.name, range(count), [""] * count, outputs.stop, steps, outputs, [])
         self._plan = make_plan(program, tuple((spec, True) for spec in self._specs))
-        engine.backend.synchronize()
+        backend.synchronize()
 
     def __call__(self) -> list[DeviceArray]:
-        engine, unlimited = self._engine, Budget(1 << 62)
-        execution = Execution(
-            self._plan, engine.backend, engine.kernels, unlimited, Reservation("")
-        )
-        execution.share_with(engine.pool)
-        execution.tensors[: len(self._arrays)] = self._arrays
-        execution.advance()
-        return execution.tensors[len(self._arrays) :]
+        inputs = Inputs(self._plan, self._backend, _no_upload)
+        inputs.resident.update(self._arrays)
+        space = CallWorkspace(self._backend, Budget(1 << 62), Reservation("", 1 << 62))
+        space.allow(self._pool, float("inf"))
+        execution = Execution(inputs, space, self._kernels)
+        compiling_here(execution.advance)
+        return execution.tensors(self._outputs)
 
     def results(self) -> list[Array]:
-        return [self._engine.backend.to_host(array) for array in on_worker(self._engine, self)]
+        arrays = self() if self._pool is None else on_worker(self._pool, self)
+        return list(map(self._backend.to_host, arrays))
 
-    def _slots(self, entry: Any) -> Input:
+    def _slots(self, entry: Any, is_read: bool) -> Slots:
         if isinstance(entry, list):
-            return [self._place(array) for array in entry]
-        return None if entry is None else self._place(entry)
+            return [self._place(array, is_read) for array in entry]
+        return None if entry is None else self._place(entry, is_read)
 
-    def _place(self, array: Array) -> int:
-        self._specs.append(spec_of(array, np.asarray))
-        self._arrays.append(self._engine.backend.empty(array.shape, array.dtype))
+    def _place(self, array: Array, is_read: bool) -> int:
+        slot, spec = len(self._specs), Spec(array.dtype, array.shape)
+        self._specs.append(with_values(spec, array) if is_read else spec)
+        self._arrays[slot] = self._backend.empty(array.shape, array.dtype)
         if array.size:
-            self._engine.backend.fill(self._arrays[-1], array)
-        return len(self._arrays) - 1
+            self._backend.fill(self._arrays[slot], array)
+        return slot
 
 
-def on_worker(engine: Engine, function: Callable[[], _Result]) -> _Result:
+def _no_upload(function: Callable[[], None]) -> NoReturn:
+    raise AssertionError("every input is on the device already")
+
+
+def on_worker(pool: WorkerPool, function: Callable[[], _Result]) -> _Result:
     future: Future[_Result] = Future()
 
     def work() -> None:
@@ -70,5 +86,5 @@ def on_worker(engine: Engine, function: Callable[[], _Result]) -> _Result:
         except BaseException as error:
             future.set_exception(error)
 
-    engine.pool.submit(work, small=False)
+    pool.submit(work, small=False)
     return future.result()

@@ -3,26 +3,28 @@
 import time
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import lru_cache
 from typing import TypeVar
 
-from gradwire._errors import BusyError, DeviceLostError
-from gradwire_server import ops
+from gradwire._base.errors import BusyError, DeviceLostError
+from gradwire._base.sized_cache import SizedCache
 from gradwire_server.backends.base import Backend
 from gradwire_server.engine.budget import Budget
-from gradwire_server.engine.execution import SHAPE_KERNELS
+from gradwire_server.engine.compiler import Compiler
 from gradwire_server.engine.forecast import Forecast
 from gradwire_server.engine.handoff import Handoff
 from gradwire_server.engine.limits import Limits
-from gradwire_server.engine.plan import make_plan
+from gradwire_server.engine.plan import Plan, Signature, make_plan
 from gradwire_server.engine.pool import WorkerPool
-from gradwire_server.engine.store import Store
+from gradwire_server.engine.program import Program
+from gradwire_server.engine.residents import Residents
 from gradwire_server.engine.turnstile import Turnstile
 
 _Result = TypeVar("_Result")
 
 # How long the server counts as under pressure after it has turned a call away.
 _PRESSURE_SECONDS = 2.0
+# Longer programs are planned off the event loop.
+_MOST_SLOTS_INLINE = 256
 
 
 class Lane(Enum):
@@ -36,17 +38,16 @@ class Engine:
     def __init__(self, backend: Backend, limits: Limits) -> None:
         self.backend = backend
         self.limits = limits
-        self.kernels = ops.load_kernels(backend.kind) | SHAPE_KERNELS
-        backend.load_kernels()
+        self.compiler = Compiler(backend)
         self.budget = Budget(backend.memory_limit, backend.make_room)
         self.turnstile = Turnstile()
         self.forecast = Forecast()
-        self.store = Store(self.budget, limits)
+        self.residents = Residents(self.budget, limits)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # One thread, so that only one long program at a time takes memory and the GIL to be read.
         self._clerk = WorkerPool(1, lambda: None)
         # A training loop sends the same program with the same shapes again and again.
-        self.cached_plan = lru_cache(maxsize=512)(make_plan)
+        self._plans: SizedCache[Plan] = SizedCache(limits.cache_bytes)
         self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
         # Calls that hold a place in the queue.
         self._active = dict.fromkeys(Lane, 0)
@@ -69,7 +70,22 @@ class Engine:
         """Runs Python that would hold the event loop up: reading, planning or encoding."""
         return await Handoff().run(self._clerk, paperwork, small=short)
 
+    async def plan(self, program: Program, signature: Signature) -> Plan:
+        plan = self._plans.get((program, signature))
+        if plan is None:
+            if program.slot_count <= _MOST_SLOTS_INLINE and not program.is_long:
+                plan = make_plan(program, signature)
+            else:
+                plan = await self.aside(
+                    lambda: make_plan(program, signature), short=not program.is_long
+                )
+            # A plan is about as large as its program, and keeps that alive.
+            if program.cached_bytes:
+                self._plans.put((program, signature), plan, program.cached_bytes)
+        return plan
+
     def close(self) -> None:
+        self.compiler.close()
         self.pool.close()
         self._clerk.close()
 

@@ -1,194 +1,130 @@
-"""Runs one planned program, step by step, and is the workspace of each step's kernel."""
+"""Runs one planned program, step by step."""
 
-import math
-from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from gradwire._errors import GradwireError, InvalidArgumentError
-from gradwire._tensors import FLOATS, INT64, Array, DType, Shape, byte_count
-from gradwire_server.backends.base import Backend, DeviceArray
-from gradwire_server.engine.budget import Budget, Reservation
-from gradwire_server.engine.plan import Plan, PlannedStep, check, spec_of, work_of
-from gradwire_server.engine.pool import WorkerPool
-from gradwire_server.engine.program import FIRST_DIM, ONES_LIKE, UPSTREAM
-from gradwire_server.engine.segment import SegmentSpace
-from gradwire_server.ops.contract import Spec, require_addressable
-
-
-class Shortfall(Exception):
-    """The execution can go on once its reservation has grown to `size`."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-
-
-class Outgrown(Exception):
-    """Values have shown the execution to be longer than `work_left`. It can go on without one."""
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._declarations.spec import Spec
+from gradwire_server.backends.base import DeviceArray
+from gradwire_server.engine.inputs import Inputs
+from gradwire_server.engine.inspection import Inspector, KernelSource
+from gradwire_server.engine.plan import Checked, Way, as_array, check, is_readable, with_values
+from gradwire_server.engine.program import Step
+from gradwire_server.engine.workspace import CallWorkspace
 
 
 class Execution:
     def __init__(
         self,
-        plan: Plan,
-        backend: Backend,
-        kernels: Mapping[str, Callable[..., Any]],
-        budget: Budget,
-        reservation: Reservation,
+        inputs: Inputs,
+        space: CallWorkspace,
+        kernels: KernelSource,
+        inspector: Inspector | None = None,
     ) -> None:
-        self._plan = plan
-        self._backend = backend
+        self._plan = inputs.plan
+        self._inputs = inputs
+        self._space = space
         self._kernels = kernels
-        self._budget = budget
-        self._reservation = reservation
-        self.tensors: list[DeviceArray] = [None] * plan.program.slot_count
-        # Host values that `advance` has yet to bring to the device, by slot.
-        self.pending: dict[int, tuple[Spec, Array]] = {}
-        self.segment: SegmentSpace | None = None
-        self.upload_mark: object = None
-        # None runs slices on the calling thread alone.
-        self._pool: WorkerPool | None = None
-        self.workers = 1
-        self.cancelled = False
-        # In elements: what it may do beyond its plan.
-        self.work_left = math.inf
-        # The bytes that each live slot costs this call, and those of the step in progress.
-        self._owned: dict[int, int] = {}
-        self._used = 0
-        self._step_bytes = 0
-        self._step_arrays: list[DeviceArray] = []
-        self._outputs = range(0)
+        self._inspector = inspector
+        self._tensors: list[DeviceArray] = [None] * self._plan.program.slot_count
+        # What has become known during the run.
+        self._late_specs: dict[int, Spec] = {}
         self._next_step = 0
 
-    def share_with(self, pool: WorkerPool) -> None:
-        self._pool, self.workers = pool, pool.workers
-
-    def own(self, slot: int, array: DeviceArray) -> None:
-        self.tensors[slot] = array
-        self._owned[slot] = size = array.nbytes
-        self._used += size
-
     def advance(self) -> None:
-        """Runs to the end, or raises Shortfall or Outgrown and can then be called again."""
-        if self.upload_mark is not None:
-            self._backend.follow(self.upload_mark)
+        """Runs to the end, or raises Shortfall, Outgrown or Uncompiled and can be called again."""
+        space, program = self._space, self._plan.program
+        space.backend.begin_queueing()
         try:
-            while self.pending:
-                slot, (spec, values) = self.pending.popitem()
-                self.own(slot, self._backend.empty(spec.shape, spec.dtype))
-                if values.size:
-                    self._backend.fill(self.tensors[slot], values)
-            steps = self._plan.steps
-            while self._next_step < len(steps):
-                if self._next_step and self._pool is not None:
-                    self._pool.let_small_job_in()
-                self._run(steps[self._next_step])
-                self._next_step += 1
-            if self._plan.program.keep:
-                self._charge_for_keeping()
-            if self.segment is not None:
-                for slot in self._plan.program.fetch:
-                    self.segment.deliver(slot, self.tensors[slot], self._backend)
+            self._take_inputs()
+            for number in range(self._next_step, len(program.steps)):
+                self._next_step = number
+                space.pause()
+                self._run(program.steps[number], self._plan.steps[number])
+                for slot in program.releases[number]:
+                    self._tensors[slot] = None
+                    space.ledger.drop(slot)
+            self._next_step = len(program.steps)
+            space.wait()
+            if program.keep:
+                kept = sum([self._tensors[slot].nbytes for slot in program.keep])
+                space.require(space.ledger.used + kept - space.ledger.bytes_of(program.keep))
+        except BaseException:
+            # An earlier step's fault comes first, and may be this one's cause.
+            space.wait()
+            raise
         finally:
-            self._backend.synchronize()
-            self._step_arrays.clear()
+            space.backend.end_queueing()
 
-    def bytes_to_fetch(self) -> int:
-        """What the call still holds once its kept tensors have gone to the store."""
-        return sum([self._owned.get(slot, 0) for slot in set(self._plan.program.fetch)])
+    def tensors(self, slots: Any) -> list[DeviceArray]:
+        return [self._tensors[slot] for slot in slots]
 
-    def output(self, shape: Shape, dtype: DType, index: int = 0) -> DeviceArray:
-        if (
-            self.segment is not None
-            and self._backend.on_host
-            and dtype in FLOATS
-            and 0 not in shape
-        ):
-            self.charge(byte_count(dtype, shape))
-            placed = self.segment.place_result(self._outputs[index], shape, dtype)
-            return self._backend.empty(shape, dtype) if placed is None else placed
-        return self.scratch(shape, dtype)
+    def clear(self) -> None:
+        self._tensors.clear()
 
-    def scratch(self, shape: Shape, dtype: DType) -> DeviceArray:
-        size = byte_count(dtype, shape)
-        if size == 0:
-            require_addressable("the output", dtype, shape)
-        self.charge(size)
-        array = self._backend.empty(shape, dtype)
-        # A GPU may be using it after the kernel's Python has returned.
-        self._step_arrays.append(array)
-        return array
+    def _take_inputs(self) -> None:
+        inputs, backend = self._inputs, self._space.backend
+        if inputs.mark is not None:
+            backend.follow(inputs.mark)
+        while inputs.pending:
+            slot, (spec, values) = inputs.pending.popitem()
+            inputs.owned[slot] = array = backend.empty_in_queue(spec.dims, spec.dtype)
+            if values.size:
+                backend.fill(array, values)
+        for slot, array in inputs.resident.items():
+            self._tensors[slot] = array
+        for slot, array in inputs.owned.items():
+            self._tensors[slot] = array
+            self._space.ledger.add(slot, array.nbytes)
+        inputs.clear()
 
-    def charge(self, size: int) -> None:
-        self._spend(size // 4)
-        self._step_bytes += size
-        needed = self._used + self._step_bytes
-        if needed > self._reservation.size and not self._budget.try_grow(self._reservation, needed):
-            raise Shortfall(needed)
-
-    def upload(self, values: Array) -> DeviceArray:
-        array = self.scratch(values.shape, values.dtype)
-        self._backend.fill(array, values)
-        return array
-
-    def read(self, array: DeviceArray) -> Array:
-        return self._backend.to_host(array)
-
-    def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
-        def run(index: int) -> None:
-            self._require_wanted()
-            run_slice(index)
-
-        if self._pool is not None and count > 1:
-            self._pool.parallel(count, run)
-        else:
-            for index in range(count):
-                run(index)
-
-    def _spend(self, work: int) -> None:
-        self.work_left -= work
-        if self.work_left < 0:
-            raise Outgrown
-
-    def _require_wanted(self) -> None:
-        if self.cancelled:
-            raise GradwireError("the caller has gone")
-
-    def _run(self, planned: PlannedStep) -> None:
-        self._require_wanted()
-        step = planned.step
-        if not planned.checked:
-            specs = {slot: spec_of(self.tensors[slot], self.read) for slot in step.input_slots}
-            self._spend(work_of(check(step, specs), specs.values()))
-        self._step_bytes, self._outputs = 0, step.outputs
+    def _run(self, step: Step, checked: Checked | None) -> None:
+        space, tensors = self._space, self._tensors
         try:
-            outputs = self._kernels[step.op.name](self, *step.gather(self.tensors), step.attrs)
+            checked = checked or self._check_late(step)
+            space.begin(step, checked.outputs)
+            if checked.way is Way.VIEW:
+                source, slot = step.input_slots[0], step.outputs[0]
+                tensors[slot] = tensors[source].reshape(checked.outputs[0].shape)
+                space.ledger.share(slot, source)
+                return
+            if checked.way is Way.FOLDED:
+                if self._plan.unneeded.issuperset(step.outputs):
+                    return
+                outputs = [space.upload(as_array(spec)) for spec in checked.outputs]
+            else:
+                outputs = self._compute(step, checked)
         except InvalidArgumentError as error:
             raise step.blame(error) from None
-        self._backend.synchronize()
-        self._step_arrays.clear()
-        self._step_bytes = 0
         for slot, array in zip(step.outputs, outputs, strict=True):
-            self.own(slot, array)
-        for slot in planned.releases:
-            self.tensors[slot] = None
-            self._used -= self._owned.pop(slot, 0)
+            tensors[slot] = array
+            space.ledger.add(slot, array.nbytes)
+        if space.reports is not None:
+            space.reports.hear_if_costly()
 
-    def _charge_for_keeping(self) -> None:
-        keep = self._plan.program.keep
-        self._step_bytes = -sum(self._owned.get(slot, 0) for slot in set(keep))
-        self.charge(sum(self.tensors[slot].nbytes for slot in keep))
+    def _compute(self, step: Step, checked: Checked) -> Any:
+        kernel, inputs = self._kernels(checked.kernel), step.gather(self._tensors)
+        for position, elements in checked.read:
+            inputs[position] = elements
+        if self._inspector is None:
+            return kernel(self._space, *inputs, step.attrs)
+        compute = partial(kernel, self._space, *inputs, step.attrs)
+        return self._inspector.run(self._space, step, compute, self._tensors, self._kernels)
 
-    def fill_output(self, shape: Shape, dtype: DType, value: int) -> tuple[DeviceArray]:
-        output = self.output(shape, dtype)
-        if output.size:
-            self._backend.fill(output, np.full(1, value, dtype))
-        return (output,)
+    def _check_late(self, step: Step) -> Checked:
+        pairs = zip(step.op.inputs, step.inputs, strict=True)
+        read = {entry for input, entry in pairs if input.is_read}
+        checked = check(step, {slot: self._spec(slot, slot in read) for slot in step.input_slots})
+        self._space.spend(checked.work)
+        self._late_specs.update(zip(step.outputs, checked.outputs, strict=True))
+        return checked
 
-
-SHAPE_KERNELS: dict[str, Callable[..., Any]] = {
-    ONES_LIKE.name: lambda space, tensor, _: space.fill_output(tensor.shape, tensor.dtype, 1),
-    FIRST_DIM.name: lambda space, tensor, _: space.fill_output((), INT64, tensor.shape[0]),
-    UPSTREAM.name: lambda space, upstream, output, _: (),
-}
+    def _spec(self, slot: int, is_read: bool) -> Spec:
+        known = self._late_specs.get(slot) or self._plan.specs.get(slot)
+        if known is not None and known.has_all_values:
+            return known
+        array = self._tensors[slot]
+        spec = Spec(array.dtype, array.shape)
+        if is_read and is_readable(spec):
+            spec = self._late_specs[slot] = with_values(spec, self._space.read(array))
+        return spec

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-MAX_RANK = 32
 TENSORS_PER_STEP = 8
 
 
@@ -25,6 +24,11 @@ class Limits:
     def max_tensors(self) -> int:
         """How many tensors one request may name."""
         return TENSORS_PER_STEP * self.max_steps
+
+    @property
+    def cache_bytes(self) -> int:
+        """For remembered programs, and again for their plans: room for the largest allowed."""
+        return max(64 << 20, 2 * self.max_message_size + 512 * (self.max_steps + self.max_tensors))
 
 
 def format_size(size: float) -> str:

@@ -1,106 +1,159 @@
 """Checks a program before it runs, as far as shapes allow, and works out what it will cost."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeAlias
 
-from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import INTEGERS, Array
-from gradwire._wire import aligned
-from gradwire_server.backends.base import DeviceArray
-from gradwire_server.engine.program import Program, Step
-from gradwire_server.ops.contract import UNKNOWN, Footprint, Spec
+import numpy as np
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import INTEGERS, Array, DType
+from gradwire._base.wire import aligned
+from gradwire._declarations.op import Cost
+from gradwire._declarations.spec import MOST_KNOWN_VALUES, Spec, UnknownRankError
+from gradwire_server.engine.ledger import Ledger
+from gradwire_server.engine.program import Program, Step, slots_of
 
 # What the engine spends on any step, and on each tensor named, as if it were this many elements.
 _STEP_WORK = 4096
 _TENSOR_WORK = 256
 
+# Each argument's spec, and whether it is resident, and so paid for already.
+Signature: TypeAlias = tuple[tuple[Spec, bool], ...]
 
-@dataclass(frozen=True)
-class PlannedStep:
-    step: Step
-    # False if the check must wait for an earlier step's values.
-    checked: bool
-    # The slots that nothing needs after this step.
-    releases: list[int]
+
+class Way(Enum):
+    KERNEL = auto()
+    # The output is the first input, reshaped.
+    VIEW = auto()
+    # The shape rule has given the outputs' elements.
+    FOLDED = auto()
+
+
+class Checked(NamedTuple):
+    """A step, once its inputs' shapes and the elements that it reads are known."""
+
+    way: Way
+    outputs: list[Spec]
+    # The op's name, and the dtype that it works in.
+    kernel: tuple[str, DType]
+    # The inputs that a kernel takes as tuples, by position.
+    read: list[tuple[int, tuple[Any, ...]]]
+    scratch: int
+    work: int
 
 
 @dataclass(frozen=True)
 class Plan:
     program: Program
-    steps: list[PlannedStep]
+    # None for a step whose check must wait for an earlier step's values.
+    steps: list[Checked | None]
+    specs: dict[int, Spec]
+    # The slots whose elements are known, and that no kernel and no caller needs.
+    unneeded: set[int]
     # The most bytes alive at once, and the bytes fetched, leaving out what only values decide.
     peak_bytes: int
     result_bytes: int
-    # The results' share of a shared memory segment.
+    # The results' share of a region of shared memory.
     aligned_result_bytes: int
     # Elements touched, and whether that figure and the sizes are certain.
     work: int
     certain: bool
 
 
-def _is_integer_scalar(spec: Spec) -> bool:
-    return not spec.shape and spec.dtype in INTEGERS
+def is_readable(spec: Spec) -> bool:
+    """Whether a shape rule could use its elements."""
+    return spec.size <= (MOST_KNOWN_VALUES if spec.dtype in INTEGERS else 1)
 
 
-def spec_of(array: DeviceArray, read: Callable[[DeviceArray], Array]) -> Spec:
-    """With its value, if checks look at that. `read` brings it to the host."""
-    spec = Spec(array.dtype, array.shape)
-    return spec._replace(value=int(read(array))) if _is_integer_scalar(spec) else spec
+def with_values(spec: Spec, values: Array) -> Spec:
+    """The last value repeats if there are too few."""
+    given = values.ravel().tolist()
+    return Spec(spec.dtype, spec.shape, (*given, *given[-1:] * (spec.size - len(given))))
 
 
-def make_plan(program: Program, arguments: tuple[tuple[Spec, bool], ...]) -> Plan:
-    """Each argument comes with whether it is resident, and so paid for already."""
-    specs = {slot: spec for slot, (spec, _) in zip(program.argument_slots, arguments, strict=True)}
-    charged = {
-        slot: spec.nbytes
-        for slot, (spec, resident) in zip(program.argument_slots, arguments, strict=True)
-        if not resident
-    }
-    live = peak = sum(charged.values())
-    work = live // 4 + _TENSOR_WORK * program.tensor_count
-    steps = []
-    for step, releases in zip(program.steps, _last_uses(program), strict=True):
-        inputs = [specs.get(slot) for slot in step.input_slots]
-        checked = False
-        if all(spec and UNKNOWN not in spec.shape for spec in inputs):
-            footprint = check(step, specs)
-            specs.update(zip(step.outputs, footprint.outputs, strict=True))
-            charged.update((slot, specs[slot].nbytes) for slot in step.outputs)
-            live += sum(output.nbytes for output in footprint.outputs)
-            peak = max(peak, live + footprint.scratch)
-            work += work_of(footprint, inputs)
-            checked = not any(s and _is_integer_scalar(s) and s.value is None for s in inputs)
+def as_array(spec: Spec) -> Array:
+    return np.array(spec.values, spec.dtype).reshape(spec.dims)
+
+
+def make_plan(program: Program, arguments: Signature) -> Plan:
+    specs, ledger = {}, Ledger()
+    for slot, (spec, resident) in zip(program.argument_slots, arguments, strict=True):
+        specs[slot] = spec
+        if not resident:
+            ledger.add(slot, spec.nbytes)
+    peak, work = ledger.used, ledger.used // 4 + _TENSOR_WORK * program.tensor_count
+    steps: list[Checked | None] = []
+    needed = {*program.fetch, *program.keep}
+    for step, releases in zip(program.steps, program.releases, strict=True):
+        found = _try_check(step, specs)
+        if found is not None:
+            specs.update(zip(step.outputs, found.outputs, strict=True))
+            for slot, output in zip(step.outputs, found.outputs, strict=True):
+                if found.way is Way.VIEW:
+                    ledger.share(slot, step.input_slots[0])
+                else:
+                    ledger.add(slot, output.nbytes)
+            peak, work = max(peak, ledger.used + found.scratch), work + found.work
+        steps.append(found if found is not None and _is_settled(step, specs) else None)
+        needed.update(_tensors_used(step, steps[-1]))
         work += _STEP_WORK
-        live -= sum(charged.get(slot, 0) for slot in releases)
-        steps.append(PlannedStep(step, checked, releases))
+        for slot in releases:
+            ledger.drop(slot)
 
     results = [specs[slot].nbytes for slot in program.fetch if slot in specs]
     # Each kept tensor is charged in full, even if it shares its memory with another.
     kept = sum(specs[slot].nbytes for slot in program.keep if slot in specs)
-    peak = max(peak, live + kept - sum(charged.get(slot, 0) for slot in set(program.keep)))
-    certain = all(planned.checked for planned in steps) and not any(
-        UNKNOWN in spec.shape for spec in specs.values()
-    )
-    work += sum(results) // 4
-    return Plan(program, steps, peak, sum(results), sum(map(aligned, results)), work, certain)
+    peak = max(peak, ledger.used + kept - ledger.bytes_of(program.keep))
+    certain = None not in steps and not any(None in spec.shape for spec in specs.values())
+    unneeded = {slot for slot, spec in specs.items() if spec.has_all_values} - needed
+    sizes = peak, sum(results), sum(map(aligned, results))
+    return Plan(program, steps, specs, unneeded, *sizes, work + sum(results) // 4, certain)
 
 
-def work_of(footprint: Footprint, inputs: Iterable[Spec | None]) -> int:
-    return footprint.work + sum(spec.size for spec in (*inputs, *footprint.outputs) if spec)
+def check(step: Step, specs: dict[int, Spec]) -> Checked:
+    op, inputs, attrs = step.op, step.gather(specs), vars(step.attrs)
+    outputs = op.infer(inputs, attrs)
+    tensors = [specs[slot] for slot in step.input_slots]
+    dtype = op.value_dtype(inputs)
+    kernel = op.name, outputs[0].dtype if dtype is None else dtype
+    if all(output.has_all_values for output in outputs):
+        return Checked(Way.FOLDED, outputs, kernel, [], 0, 0)
+    first, output = tensors[0], outputs[0]
+    known = not any(None in spec.shape for spec in tensors)
+    same_bytes = (first.dtype, first.size) == (output.dtype, output.size)
+    if op.views and known and None not in output.shape and same_bytes:
+        return Checked(Way.VIEW, outputs, kernel, [], 0, 0)
+    pairs = enumerate(zip(op.inputs, inputs, strict=True))
+    read = [(i, spec.elements) for i, (input, spec) in pairs if input.is_read and spec is not None]
+    scratch, work = op.cost(op.use(inputs, attrs)) if op.cost and known else Cost()
+    work += sum([spec.size for spec in (*tensors, *outputs)])
+    return Checked(Way.KERNEL, outputs, kernel, read, scratch, work)
 
 
-def check(step: Step, specs: dict[int, Spec]) -> Footprint:
+def _try_check(step: Step, specs: dict[int, Spec]) -> Checked | None:
+    if any(slot not in specs for slot in step.input_slots):
+        return None
     try:
-        return step.op.check(*step.gather(specs), step.attrs)
+        return check(step, specs)
+    except UnknownRankError:
+        return None
     except InvalidArgumentError as error:
         raise step.blame(error) from None
 
 
-def _last_uses(program: Program) -> list[list[int]]:
-    needed = {*program.fetch, *program.keep}
-    releases = []
-    for step in reversed(program.steps):
-        last = {*step.input_slots, *step.outputs} - needed
-        needed |= last
-        releases.append(list(last))
-    return releases[::-1]
+def _is_settled(step: Step, specs: dict[int, Spec]) -> bool:
+    return all(
+        None not in specs[slot].shape and not (input.is_read and None in specs[slot].elements)
+        for input, entry in zip(step.op.inputs, step.inputs, strict=True)
+        for slot in slots_of(entry)
+    )
+
+
+def _tensors_used(step: Step, checked: Checked | None) -> list[int]:
+    if checked is None:
+        return step.input_slots
+    if checked.way is Way.FOLDED:
+        return []
+    pairs = zip(step.op.inputs, step.inputs, strict=True)
+    return [slot for input, entry in pairs if not input.is_read for slot in slots_of(entry)]

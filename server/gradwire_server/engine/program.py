@@ -1,15 +1,20 @@
-"""A program as the engine sees it. Each argument and each output of a step has a numbered slot."""
+"""A program as the engine sees it. Each argument and each output of a step has a numbered slot.
 
-from collections.abc import Sequence
+Nothing here depends on sizes, so it is worked out once however a batch's length changes.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from gradwire._errors import GradwireError, InvalidArgumentError
-from gradwire._tensors import INT64, Array
-from gradwire_server.ops.contract import Footprint, Op, Spec, require_rank, require_shape
+from gradwire._base.errors import StepError
+from gradwire._base.tensors import Array
+from gradwire._declarations.op import Op
+from gradwire._declarations.spec import Spec
 
 # One slot, a list of them for a repeated input, or None for an absent one.
-Input: TypeAlias = int | list[int] | None
+Slots: TypeAlias = int | list[int] | None
 
 _MOST_TENSORS_INLINE = 1024
 
@@ -24,67 +29,99 @@ class Argument:
     handle: str | None = None
 
 
-@dataclass(frozen=True)
 class Step:
-    op: Op
-    inputs: list[Input]
-    attrs: Any
-    outputs: range
-    # Follows an error's message, to tell this step from others.
-    where: str = ""
+    __slots__ = ("attrs", "input_slots", "inputs", "number", "op", "outputs", "where")
 
-    @property
-    def input_slots(self) -> list[int]:
-        nested = [[entry] if isinstance(entry, int) else entry or [] for entry in self.inputs]
-        return [slot for slots in nested for slot in slots]
+    def __init__(
+        self,
+        op: Op,
+        inputs: list[Slots],
+        attrs: Mapping[str, Any],
+        outputs: range,
+        number: int | None = None,
+        where: str = "",
+    ) -> None:
+        self.op = op
+        self.inputs = inputs
+        self.input_slots = [slot for entry in inputs for slot in slots_of(entry)]
+        self.attrs = SimpleNamespace(**op.defaults | dict(attrs))
+        self.outputs = outputs
+        # The position of the caller's step that this is or serves, and words that tell it.
+        self.number = number
+        self.where = where
 
     def gather(self, by_slot: Any) -> list[Any]:
-        """The inputs, in the form that the op's check and kernels take."""
+        """The inputs, in the form that the op's rules and kernels take."""
         return [
-            by_slot[entry] if isinstance(entry, int) else _gather_list(by_slot, entry)
+            by_slot[entry] if type(entry) is int else _gather_list(by_slot, entry)
             for entry in self.inputs
         ]
 
-    def blame(self, error: GradwireError) -> GradwireError:
-        return InvalidArgumentError(f"{self.op.name}: {error}{self.where}")
+    def blame(self, error: object) -> StepError:
+        if isinstance(error, StepError):
+            return error
+        return StepError(f"{self.op.name}: {error}{self.where}", self.number)
 
 
-def _gather_list(by_slot: Any, slots: list[int] | None) -> list[Any] | None:
+def slots_of(entry: Slots) -> list[int]:
+    return [entry] if isinstance(entry, int) else entry or []
+
+
+def _gather_list(by_slot: Any, slots: Any) -> list[Any] | None:
     return None if slots is None else [by_slot[slot] for slot in slots]
 
 
-@dataclass(frozen=True, eq=False)
 class Program:
-    # What errors call this program: its op, if it has only one.
-    name: str
-    # The slot of each argument, and what errors call it.
-    argument_slots: Sequence[int]
-    argument_labels: Sequence[str]
-    slot_count: int
-    steps: Sequence[Step]
-    fetch: Sequence[int]
-    keep: Sequence[int]
-    # How many tensors its request names, and a number that programs of the same ops share.
-    tensor_count: int = 0
-    kind: int = 0
+    def __init__(
+        self,
+        name: str,
+        argument_slots: Sequence[int],
+        argument_labels: Sequence[str],
+        slot_count: int,
+        steps: Sequence[Step],
+        fetch: Sequence[int],
+        keep: Sequence[int],
+        tensor_count: int = 0,
+    ) -> None:
+        # What errors call this program: its op, if it has only one.
+        self.name = name
+        # The slot of each argument, and what errors call it.
+        self.argument_slots = argument_slots
+        self.argument_labels = argument_labels
+        self.slot_count = slot_count
+        self.steps = steps
+        self.fetch = fetch
+        self.keep = keep
+        # How many tensors its request names.
+        self.tensor_count = tensor_count
+        # Whether a pass over them would hold the event loop up.
+        self.is_long = tensor_count > _MOST_TENSORS_INLINE
+        # Programs of the same ops share it.
+        self.kind = hash(tuple([step.op.name for step in steps]))
+        # What a cache that holds the program pays for it, or 0 if it will not be seen again.
+        self.cached_bytes = 0
 
-    @property
-    def is_long(self) -> bool:
-        """Whether a pass over its tensors would hold the event loop up."""
-        return self.tensor_count > _MOST_TENSORS_INLINE
+        # For each step, the slots that nothing needs after it.
+        self.releases: list[list[int]] = []
+        # The slots whose elements may decide a shape, and those whose memory may be kept.
+        self.read_slots: set[int] = set()
+        self.kept_slots = set(keep)
+        needed = {*fetch, *keep}
+        for step in reversed(steps):
+            last = {*step.input_slots, *step.outputs} - needed
+            needed |= last
+            self.releases.append(list(last))
+            self._trace_back(step)
+        self.releases.reverse()
+        self.read_arguments = [
+            i for i, slot in enumerate(argument_slots) if slot in self.read_slots
+        ]
 
-
-def _check_first_dim(tensor: Spec, attrs: None) -> Footprint:
-    require_rank("the tensor", tensor, 1, or_more=True)
-    return Footprint((Spec(INT64, (), tensor.shape[0]),))
-
-
-def _check_upstream(upstream: Spec, output: Spec, attrs: None) -> Footprint:
-    require_shape("upstream", upstream, output.shape, "like output")
-    return Footprint(())
-
-
-# Steps that only read shapes. The engine runs them itself.
-ONES_LIKE = Op("ones_like", "", lambda tensor, attrs: Footprint((tensor.without_value(),)))
-FIRST_DIM = Op("first_dim_of", "", _check_first_dim)
-UPSTREAM = Op("grad", "", _check_upstream)
+    def _trace_back(self, step: Step) -> None:
+        op = step.op
+        passes_on = op.fold and not op.measures and step.outputs[0] in self.read_slots
+        for input, entry in zip(op.inputs, step.inputs, strict=True):
+            if passes_on or input.is_read:
+                self.read_slots.update(slots_of(entry))
+        if op.views and step.outputs[0] in self.kept_slots:
+            self.kept_slots.add(step.input_slots[0])

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from gradwire._tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array
-from gradwire_server import ops
-from gradwire_server.backends.base import StartupError
+from gradwire._base.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
+from gradwire._declarations.drawing import Draw
+from gradwire._declarations.op import Op
+from gradwire_server.backends.base import Backend
 from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.engine.direct import DirectOp
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.limits import Limits
-from gradwire_server.ops.sampling import Sample
+from gradwire_server.engine.kernels import unchecked_kernels
+from gradwire_server.engine.pool import WorkerPool
 
+# Elements in an op's first example, at a scale of 1: more than one block of a GPU's threads.
+_SIZE = 2112
 # As a share of the largest expected value. The devices add in different orders.
 _TOLERANCES = {FLOAT64: 1e-12, FLOAT32: 2e-5, FLOAT16: 2e-3, BFLOAT16: 1.6e-2}
 
@@ -30,36 +33,20 @@ class Finding:
         return self.error <= self.tolerance
 
 
-def compare(engine: Engine, scale: int) -> Iterator[Finding]:
-    """One finding for each sample. The inputs grow in proportion to `scale`."""
-    twin = Engine(CpuBackend(), Limits(workers=1))
-    random = np.random.default_rng(0)
-    try:
-        for family in ops.FAMILIES:
-            for sample in ops.family_module(family, "samples").samples(random, scale):
-                yield _compare_one(sample, engine, twin)
-    finally:
-        twin.close()
+@cache
+def _twin() -> Backend:
+    return CpuBackend()
 
 
-def require_agreement(engine: Engine) -> None:
-    for finding in compare(engine, scale=1):
-        if not finding.passed:
-            raise StartupError(
-                f"refusing to serve wrong numbers: {finding.op} in {finding.dtype} on "
-                f"{engine.backend.description} differs from the CPU by {finding.error:.2g}, "
-                "so use --device cpu and report the output of `gradwire selfcheck`"
-            )
-
-
-def _compare_one(sample: Sample, engine: Engine, twin: Engine) -> Finding:
-    came, expected = (
-        DirectOp(device, sample.op, sample.inputs, sample.attrs).results()
-        for device in (engine, twin)
-    )
-    error = max(_error(a, b) for a, b in zip(came, expected, strict=True))
-    tolerance = 0.0 if sample.exact else _TOLERANCES.get(sample.dtype, 0.0)
-    return Finding(sample.op, sample.dtype.name, error, tolerance)
+def compare(
+    op: Op, dtype: DType, backend: Backend, scale: int = 1, pool: WorkerPool | None = None
+) -> Iterator[Finding]:
+    """One finding for each of the op's examples. The first grows in proportion to `scale`."""
+    tolerance = 0.0 if op.exact else _TOLERANCES.get(dtype, 0.0)
+    for example in op.examples(Draw(dtype, _SIZE * scale)):
+        came = DirectOp(op, example, backend, unchecked_kernels(backend.kind), pool).results()
+        expected = DirectOp(op, example, _twin(), unchecked_kernels("cpu")).results()
+        yield Finding(op.name, dtype.name, max(map(_error, came, expected)), tolerance)
 
 
 def _error(came: Array, expected: Array) -> float:

@@ -1,29 +1,30 @@
-"""The ops. Each folder here is one family, found by its presence and listed nowhere else."""
+"""The kernels. Each folder here is one family, found by its presence and listed nowhere else.
+
+Its cpu.py and cuda.py hold what runs on those devices, and its kernels.py what both share. Any of
+them may have KERNELS: for each op by name, `kernel(space, *inputs, attrs)` gives the outputs.
+"""
 
 import importlib
+import importlib.util
 import pkgutil
 from collections.abc import Callable
-from types import ModuleType
+from functools import cache
 from typing import Any
-
-from gradwire_server.ops.contract import Op
 
 FAMILIES = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
 
 
-def family_module(family: str, name: str) -> ModuleType:
+@cache
+def part(family: str, name: str) -> Any:
     return importlib.import_module(f"{__name__}.{family}.{name}")
 
 
-OPS: dict[str, Op] = {
-    op.name: op for family in FAMILIES for op in family_module(family, "checks").OPS
-}
-
-
-def load_kernels(kind: str) -> dict[str, Callable[..., Any]]:
-    """Each op's kernel for "cpu" or "cuda". Importing a CPU module compiles its kernels."""
+def kernels_of(kind: str) -> dict[str, Callable[..., Any]]:
+    """For "cpu" or "cuda". Nothing is compiled yet."""
     return {
-        op.name: getattr(family_module(family, kind), op.kernel)
+        op: kernel
         for family in FAMILIES
-        for op in family_module(family, "checks").OPS
+        for name in ("kernels", kind)
+        if importlib.util.find_spec(f"{__name__}.{family}.{name}")
+        for op, kernel in getattr(part(family, name), "KERNELS", {}).items()
     }

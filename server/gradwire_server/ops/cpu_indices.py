@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from gradwire._tensors import Array
-from gradwire_server.backends import jit
-from gradwire_server.ops.contract import outside
+from gradwire._base.tensors import Array
+from gradwire_server.ops.faults import outside
+from gradwire_server.toolkit import jit
 
 
-def require_within(name: str, indices: Array, limit: int) -> None:
-    """Checks a vector, or the first column of a matrix."""
-    stride = indices.shape[1] if indices.ndim == 2 else 1
-    position = _first_outside(indices.ravel(), stride, limit)
+def require_within(name: str, indices: Array, limit: int, stride: int = 1) -> None:
+    """Checks every element, or with a stride the first column of a matrix."""
+    position = stride * _first_outside(indices.ravel(), stride, limit)
     if position >= 0:
-        label = f"{position}, 0" if indices.ndim == 2 else position
-        raise outside(name, label, indices.flat[position * stride], limit)
+        raise outside(name, indices.shape, position, indices.flat[position], limit)
 
 
 @jit.kernel((jit.reads(t), jit.SIZE, jit.SIZE) for t in jit.INDEX_TYPES)

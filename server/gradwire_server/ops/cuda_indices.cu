@@ -3,13 +3,20 @@
 // Copies one column as int64, with 0 for an entry outside [0, limit), so that later kernels are safe
 // before the host has seen the fault. faults[slot] gets the first such position.
 extern "C" __global__ void checked_copy(const T* __restrict__ indices, i64* __restrict__ copy, i64* faults,
-                                        int slot, i64 count, i64 stride, i64 limit) {
+                                        int slot, i64 count, i64 stride, i64 limit, bool drops) {
   const i64 i = thread_number();
   if (i >= count) return;
   const i64 index = indices[i * stride];
   const bool inside = 0 <= index && index < limit;
-  copy[i] = inside ? index : 0;
-  if (!inside) atomicMin((u64*)faults + slot, (u64)i);
+  const bool dropped = drops && index < 0;
+  copy[i] = inside ? index : dropped ? limit : 0;
+  if (!inside && !dropped) atomicMin((u64*)faults + slot, (u64)i);
+}
+
+extern "C" __global__ void find_between(const T* __restrict__ values, i64* faults, i64 count, i64 least,
+                                        i64 greatest) {
+  const i64 i = thread_number();
+  if (i < count && least <= values[i] && values[i] <= greatest) atomicMin((u64*)faults, (u64)i);
 }
 
 constexpr int SCAN_ITEMS = 8;

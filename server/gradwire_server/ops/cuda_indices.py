@@ -3,24 +3,21 @@
 CuPy's own sort and scan would take memory outside the budget, and compile during a request.
 """
 
-from gradwire._tensors import INT64, INTEGERS
+from collections.abc import Callable
+
+from gradwire._base.tensors import INT64, INTEGERS
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.backends.launch import BLOCK, Kernels, set_bytes
-from gradwire_server.ops.contract import outside
+from gradwire_server.ops.faults import outside, refused
+from gradwire_server.toolkit.launch import BLOCK, WARP, Kernels
 
 _KERNELS = Kernels(__file__, INTEGERS, "cuda_indices.cu")
 # As in cuda_indices.cu.
 _SCAN_TILE = 8 * BLOCK
 _SORT_TILE = 512
 _DIGIT_BITS = 8
-_WARP = 32
 
 # All ones: the largest unsigned number, which any position lowers.
 NO_FAULT = -1
-
-
-def fault_flags(space: Workspace, count: int) -> DeviceArray:
-    return set_bytes(space.scratch((count,), INT64), 0xFF)
 
 
 def element(space: Workspace, array: DeviceArray, position: int) -> int:
@@ -33,42 +30,70 @@ def by_width(indices: DeviceArray) -> tuple[DeviceArray | None, DeviceArray | No
 
 
 class Report:
-    """What kernels tell the host in one step: bad indices, and sizes. It is read back once."""
+    """What kernels tell the host of one step: bad indices, and sizes.
+
+    It is heard at the host's next wait, after which nothing more may be written to it.
+    """
 
     # The slots that a family's own kernels may write, after those of the range checks.
-    FIRST_OWN_SLOT = 2
+    _FIRST_OWN_SLOT = 2
 
-    def __init__(self, space: Workspace) -> None:
+    def __init__(
+        self,
+        space: Workspace,
+        *held: DeviceArray,
+        explain_own: Callable[[list[int]], None] = lambda own: None,
+    ) -> None:
         self._space = space
-        self._checks: list[tuple[str, DeviceArray, int]] = []
-        self.slots = fault_flags(space, 4)
+        self._checks: list[tuple[str, DeviceArray, int, int]] = []
+        self._explain_own = explain_own
+        self._own: list[int] = []
+        self.slots = space.report(self._explain, *held)
 
-    def expect_within(self, name: str, indices: DeviceArray, limit: int) -> int:
+    def expect_within(self, name: str, indices: DeviceArray, limit: int, stride: int = 1) -> int:
         """Returns the slot where a kernel should put the first position outside [0, limit)."""
-        self._checks.append((name, indices, limit))
+        self._checks.append((name, indices, limit, stride))
         return len(self._checks) - 1
 
-    def checked(self, name: str, indices: DeviceArray, limit: int) -> DeviceArray:
-        """A vector, or a matrix's first column, as int64 and with 0 for any bad entry."""
-        count, slot = len(indices), self.expect_within(name, indices, limit)
+    def checked(
+        self, name: str, indices: DeviceArray, limit: int, stride: int = 1, *, drops: bool = False
+    ) -> DeviceArray:
+        """The indices, or with a stride a matrix's first column, as a vector of int64.
+
+        A bad entry becomes 0. If it `drops` negative ones, they are no fault, and become `limit`.
+        """
+        count, slot = indices.size // stride, self.expect_within(name, indices, limit, stride)
         copy = self._space.scratch((count,), INT64)
         if count:
-            layout = count, indices.size // count, limit
+            layout = slot, count, stride, limit, drops
             _KERNELS.launch(
-                "checked_copy", indices.dtype, count, indices, copy, self.slots, slot, *layout
+                "checked_copy", indices.dtype, count, indices, copy, self.slots, *layout
             )
         return copy
 
     def read(self) -> list[int]:
-        """Raises for a bad index. Otherwise returns the family's own slots."""
-        found: list[int] = self._space.read(self.slots).tolist()
-        for (name, indices, limit), position in zip(self._checks, found, strict=False):
-            if position != NO_FAULT:
-                value = element(self._space, indices, position * (indices.size // len(indices)))
-                raise outside(
-                    name, f"{position}, 0" if indices.ndim == 2 else position, value, limit
-                )
-        return found[self.FIRST_OWN_SLOT :]
+        """Waits, and raises for a bad index. Otherwise returns the family's own slots."""
+        self._space.wait()
+        return self._own
+
+    def _explain(self, found: list[int]) -> None:
+        for (name, indices, limit, stride), entry in zip(self._checks, found, strict=False):
+            if entry != NO_FAULT:
+                value = element(self._space, indices, entry * stride)
+                raise outside(name, indices.shape, entry * stride, value, limit)
+        self._own = found[self._FIRST_OWN_SLOT :]
+        self._explain_own(self._own)
+
+
+def refuse(space: Workspace, name: str, values: DeviceArray, least: int, greatest: int) -> None:
+    def explain(found: list[int]) -> None:
+        if (position := found[0]) != NO_FAULT:
+            raise refused(name, values.shape, position, element(space, values, position), least)
+
+    slots = space.report(explain, values)
+    _KERNELS.launch(
+        "find_between", values.dtype, values.size, values, slots, values.size, least, greatest
+    )
 
 
 def exclusive_scan(space: Workspace, values: DeviceArray) -> None:
@@ -91,12 +116,10 @@ def sort_pairs(
     spare_keys, spare_values = space.scratch((count,), INT64), space.scratch((count,), INT64)
     starts = space.scratch((tiles << _DIGIT_BITS,), INT64)
     for shift in range(0, max(1, (limit - 1).bit_length()), _DIGIT_BITS):
-        _KERNELS.launch(
-            "count_digits", INT64, tiles * _WARP, keys, starts, count, shift, block=_WARP
-        )
+        _KERNELS.launch("count_digits", INT64, tiles * WARP, keys, starts, count, shift, block=WARP)
         exclusive_scan(space, starts)
         arrays = keys, own_values if shift else values, starts, spare_keys, spare_values
-        _KERNELS.launch("scatter_digits", INT64, tiles * _WARP, *arrays, count, shift, block=_WARP)
+        _KERNELS.launch("scatter_digits", INT64, tiles * WARP, *arrays, count, shift, block=WARP)
         keys, spare_keys, own_values, spare_values = spare_keys, keys, spare_values, own_values
     return keys, own_values
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import grpc
 
-from gradwire._errors import UnauthenticatedError
-from gradwire._pem import without_byte_order_marks
+from gradwire._base.errors import UnauthenticatedError
+from gradwire._base.pem import without_byte_order_marks
 from gradwire_server.backends.base import StartupError
 from gradwire_server.rpc.listeners import Listeners
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from gradwire._errors import InvalidArgumentError
-from gradwire._tensors import (
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import (
     BFLOAT16,
     BOOL,
     DTYPE_CODES,
@@ -21,10 +21,9 @@ from gradwire._tensors import (
     DType,
     Shape,
 )
+from gradwire._declarations.spec import MAX_RANK, Spec, require_addressable
 from gradwire.v1.tensor_pb2 import DataType, Tensor
-from gradwire_server.engine.limits import MAX_RANK
 from gradwire_server.engine.program import Argument
-from gradwire_server.ops.contract import Spec, require_addressable
 
 VALUE_LISTS = {
     FLOAT32: "float_val",
@@ -82,25 +81,18 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
         for unknown in unknown_fields:
             if unknown.field_number >= _FIRST_OWN_FIELD:
                 raise InvalidArgumentError(f" has the unknown field {unknown.field_number}")
-        values = np.zeros(1 if size else spec.shape, spec.dtype)
+        values = np.zeros(1 if size else spec.dims, spec.dtype)
     else:
         hint = "; only RunStream's arguments can be streamed" if carrier == "streamed" else ""
         raise InvalidArgumentError(
             f" has {carrier}, expected tensor_content or {VALUE_LISTS[spec.dtype]} "
             f"for {spec.dtype.name}{hint}"
         )
-    return _given(spec, values)
+    return Argument(spec, values)
 
 
 def from_content(spec: Spec, content: bytes) -> Argument:
-    values = np.ndarray(spec.shape, spec.dtype, content)
-    return _given(spec, values) if spec.dtype.kind == "i" else Argument(spec, values)
-
-
-def _given(spec: Spec, values: Array) -> Argument:
-    if not spec.shape and spec.dtype.kind == "i":
-        spec = Spec(spec.dtype, (), values.item())
-    return Argument(spec, values)
+    return Argument(spec, np.ndarray(spec.dims, spec.dtype, content))
 
 
 @lru_cache(maxsize=1024)
@@ -131,7 +123,7 @@ def _listed(listed: Any, name: str, spec: Spec) -> Array:
         values = bits.astype(np.uint16).view(spec.dtype)
     else:
         values = _as_array(listed, spec.dtype)
-    return values.reshape(spec.shape) if values.size == spec.size else values
+    return values.reshape(spec.dims) if values.size == spec.size else values
 
 
 def _as_array(listed: Any, dtype: DType) -> Array:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import time
 
-from gradwire._errors import BusyError, DeadlineExceededError, InvalidArgumentError
+from gradwire._base.errors import BusyError, DeadlineExceededError, InvalidArgumentError
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import format_size
 from gradwire_server.rpc.allowance import Allowance, Places

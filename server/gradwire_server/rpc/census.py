@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from gradwire._errors import InvalidArgumentError, ResourceExhaustedError
-from gradwire._wire import DELIMITED, FIXED32, FIXED64, FIXED_BYTES, VARINT, read_varint
-from gradwire_server.engine.limits import MAX_RANK, TENSORS_PER_STEP, Limits
+from gradwire._base.errors import InvalidArgumentError, ResourceExhaustedError
+from gradwire._base.wire import DELIMITED, FIXED32, FIXED64, FIXED_BYTES, VARINT, read_varint
+from gradwire._declarations.spec import MAX_RANK
+from gradwire_server.engine.limits import TENSORS_PER_STEP, Limits
 
 # Protobuf's own limit.
 _DEEPEST = 100

@@ -16,7 +16,7 @@ _MOST_UNCOUNTED_BYTES = 2048
 _MOST_INLINE_EFFORT = 1024
 _SHORT_BYTES = 256 << 10
 # About what a tensor or a step takes as Python objects, from its decoding to the call's end.
-_BYTES_PER_ITEM = 512
+BYTES_PER_ITEM = 512
 # So that the allowance bounds the number of calls that wait to be decoded.
 _LEAST_WAITING_BYTES = 1 << 20
 
@@ -27,10 +27,18 @@ class Decoder:
         self._callers = callers
 
     async def decode(
-        self, peer: Peer, data: bytes, message_type: Any, read: Callable[[Any], _Decoded]
+        self,
+        peer: Peer,
+        data: bytes,
+        message_type: Any,
+        read: Callable[[Any], _Decoded],
+        whole_size: int = 0,
     ) -> _Decoded:
-        """`read` takes the parsed message, and may run on another thread."""
-        descriptor, size = message_type.DESCRIPTOR, len(data)
+        """`read` takes the parsed message, and may run on another thread.
+
+        `whole_size` is that of the message which `data` is the end of, if it is.
+        """
+        descriptor, size = message_type.DESCRIPTOR, whole_size or len(data)
         if size <= _MOST_UNCOUNTED_BYTES:
             return read(parse(message_type, data))
         if is_quick(data, descriptor, _MOST_INLINE_EFFORT):
@@ -40,7 +48,7 @@ class Decoder:
         def at_length() -> tuple[_Decoded, int]:
             counts = count_within_limits(data, descriptor, self._engine.limits)
             items = counts["steps"] + counts["tensors"]
-            held = max(size, counts["listed bytes"]) + items * _BYTES_PER_ITEM
+            held = max(size, counts["listed bytes"]) + items * BYTES_PER_ITEM
             return read(parse(message_type, data)), held
 
         self._callers.charge_request(peer, max(size, _LEAST_WAITING_BYTES))

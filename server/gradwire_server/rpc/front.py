@@ -12,7 +12,7 @@ from typing import Any
 
 import grpc
 
-from gradwire._errors import InvalidArgumentError, NeedsStreamError, UnavailableError
+from gradwire._base.errors import InvalidArgumentError, NeedsStreamError, UnavailableError
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.access import Tokens
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord

@@ -6,7 +6,7 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradwire._target import is_loopback
+from gradwire._base.target_names import is_loopback
 from gradwire_server.backends.base import StartupError
 
 

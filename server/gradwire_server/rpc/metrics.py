@@ -61,7 +61,7 @@ class Metrics:
             ("memory_limit_bytes", "The memory budget.", lambda: budget.limit),
             ("memory_in_use_bytes", "The part of the budget in use.", lambda: budget.in_use),
             ("resident_bytes", "The part that resident tensors hold.", lambda: budget.resident),
-            ("resident_tensors", "Resident tensors.", lambda: engine.store.count),
+            ("resident_tensors", "Resident tensors.", lambda: engine.residents.count),
         ):
             Gauge(f"gradwire_{name}", meaning, registry=self.registry).set_function(read)
 

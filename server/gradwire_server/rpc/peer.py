@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from gradwire._errors import GradwireError, UnavailableError
+from gradwire._base.errors import GradwireError, UnavailableError
 from gradwire_server.rpc.grpc_tasks import tasks_of_call
 
 # A trickle does not count as progress.

@@ -1,26 +1,22 @@
-"""Reads programs and per-op requests. An op's inputs and attrs come from its proto messages."""
+"""Reads programs and per-op requests. An op's fields are named as in its declaration."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from gradwire._errors import InvalidArgumentError, ResourceExhaustedError
+from gradwire._base.errors import InvalidArgumentError, ResourceExhaustedError, StepError
+from gradwire._base.tensors import DTYPES
+from gradwire._declarations import OPS
+from gradwire._declarations.op import Attr, Op
+from gradwire._declarations.spec import MAX_RANK, require
 from gradwire.v1 import service_pb2
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.limits import TENSORS_PER_STEP, Limits
-from gradwire_server.engine.program import (
-    FIRST_DIM,
-    ONES_LIKE,
-    UPSTREAM,
-    Argument,
-    Input,
-    Program,
-    Step,
-)
-from gradwire_server.ops import OPS
-from gradwire_server.ops.contract import Op
+from gradwire_server.engine.program import Argument, Program, Slots, Step
+from gradwire_server.engine.references import FIRST_DIM, ONES_LIKE, UPSTREAM
 from gradwire_server.rpc.arguments import read_argument
 
 METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
@@ -99,34 +95,38 @@ class _Reader:
         # The caller's steps, and those with the shape steps between them.
         self._numbered: list[Step] = []
         self._steps: list[Step] = []
+        self._current: int | None = None
 
     def add_step(self, request: Any, where: str) -> Step:
         op = OPS[request.DESCRIPTOR.name.removesuffix("Request")]
         refuse_unknown_fields(request, f"{op.name}: the request{where}")
-        inputs: list[Input] = []
-        attrs = {}
-        for field in request.DESCRIPTOR.fields:
-            value, label = getattr(request, field.name), f"{op.name}: {field.name}"
-            if field.message_type is None:
-                if request.HasField(field.name):
-                    attrs[field.name] = value
-            elif not isinstance(value, Tensor):
+        inputs: list[Slots] = []
+        number = self._current = len(self._numbered)
+        for input in op.inputs:
+            value, label = getattr(request, input.name), f"{op.name}: {input.name}"
+            if input.repeated:
                 inputs.append([self.slot(x, f"{label}[{i}]") for i, x in enumerate(value)])
-            elif request.HasField(field.name):
+            elif request.HasField(input.name):
                 inputs.append(self.slot(value, label))
-            elif field.name in op.optional:
+            elif input.optional:
                 inputs.append(None)
             else:
                 raise InvalidArgumentError(f"{label} is missing, expected a tensor{where}")
-        output_count = len(METHODS[op.name].output_type.fields)
-        self._numbered.append(self._append(op, inputs, op.attrs(**attrs), output_count, where))
+            if inputs[-1] == []:
+                raise InvalidArgumentError(f"{label} is empty, expected 1 or more tensors{where}")
+        try:
+            attrs = {a.name: value for a in op.attrs if (value := _attr(request, a)) is not None}
+        except InvalidArgumentError as error:
+            raise StepError(f"{op.name}: {error}{where}", number) from None
+        self._numbered.append(self._append(op, inputs, attrs, where))
+        self._current = None
         return self._numbered[-1]
 
     def slot(self, tensor: Tensor, label: str) -> int:
         slot = self._referent(tensor, label)
         if tensor.HasField("upstream_of"):
             output = self.slot(tensor.upstream_of, f"{label}.upstream_of")
-            self._append(UPSTREAM, [slot, output], None, 0, "")
+            self._append(UPSTREAM, [output, slot], {}, "")
         return slot
 
     def _referent(self, tensor: Tensor, label: str) -> int:
@@ -145,7 +145,7 @@ class _Reader:
             return outputs[output]
         if reference in _SHAPE_OPS:
             source = self.slot(getattr(tensor, reference), f"{label}.{reference}")
-            return self._append(_SHAPE_OPS[reference], [source], None, 1, f" ({label})").outputs[0]
+            return self._append(_SHAPE_OPS[reference], [source], {}, f" ({label})").outputs[0]
         self._literals.append(read_argument(tensor, label))
         self._has_content = self._has_content or bool(tensor.tensor_content)
         slot = self._new_slots(1)[0]
@@ -165,12 +165,12 @@ class _Reader:
             fetch,
             keep,
             self._tensor_count,
-            hash(tuple(step.op.name for step in self._steps)),
         )
         return ParsedProgram(program, self._literals, self._has_content)
 
-    def _append(self, op: Op, inputs: list[Input], attrs: Any, outputs: int, where: str) -> Step:
-        self._steps.append(Step(op, inputs, attrs, self._new_slots(outputs), where))
+    def _append(self, op: Op, inputs: list[Slots], attrs: dict[str, Any], where: str) -> Step:
+        outputs = self._new_slots(len(op.outputs))
+        self._steps.append(Step(op, inputs, attrs, outputs, self._current, where))
         return self._steps[-1]
 
     def _new_slots(self, count: int) -> range:
@@ -184,6 +184,21 @@ class _Reader:
                 f"the request names more than the limit of {self._most_tensors} tensors "
                 f"({TENSORS_PER_STEP} times --max-steps)"
             )
+
+
+def _attr(request: Any, attr: Attr) -> Any:
+    """None if it is left at its default."""
+    value = getattr(request, attr.name)
+    if attr.kind is tuple:
+        require(
+            len(value) <= MAX_RANK, f"the length of {attr.name}", len(value), f"0 to {MAX_RANK}"
+        )
+        return tuple(value)
+    is_set = request.HasField(attr.name)
+    if attr.kind is np.dtype and (is_set or attr.default is None):
+        require(value in DTYPES, attr.name, value if is_set else "missing", attr.allowed)
+        return DTYPES[value]
+    return value if is_set else None
 
 
 def _require_below(index: int, count: int, label: str, thing: str, owner: str) -> None:

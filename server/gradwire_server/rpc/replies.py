@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from gradwire._tensors import Array, describe, encode_field, header
-from gradwire._wire import field
-from gradwire.v1.service_pb2 import RunResponse, RunStreamResponse
+from gradwire._base.tensors import Array, describe, encode_field, header
+from gradwire._base.wire import field
+from gradwire.v1.service_pb2 import Profile, RunResponse, RunStreamResponse
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.job import Job
@@ -22,7 +22,9 @@ _STREAMED = Tensor(streamed=True).SerializeToString()
 
 
 def header_bytes(job: Job) -> int:
-    return _HEADER_BYTES * (len(job.program.fetch) + len(job.program.keep))
+    program = job.program
+    profile = _HEADER_BYTES + 8 * len(program.steps) if job.inspector else 0
+    return _HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile
 
 
 def _kept_part(job: Job, limits: Limits) -> bytes:
@@ -35,6 +37,19 @@ def _kept_part(job: Job, limits: Limits) -> bytes:
     return b"".join(parts) + _lease_part(limits.lease_time) if parts else b""
 
 
+def _profile_part(job: Job) -> bytes:
+    if job.inspector is None or not job.inspector.profiles:
+        return b""
+    numbers = dict.fromkeys(step.number for step in job.program.steps)
+    profile = Profile(
+        queue_seconds=job.queue_seconds,
+        compile_seconds=job.compile_seconds,
+        step_seconds=[job.inspector.seconds[number] for number in numbers if number is not None],
+        peak_bytes=job.peak_bytes,
+    )
+    return RunResponse(profile=profile).SerializeToString()
+
+
 @cache
 def _lease_part(seconds: float) -> bytes:
     return RunResponse(lease_seconds=seconds).SerializeToString()
@@ -42,18 +57,22 @@ def _lease_part(seconds: float) -> bytes:
 
 def run_reply(job: Job, results: list[Array], limits: Limits) -> bytes:
     fetched = b"".join([encode_field(_FETCHED, array) for array in results])
-    return fetched + _kept_part(job, limits) if job.kept else fetched
+    return (
+        fetched + _kept_part(job, limits) + _profile_part(job)
+        if job.kept or job.inspector
+        else fetched
+    )
 
 
 def stream_results(
     job: Job, fetched: list[DeviceArray], offsets: list[int | None], limits: Limits
 ) -> bytes:
-    """A RunStreamResponse. A tensor with no offset in the segment follows in chunks."""
+    """A RunStreamResponse. A tensor with no offset in shared memory follows in chunks."""
     tensors = [
         field(_FETCHED, header(array.dtype, array.shape) + _place(offset))
         for array, offset in zip(fetched, offsets, strict=True)
     ]
-    return field(_RESULTS, b"".join(tensors) + _kept_part(job, limits))
+    return field(_RESULTS, b"".join(tensors) + _kept_part(job, limits) + _profile_part(job))
 
 
 def _place(offset: int | None) -> bytes:

@@ -1,27 +1,29 @@
 """Turns a request and its metadata into a job for the engine."""
 
 import secrets
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
-from gradwire._errors import InvalidArgumentError
-from gradwire._skeletons import LARGEST_MESSAGE, Path, Skeletons
-from gradwire._wire import LEASE_KEY
-from gradwire.v1.service_pb2 import Program, RunRequest, RunStreamRequest
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.skeletons import LARGEST_MESSAGE, Path, Skeletons
+from gradwire._base.wire import LEASE_KEY
+from gradwire._declarations.spec import Spec
+from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.job import Job
+from gradwire_server.engine.inspection import Inspector
+from gradwire_server.engine.job import Job, Request
 from gradwire_server.engine.program import Argument
-from gradwire_server.ops.contract import Spec
 from gradwire_server.rpc import programs
 from gradwire_server.rpc.arguments import from_content, read_argument
 from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.peer import Peer
+from gradwire_server.rpc.program_cache import Known, ProgramCache
 from gradwire_server.rpc.programs import ParsedProgram
 
-# Larger programs are not remembered.
-_MOST_CACHED_BYTES = 4096
-_MOST_CACHED_ARGUMENTS = 256
+_MOST_SKELETON_ARGUMENTS = 256
+# A skeleton keeps its program alive, and there may be a thousand of them.
+_LARGEST_SKELETON_PROGRAM = 64 << 10
 _SECRET_LENGTHS = range(16, 129)
 
 _CONTENT = RunRequest.ARGUMENTS_FIELD_NUMBER, Tensor.TENSOR_CONTENT_FIELD_NUMBER
@@ -47,6 +49,7 @@ class _Request(NamedTuple):
     max_result_bytes: int
     # Whether a later unary request may be recognised by this one's skeleton.
     is_plain: bool
+    inspector: Inspector | None
 
 
 def lease_of(peer: Peer) -> str:
@@ -65,7 +68,7 @@ class RequestReader:
     def __init__(self, engine: Engine, decoder: Decoder) -> None:
         self._engine = engine
         self._decoder = decoder
-        self._cached_program = lru_cache(maxsize=256)(self._read_encoded)
+        self._programs = ProgramCache(engine.limits)
         self._seen: Skeletons[_Outline] = Skeletons({_CONTENT, _HANDLE, _KEEP_AS, _FREE})
 
     async def read_run(self, data: bytes, peer: Peer) -> tuple[Job, int]:
@@ -78,11 +81,11 @@ class RequestReader:
             ]
             handles = list(map(_text, payloads[len(specs) :]))
             if free := handles[keep_count:]:
-                self._engine.store.free(lease_of(peer), free)
+                self._engine.residents.free(lease_of(peer), free)
             return self.job(parsed, arguments, handles[:keep_count], peer), max_result_bytes
 
-        request, free_count = await self._decode(data, peer, RunRequest)
-        job = self.job(request.parsed, request.arguments, request.keep_as, peer)
+        request, free_count = await self._decode(data, peer, is_start=False)
+        job = self.job(request.parsed, request.arguments, request.keep_as, peer, request.inspector)
         if request.is_plain:
             specs, keep_count = [x.spec for x in request.arguments], len(request.keep_as)
             paths: list[Path] = [_CONTENT if spec else _HANDLE for spec in specs]
@@ -92,59 +95,74 @@ class RequestReader:
         return job, request.max_result_bytes
 
     async def read_start(self, data: bytes, peer: Peer) -> Job:
-        request, _ = await self._decode(data, peer, RunStreamRequest)
-        return self.job(request.parsed, request.arguments, request.keep_as, peer)
+        request, _ = await self._decode(data, peer, is_start=True)
+        return self.job(request.parsed, request.arguments, request.keep_as, peer, request.inspector)
 
     def job(
-        self, parsed: ParsedProgram, arguments: list[Argument], keep_as: list[str], peer: Peer
+        self,
+        parsed: ParsedProgram,
+        arguments: list[Argument],
+        keep_as: list[str],
+        peer: Peer,
+        inspector: Inspector | None = None,
     ) -> Job:
         arguments, lease = arguments + parsed.literals, ""
         if keep_as or parsed.program.keep:
             keep_as = _handles(keep_as, len(parsed.program.keep))
         if keep_as or any(argument.handle is not None for argument in arguments):
             lease = lease_of(peer)
-        return Job(self._engine, parsed.program, arguments, lease, keep_as)
+        return Job(self._engine, Request(parsed.program, arguments, lease, keep_as, inspector))
 
-    async def _decode(self, data: bytes, peer: Peer, message_type: type) -> tuple[_Request, int]:
+    async def _decode(self, data: bytes, peer: Peer, *, is_start: bool) -> tuple[_Request, int]:
         """Frees what the request says to, whatever its outcome, and tells how many handles."""
         free: list[str] = []
+        request = None
         try:
-            request = await self._decoder.decode(
-                peer, data, message_type, partial(self._read, free)
-            )
+            if split := self._programs.split(data, is_start):
+                read = partial(self._read, free, is_start, split[0])
+                request = await self._decoder.decode(peer, split[1], RunRequest, read, len(data))
+            if request is None:
+                message_type = RunStreamRequest if is_start else RunRequest
+                read = partial(self._read, free, is_start, None)
+                request = await self._decoder.decode(peer, data, message_type, read)
         finally:
             if free:
-                self._engine.store.free(lease_of(peer), free)
+                self._engine.residents.free(lease_of(peer), free)
+        assert request is not None
         return request, len(free)
 
-    def _read(self, free: list[str], message: RunRequest | RunStreamRequest) -> _Request:
-        may_stream = isinstance(message, RunStreamRequest)
+    def _read(
+        self,
+        free: list[str],
+        may_stream: bool,
+        known: Known | None,
+        message: RunRequest | RunStreamRequest,
+    ) -> _Request | None:
+        """None if the rest of the message does not go with the known program."""
         if isinstance(message, RunStreamRequest):
             if (part := programs.part_of(message)) != "start":
                 raise InvalidArgumentError(f"the stream begins with {part}, expected start")
             message = message.start
+        tensors = message.arguments
+        if known and (message.HasField("program") or known.argument_count != len(tensors)):
+            return None
         programs.refuse_unknown_fields(message, "the request")
         free += message.free
-        encoded, tensors = message.program.SerializeToString(), message.arguments
-        is_short = len(encoded) <= _MOST_CACHED_BYTES and len(tensors) <= _MOST_CACHED_ARGUMENTS
-        if is_short:
-            parsed = self._cached_program(encoded, len(tensors))
-        else:
-            parsed = programs.read_program(self._engine.limits, message.program, len(tensors))
+        parsed = known.parsed if known else self._programs.read(message.program, len(tensors))
         labelled = zip(tensors, parsed.program.argument_labels, strict=False)
         arguments = [read_argument(*pair, may_stream=may_stream) for pair in labelled]
+        inspector = None
+        if message.check_numerics or message.profile:
+            inspector = Inspector(checks_numerics=message.check_numerics, profiles=message.profile)
         is_plain = (
-            not may_stream
-            and is_short
+            not (may_stream or inspector)
+            and len(tensors) <= _MOST_SKELETON_ARGUMENTS
+            and parsed.program.cached_bytes <= _LARGEST_SKELETON_PROGRAM
             and sum([x.spec.nbytes for x in arguments if x.spec]) <= LARGEST_MESSAGE
             and all(map(_has_only_payload, tensors, arguments))
         )
         keep_as = list(message.keep_as)
-        return _Request(parsed, arguments, keep_as, message.max_result_bytes, is_plain)
-
-    def _read_encoded(self, encoded: bytes, argument_count: int) -> ParsedProgram:
-        message = programs.parse(Program, encoded)
-        return programs.read_program(self._engine.limits, message, argument_count)
+        return _Request(parsed, arguments, keep_as, message.max_result_bytes, is_plain, inspector)
 
 
 def _has_only_payload(tensor: Tensor, argument: Argument) -> bool:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import grpc
 
-from gradwire import _memfd
-from gradwire._errors import DeviceLostError
-from gradwire._wire import SERVICE
+from gradwire._base import memfd
+from gradwire._base.errors import DeviceLostError
+from gradwire._base.wire import SERVICE
 from gradwire_server.backends.base import StartupError
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import format_size
@@ -25,7 +25,7 @@ from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.listeners import Listeners, missing_protection
 from gradwire_server.rpc.metrics import Metrics
 from gradwire_server.rpc.probes import ProbeServer
-from gradwire_server.rpc.segments import SegmentRegistry
+from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.standard import HEALTH, StandardServices
 
@@ -85,9 +85,9 @@ class Server:
         grpc_tasks.install()
         engine.on_device_lost = self._lose_device
         callers = Callers(engine, self._listeners.unix)
-        segments = SegmentRegistry(engine.budget.limit)
+        regions = RegionRegistry(engine.budget.limit)
         standard = StandardServices(callers)
-        methods = Servicer(engine, callers, segments).methods() | standard.methods()
+        methods = Servicer(engine, callers, regions).methods() | standard.methods()
         if self._metrics is not None:
             self._metrics.watch(engine, [method.name for method in methods.values() if method.name])
         front = Front(methods, callers, engine.limits, self._access.tokens, self._note_call)
@@ -101,8 +101,8 @@ class Server:
             loop.add_signal_handler(number, self.stop)
         loop.add_signal_handler(signal.SIGHUP, self.reload)
         chores = [asyncio.create_task(self._keep_time(engine, callers))]
-        if self._listeners.unix is not None and _memfd.AVAILABLE:
-            chores.append(asyncio.create_task(_offer_shared_memory(segments, self._listeners.unix)))
+        if self._listeners.unix is not None and memfd.AVAILABLE:
+            chores.append(asyncio.create_task(_offer_shared_memory(regions, self._listeners.unix)))
         await server.start()
         await asyncio.sleep(0)
         # Otherwise each full collection walks all of Numba's objects, and stalls every call.
@@ -139,7 +139,7 @@ class Server:
             await asyncio.sleep(tick)
             callers.pass_time(tick)
             self._call_log.pass_time(tick)
-            if ended := engine.store.pass_time(tick):
+            if ended := engine.residents.pass_time(tick):
                 _log.info("%d leases ended without renewal, and their tensors are freed", ended)
 
     def _start_probes(self, port: int) -> None:
@@ -201,8 +201,8 @@ async def _until_quiet(front: Front) -> None:
             return
 
 
-async def _offer_shared_memory(segments: SegmentRegistry, path: str) -> None:
+async def _offer_shared_memory(regions: RegionRegistry, path: str) -> None:
     try:
-        await segments.listen(path)
+        await regions.listen(path)
     except OSError as error:
         _log.warning("shared memory is off, so clients will stream: %s", error)

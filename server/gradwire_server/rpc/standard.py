@@ -7,8 +7,8 @@ from typing import Any
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from gradwire._errors import BusyError, InvalidArgumentError, NotFoundError
-from gradwire._wire import SERVICE
+from gradwire._base.errors import BusyError, InvalidArgumentError, NotFoundError
+from gradwire._base.wire import SERVICE
 from gradwire_server.rpc.allowance import Places
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers

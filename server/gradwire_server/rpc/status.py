@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import grpc
 
-from gradwire import _errors
-from gradwire._wire import DEVICE_LOST_KEY, PUSHBACK_KEY, USE_STREAM_KEY
+from gradwire._base import errors
+from gradwire._base.wire import DEVICE_LOST_KEY, PUSHBACK_KEY, STEP_KEY, USE_STREAM_KEY
+from gradwire_server.engine.compiler import WrongKernelError
 
 _log = logging.getLogger(__name__)
 
@@ -14,21 +15,22 @@ _log = logging.getLogger(__name__)
 _LONGEST_DETAILS = 600
 
 
-class FailedPreconditionError(_errors.GradwireError):
+class FailedPreconditionError(errors.GradwireError):
     """The request makes no sense on this connection."""
 
 
-class UnimplementedError(_errors.GradwireError):
+class UnimplementedError(errors.GradwireError):
     """The server has no such RPC."""
 
 
 _CODES: dict[type[BaseException], grpc.StatusCode] = {
-    _errors.InvalidArgumentError: grpc.StatusCode.INVALID_ARGUMENT,
-    _errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
-    _errors.ResourceExhaustedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    _errors.DeadlineExceededError: grpc.StatusCode.DEADLINE_EXCEEDED,
-    _errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
-    _errors.UnauthenticatedError: grpc.StatusCode.UNAUTHENTICATED,
+    errors.InvalidArgumentError: grpc.StatusCode.INVALID_ARGUMENT,
+    errors.NotFoundError: grpc.StatusCode.NOT_FOUND,
+    errors.ResourceExhaustedError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    errors.DeadlineExceededError: grpc.StatusCode.DEADLINE_EXCEEDED,
+    errors.UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    errors.UnauthenticatedError: grpc.StatusCode.UNAUTHENTICATED,
+    WrongKernelError: grpc.StatusCode.INTERNAL,
     UnimplementedError: grpc.StatusCode.UNIMPLEMENTED,
     FailedPreconditionError: grpc.StatusCode.FAILED_PRECONDITION,
 }
@@ -49,10 +51,12 @@ def status_of(error: Exception) -> Status:
         _log.error("a call failed unexpectedly", exc_info=error)
         return Status(grpc.StatusCode.INTERNAL, "an internal error; the server's log has details")
     details = str(error)[:_LONGEST_DETAILS]
-    if isinstance(error, _errors.BusyError):
+    if isinstance(error, errors.BusyError):
         return Status(code, details, ((PUSHBACK_KEY, str(round(1000 * error.retry_after))),))
-    if isinstance(error, _errors.NeedsStreamError):
+    if isinstance(error, errors.NeedsStreamError):
         return Status(code, details, ((USE_STREAM_KEY, "1"),))
-    if isinstance(error, _errors.DeviceLostError):
+    if isinstance(error, errors.DeviceLostError):
         return Status(code, details, ((DEVICE_LOST_KEY, "1"),))
+    if isinstance(error, errors.StepError) and error.step is not None:
+        return Status(code, details, ((STEP_KEY, str(error.step)),))
     return Status(code, details)

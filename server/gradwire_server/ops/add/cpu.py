@@ -1,10 +1,12 @@
+from typing import Any
+
 import numpy as np
 
-from gradwire._tensors import Array, compute_dtype
-from gradwire_server.backends import jit, stores
+from gradwire._base.tensors import Array, compute_dtype
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import reads, writes
-from gradwire_server.backends.scalars import narrow, widen
+from gradwire_server.toolkit import jit, uncached
+from gradwire_server.toolkit.jit import reads, writes
+from gradwire_server.toolkit.scalars import narrow, widen
 
 # Terms that one pass adds to the sum so far. Several streams at once keep the memory bus busy.
 _GROUP = 3
@@ -12,7 +14,7 @@ _GROUP = 3
 _TILE = 1 << 15
 
 
-def add_n(space: Workspace, inputs: list[Array], attrs: None) -> tuple[Array]:
+def add_n(space: Workspace, inputs: list[Array], attrs: Any) -> tuple[Array]:
     output = space.output(inputs[0].shape, inputs[0].dtype)
     total, (first, *rest) = jit.flat(output), map(jit.flat, inputs)
     groups = [rest[start : start + _GROUP] for start in range(0, max(1, len(rest)), _GROUP)]
@@ -25,7 +27,7 @@ def add_n(space: Workspace, inputs: list[Array], attrs: None) -> tuple[Array]:
             last = turn == len(groups) - 1
             result = total[start:stop] if last else spare[turn % 2]
             a, b, c = (term[start:stop] for term in group + [first] * (_GROUP - len(group)))
-            _add(running, a, b, c, len(group), result, last and stores.should_stream(output))
+            _add(running, a, b, c, len(group), result, last and uncached.should_stream(output))
             running = result
 
     jit.in_slices(space, total.size, run, jit.SLICE if len(groups) == 1 else _TILE)
@@ -42,7 +44,7 @@ def _add(
     running: Array, a: Array, b: Array, c: Array, count: int, result: Array, streams: bool
 ) -> None:
     """Adds the first `count` of a, b and c."""
-    tile = stores.new_tile(result)
+    tile = uncached.new_tile(result)
     for at in range(0, result.size, tile.size):
         target = result[at : at + tile.size]
         r, x, y, z, sums = running[at:], a[at:], b[at:], c[at:], tile if streams else target
@@ -52,4 +54,7 @@ def _add(
             total = total + widen(y[i]) if count > 1 else total
             sums[i] = narrow(total + widen(z[i]) if count > 2 else total, sums)
         if streams:
-            stores.stream(tile, target)
+            uncached.stream(tile, target)
+
+
+KERNELS = {"AddN": add_n}

@@ -1,10 +1,5 @@
 // sum = terms[0] + terms[1] + ..., in that order. `terms` holds the address of each input.
 
-template <typename Number> __device__ inline Number plus(Number a, Number b) { return a + b; }
-// Integers wrap around, which only unsigned arithmetic promises.
-template <> __device__ inline int plus(int a, int b) { return (unsigned)a + (unsigned)b; }
-template <> __device__ inline i64 plus(i64 a, i64 b) { return (u64)a + (u64)b; }
-
 template <int N> __device__ void add_pack(i64 first, const i64* terms, i64 count, T* sum) {
   Pack<N> pack = load<N>(reinterpret_cast<const T*>(terms[0]), first);
   C totals[N];

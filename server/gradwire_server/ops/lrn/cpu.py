@@ -1,16 +1,14 @@
 """Rows go through in tiles that stay in the L1 cache, so memory is read and written once."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from gradwire._tensors import FLOAT64, Array, compute_dtype
-from gradwire_server.backends import jit
+from gradwire._base.tensors import FLOAT64, Array, compute_dtype
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
-from gradwire_server.backends.scalars import like, narrow, widen
-from gradwire_server.ops.lrn.checks import LrnAttrs
+from gradwire_server.ops.lrn.attrs import radius_within, safe_norm
 from gradwire_server.ops.lrn.cpu_math import (
     MARGIN,
     by_powers,
@@ -20,6 +18,9 @@ from gradwire_server.ops.lrn.cpu_math import (
     sum_far,
     window_sum,
 )
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
+from gradwire_server.toolkit.scalars import like, narrow, widen
 
 _TILE = 384
 _SLICE = jit.SLICE // 2
@@ -27,17 +28,23 @@ _SLICE = jit.SLICE // 2
 _BYTES_PER_CHANNEL = 11 * 8 + 4
 
 
-def lrn(space: Workspace, input: Array, attrs: LrnAttrs) -> tuple[Array]:
+def lrn(space: Workspace, input: Array, attrs: Any) -> tuple[Array]:
     return (_by_rows(space, _forward, [input], attrs),)
 
 
 def lrn_grad(
-    space: Workspace, input_grads: Array, input_image: Array, output_image: Array, attrs: LrnAttrs
+    space: Workspace, input_grads: Array, input_image: Array, output_image: Array, attrs: Any
 ) -> tuple[Array]:
     return (_by_rows(space, _backward, [input_grads, input_image, output_image], attrs),)
 
 
-def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: LrnAttrs) -> Array:
+def lrn_window_sum(space: Workspace, input: Array, attrs: Any) -> tuple[Array]:
+    # The kernel ignores them.
+    numbers = SimpleNamespace(depth_radius=attrs.depth_radius, bias=0.0, alpha=1.0, beta=1.0)
+    return (_by_rows(space, _window_sums, [input], numbers),)
+
+
+def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: Any) -> Array:
     output: Array = space.output(inputs[0].shape, inputs[0].dtype)
     if output.size == 0:
         return output
@@ -50,9 +57,11 @@ def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: LrnAttrs
     def compute(arrays: list[Array]) -> bool:
         dtype = compute_dtype(arrays[0].dtype)
         work = np.zeros((7, tile + 2 * MARGIN), dtype)
-        numbers = attrs.bias, attrs.alpha, attrs.beta, attrs.safe_norm
+        numbers = attrs.bias, attrs.alpha, attrs.beta, safe_norm(attrs)
         return bool(
-            kernel(*map(jit.flat, arrays), work, channels, depth, attrs.radius(depth), numbers)
+            kernel(
+                *map(jit.flat, arrays), work, channels, depth, radius_within(attrs, depth), numbers
+            )
         )
 
     matrices = [array.reshape(-1, depth) for array in (*inputs, output)]
@@ -159,3 +168,23 @@ def _backward(
             cross = factor * widen(x[i]) * total
             finite &= _store(direct[i] - (cross if total != zero else zero), dx, i)
     return finite
+
+
+@jit.kernel(_signatures(1))
+def _window_sums(
+    input: Array, output: Array, work: Array, channels: Array, depth: int, radius: int, numbers: Any
+) -> bool:
+    """Returns whether every result is finite."""
+    finite, terms = True, work[0]
+    for start in range(0, input.size, channels.size):
+        x, y = input[start : start + channels.size], output[start:]
+        for i in range(x.size):
+            terms[i + MARGIN] = widen(x[i])
+        far = work[1][: x.size]
+        sum_far(terms, far, channels, work[4:], depth, radius)
+        for i in range(x.size):
+            finite &= _store(window_sum(terms, far, channels, i, depth, radius), y, i)
+    return finite
+
+
+KERNELS = {"LRN": lrn, "LRNGrad": lrn_grad, "LRNWindowSum": lrn_window_sum}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._tensors import Array
-from gradwire_server.backends import jit
-from gradwire_server.backends.scalars import bit_cast, inverse_root, like
+from gradwire._base.tensors import Array
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.scalars import bit_cast, inverse_root, like
 
 # Up to this radius, adding each neighbour beats the scalar prefix sums. Vectors that are summed
 # have this many spare elements on each side.

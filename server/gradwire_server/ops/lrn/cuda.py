@@ -1,7 +1,10 @@
-from gradwire._tensors import FLOAT64, FLOATS
+from typing import Any
+
+from gradwire._base.tensors import FLOAT64, FLOATS
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.backends.launch import BLOCK, Kernels
-from gradwire_server.ops.lrn.checks import LrnAttrs
+from gradwire_server.ops.elementwise.kernels import converted
+from gradwire_server.ops.lrn.attrs import radius_within, safe_norm
+from gradwire_server.toolkit.launch import BLOCK, Kernels
 
 _KERNELS = Kernels(__file__, FLOATS)
 # SPAN in kernels.cu.
@@ -11,7 +14,7 @@ _WIDEST_ONE_PASS_RADIUS = 32
 _HALO_MULTIPLE = 16
 
 
-def lrn(space: Workspace, input: DeviceArray, attrs: LrnAttrs) -> tuple[DeviceArray]:
+def lrn(space: Workspace, input: DeviceArray, attrs: Any) -> tuple[DeviceArray]:
     return (_normalize(space, None, input, None, attrs),)
 
 
@@ -20,20 +23,36 @@ def lrn_grad(
     input_grads: DeviceArray,
     input_image: DeviceArray,
     output_image: DeviceArray,
-    attrs: LrnAttrs,
+    attrs: Any,
 ) -> tuple[DeviceArray]:
     return (_normalize(space, input_grads, input_image, output_image, attrs),)
 
 
+def lrn_window_sum(space: Workspace, input: DeviceArray, attrs: Any) -> tuple[DeviceArray]:
+    output, dtype, size = space.result(), input.dtype, input.size
+    if size:
+        depth = input.shape[3]
+        window, scans = (depth, radius_within(attrs, depth)), [None, None]
+        if window[1] > _WIDEST_ONE_PASS_RADIUS:
+            scans = [space.scratch((size,), FLOAT64) for _ in range(2)]
+            pieces = size // depth * -(-depth // (2 * window[1] + 1))
+            terms = converted(space, input, FLOAT64)
+            _KERNELS.launch(
+                "scan_pieces", dtype, pieces, None, terms, *scans, size // depth, *window
+            )
+        _KERNELS.launch("window_sums", dtype, size, input, *scans, output, size, *window)
+    return (output,)
+
+
 def _normalize(
-    space: Workspace, g: DeviceArray, x: DeviceArray, y: DeviceArray, attrs: LrnAttrs
+    space: Workspace, g: DeviceArray, x: DeviceArray, y: DeviceArray, attrs: Any
 ) -> DeviceArray:
     """The forward op has no `g` and no `y`."""
     output = space.output(x.shape, x.dtype)
     if x.size == 0:
         return output
     depth = x.shape[3]
-    radius = attrs.radius(depth)
+    radius = radius_within(attrs, depth)
     if radius > _WIDEST_ONE_PASS_RADIUS:
         _with_wide_windows(space, g, x, y, output, attrs)
         return output
@@ -42,7 +61,7 @@ def _normalize(
     )
     halo = reach + -reach % _HALO_MULTIPLE
     threads = -(-x.size // (_SPAN - 2 * halo)) * BLOCK
-    numbers = attrs.bias, attrs.alpha, attrs.beta, attrs.safe_norm
+    numbers = attrs.bias, attrs.alpha, attrs.beta, safe_norm(attrs)
     _KERNELS.launch(name, x.dtype, threads, *inputs, output, x.size, depth, radius, halo, *numbers)
     return output
 
@@ -53,10 +72,10 @@ def _with_wide_windows(
     x: DeviceArray,
     y: DeviceArray,
     output: DeviceArray,
-    attrs: LrnAttrs,
+    attrs: Any,
 ) -> None:
     dtype, size, depth = x.dtype, x.size, x.shape[3]
-    window = depth, attrs.radius(depth)
+    window = depth, radius_within(attrs, depth)
     rows = size // depth
     pieces = rows * -(-depth // (2 * window[1] + 1))
     scans = [space.scratch((size,), FLOAT64) for _ in range(2)]
@@ -72,3 +91,6 @@ def _with_wide_windows(
         _KERNELS.launch(
             "wide_gradient", dtype, size, g, x, *scans, powers, output, size, *window, factor
         )
+
+
+KERNELS = {"LRN": lrn, "LRNGrad": lrn_grad, "LRNWindowSum": lrn_window_sum}

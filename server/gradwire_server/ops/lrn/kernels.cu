@@ -201,3 +201,19 @@ extern "C" __global__ void wide_gradient(const T* g, const T* x, const double* p
   const double sum = wide_sum(prefixes, suffixes, i, {depth, radius});
   output[i] = narrow<T>(gradient_of<double>(widen(g[i]), widen(x[i]), powers[i], sum, factor));
 }
+
+// ---- LRNWindowSum. A narrow window has no `prefixes`, and is summed straight from memory.
+
+extern "C" __global__ void window_sums(const T* terms, const double* prefixes, const double* suffixes,
+                                       T* output, i64 size, i64 depth, i64 radius) {
+  const i64 i = thread_number();
+  if (i >= size) return;
+  double sum = 0;
+  if (prefixes) {
+    sum = wide_sum(prefixes, suffixes, i, {depth, radius});
+  } else {
+    const i64 channel = i % depth, last = i + smaller(radius, depth - 1 - channel);
+    for (i64 k = i - smaller(radius, channel); k <= last; ++k) sum += widen(terms[k]);
+  }
+  output[i] = narrow<T>(sum);
+}

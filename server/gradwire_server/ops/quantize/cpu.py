@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._tensors import Array, compute_dtype
-from gradwire_server.backends import jit, stores
+from gradwire._base.tensors import Array, compute_dtype
+from gradwire._declarations.quantize import grid_ends
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import FLAG, FLOAT_TYPES, SIZE, compute_type, reads, writes
-from gradwire_server.backends.scalars import bit_cast, like, narrow, widen
-from gradwire_server.ops.quantize.checks import (
-    GradAttrs,
-    QuantizeAttrs,
+from gradwire_server.ops.quantize.ranges import (
     bad_range,
+    channel_layout,
     overflow_threshold,
+    under_every_name,
 )
+from gradwire_server.toolkit import jit, uncached
+from gradwire_server.toolkit.jit import FLAG, FLOAT_TYPES, SIZE, compute_type, reads, writes
+from gradwire_server.toolkit.scalars import bit_cast, like, narrow, widen
 
 # Elements in a stretch that pays for a vector loop's set-up.
 _LONG_STRETCH = 1024
@@ -25,10 +26,10 @@ _KEY_TYPES = {types.float32: types.int32, types.float64: types.int64}
 
 
 def quantize(
-    space: Workspace, input: Array, input_min: Array, input_max: Array, attrs: QuantizeAttrs
+    space: Workspace, input: Array, input_min: Array, input_max: Array, attrs: Any
 ) -> tuple[Array]:
     values, dtype = jit.flat(input), compute_dtype(input.dtype)
-    channels, run = attrs.layout(input.shape)
+    channels, run = channel_layout(input.shape, attrs.axis)
     if attrs.range_given:
         _require_ranges(input_min, input_max, ordered=True)
     output = space.output(input.shape, input.dtype)
@@ -41,14 +42,14 @@ def quantize(
         grids[0], grids[1] = input_min, input_max
     else:
         _measure_ranges(space, values, run, grids[:2])
-    lowest, highest = map(dtype.type, attrs.grid_ends)
+    lowest, highest = map(dtype.type, grid_ends(attrs))
     _fit_grids(grids, lowest, highest, np.finfo(dtype).max, attrs.range_given)
     if repeats := _repeats(values.size, channels, run):
         grids, run = _spread(grids, run, repeats), 1
     options = (
         overflow_threshold(input.dtype),
         attrs.round_mode == "HALF_UP",
-        stores.should_stream(output),
+        uncached.should_stream(output),
         run,
     )
     jit.in_slices(space, values.size, partial(_quantize, values, grids, jit.flat(output), *options))
@@ -61,7 +62,7 @@ def quantize_grad(
     input: Array,
     input_min: Array,
     input_max: Array,
-    attrs: GradAttrs,
+    attrs: Any,
 ) -> tuple[Array, Array, Array]:
     _require_ranges(input_min, input_max, ordered=False)
     output = space.output(input.shape, input.dtype)
@@ -70,11 +71,11 @@ def quantize_grad(
     min_backprop.fill(0)
     max_backprop.fill(0)
     low, high = jit.flat(input_min), jit.flat(input_max)
-    channels, run = attrs.layout(input.shape)
+    channels, run = channel_layout(input.shape, attrs.axis)
     if repeats := _repeats(input.size, channels, run):
         low, high, run = _spread(low, run, repeats), _spread(high, run, repeats), 1
     arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
-    jit.in_slices(space, input.size, partial(_mask, *arrays, stores.should_stream(output), run))
+    jit.in_slices(space, input.size, partial(_mask, *arrays, uncached.should_stream(output), run))
     return output, min_backprop, max_backprop
 
 
@@ -211,7 +212,7 @@ def _quantize(
     start: int,
     stop: int,
 ) -> None:
-    tile = stores.new_tile(output)
+    tile = uncached.new_tile(output)
     while start < stop:
         limit = min(stop, start + tile.size) if streams else stop
         channel, end = _stretch(start, limit, grids.shape[1], run)
@@ -227,7 +228,7 @@ def _quantize(
             for i in range(x.size):
                 y[i] = narrow(_snap(widen(x[i]), grid, overflow, half_up), y)
         if streams:
-            stores.stream(tile, output[start:end])
+            uncached.stream(tile, output[start:end])
         start = end
 
 
@@ -249,7 +250,7 @@ def _mask(
     start: int,
     stop: int,
 ) -> None:
-    tile = stores.new_tile(output)
+    tile = uncached.new_tile(output)
     while start < stop:
         limit = min(stop, start + tile.size) if streams else stop
         channel, end = _stretch(start, limit, input_min.size, run)
@@ -263,5 +264,8 @@ def _mask(
             for i in range(x.size):
                 y[i] = narrow(_masked(widen(g[i]), widen(x[i]), low, high), y)
         if streams:
-            stores.stream(tile, output[start:end])
+            uncached.stream(tile, output[start:end])
         start = end
+
+
+KERNELS = under_every_name(quantize, quantize_grad)

@@ -1,15 +1,18 @@
+from typing import Any
+
 import numpy as np
 
-from gradwire._tensors import FLOATS, INT64, compute_dtype
+from gradwire._base.tensors import FLOATS, INT64, compute_dtype
+from gradwire._declarations.quantize import grid_ends
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.backends.launch import Kernels, packs, set_bytes
-from gradwire_server.ops.cuda_indices import NO_FAULT, fault_flags
-from gradwire_server.ops.quantize.checks import (
-    GradAttrs,
-    QuantizeAttrs,
+from gradwire_server.ops.cuda_indices import NO_FAULT
+from gradwire_server.ops.quantize.ranges import (
     bad_range,
+    channel_layout,
     overflow_threshold,
+    under_every_name,
 )
+from gradwire_server.toolkit.launch import Kernels, packs, set_bytes
 
 _KERNELS = Kernels(__file__, FLOATS)
 # Enough threads to fill a large card, each with enough elements to pay for its atomics.
@@ -22,26 +25,25 @@ def quantize(
     input: DeviceArray,
     input_min: DeviceArray,
     input_max: DeviceArray,
-    attrs: QuantizeAttrs,
+    attrs: Any,
 ) -> tuple[DeviceArray]:
     dtype, computed = input.dtype, compute_dtype(input.dtype)
     output = space.output(input.shape, dtype)
-    channels, run = attrs.layout(input.shape)
+    channels, run = channel_layout(input.shape, attrs.axis)
     if channels == 0 or (input.size == 0 and not attrs.range_given):
         return (output,)
 
     keys = None if attrs.range_given else _measure_ranges(space, input, channels, run)
-    grids, faults = space.scratch((channels, 4), computed), fault_flags(space, 1)
-    numbers = *map(computed.type, attrs.grid_ends), np.finfo(computed).max
+    grids, faults = space.scratch((channels, 4), computed), None
+    numbers = *map(computed.type, grid_ends(attrs)), np.finfo(computed).max
+    if attrs.range_given:
+        faults = _range_report(space, input_min, input_max)
     _KERNELS.launch(
         "fit_grids", dtype, channels, input_min, input_max, keys, grids, faults, channels, *numbers
     )
     if input.size:
         layout = input.size, channels, run, overflow_threshold(dtype), attrs.round_mode == "HALF_UP"
         _KERNELS.launch("quantize", dtype, packs(input), input, grids, output, *layout)
-    # Wrong bounds cannot harm the kernel, so it need not wait for this.
-    if attrs.range_given:
-        _require_no_fault(space, faults, input_min, input_max)
     return (output,)
 
 
@@ -51,28 +53,35 @@ def quantize_grad(
     input: DeviceArray,
     input_min: DeviceArray,
     input_max: DeviceArray,
-    attrs: GradAttrs,
+    attrs: Any,
 ) -> tuple[DeviceArray, DeviceArray, DeviceArray]:
     dtype = input.dtype
     output = space.output(input.shape, dtype)
     if input.size:
         arrays = gradients, input, input_min, input_max, output
         _KERNELS.launch(
-            "mask", dtype, packs(input), *arrays, input.size, *attrs.layout(input.shape)
+            "mask",
+            dtype,
+            packs(input),
+            *arrays,
+            input.size,
+            *channel_layout(input.shape, attrs.axis),
         )
     zeros = [set_bytes(space.output(input_min.shape, dtype, index)) for index in (1, 2)]
     if channels := input_min.size:
-        faults = fault_flags(space, 1)
+        faults = _range_report(space, input_min, input_max)
         _KERNELS.launch("find_nan", dtype, channels, input_min, input_max, faults, channels)
-        _require_no_fault(space, faults, input_min, input_max)
     return output, zeros[0], zeros[1]
 
 
-def _require_no_fault(
-    space: Workspace, faults: DeviceArray, input_min: DeviceArray, input_max: DeviceArray
-) -> None:
-    if (channel := int(space.read(faults)[0])) != NO_FAULT:
-        raise bad_range(space.read(input_min), space.read(input_max), channel)
+def _range_report(space: Workspace, input_min: DeviceArray, input_max: DeviceArray) -> DeviceArray:
+    """Wrong bounds cannot harm a kernel, so none waits for this."""
+
+    def explain(found: list[int]) -> None:
+        if found[0] != NO_FAULT:
+            raise bad_range(space.read(input_min), space.read(input_max), found[0])
+
+    return space.report(explain, input_min, input_max)
 
 
 def _measure_ranges(space: Workspace, input: DeviceArray, channels: int, run: int) -> DeviceArray:
@@ -85,3 +94,6 @@ def _measure_ranges(space: Workspace, input: DeviceArray, channels: int, run: in
         "measure_ranges", input.dtype, stride, input, keys, input.size, stride, channels, run
     )
     return keys
+
+
+KERNELS = under_every_name(quantize, quantize_grad)

@@ -3,13 +3,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._tensors import BOOL, BYTE, FLOAT64, INT64, INTEGERS, Array
-from gradwire_server.backends import jit
+from gradwire._base.tensors import BOOL, BYTE, FLOAT64, INT64, INTEGERS, Array
+from gradwire._declarations.sparse_fill import checked_row_count
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import INDEX_TYPES, SIZE, WORD_TYPES, reads, writes
-from gradwire_server.backends.scalars import like, widen
 from gradwire_server.ops.cpu_indices import require_within
-from gradwire_server.ops.sparse_fill.checks import checked_row_count
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.jit import INDEX_TYPES, SIZE, WORD_TYPES, reads, writes
+from gradwire_server.toolkit.scalars import like, widen
 
 
 def fill(
@@ -18,10 +18,10 @@ def fill(
     values: Array,
     dense_shape: Array,
     default_value: Array,
-    attrs: None,
+    attrs: Any,
 ) -> tuple[Array, Array, Array, Array]:
     rows = checked_row_count(int(dense_shape[0]))
-    require_within("indices", indices, rows)
+    require_within("indices", indices, rows, indices.shape[1])
     is_empty = space.output((rows,), BOOL, 2)
     starts = space.scratch((rows,), INT64)
     total = _lay_out_rows(indices, starts, is_empty)
@@ -40,7 +40,7 @@ def fill(
 
 
 def fill_grad(
-    space: Workspace, reverse_index_map: Array, grad_values: Array, attrs: None
+    space: Workspace, reverse_index_map: Array, grad_values: Array, attrs: Any
 ) -> tuple[Array, Array]:
     d_values = space.output(reverse_index_map.shape, grad_values.dtype, 0)
     d_default_value = space.output((), grad_values.dtype, 1)
@@ -176,3 +176,6 @@ def _sum_unnamed(gradients: Array, named: Array, zero: Any) -> Any:
         value = widen(gradients[i])
         total += like(value if named[i] == 0 else like(0, value), zero)
     return total
+
+
+KERNELS = {"SparseFillEmptyRows": fill, "SparseFillEmptyRowsGrad": fill_grad}

@@ -1,9 +1,11 @@
-from gradwire._tensors import BOOL, INT64, NUMBERS
+from typing import Any
+
+from gradwire._base.tensors import BOOL, INT64, NUMBERS
+from gradwire._declarations.sparse_fill import checked_row_count
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.backends.launch import BLOCK, Kernels, set_bytes
 from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.cuda_indices import Report, by_width
-from gradwire_server.ops.sparse_fill.checks import checked_row_count
+from gradwire_server.toolkit.launch import BLOCK, Kernels, set_bytes
 
 _KERNELS = Kernels(__file__, NUMBERS)
 # Fixed, not read from the card, so that the order of additions follows from the request alone.
@@ -17,13 +19,14 @@ def fill(
     values: DeviceArray,
     dense_shape: DeviceArray,
     default_value: DeviceArray,
-    attrs: None,
+    attrs: Any,
 ) -> tuple[DeviceArray, DeviceArray, DeviceArray, DeviceArray]:
-    dtype, (count, rank), report = values.dtype, indices.shape, Report(space)
+    dtype, (count, rank) = values.dtype, indices.shape
     rows = checked_row_count(cuda_indices.element(space, dense_shape, 0))
+    report = Report(space, indices)
     is_empty = space.output((rows,), BOOL, 2)
     sorted_rows, order = cuda_indices.sort_pairs(
-        space, report.checked("indices", indices, rows), None, rows
+        space, report.checked("indices", indices, rows, rank), None, rows
     )
     offsets = cuda_indices.row_offsets(space, sorted_rows, rows)
     empty_before = space.scratch((rows + 1,), INT64)
@@ -44,11 +47,11 @@ def fill(
 
 
 def fill_grad(
-    space: Workspace, reverse_index_map: DeviceArray, grad_values: DeviceArray, attrs: None
+    space: Workspace, reverse_index_map: DeviceArray, grad_values: DeviceArray, attrs: Any
 ) -> tuple[DeviceArray, DeviceArray]:
     dtype, count, size = grad_values.dtype, reverse_index_map.size, grad_values.size
     d_values, d_default_value = space.output((count,), dtype, 0), space.output((), dtype, 1)
-    named, report = set_bytes(space.scratch((size,), BOOL)), Report(space)
+    named, report = set_bytes(space.scratch((size,), BOOL)), Report(space, reverse_index_map)
     report.expect_within("reverse_index_map", reverse_index_map, size)
     if count:
         arrays = *by_width(reverse_index_map), grad_values, d_values, named, report.slots
@@ -57,5 +60,7 @@ def fill_grad(
     partials = space.scratch((blocks,), INT64)
     _KERNELS.launch("sum_unnamed", dtype, blocks * BLOCK, grad_values, named, partials, size)
     _KERNELS.launch("sum_partials", dtype, BLOCK, partials, d_default_value, blocks)
-    report.read()
     return d_values, d_default_value
+
+
+KERNELS = {"SparseFillEmptyRows": fill, "SparseFillEmptyRowsGrad": fill_grad}

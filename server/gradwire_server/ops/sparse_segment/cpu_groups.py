@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from gradwire._tensors import INT64, Array
-from gradwire_server.backends import jit
+from gradwire._base.tensors import INT64, Array
 from gradwire_server.backends.base import Workspace
-from gradwire_server.backends.jit import INDEX_TYPES, SIZE, reads, writes
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.jit import INDEX_TYPES, SIZE, reads, writes
 
 _LONGEST_DIGIT = 11
 _VECTOR = writes(types.int64)

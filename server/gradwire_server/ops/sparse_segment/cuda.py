@@ -1,15 +1,17 @@
 """Sort the entries by output row, then reduce. No kernel follows an index before it is checked."""
 
 import math
+from typing import Any
 
-from gradwire._tensors import FLOATS, INT64, compute_dtype
+from gradwire._base.tensors import INT64, NUMBERS, compute_dtype
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.backends.launch import Kernels, set_bytes
 from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.cuda_indices import NO_FAULT, Report, element
-from gradwire_server.ops.sparse_segment.checks import ID_LIMIT, Reduction, SegmentAttrs, unsorted
+from gradwire_server.ops.elementwise.kernels import converted
+from gradwire_server.ops.sparse_segment.forms import ID_LIMIT, Reduction, under_every_name, unsorted
+from gradwire_server.toolkit.launch import Kernels, set_bytes
 
-_KERNELS = Kernels(__file__, FLOATS)
+_KERNELS = Kernels(__file__, NUMBERS)
 _SHORTEST_STRETCH = 32
 
 
@@ -18,24 +20,29 @@ def forward(
     data: DeviceArray,
     indices: DeviceArray,
     segment_ids: DeviceArray,
-    num_segments: DeviceArray | None,
-    attrs: SegmentAttrs,
+    weights: Any,
+    rows: int | None,
 ) -> tuple[DeviceArray]:
-    limit = ID_LIMIT if num_segments is None else int(space.read(num_segments))
-    report = Report(space)
+    def explain(own: list[int]) -> None:
+        if (descent := own[0]) != NO_FAULT:
+            raise unsorted(descent, *(element(space, segment_ids, descent - n) for n in (0, 1)))
+
+    report = Report(space, indices, segment_ids, explain_own=explain)
     sources = report.checked("indices", indices, len(data))
-    keys = report.checked("segment_ids", segment_ids, limit)
+    keys = report.checked("segment_ids", segment_ids, ID_LIMIT if rows is None else rows)
     if keys.size:
         _KERNELS.launch("check_order", data.dtype, keys.size, keys, report.slots, keys.size)
-    # With no entries, the last id reads as -1.
-    descent, last_id = report.read()
-    if descent != NO_FAULT:
-        raise unsorted(descent, element(space, keys, descent), element(space, keys, descent - 1))
-    rows = last_id + 1 if num_segments is None else limit
+    if rows is None:
+        # With no entries, the last id reads as -1.
+        rows = report.read()[1] + 1
     output = space.output((rows, *data.shape[1:]), data.dtype)
-    if output.size:
+    if _can_reduce(data, keys, output):
         offsets = cuda_indices.row_offsets(space, keys, rows)
-        _reduce(space, data, keys, sources, offsets, None, attrs.reduction, output)
+        if isinstance(weights, Reduction):
+            _reduce(space, data, keys, sources, offsets, None, weights, output)
+        else:
+            wide = converted(space, weights, compute_dtype(data.dtype))
+            _reduce(space, data, keys, sources, offsets, wide, Reduction.Sum, output)
     return (output,)
 
 
@@ -44,18 +51,16 @@ def grad(
     grad: DeviceArray,
     indices: DeviceArray,
     segment_ids: DeviceArray,
-    output_dim0: DeviceArray,
-    attrs: SegmentAttrs,
+    weights: Any,
+    rows: int,
 ) -> tuple[DeviceArray]:
-    rows, report = int(space.read(output_dim0)), Report(space)
-    output = space.output((rows, *grad.shape[1:]), grad.dtype)
-    keys, sources = _sorted_entries(space, report, grad, indices, segment_ids, rows)
-    # A bad id has become 0, which is a row of grad if it has any. So the kernels need not wait.
-    if output.size and (grad.size or not keys.size):
+    output, report = space.result(), Report(space, indices, segment_ids)
+    keys, sources, weights = _sorted_entries(
+        space, report, grad, indices, segment_ids, weights, rows
+    )
+    if _can_reduce(grad, keys, output):
         offsets = cuda_indices.row_offsets(space, keys, rows)
-        weights = _weights(space, grad, sources, attrs.reduction)
         _reduce(space, grad, keys, sources, offsets, weights, Reduction.Sum, output)
-    report.read()
     return (output,)
 
 
@@ -64,12 +69,13 @@ def grad_v2(
     grad: DeviceArray,
     indices: DeviceArray,
     segment_ids: DeviceArray,
-    dense_output_dim0: DeviceArray,
-    attrs: SegmentAttrs,
+    weights: Any,
+    limit: int,
 ) -> tuple[DeviceArray, DeviceArray]:
-    dtype, count, report = grad.dtype, indices.size, Report(space)
-    limit = int(space.read(dense_output_dim0))
-    keys, sources = _sorted_entries(space, report, grad, indices, segment_ids, limit)
+    dtype, count, report = grad.dtype, indices.size, Report(space, indices, segment_ids)
+    keys, sources, weights = _sorted_entries(
+        space, report, grad, indices, segment_ids, weights, limit
+    )
     ranks, offsets = (space.scratch((count + 1,), INT64) for _ in range(2))
     _KERNELS.launch("mark_starts", dtype, count + 1, keys, ranks, count)
     cuda_indices.exclusive_scan(space, ranks)
@@ -83,9 +89,43 @@ def grad_v2(
             "distinct_keys", dtype, rows, keys, offsets, *cuda_indices.by_width(unique), rows
         )
     if output.size:
-        weights = _weights(space, grad, sources, attrs.reduction)
         _reduce(space, grad, keys, sources, offsets, weights, Reduction.Sum, output)
     return output, unique
+
+
+def weights_grad(
+    space: Workspace,
+    grad: DeviceArray,
+    data: DeviceArray,
+    indices: DeviceArray,
+    segment_ids: DeviceArray,
+    attrs: Any,
+) -> tuple[DeviceArray]:
+    output, report = space.result(), Report(space, indices, segment_ids)
+    rows = report.checked("indices", indices, len(data))
+    ids = report.checked("segment_ids", segment_ids, len(grad))
+    if output.size and len(data) and len(grad):
+        layout = output.size, data.size // len(data)
+        _KERNELS.launch("dots", data.dtype, output.size, grad, ids, data, rows, output, *layout)
+    return (output,)
+
+
+def unsorted_sum(
+    space: Workspace, data: DeviceArray, segment_ids: DeviceArray, _: Any, attrs: Any
+) -> tuple[DeviceArray]:
+    output = space.result()
+    rows = len(output)
+    ids = Report(space, segment_ids).checked("segment_ids", segment_ids, rows, drops=True)
+    if output.size:
+        keys, sources = cuda_indices.sort_pairs(space, ids, None, rows + 1)
+        offsets = cuda_indices.row_offsets(space, keys, rows)
+        _reduce(space, data, keys, sources, offsets, None, Reduction.Sum, output)
+    return (output,)
+
+
+def _can_reduce(source: DeviceArray, keys: DeviceArray, output: DeviceArray) -> bool:
+    """A bad index has become 0, which is a row of the source if it has any. So no kernel waits."""
+    return bool(output.size and (source.size or not keys.size))
 
 
 def _sorted_entries(
@@ -94,24 +134,25 @@ def _sorted_entries(
     grad: DeviceArray,
     indices: DeviceArray,
     segment_ids: DeviceArray,
+    weights: Any,
     rows: int,
-) -> tuple[DeviceArray, DeviceArray]:
+) -> tuple[DeviceArray, DeviceArray, DeviceArray | None]:
+    """Each entry's output row, its row of grad and its weight, in the order of the first."""
+    dtype, count = grad.dtype, indices.size
     keys = report.checked("indices", indices, rows)
-    sources = report.checked("segment_ids", segment_ids, len(grad))
-    return cuda_indices.sort_pairs(space, keys, sources, rows)
-
-
-def _weights(
-    space: Workspace, grad: DeviceArray, ids: DeviceArray, reduction: Reduction
-) -> DeviceArray | None:
-    if reduction == Reduction.Sum or ids.size == 0:
-        return None
-    segments = len(grad)
-    sizes = set_bytes(space.scratch((segments,), INT64))
-    weights = space.scratch((segments,), compute_dtype(grad.dtype))
-    _KERNELS.launch("count_entries", grad.dtype, ids.size, ids, sizes, ids.size)
-    _KERNELS.launch("to_weights", grad.dtype, segments, sizes, weights, segments, int(reduction))
-    return weights
+    ids = report.checked("segment_ids", segment_ids, len(grad))
+    if weights is Reduction.Sum or count == 0 or grad.size == 0:
+        return *cuda_indices.sort_pairs(space, keys, ids, rows), None
+    ordered = space.scratch((count,), compute_dtype(dtype))
+    if isinstance(weights, Reduction):
+        keys, ids = cuda_indices.sort_pairs(space, keys, ids, rows)
+        sizes = set_bytes(space.scratch((len(grad),), INT64))
+        _KERNELS.launch("count_entries", dtype, count, ids, sizes, count)
+        _KERNELS.launch("to_weights", dtype, count, sizes, ids, ordered, count, int(weights))
+        return keys, ids, ordered
+    keys, order = cuda_indices.sort_pairs(space, keys, None, rows)
+    _KERNELS.launch("follow_order", dtype, count, order, ids, weights, ordered, count)
+    return keys, order, ordered
 
 
 def _reduce(
@@ -147,3 +188,9 @@ def _reduce(
         rows,
         int(divide),
     )
+
+
+KERNELS = under_every_name(forward, grad, grad_v2) | {
+    "SparseSegmentWeightsGrad": weights_grad,
+    "UnsortedSegmentSum": unsorted_sum,
+}

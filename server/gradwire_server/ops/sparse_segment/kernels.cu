@@ -8,7 +8,7 @@
 constexpr int SUM = 0, MEAN = 1;
 
 __device__ inline C divisor(int reduction, i64 size) {
-  return reduction == SUM ? 1 : reduction == MEAN ? (C)size : sqrt((C)size);
+  return reduction == SUM ? 1 : reduction == MEAN ? (C)size : (C)sqrt(size * ((C)1 * 1.0f));
 }
 
 // report[2] gets the first position whose id is below the one before, and report[3] the last id.
@@ -24,9 +24,26 @@ extern "C" __global__ void count_entries(const i64* ids, i64* sizes, i64 count) 
   if (i < count) atomicAdd((u64*)sizes + ids[i], (u64)1);
 }
 
-extern "C" __global__ void to_weights(const i64* sizes, C* weights, i64 segments, int reduction) {
+extern "C" __global__ void to_weights(const i64* sizes, const i64* ids, C* weights, i64 count, int reduction) {
   const i64 i = thread_number();
-  if (i < segments) weights[i] = 1 / divisor(reduction, larger(sizes[i], (i64)1));
+  if (i < count) weights[i] = 1 / divisor(reduction, sizes[ids[i]]);
+}
+
+// `order` names an entry for each place. It becomes that entry's id, and `ordered` gets its weight.
+extern "C" __global__ void follow_order(i64* order, const i64* ids, const T* weights, C* ordered, i64 count) {
+  const i64 i = thread_number();
+  if (i >= count) return;
+  ordered[i] = widen(weights[order[i]]);
+  order[i] = ids[order[i]];
+}
+
+extern "C" __global__ void dots(const T* grad, const i64* ids, const T* data, const i64* rows, T* output,
+                                i64 count, i64 width) {
+  const i64 i = thread_number();
+  if (i >= count) return;
+  double sum = 0;
+  for (i64 k = 0; k < width; ++k) sum += times(widen(grad[ids[i] * width + k]), widen(data[rows[i] * width + k]));
+  output[i] = narrow<T>(sum);
 }
 
 // 1 where a new key starts, over count + 1 places, so that the last prefix sum counts the keys.
@@ -61,9 +78,9 @@ struct Entries {
 #pragma unroll 4
     for (i64 i = first; i < end; ++i) {
       const i64 row = rows[i];
-      const C weight = weights ? weights[row] : 1;
+      const C weight = weights ? weights[i] : 1;
       const Pack<N> pack = load<N>(source, row * width + column);
-      for (int lane = 0; lane < N; ++lane) sums[lane] += weight * widen(pack.at[lane]);
+      for (int lane = 0; lane < N; ++lane) sums[lane] = plus(sums[lane], times(weight, widen(pack.at[lane])));
     }
   }
 };
@@ -91,7 +108,8 @@ __device__ void sum_row(Entries entries, const i64* offsets, const C* partials, 
     entries.add(first, whole * stretch, column, sums);
 #pragma unroll 4
     for (i64 index = whole; index < whole_end; ++index) {
-      for (int lane = 0; lane < N; ++lane) sums[lane] += partials[index * entries.width + column + lane];
+      const C* partial = partials + index * entries.width + column;
+      for (int lane = 0; lane < N; ++lane) sums[lane] = plus(sums[lane], partial[lane]);
     }
     next = whole_end * stretch;
   }

@@ -1,0 +1,107 @@
+"""PyTorch's own kernel for each op that models are made of, with its result materialised."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from benchmarks.workloads import Workload
+from gradwire._base.structure import map_leaves
+from gradwire._declarations import OPS
+
+aten = torch.ops.aten
+_SELU = 1.6732632423543772, 1.0507009873554805
+# Builders, each with PyTorch's function after a colon if that has another name.
+_SAME_NAME = """
+    sub mul floor_div:floor_divide floor_mod:remainder real_div:div add_v2:add pow maximum minimum
+    neg abs sign floor round square exp log log1p erf less less_equal greater greater_equal equal:eq
+    not_equal logical_and logical_or logical_not select_v2:where relu selu sigmoid tanh sqrt rsqrt
+    reciprocal bias_add:add batch_mat_mul_v2:matmul
+"""
+_BY_SNAKE_NAME = {op.snake_name: name for name, op in OPS.items()}
+
+
+def _rows(table: torch.Tensor, indices: Any, ids: Any, weights: Any) -> Callable[[], torch.Tensor]:
+    offsets = torch.searchsorted(ids, torch.arange(int(ids[-1]) + 1, device=ids.device)).int()
+    return partial(
+        functional.embedding_bag, indices, table, offsets, mode="sum", per_sample_weights=weights
+    )
+
+
+def _loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """With its gradient, as the op gives it."""
+    features = features.detach().requires_grad_()
+    loss = functional.cross_entropy(features, labels, reduction="none")
+    torch.autograd.grad(loss, features, torch.ones_like(loss))
+    return loss.detach()
+
+
+def _slice_grad(shape: Any, begin: Any, end: Any, strides: Any, dy: torch.Tensor) -> torch.Tensor:
+    return aten.slice_backward(dy, shape, 1, begin[1], end[1], 1)
+
+
+EQUIVALENTS: dict[str, Callable[..., Any]] = {
+    **{
+        _BY_SNAKE_NAME[entry.partition(":")[0]]: getattr(torch, entry.rpartition(":")[2])
+        for entry in _SAME_NAME.split()
+    },
+    "Cast": lambda x, DstT: x.to(torch.bfloat16),
+    "Relu6": functional.relu6,
+    "LeakyRelu": partial(functional.leaky_relu, negative_slope=0.2),
+    "Elu": functional.elu,
+    "Softplus": functional.softplus,
+    "Softsign": functional.softsign,
+    "ReluGrad": lambda g, x: aten.threshold_backward(g, x, 0),
+    "Relu6Grad": lambda g, x: aten.hardtanh_backward(g, x, 0, 6),
+    "LeakyReluGrad": lambda g, x: aten.leaky_relu_backward(g, x, 0.2, False),
+    "EluGrad": lambda g, y: aten.elu_backward(g, 1, 1, 1, True, y),
+    "SeluGrad": lambda g, y: aten.elu_backward(g, *_SELU, 1, True, y),
+    "SoftplusGrad": lambda g, x: aten.softplus_backward(g, x, 1, 20),
+    "SigmoidGrad": lambda y, g: aten.sigmoid_backward(g, y),
+    "TanhGrad": lambda y, g: aten.tanh_backward(g, y),
+    "BiasAddGrad": lambda g: g.sum(0),
+    "MatMul": lambda a, b, transpose_a=False, transpose_b=False: (
+        (a.T if transpose_a else a) @ (b.T if transpose_b else b)
+    ),
+    "Sum": torch.sum,
+    "Mean": torch.mean,
+    "Max": torch.amax,
+    "Min": torch.amin,
+    "ArgMax": torch.argmax,
+    "SumToShape": torch.Tensor.sum_to_size,
+    "Softmax": partial(torch.softmax, dim=-1),
+    "LogSoftmax": partial(torch.log_softmax, dim=-1),
+    "SoftmaxCrossEntropyWithLogits": _loss,
+    "SparseSoftmaxCrossEntropyWithLogits": lambda features, labels: _loss(features, labels.long()),
+    "Transpose": lambda x, perm: x.permute(perm).contiguous(),
+    "BroadcastTo": lambda x, shape: x.expand(shape).contiguous(),
+    "ConcatV2": torch.cat,
+    "Pack": torch.stack,
+    "PadV2": lambda x, pads, value: functional.pad(x, pads[1] + pads[0], value=float(value)),
+    "Fill": lambda dims, value: value.new_full(dims, float(value)),
+    "Range": torch.arange,
+    "StridedSlice": lambda x, begin, end, strides: x[:, begin[1] : end[1]].contiguous(),
+    "StridedSliceGrad": _slice_grad,
+    "GatherV2": lambda params, indices, axis: params.index_select(axis, indices),
+    "UnsortedSegmentSum": lambda data, ids, rows: data.new_zeros(rows, data.shape[1]).index_add_(
+        0, ids, data
+    ),
+    "StatelessRandomUniform": lambda shape, seed, dtype: torch.rand(shape, device=seed.device),
+    "StatelessRandomNormal": lambda shape, seed, dtype: torch.randn(shape, device=seed.device),
+    "SparseSegmentWeightedSum": _rows,
+}
+
+
+def call(workload: Workload, device: str) -> Callable[[], torch.Tensor]:
+    reads = {input.name for input in OPS[workload.op].inputs if input.is_read}
+    inputs = [
+        x.tolist()
+        if name in reads
+        else map_leaves(lambda a: torch.as_tensor(np.asarray(a), device=device), x)
+        for name, x in workload.inputs.items()
+    ]
+    function = partial(EQUIVALENTS[workload.op], *inputs, **workload.attrs)
+    return function() if function.func is _rows else function

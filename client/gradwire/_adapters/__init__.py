@@ -1,0 +1,1 @@
+"""What the adapters for PyTorch, JAX and TensorFlow share."""

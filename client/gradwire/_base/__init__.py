@@ -1,0 +1,1 @@
+"""What client and server share: errors, the tensor codec, framing and buffers."""

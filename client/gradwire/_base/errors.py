@@ -1,0 +1,53 @@
+"""The error tree, which the server raises too."""
+
+
+class GradwireError(Exception):
+    """The base of every error that gradwire raises."""
+
+
+class InvalidArgumentError(GradwireError, ValueError):
+    """The request is wrong, and would be on any server."""
+
+
+class NotFoundError(GradwireError):
+    """A resident tensor was freed, has expired or belongs to another client."""
+
+
+class ResourceExhaustedError(GradwireError):
+    """The request is past one of the server's limits, or the server stayed too busy."""
+
+
+class DeadlineExceededError(GradwireError):
+    """The call did not finish in time."""
+
+
+class UnavailableError(GradwireError):
+    """The server cannot be reached."""
+
+
+class UnauthenticatedError(GradwireError):
+    """The token is missing or wrong."""
+
+
+class StepError(InvalidArgumentError):
+    """One step of a program is to blame. The client turns its position into a line of code."""
+
+    def __init__(self, message: str, step: int | None = None) -> None:
+        super().__init__(message)
+        self.step = step
+
+
+class DeviceLostError(UnavailableError):
+    """The server's GPU failed during the call, and cannot be trusted until the server restarts."""
+
+
+class BusyError(ResourceExhaustedError):
+    """The server is full now; the same request may succeed later."""
+
+    def __init__(self, message: str, retry_after: float = 0.05) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class NeedsStreamError(ResourceExhaustedError):
+    """The request or its results do not fit one message."""

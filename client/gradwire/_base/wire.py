@@ -1,0 +1,57 @@
+"""Names on the wire, and protobuf framing for the paths where a copy or a microsecond counts."""
+
+from functools import lru_cache
+
+SERVICE = "gradwire.v1.GradientService"
+
+LEASE_KEY = "gradwire-lease"
+PUSHBACK_KEY = "grpc-retry-pushback-ms"
+USE_STREAM_KEY = "gradwire-use-stream"
+STEP_KEY = "gradwire-step"
+DEVICE_LOST_KEY = "gradwire-device-lost"
+
+# A region of shared memory, which the wire calls a segment.
+REGION_SOCKET_SUFFIX = ".shm"
+REGION_ACCEPTED = b"ok"
+_REGION_ALIGNMENT = 64
+
+# Protobuf's wire types, and the lengths of those that have a fixed one.
+VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
+FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
+
+
+def aligned(offset: int) -> int:
+    """The first place at or after `offset` where a tensor may start in a region."""
+    return offset + -offset % _REGION_ALIGNMENT
+
+
+@lru_cache(maxsize=1024)
+def field_prefix(number: int, length: int) -> bytes:
+    """The tag and length that precede a bytes, string or message field."""
+    return _varint(number << 3 | DELIMITED) + _varint(length)
+
+
+def field(number: int, payload: bytes) -> bytes:
+    return field_prefix(number, len(payload)) + payload
+
+
+def read_varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, and where it ends."""
+    if (value := data[at]) < 0x80:
+        return value, at + 1
+    value &= 0x7F
+    for shift in range(7, 70, 7):
+        at += 1
+        value |= (data[at] & 0x7F) << shift
+        if data[at] < 0x80:
+            return value, at + 1
+    raise ValueError("a varint is longer than 64 bits")
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)

@@ -1,0 +1,1 @@
+"""The clients: channels, leases, retries and the transport of programs."""

@@ -1,0 +1,174 @@
+"""Everything that `Client` and `AsyncClient` do, in blocking form."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from gradwire._base.call import Call, checked_timeout
+from gradwire._base.errors import (
+    BusyError,
+    GradwireError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    StepError,
+    UnavailableError,
+)
+from gradwire._base.structure import leaves, map_leaves
+from gradwire._base.tensors import Array, DType, Shape
+from gradwire._base.wire import field
+from gradwire._connection.lease import MOST_HANDLES_IN_A_CALL, Lease
+from gradwire._connection.profile import Profile
+from gradwire._connection.results import Outline
+from gradwire._connection.rpcs import Connection
+from gradwire._connection.transport import Transport
+from gradwire._graph.nodes import Kept, Resident
+from gradwire._graph.origins import located
+from gradwire._graph.program import Program, compile_program
+from gradwire.v1.service_pb2 import GetInfoResponse, RunRequest
+
+_CHECK_NUMERICS = RunRequest(check_numerics=True).SerializeToString()
+_PROFILE = RunRequest(profile=True).SerializeToString()
+
+
+class Handle(Resident):
+    """A resident tensor that is freed when it is garbage-collected."""
+
+    __slots__ = ("__weakref__", "_freed", "_session")
+
+    def __init__(self, session: "Session", handle: str, dtype: DType, shape: Shape) -> None:
+        super().__init__(handle, dtype, shape)
+        self._session = session
+        self._freed = False
+
+    def __repr__(self) -> str:
+        state = ", freed" if self._freed else ""
+        return f"<gradwire.{type(self).__name__} {self.dtype.name}{list(self.shape)}{state}>"
+
+    def __del__(self) -> None:
+        self._session.lease.drop(self._handle)
+
+    # A second object for one handle would free it under the first.
+    def __copy__(self) -> "Handle":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Handle":
+        return self
+
+    def __reduce__(self) -> str:
+        raise TypeError(f"{self!r} belongs to its client and cannot be pickled; save its .numpy()")
+
+
+class Session:
+    def __init__(
+        self, connection: Connection, timeout: float | None, make_handle: Callable[..., Handle]
+    ) -> None:
+        self._timeout = checked_timeout(timeout)
+        self._make_handle = make_handle
+        self._transport = Transport(connection)
+        self.connection = connection
+        self.lease = Lease(connection)
+        # Those whose blocks are open.
+        self.profiles: list[Profile] = []
+
+    def call(self, timeout: float | None, *, cancellable: bool = False) -> Call:
+        # Before any lock is touched: after a fork, one may be held for ever.
+        self.connection.require_usable()
+        seconds = self._timeout if timeout is None else checked_timeout(timeout)
+        return Call(seconds, cancellable=cancellable)
+
+    def run(self, structure: Any, call: Call, check_numerics: bool = False) -> Any:
+        started, profiles = time.perf_counter(), self.profiles.copy()
+        program = compile_program(leaves(structure))
+        options = _CHECK_NUMERICS * bool(check_numerics) + _PROFILE * bool(profiles)
+        handles: list[Handle] = []
+        try:
+            if program.uses_lease:
+                arrays, outline, handles = self._run_under_lease(program, options, call)
+            else:
+                arrays, outline = self._run_stateless(program, options, call)
+        except StepError as error:
+            # A lone op's name says enough.
+            blamed = (
+                program.steps[error.step or 0 :] if len(program.steps) > 1 or check_numerics else []
+            )
+            origin = blamed[0].origin if blamed else None
+            raise InvalidArgumentError(located(error, origin)) from None
+        if outline.profile is not None:
+            for profile in profiles:
+                profile._record(program.steps, outline.profile, started, time.perf_counter())
+        fetched, kept = iter(arrays), iter(handles)
+        return map_leaves(lambda x: next(kept if type(x) is Kept else fetched), structure)
+
+    def free(self, tensor: Handle, call: Call) -> None:
+        tensor._freed = True
+        self.lease.drop(tensor._handle)
+        self._retrying(call, self.lease.free, [tensor._handle], call)
+
+    def can_free(self, tensor: Handle) -> bool:
+        return not tensor._freed and self.connection.usable
+
+    def info(self, call: Call) -> GetInfoResponse:
+        return GetInfoResponse.FromString(self.connection.unary("GetInfo", b"", call))
+
+    def close(self) -> None:
+        self.lease.close()
+        self.connection.close()
+        self._transport.close()
+
+    def _run_stateless(
+        self, program: Program, options: bytes, call: Call
+    ) -> tuple[list[Array], Outline]:
+        dropped, attempt = self.lease.dropped(), (self._transport.run, program, options, call, None)
+        try:
+            results: tuple[list[Array], Outline] = self._retrying(call, *attempt)
+        except ResourceExhaustedError as error:
+            if not dropped or isinstance(error, BusyError):
+                raise
+            # The call may have overtaken the freeing of what stood in its way.
+            with contextlib.suppress(GradwireError):
+                self.lease.free(dropped, call)
+            results = self._retrying(call, *attempt)
+        return results
+
+    def _run_under_lease(
+        self, program: Program, options: bytes, call: Call
+    ) -> tuple[list[Array], Outline, list[Handle]]:
+        for argument in program.arguments:
+            if isinstance(argument, Handle) and (argument._freed or argument._session is not self):
+                fate = "was freed" if argument._freed else "belongs to another client"
+                raise NotFoundError(f"{argument!r} {fate}")
+        lease, dropped = self.lease, self.lease.dropped()
+        if len(dropped) > MOST_HANDLES_IN_A_CALL:
+            self._retrying(call, lease.free, dropped, call)
+            dropped = []
+        # The client names what it keeps, so that a retry replaces the first attempt's tensors.
+        names = lease.new_handles(program.keep_count)
+        try:
+            fields = [field(RunRequest.KEEP_AS_FIELD_NUMBER, name.encode()) for name in names]
+            fields += [field(RunRequest.FREE_FIELD_NUMBER, name.encode()) for name in dropped]
+            arrays, outline = self._retrying(
+                call, self._transport.run, program, b"".join([*fields, options]), call, lease.name
+            )
+            lease.note_freed(dropped)
+            if names:
+                lease.note_kept(outline.lease_seconds)
+            kept = zip(names, outline.kept, strict=True)
+            return (
+                arrays,
+                outline,
+                [self._make_handle(self, name, *described) for name, described in kept],
+            )
+        except BaseException:
+            for name in names:
+                lease.drop(name)
+            raise
+
+    def _retrying(self, call: Call, function: Callable[..., Any], *arguments: Any) -> Any:
+        while True:
+            try:
+                return function(*arguments)
+            except (BusyError, UnavailableError) as error:
+                if not call.back_off(error, self.connection.has_answered):
+                    raise

@@ -1,0 +1,217 @@
+"""Moves one program and its results: in one message, in chunks or through shared memory."""
+
+import contextlib
+import queue
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from typing import TypeGuard
+
+import numpy as np
+
+from gradwire._base import chunks, memfd, target_names, tensors
+from gradwire._base.buffers import BufferPool
+from gradwire._base.call import Call
+from gradwire._base.errors import GradwireError, NeedsStreamError, ResourceExhaustedError
+from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType, Shape, bytes_of, shape_of
+from gradwire._base.wire import aligned, field
+from gradwire._connection import interrupts
+from gradwire._connection.regions import Region, RegionPool
+from gradwire._connection.results import Outline, outline_of, read_unary
+from gradwire._connection.rpcs import Connection
+from gradwire._declarations.spec import MOST_KNOWN_VALUES
+from gradwire._graph.nodes import Constant, Resident
+from gradwire._graph.program import Program
+from gradwire.v1.service_pb2 import RunRequest, RunResponse, RunStreamRequest, RunStreamResponse
+from gradwire.v1.tensor_pb2 import Tensor
+
+# Below this, the stream's extra round trip and thread cost more than the copies that it saves.
+_UNARY_BYTES = 1 << 20
+_UNARY_LIMIT = RunRequest(max_result_bytes=_UNARY_BYTES).SerializeToString()
+_ARGUMENT = RunRequest.ARGUMENTS_FIELD_NUMBER
+# Of shapes, axes and the like, in a stream's first message.
+_MOST_EARLY_BYTES = 16 << 10
+_SPARE_BYTES = 256 << 20
+_MOST_REMEMBERED = 4096
+
+
+class Transport:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._buffers = BufferPool(_SPARE_BYTES)
+        self._large_results: set[int] = set()
+        path = target_names.unix_path(connection.address)
+        self._regions = RegionPool(connection, path) if path and memfd.AVAILABLE else None
+
+    def run(
+        self, program: Program, extra: bytes, call: Call, lease: str | None
+    ) -> tuple[list[Array], Outline]:
+        """`extra` holds further serialized fields of the RunRequest."""
+        if program.array_bytes > _UNARY_BYTES:
+            return self._stream(program, extra, call, lease)
+        if not (self._large_results and _outline_key(program) in self._large_results):
+            request = b"".join(
+                (program.encoded, *map(_inline, program.arguments), extra, _UNARY_LIMIT)
+            )
+            try:
+                return read_unary(self._connection.unary("Run", request, call, lease))
+            except NeedsStreamError:
+                pass
+        # Only the server knows how large the results are, so remember it for the next such call.
+        arrays, outline = self._stream(program, extra, call, lease)
+        if sum(array.nbytes for array in arrays) <= _UNARY_BYTES:
+            self._large_results.discard(_outline_key(program))
+        elif len(self._large_results) < _MOST_REMEMBERED:
+            self._large_results.add(_outline_key(program))
+        return arrays, outline
+
+    def close(self) -> None:
+        self._buffers.trim(0)
+        if self._regions is not None:
+            self._regions.clear()
+
+    def _stream(
+        self, program: Program, extra: bytes, call: Call, lease: str | None
+    ) -> tuple[list[Array], Outline]:
+        _warm_allocator()
+        start, streamed = _stream_start(program, extra)
+        try:
+            return interrupts.off_main_thread(
+                lambda: self._converse(start, streamed, call, lease), call.cancel
+            )
+        except NeedsStreamError as error:
+            sizes = re.search(r"vs\. (\d+)", str(error))
+            limit = f"limit of {sizes[1]}" if sizes else "limit"
+            raise ResourceExhaustedError(
+                f"the program has {len(program.steps)} steps and {len(program.arguments)} inputs, "
+                f"which take {len(start)} bytes without their values: more than the server's "
+                f"{limit} (--max-message-size; see also --max-steps)"
+            ) from None
+
+    def _converse(
+        self, start: bytes, streamed: list[Constant], call: Call, lease: str | None
+    ) -> tuple[list[Array], Outline]:
+        upload: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
+
+        def requests() -> Iterator[bytes]:
+            yield start
+            yield from upload.get()
+
+        replies = self._connection.stream(requests(), call, lease)
+        with contextlib.ExitStack() as cleanup:
+            # gRPC's sending thread must not wait for ever for an upload that will not come.
+            cleanup.callback(upload.put, ())
+            cleanup.enter_context(contextlib.closing(replies))  # type: ignore[type-var]
+            go_ahead = _expect(replies, "go_ahead").go_ahead
+            region = self._regions.acquire(go_ahead.segment_bytes, call) if self._regions else None
+            if region:
+                _fill(region, streamed)
+                upload.put([RunStreamRequest(segment=region.name).SerializeToString()])
+            else:
+                upload.put(_as_chunks(streamed, go_ahead.chunk_bytes))
+            response = _expect(replies, "results").results
+            arrays = self._download(response, replies, region)
+        # After a failure the server may still be writing to the region, so it is not reused.
+        if region and self._regions:
+            self._regions.release(region)
+        return arrays, outline_of(response)
+
+    def _download(
+        self, response: RunResponse, replies: Iterator[bytes], region: Region | None
+    ) -> list[Array]:
+        arrays, targets = [], []
+        for tensor in response.fetched:
+            array = self._buffers.empty(shape_of(tensor), DTYPES[tensor.dtype])
+            arrays.append(array)
+            if tensor.streamed:
+                targets.append(bytes_of(array))
+            elif region:
+                array[...] = np.ndarray(
+                    array.shape, array.dtype, region.memory, tensor.segment_offset
+                )
+        splitter = chunks.Splitter([len(target) for target in targets])
+        for reply in replies:
+            chunk = chunks.unpack(reply) or memoryview(RunStreamResponse.FromString(reply).chunk)
+            if len(chunk) > splitter.missing:
+                raise GradwireError("the server sent more bytes than its results hold")
+            for index, offset, piece in splitter.split(chunk):
+                targets[index][offset : offset + len(piece)] = piece
+        if splitter.missing:
+            raise GradwireError(f"the server's results ended {splitter.missing} bytes short")
+        return arrays
+
+
+def _outline_key(program: Program) -> int:
+    shapes = [argument.shape for argument in program.arguments]
+    return hash((program.encoded, *shapes))
+
+
+def _inline(argument: Constant | Resident) -> bytes:
+    if isinstance(argument, Resident):
+        return field(_ARGUMENT, field(Tensor.RESIDENT_FIELD_NUMBER, argument._handle.encode()))
+    array = argument.array
+    native = array if array.dtype is argument.dtype else array.astype(argument.dtype)
+    return tensors.encode_field(_ARGUMENT, native)
+
+
+@lru_cache(maxsize=256)
+def _announce(dtype: DType, shape: Shape) -> bytes:
+    return field(_ARGUMENT, tensors.describe(dtype, shape, streamed=True).SerializeToString())
+
+
+def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant]]:
+    parts, streamed, room = [program.encoded, extra], [], _MOST_EARLY_BYTES
+    for argument in program.arguments:
+        # Scalars, shapes and axes go at once, so that the server can plan with their values.
+        if _may_be_sizes(argument) and room > 0:
+            room -= argument.array.nbytes
+            parts.append(_inline(argument))
+        elif isinstance(argument, Constant) and argument.shape:
+            streamed.append(argument)
+            parts.append(_announce(argument.dtype, argument.array.shape))
+        else:
+            parts.append(_inline(argument))
+    return field(RunStreamRequest.START_FIELD_NUMBER, b"".join(parts)), streamed
+
+
+def _may_be_sizes(argument: Constant | Resident) -> TypeGuard[Constant]:
+    return (
+        isinstance(argument, Constant)
+        and argument.dtype in INTEGERS
+        and argument.array.size <= MOST_KNOWN_VALUES
+    )
+
+
+def _as_chunks(streamed: list[Constant], chunk_bytes: int) -> Iterator[bytes]:
+    # A strided or byte-swapped array is copied, so only one at a time.
+    @lru_cache(maxsize=1)
+    def bytes_at(index: int) -> memoryview:
+        return bytes_of(np.ascontiguousarray(streamed[index].array, streamed[index].dtype))
+
+    for pieces in chunks.cut([constant.nbytes for constant in streamed], chunk_bytes):
+        yield chunks.message([bytes_at(i)[offset : offset + size] for i, offset, size in pieces])
+
+
+def _fill(region: Region, streamed: list[Constant]) -> None:
+    offset = 0
+    for constant in streamed:
+        array = constant.array
+        np.ndarray(array.shape, constant.dtype, region.memory, offset)[...] = array
+        offset = aligned(offset + constant.nbytes)
+
+
+def _expect(replies: Iterator[bytes], part: str) -> RunStreamResponse:
+    reply = RunStreamResponse.FromString(next(replies, b""))
+    if reply.WhichOneof("part") != part:
+        raise GradwireError(f"the server sent {reply.WhichOneof('part')}, expected {part}")
+    return reply
+
+
+@cache
+def _warm_allocator() -> None:
+    """Stops glibc from returning each chunk's memory to the kernel and faulting it in again.
+
+    glibc raises its own thresholds once a block of just under 32 MiB has been freed, as happens in
+    most programs that use NumPy. A library has no business calling mallopt.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -1,0 +1,31 @@
+"""Every op, declared once. Both sides read these, and the protos and builders are made from them.
+
+Each family becomes one .proto file, and each entry of its OPS is served.
+"""
+
+from gradwire._declarations import (
+    activations,
+    add,
+    arithmetic,
+    indexing,
+    logic,
+    losses,
+    lrn,
+    products,
+    quantize,
+    random,
+    reductions,
+    shapes,
+    sparse_fill,
+    sparse_segment,
+)
+from gradwire._declarations.op import Op
+
+_MODULES = (
+    *(quantize, lrn, sparse_segment, sparse_fill, add),
+    *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
+)
+FAMILIES: dict[str, list[Op]] = {
+    module.__name__.rpartition(".")[2]: module.OPS for module in _MODULES
+}
+OPS: dict[str, Op] = {op.name: op for family in FAMILIES.values() for op in family}

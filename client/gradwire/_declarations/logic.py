@@ -1,0 +1,134 @@
+"""Comparisons, choices and conversions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gradwire._base.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOATS, INTEGERS, NUMBERS, Array
+from gradwire._declarations.drawing import Draw
+from gradwire._declarations.elementwise import binary, elementwise
+from gradwire._declarations.op import Attr, Example, Input, Op, Output, Role, Use
+from gradwire._declarations.references import fold_moved
+from gradwire._declarations.spec import (
+    PartialShape,
+    UnknownRankError,
+    broadcast,
+    require_broadcast,
+)
+
+_SIGNIFICAND_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+
+
+def dropped_bits(source: Any, target: Any) -> int:
+    """How many bits Cast's `Truncate` clears. TensorFlow clears none between 16-bit types."""
+    if source not in FLOATS or target not in FLOATS or source.itemsize <= target.itemsize:
+        return 0
+    return _SIGNIFICAND_BITS[source.name] - _SIGNIFICAND_BITS[target.name]
+
+
+def _comparison(name: str, formula: str) -> Op:
+    return binary(name, formula, gives=BOOL, dtypes=NUMBERS)
+
+
+def _equality_shape(u: Use) -> PartialShape:
+    if not u.incompatible_shape_error:
+        if broadcast(u.x.shape, u.y.shape) is None:
+            return ()
+        if None in u.x.shape + u.y.shape:
+            raise UnknownRankError("incompatible_shape_error is False, expected known dimensions")
+    return require_broadcast([("x", u.x), ("y", u.y)])
+
+
+def _equality(name: str, formula: str) -> Op:
+    doc = "If false, shapes that do not broadcast count as unequal, and the result is a scalar."
+    attrs = [Attr("incompatible_shape_error", True, doc)]
+    return binary(name, formula, gives=BOOL, dtypes=EVERY_DTYPE, attrs=attrs, shape=_equality_shape)
+
+
+def _cast_examples(draw: Draw) -> Iterator[Example]:
+    first = np.dtype(np.float64) if draw.dtype == FLOAT32 else FLOAT32
+    yield {"x": draw(*draw.matrix), "DstT": first}
+    for dtype in EVERY_DTYPE:
+        for truncates in {False, bool(dropped_bits(draw.dtype, dtype))}:
+            yield {"x": draw.of(9.0 * draw(3, 11)), "DstT": dtype, "Truncate": truncates}
+
+
+def _cast(u: Use) -> Array:
+    x: Array = u.x
+    if u.Truncate and (bits := dropped_bits(x.dtype, u.DstT)):
+        cut = (x.view(f"u{x.itemsize}") >> bits << bits).view(x.dtype)
+        return np.where(np.isnan(x), x, cut)
+    if x.dtype in FLOATS and u.DstT in INTEGERS:
+        bounds = np.iinfo(u.DstT)
+        inside = np.where(np.abs(x) < -float(bounds.min), x, 0).astype(u.DstT)
+        low = np.where(x <= float(bounds.min), bounds.min, inside)
+        return np.where(x >= -float(bounds.min), bounds.max, low)
+    return x
+
+
+def _fold_cast(op: Op, u: Use) -> tuple[Any, ...] | None:
+    if u.x.values is None or u.x.dtype not in INTEGERS:
+        return None
+    return tuple([None if n is None else int(np.int64(n).astype(u.DstT)) for n in u.x.values])
+
+
+OPS = [
+    _comparison("Less", "x < y"),
+    _comparison("LessEqual", "x <= y"),
+    _comparison("Greater", "x > y"),
+    _comparison("GreaterEqual", "x >= y"),
+    _equality("Equal", "x == y"),
+    _equality("NotEqual", "x != y"),
+    binary("LogicalAnd", "x and y", dtypes=(BOOL,)),
+    binary("LogicalOr", "x or y", dtypes=(BOOL,)),
+    elementwise("LogicalNot", "not x", dtypes=(BOOL,)),
+    elementwise(
+        "SelectV2",
+        "t if condition else e",
+        lambda ops, u, g: {
+            "t": ops.select_v2(u.condition, g, 0),
+            "e": ops.select_v2(u.condition, 0, g),
+        },
+        inputs=(Input("condition", "The inputs' shapes broadcast.", Role.FLAGS), "t", "e"),
+        output="output",
+        dtypes=EVERY_DTYPE,
+        broadcasts=True,
+        exact=True,
+    ),
+    Op(
+        "Cast",
+        """Converts each element to another dtype.
+
+        A float becomes an integer by dropping its fraction. Out of range it gives the nearest
+        integer of that dtype, and a NaN gives 0. Anything but 0 is true.
+        """,
+        [Input("x", "Any shape.")],
+        [Output("y", "Shaped like x.", "DstT")],
+        attrs=[
+            Attr("DstT", None, "The result's dtype.", EVERY_DTYPE),
+            Attr("Truncate", False, "Whether a narrower float drops digits instead of rounding."),
+        ],
+        dtypes=EVERY_DTYPE,
+        shape=lambda u: u.x.shape,
+        gradient=lambda ops, u, g: {"x": ops.cast(g, u.x.dtype)},
+        examples=_cast_examples,
+        reference=_cast,
+        fold=_fold_cast,
+        views=True,
+        exact=True,
+    ),
+    Op(
+        "StopGradient",
+        "Gives its input, and a gradient of zero.",
+        [Input("input", "Any shape.")],
+        [Output("output", "The input.")],
+        dtypes=EVERY_DTYPE,
+        shape=lambda u: u.input.shape,
+        examples=lambda draw: [{"input": draw(*draw.matrix)}, {"input": draw()}],
+        reference=lambda u: u.input,
+        fold=fold_moved,
+        views=True,
+        exact=True,
+    ),
+]

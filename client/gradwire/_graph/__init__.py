@@ -1,0 +1,1 @@
+"""Expressions, their shapes and the chain rule. Nothing here does I/O."""

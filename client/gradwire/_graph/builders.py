@@ -1,0 +1,2218 @@
+"""Generated from gradwire/_declarations by `make protos`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gradwire._graph.building import build
+from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import Operand
+
+__all__ = [
+    "abs",
+    "add_n",
+    "add_v2",
+    "arg_max",
+    "batch_mat_mul_v2",
+    "bias_add",
+    "bias_add_grad",
+    "broadcast_to",
+    "cast",
+    "concat_v2",
+    "div_no_nan",
+    "elu",
+    "elu_grad",
+    "equal",
+    "erf",
+    "exp",
+    "expand_dims",
+    "fill",
+    "floor",
+    "floor_div",
+    "floor_mod",
+    "gather_v2",
+    "greater",
+    "greater_equal",
+    "leaky_relu",
+    "leaky_relu_grad",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log_softmax",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "lrn",
+    "lrn_grad",
+    "lrn_window_sum",
+    "mat_mul",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "mul",
+    "neg",
+    "not_equal",
+    "one_hot",
+    "pack",
+    "pad_v2",
+    "pow",
+    "quantize_and_dequantize_v2",
+    "quantize_and_dequantize_v3",
+    "quantize_and_dequantize_v4",
+    "quantize_and_dequantize_v4_grad",
+    "range",
+    "real_div",
+    "reciprocal",
+    "reciprocal_grad",
+    "relu",
+    "relu6",
+    "relu6_grad",
+    "relu_grad",
+    "reshape",
+    "round",
+    "rsqrt",
+    "rsqrt_grad",
+    "select_v2",
+    "selu",
+    "selu_grad",
+    "shape",
+    "sigmoid",
+    "sigmoid_grad",
+    "sign",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softplus",
+    "softplus_grad",
+    "softsign",
+    "softsign_grad",
+    "sparse_fill_empty_rows",
+    "sparse_fill_empty_rows_grad",
+    "sparse_segment_mean",
+    "sparse_segment_mean_grad",
+    "sparse_segment_mean_grad_v2",
+    "sparse_segment_sqrt_n",
+    "sparse_segment_sqrt_n_grad",
+    "sparse_segment_sqrt_n_grad_v2",
+    "sparse_segment_sum",
+    "sparse_segment_sum_grad",
+    "sparse_segment_sum_grad_v2",
+    "sparse_segment_weighted_sum",
+    "sparse_segment_weighted_sum_grad",
+    "sparse_segment_weighted_sum_grad_v2",
+    "sparse_segment_weights_grad",
+    "sparse_softmax_cross_entropy_with_logits",
+    "sqrt",
+    "sqrt_grad",
+    "square",
+    "squeeze",
+    "stateless_random_normal",
+    "stateless_random_uniform",
+    "stop_gradient",
+    "strided_slice",
+    "strided_slice_grad",
+    "sub",
+    "sum",
+    "sum_to_shape",
+    "tanh",
+    "tanh_grad",
+    "transpose",
+    "unsorted_segment_sum",
+]
+
+
+class QuantizeAndDequantizeV4Grad(NamedTuple):
+    input_backprop: Expression
+    input_min_backprop: Expression
+    input_max_backprop: Expression
+
+
+class SparseGradient(NamedTuple):
+    output: Expression
+    sorted_unique_indices: Expression
+
+
+class SparseFillEmptyRows(NamedTuple):
+    output_indices: Expression
+    output_values: Expression
+    empty_row_indicator: Expression
+    reverse_index_map: Expression
+
+
+class SparseFillEmptyRowsGrad(NamedTuple):
+    d_values: Expression
+    d_default_value: Expression
+
+
+class SoftmaxCrossEntropyWithLogits(NamedTuple):
+    loss: Expression
+    backprop: Expression
+
+
+class SparseSoftmaxCrossEntropyWithLogits(NamedTuple):
+    loss: Expression
+    backprop: Expression
+
+
+def quantize_and_dequantize_v4(
+    input: Operand,
+    input_min: Operand,
+    input_max: Operand,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = 'HALF_TO_EVEN',
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Expression:
+    """Rounds each value to a grid of `num_bits` bits with no zero point, and scales it back.
+
+    With `range_given` values are clamped to the bounds, which are widened until zero lies on the
+    grid. Without it the bounds are ignored, and the range is that of the values.
+
+    Args:
+        input: Any shape. Float32, float64, float16 or bfloat16.
+        input_min: A scalar, or [input.shape[axis]] with an axis. Without range_given it is ignored.
+            In the dtype of input.
+        input_max: Like input_min. With range_given, a NaN or less than it is an error. In the dtype
+            of input.
+        signed_input: Whether the grid has negative points. Default true.
+        num_bits: 1 to 61 when signed, 1 to 62 when not. Default 8.
+        range_given: Whether to clamp to the bounds. If not, a range is its values' own, leaving out
+            NaNs. Default false.
+        round_mode: How ties are rounded. One of HALF_TO_EVEN or HALF_UP. Default "HALF_TO_EVEN".
+        narrow_range: Whether a signed grid drops its lowest point, for symmetry. Default false.
+        axis: -1 means one range for the whole tensor, not the last axis. An axis in [0, rank) gives
+            each slice along it its own range. Default -1.
+
+    Returns:
+        output: Shaped like input. A NaN stays NaN. In the dtype of input.
+    """
+    return build("QuantizeAndDequantizeV4", (input, input_min, input_max,), (signed_input, num_bits, range_given, round_mode, narrow_range, axis,))[0]
+
+
+def quantize_and_dequantize_v4_grad(
+    gradients: Operand,
+    input: Operand,
+    input_min: Operand,
+    input_max: Operand,
+    *,
+    axis: int = -1,
+) -> QuantizeAndDequantizeV4Grad:
+    """The straight-through gradient: `gradients` where `input` is within the bounds, else 0.
+
+    The gradients for the bounds are zeros, so ranges cannot be learned through this op.
+
+    Args:
+        gradients: The upstream gradient, shaped like input. In the dtype of input.
+        input: The forward op's input. Float32, float64, float16 or bfloat16.
+        input_min: Inclusive: a scalar, or [input.shape[axis]] with an axis. In the dtype of input.
+        input_max: Like input_min. A NaN in either is an error. In the dtype of input.
+        axis: -1 means one range for the whole tensor, not the last axis. An axis in [0, rank) gives
+            each slice along it its own range. Default -1.
+
+    Returns:
+        input_backprop: gradients times 1 within the bounds, and times 0 outside. In the dtype of
+            input.
+        input_min_backprop: Zeros shaped like input_min. In the dtype of input.
+        input_max_backprop: Zeros shaped like input_max. In the dtype of input.
+    """
+    return QuantizeAndDequantizeV4Grad(*build("QuantizeAndDequantizeV4Grad", (gradients, input, input_min, input_max,), (axis,)))
+
+
+def quantize_and_dequantize_v2(
+    input: Operand,
+    input_min: Operand,
+    input_max: Operand,
+    *,
+    signed_input: bool = True,
+    num_bits: int = 8,
+    range_given: bool = False,
+    round_mode: str = 'HALF_TO_EVEN',
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Expression:
+    """The values of QuantizeAndDequantizeV4, with a gradient that passes outside the range too.
+
+    Args:
+        input: Any shape. Float32, float64, float16 or bfloat16.
+        input_min: A scalar, or [input.shape[axis]] with an axis. Without range_given it is ignored.
+            In the dtype of input.
+        input_max: Like input_min. With range_given, a NaN or less than it is an error. In the dtype
+            of input.
+        signed_input: Whether the grid has negative points. Default true.
+        num_bits: 1 to 61 when signed, 1 to 62 when not. Default 8.
+        range_given: Whether to clamp to the bounds. If not, a range is its values' own, leaving out
+            NaNs. Default false.
+        round_mode: How ties are rounded. One of HALF_TO_EVEN or HALF_UP. Default "HALF_TO_EVEN".
+        narrow_range: Whether a signed grid drops its lowest point, for symmetry. Default false.
+        axis: -1 means one range for the whole tensor, not the last axis. An axis in [0, rank) gives
+            each slice along it its own range. Default -1.
+
+    Returns:
+        output: Shaped like input. A NaN stays NaN. In the dtype of input.
+    """
+    return build("QuantizeAndDequantizeV2", (input, input_min, input_max,), (signed_input, num_bits, range_given, round_mode, narrow_range, axis,))[0]
+
+
+def quantize_and_dequantize_v3(
+    input: Operand,
+    input_min: Operand,
+    input_max: Operand,
+    num_bits: Operand,
+    *,
+    signed_input: bool = True,
+    range_given: bool = True,
+    narrow_range: bool = False,
+    axis: int = -1,
+) -> Expression:
+    """QuantizeAndDequantizeV2, with `num_bits` as an input and `range_given` on by default.
+
+    Args:
+        input: Any shape. Float32, float64, float16 or bfloat16.
+        input_min: A scalar, or [input.shape[axis]] with an axis. Without range_given it is ignored.
+            In the dtype of input.
+        input_max: Like input_min. With range_given, a NaN or less than it is an error. In the dtype
+            of input.
+        num_bits: A scalar: 1 to 61 when signed, 1 to 62 when not. Integers.
+        signed_input: Whether the grid has negative points. Default true.
+        range_given: Whether to clamp to the bounds. If not, a range is its values' own, leaving out
+            NaNs. Default true.
+        narrow_range: Whether a signed grid drops its lowest point, for symmetry. Default false.
+        axis: -1 means one range for the whole tensor, not the last axis. An axis in [0, rank) gives
+            each slice along it its own range. Default -1.
+
+    Returns:
+        output: Shaped like input. A NaN stays NaN. In the dtype of input.
+    """
+    return build("QuantizeAndDequantizeV3", (input, input_min, input_max, num_bits,), (signed_input, range_given, narrow_range, axis,))[0]
+
+
+def lrn(
+    input: Operand,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+) -> Expression:
+    """Local response normalization across channels.
+
+    Divides each value by `(bias + alpha * s) ** beta`, where `s` is the sum of squares over the
+    channels at most `depth_radius` away.
+
+    Args:
+        input: [batch, height, width, channels]. Float32, float64, float16 or bfloat16.
+        depth_radius: The window holds the channels at most this far away. Not negative. Default 5.
+        bias: Added to the scaled sum of squares. Default 1.0.
+        alpha: Scales the sum of squares. It is not divided by the window's size. Default 1.0.
+        beta: The exponent. Default 0.5.
+
+    Returns:
+        output: Shaped like input. In the dtype of input.
+    """
+    return build("LRN", (input,), (depth_radius, bias, alpha, beta,))[0]
+
+
+def lrn_grad(
+    input_grads: Operand,
+    input_image: Operand,
+    output_image: Operand,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+) -> Expression:
+    """The gradient of LRN. The attrs must be those of the forward op.
+
+    Args:
+        input_grads: The upstream gradient, shaped like input_image. In the dtype of input_image.
+        input_image: The forward op's input, [batch, height, width, channels]. Float32, float64,
+            float16 or bfloat16.
+        output_image: The forward op's output. It is used as given, not recomputed. In the dtype of
+            input_image.
+        depth_radius: The window holds the channels at most this far away. Not negative. Default 5.
+        bias: Added to the scaled sum of squares. Default 1.0.
+        alpha: Scales the sum of squares. It is not divided by the window's size. Default 1.0.
+        beta: The exponent. Default 0.5.
+
+    Returns:
+        output: The gradient for input_image. In the dtype of input_image.
+    """
+    return build("LRNGrad", (input_grads, input_image, output_image,), (depth_radius, bias, alpha, beta,))[0]
+
+
+def lrn_window_sum(
+    input: Operand,
+    *,
+    depth_radius: int = 5,
+) -> Expression:
+    """The sum over each of LRN's windows, from which its higher derivatives are made.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        input: [batch, height, width, channels]. Float32, float64, float16 or bfloat16.
+        depth_radius: The window holds the channels at most this far away. Not negative. Default 5.
+
+    Returns:
+        output: Shaped like input. In the dtype of input.
+    """
+    return build("LRNWindowSum", (input,), (depth_radius,))[0]
+
+
+def sparse_segment_sum(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    *,
+    num_segments: Operand | None = None,
+    sparse_gradient: bool = False,
+) -> Expression:
+    """Row `s` is the sum of `data[indices[i]]` over the entries with `segment_ids[i] == s`.
+
+    Args:
+        data: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each in [0, data.shape[0]). Integers.
+        segment_ids: [N], sorted and not negative. Integers.
+        num_segments: A scalar above every id. Default: the last id plus one. Integers.
+        sparse_gradient: Whether the chain rule gives only the rows touched. It does not change the
+            result. Default false.
+
+    Returns:
+        output: [num_segments, *data.shape[1:]]. An empty segment is zeros. In the dtype of data.
+    """
+    return build("SparseSegmentSum", (data, indices, segment_ids, num_segments,), (sparse_gradient,))[0]
+
+
+def sparse_segment_sum_grad(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    output_dim0: Operand,
+) -> Expression:
+    """The gradient of SparseSegmentSum for every row of its data.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [output_dim0, *grad.shape[1:]]. In the dtype of grad.
+    """
+    return build("SparseSegmentSumGrad", (grad, indices, segment_ids, output_dim0,), ())[0]
+
+
+def sparse_segment_sum_grad_v2(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    dense_output_dim0: Operand,
+) -> SparseGradient:
+    """The rows of SparseSegmentSumGrad that `indices` names, whatever `dense_output_dim0` is.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        dense_output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [rows touched, *grad.shape[1:]], in index order. In the dtype of grad.
+        sorted_unique_indices: [rows touched]. In the dtype of indices.
+    """
+    return SparseGradient(*build("SparseSegmentSumGradV2", (grad, indices, segment_ids, dense_output_dim0,), ()))
+
+
+def sparse_segment_mean(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    *,
+    num_segments: Operand | None = None,
+    sparse_gradient: bool = False,
+) -> Expression:
+    """Row `s` is the mean of `data[indices[i]]` over the entries with `segment_ids[i] == s`.
+
+    Args:
+        data: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each in [0, data.shape[0]). Integers.
+        segment_ids: [N], sorted and not negative. Integers.
+        num_segments: A scalar above every id. Default: the last id plus one. Integers.
+        sparse_gradient: Whether the chain rule gives only the rows touched. It does not change the
+            result. Default false.
+
+    Returns:
+        output: [num_segments, *data.shape[1:]]. An empty segment is zeros. In the dtype of data.
+    """
+    return build("SparseSegmentMean", (data, indices, segment_ids, num_segments,), (sparse_gradient,))[0]
+
+
+def sparse_segment_mean_grad(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    output_dim0: Operand,
+) -> Expression:
+    """The gradient of SparseSegmentMean for every row of its data.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [output_dim0, *grad.shape[1:]]. In the dtype of grad.
+    """
+    return build("SparseSegmentMeanGrad", (grad, indices, segment_ids, output_dim0,), ())[0]
+
+
+def sparse_segment_mean_grad_v2(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    dense_output_dim0: Operand,
+) -> SparseGradient:
+    """The rows of SparseSegmentMeanGrad that `indices` names, whatever `dense_output_dim0` is.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        dense_output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [rows touched, *grad.shape[1:]], in index order. In the dtype of grad.
+        sorted_unique_indices: [rows touched]. In the dtype of indices.
+    """
+    return SparseGradient(*build("SparseSegmentMeanGradV2", (grad, indices, segment_ids, dense_output_dim0,), ()))
+
+
+def sparse_segment_sqrt_n(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    *,
+    num_segments: Operand | None = None,
+    sparse_gradient: bool = False,
+) -> Expression:
+    """Row `s` is the sum of `data[indices[i]]`, divided by the root of their number, over the
+    entries with `segment_ids[i] == s`.
+
+    Args:
+        data: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each in [0, data.shape[0]). Integers.
+        segment_ids: [N], sorted and not negative. Integers.
+        num_segments: A scalar above every id. Default: the last id plus one. Integers.
+        sparse_gradient: Whether the chain rule gives only the rows touched. It does not change the
+            result. Default false.
+
+    Returns:
+        output: [num_segments, *data.shape[1:]]. An empty segment is zeros. In the dtype of data.
+    """
+    return build("SparseSegmentSqrtN", (data, indices, segment_ids, num_segments,), (sparse_gradient,))[0]
+
+
+def sparse_segment_sqrt_n_grad(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    output_dim0: Operand,
+) -> Expression:
+    """The gradient of SparseSegmentSqrtN for every row of its data.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [output_dim0, *grad.shape[1:]]. In the dtype of grad.
+    """
+    return build("SparseSegmentSqrtNGrad", (grad, indices, segment_ids, output_dim0,), ())[0]
+
+
+def sparse_segment_sqrt_n_grad_v2(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    dense_output_dim0: Operand,
+) -> SparseGradient:
+    """The rows of SparseSegmentSqrtNGrad that `indices` names, whatever `dense_output_dim0` is.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        dense_output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [rows touched, *grad.shape[1:]], in index order. In the dtype of grad.
+        sorted_unique_indices: [rows touched]. In the dtype of indices.
+    """
+    return SparseGradient(*build("SparseSegmentSqrtNGradV2", (grad, indices, segment_ids, dense_output_dim0,), ()))
+
+
+def sparse_segment_weighted_sum(
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    weights: Operand,
+    *,
+    num_segments: Operand | None = None,
+    sparse_gradient: bool = False,
+) -> Expression:
+    """Row `s` is the sum of `weights[i] * data[indices[i]]` over the entries with `segment_ids[i]
+    == s`.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        data: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each in [0, data.shape[0]). Integers.
+        segment_ids: [N], sorted and not negative. Integers.
+        weights: [N]. In the dtype of data.
+        num_segments: A scalar above every id. Default: the last id plus one. Integers.
+        sparse_gradient: Whether the chain rule gives only the rows touched. It does not change the
+            result. Default false.
+
+    Returns:
+        output: [num_segments, *data.shape[1:]]. An empty segment is zeros. In the dtype of data.
+    """
+    return build("SparseSegmentWeightedSum", (data, indices, segment_ids, weights, num_segments,), (sparse_gradient,))[0]
+
+
+def sparse_segment_weighted_sum_grad(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    weights: Operand,
+    output_dim0: Operand,
+) -> Expression:
+    """The gradient of SparseSegmentWeightedSum for every row of its data.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        weights: [N]. In the dtype of grad.
+        output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [output_dim0, *grad.shape[1:]]. In the dtype of grad.
+    """
+    return build("SparseSegmentWeightedSumGrad", (grad, indices, segment_ids, weights, output_dim0,), ())[0]
+
+
+def sparse_segment_weighted_sum_grad_v2(
+    grad: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+    weights: Operand,
+    dense_output_dim0: Operand,
+) -> SparseGradient:
+    """The rows of SparseSegmentWeightedSumGrad that `indices` names, whatever `dense_output_dim0`
+    is.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+        weights: [N]. In the dtype of grad.
+        dense_output_dim0: The rows of the forward op's data, a scalar. Integers.
+
+    Returns:
+        output: [rows touched, *grad.shape[1:]], in index order. In the dtype of grad.
+        sorted_unique_indices: [rows touched]. In the dtype of indices.
+    """
+    return SparseGradient(*build("SparseSegmentWeightedSumGradV2", (grad, indices, segment_ids, weights, dense_output_dim0,), ()))
+
+
+def sparse_segment_weights_grad(
+    grad: Operand,
+    data: Operand,
+    indices: Operand,
+    segment_ids: Operand,
+) -> Expression:
+    """The gradient of SparseSegmentWeightedSum for its weights.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        grad: The upstream gradient, of rank 1 or more. Float32, float64, float16 or bfloat16.
+        data: Rank 1 or more. In the dtype of grad.
+        indices: [N], each a row of the forward op's data. Integers.
+        segment_ids: [N], each in [0, grad.shape[0]), in any order. Integers.
+
+    Returns:
+        output: [N]: the dot product of grad[segment_ids[i]] and data[indices[i]]. In the dtype of
+            grad.
+    """
+    return build("SparseSegmentWeightsGrad", (grad, data, indices, segment_ids,), ())[0]
+
+
+def sparse_fill_empty_rows(
+    indices: Operand,
+    values: Operand,
+    dense_shape: Operand,
+    default_value: Operand,
+) -> SparseFillEmptyRows:
+    """Gives each empty row `r` of a sparse tensor the entry `[r, 0, ...]` with `default_value`.
+
+    Args:
+        indices: [N, rank]. The first column is in [0, dense_shape[0]), in any order. Integers.
+        values: [N]. Float32, float64, float16, bfloat16, int32 or int64.
+        dense_shape: [rank], with a rank of 1 or more. Integers.
+        default_value: A scalar. In the dtype of values.
+
+    Returns:
+        output_indices: [N + empty rows, rank]: ordered by row, and in input order within a row.
+            Int64.
+        output_values: [N + empty rows]. In the dtype of values.
+        empty_row_indicator: [dense_shape[0]]: whether the row was empty. Bool.
+        reverse_index_map: [N]: where each input entry went. Int64.
+    """
+    return SparseFillEmptyRows(*build("SparseFillEmptyRows", (indices, values, dense_shape, default_value,), ()))
+
+
+def sparse_fill_empty_rows_grad(
+    reverse_index_map: Operand,
+    grad_values: Operand,
+) -> SparseFillEmptyRowsGrad:
+    """The gradient of SparseFillEmptyRows.
+
+    Args:
+        reverse_index_map: [N], each in [0, len(grad_values)). An entry may repeat. Integers.
+        grad_values: The upstream gradient, a vector. Float32, float64, float16, bfloat16, int32 or
+            int64.
+
+    Returns:
+        d_values: [N]: grad_values[reverse_index_map]. In the dtype of grad_values.
+        d_default_value: A scalar: the sum of the entries that the map does not name. In the dtype
+            of grad_values.
+    """
+    return SparseFillEmptyRowsGrad(*build("SparseFillEmptyRowsGrad", (reverse_index_map, grad_values,), ()))
+
+
+def add_n(
+    inputs: Sequence[Operand],
+) -> Expression:
+    """Adds one or more tensors of one shape and dtype, in order.
+
+    Args:
+        inputs: One or more tensors of one shape. Float32, float64, float16, bfloat16, int32 or
+            int64.
+
+    Returns:
+        sum: Shaped like the inputs. In the dtype of inputs.
+    """
+    return build("AddN", (inputs,), ())[0]
+
+
+def add_v2(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x + y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("AddV2", (x, y,), ())[0]
+
+
+def sub(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x - y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Sub", (x, y,), ())[0]
+
+
+def mul(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x * y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Mul", (x, y,), ())[0]
+
+
+def real_div(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x / y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16 or bfloat16.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("RealDiv", (x, y,), ())[0]
+
+
+def div_no_nan(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `0 if y == 0 else x / y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16 or bfloat16.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("DivNoNan", (x, y,), ())[0]
+
+
+def floor_div(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """An integer divisor of 0 is an error. Each element is `x // y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("FloorDiv", (x, y,), ())[0]
+
+
+def floor_mod(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """An integer divisor of 0 is an error. Each element is `x % y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("FloorMod", (x, y,), ())[0]
+
+
+def pow(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """A negative integer exponent is an error. Each element is `x ** y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Pow", (x, y,), ())[0]
+
+
+def maximum(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `maximum(x, y)`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Maximum", (x, y,), ())[0]
+
+
+def minimum(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `minimum(x, y)`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Minimum", (x, y,), ())[0]
+
+
+def neg(
+    x: Operand,
+) -> Expression:
+    """Each element is `-x`.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Neg", (x,), ())[0]
+
+
+def abs(
+    x: Operand,
+) -> Expression:
+    """Each element is `abs(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Abs", (x,), ())[0]
+
+
+def sign(
+    x: Operand,
+) -> Expression:
+    """Each element is `sign(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Sign", (x,), ())[0]
+
+
+def floor(
+    x: Operand,
+) -> Expression:
+    """Each element is `floor(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Floor", (x,), ())[0]
+
+
+def round(
+    x: Operand,
+) -> Expression:
+    """Halves go to even. Each element is `rint(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Round", (x,), ())[0]
+
+
+def square(
+    x: Operand,
+) -> Expression:
+    """Each element is `x * x`.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Square", (x,), ())[0]
+
+
+def exp(
+    x: Operand,
+) -> Expression:
+    """Each element is `exp(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Exp", (x,), ())[0]
+
+
+def log(
+    x: Operand,
+) -> Expression:
+    """Each element is `log(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Log", (x,), ())[0]
+
+
+def log1p(
+    x: Operand,
+) -> Expression:
+    """Each element is `log1p(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Log1p", (x,), ())[0]
+
+
+def erf(
+    x: Operand,
+) -> Expression:
+    """Each element is `erf(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Erf", (x,), ())[0]
+
+
+def less(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x < y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. Bool.
+    """
+    return build("Less", (x, y,), ())[0]
+
+
+def less_equal(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x <= y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. Bool.
+    """
+    return build("LessEqual", (x, y,), ())[0]
+
+
+def greater(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x > y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. Bool.
+    """
+    return build("Greater", (x, y,), ())[0]
+
+
+def greater_equal(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x >= y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. Bool.
+    """
+    return build("GreaterEqual", (x, y,), ())[0]
+
+
+def equal(
+    x: Operand,
+    y: Operand,
+    *,
+    incompatible_shape_error: bool = True,
+) -> Expression:
+    """Each element is `x == y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        y: The inputs' shapes broadcast. In the dtype of x.
+        incompatible_shape_error: If false, shapes that do not broadcast count as unequal, and the
+            result is a scalar. Default true.
+
+    Returns:
+        z: Shaped like the inputs. Bool.
+    """
+    return build("Equal", (x, y,), (incompatible_shape_error,))[0]
+
+
+def not_equal(
+    x: Operand,
+    y: Operand,
+    *,
+    incompatible_shape_error: bool = True,
+) -> Expression:
+    """Each element is `x != y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        y: The inputs' shapes broadcast. In the dtype of x.
+        incompatible_shape_error: If false, shapes that do not broadcast count as unequal, and the
+            result is a scalar. Default true.
+
+    Returns:
+        z: Shaped like the inputs. Bool.
+    """
+    return build("NotEqual", (x, y,), (incompatible_shape_error,))[0]
+
+
+def logical_and(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x and y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Bool.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("LogicalAnd", (x, y,), ())[0]
+
+
+def logical_or(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `x or y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Bool.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("LogicalOr", (x, y,), ())[0]
+
+
+def logical_not(
+    x: Operand,
+) -> Expression:
+    """Each element is `not x`.
+
+    Args:
+        x: Any shape. Bool.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("LogicalNot", (x,), ())[0]
+
+
+def select_v2(
+    condition: Operand,
+    t: Operand,
+    e: Operand,
+) -> Expression:
+    """Each element is `t if condition else e`.
+
+    Args:
+        condition: The inputs' shapes broadcast. Bool.
+        t: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        e: The inputs' shapes broadcast. In the dtype of t.
+
+    Returns:
+        output: Shaped like the inputs. In the dtype of t.
+    """
+    return build("SelectV2", (condition, t, e,), ())[0]
+
+
+def cast(
+    x: Operand,
+    DstT: DTypeLike,
+    *,
+    Truncate: bool = False,
+) -> Expression:
+    """Converts each element to another dtype.
+
+    A float becomes an integer by dropping its fraction. Out of range it gives the nearest integer
+    of that dtype, and a NaN gives 0. Anything but 0 is true.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        DstT: The result's dtype. One of float32, float64, float16, bfloat16, int32, int64 or bool.
+            Required.
+        Truncate: Whether a narrower float drops digits instead of rounding. Default false.
+
+    Returns:
+        y: Shaped like x. In the dtype of DstT.
+    """
+    return build("Cast", (x,), (DstT, Truncate,))[0]
+
+
+def stop_gradient(
+    input: Operand,
+) -> Expression:
+    """Gives its input, and a gradient of zero.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+
+    Returns:
+        output: The input. In the dtype of input.
+    """
+    return build("StopGradient", (input,), ())[0]
+
+
+def relu(
+    features: Operand,
+) -> Expression:
+    """Each element is `maximum(features, 0)`.
+
+    Args:
+        features: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Relu", (features,), ())[0]
+
+
+def relu_grad(
+    gradients: Operand,
+    features: Operand,
+) -> Expression:
+    """The gradient of Relu, where `features` is its input. Each element is `gradients * (1 if
+    features > 0 else 0)`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16, bfloat16, int32 or int64.
+        features: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("ReluGrad", (gradients, features,), ())[0]
+
+
+def relu6(
+    features: Operand,
+) -> Expression:
+    """Each element is `minimum(maximum(features, 0), 6)`.
+
+    Args:
+        features: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Relu6", (features,), ())[0]
+
+
+def relu6_grad(
+    gradients: Operand,
+    features: Operand,
+) -> Expression:
+    """The gradient of Relu6, where `features` is its input. Each element is `gradients * (1 if
+    features > 0 and features < 6 else 0)`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16, bfloat16, int32 or int64.
+        features: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("Relu6Grad", (gradients, features,), ())[0]
+
+
+def leaky_relu(
+    features: Operand,
+    *,
+    alpha: float = 0.2,
+) -> Expression:
+    """Each element is `features if features > 0 else features * alpha`.
+
+    Args:
+        features: Any shape. Float32, float64, float16 or bfloat16.
+        alpha: The slope below zero. Default 0.2.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("LeakyRelu", (features,), (alpha,))[0]
+
+
+def leaky_relu_grad(
+    gradients: Operand,
+    features: Operand,
+    *,
+    alpha: float = 0.2,
+) -> Expression:
+    """The gradient of LeakyRelu, where `features` is its input. Each element is `gradients if
+    features > 0 else gradients * alpha`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        features: The inputs have one shape. In the dtype of gradients.
+        alpha: The slope below zero. Default 0.2.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("LeakyReluGrad", (gradients, features,), (alpha,))[0]
+
+
+def elu(
+    features: Operand,
+) -> Expression:
+    """Each element is `expm1(features) if features < 0 else features`.
+
+    Args:
+        features: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Elu", (features,), ())[0]
+
+
+def elu_grad(
+    gradients: Operand,
+    outputs: Operand,
+) -> Expression:
+    """The gradient of Elu, where `outputs` is its output. Each element is `gradients * (outputs +
+    1) if outputs < 0 else gradients`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        outputs: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("EluGrad", (gradients, outputs,), ())[0]
+
+
+def selu(
+    features: Operand,
+) -> Expression:
+    """Each element is `1.7580993408473768 * expm1(features) if features < 0 else 1.0507009873554805
+    * features`.
+
+    Args:
+        features: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Selu", (features,), ())[0]
+
+
+def selu_grad(
+    gradients: Operand,
+    outputs: Operand,
+) -> Expression:
+    """The gradient of Selu, where `outputs` is its output. Each element is `gradients * (outputs +
+    1.7580993408473768 if outputs < 0 else 1.0507009873554805)`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        outputs: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("SeluGrad", (gradients, outputs,), ())[0]
+
+
+def softplus(
+    features: Operand,
+) -> Expression:
+    """Each element is `maximum(features, 0) + log1p(exp(-abs(features)))`.
+
+    Args:
+        features: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Softplus", (features,), ())[0]
+
+
+def softplus_grad(
+    gradients: Operand,
+    features: Operand,
+) -> Expression:
+    """The gradient of Softplus, where `features` is its input. Each element is `gradients / (1 +
+    exp(-features))`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        features: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("SoftplusGrad", (gradients, features,), ())[0]
+
+
+def softsign(
+    features: Operand,
+) -> Expression:
+    """Each element is `features / (1 + abs(features))`.
+
+    Args:
+        features: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Softsign", (features,), ())[0]
+
+
+def softsign_grad(
+    gradients: Operand,
+    features: Operand,
+) -> Expression:
+    """The gradient of Softsign, where `features` is its input. Each element is `gradients / ((1 +
+    abs(features)) * (1 + abs(features)))`.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        features: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("SoftsignGrad", (gradients, features,), ())[0]
+
+
+def sigmoid(
+    x: Operand,
+) -> Expression:
+    """Each element is `1 / (1 + exp(-x))`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Sigmoid", (x,), ())[0]
+
+
+def sigmoid_grad(
+    y: Operand,
+    dy: Operand,
+) -> Expression:
+    """The gradient of Sigmoid, where `y` is its output. Each element is `dy * y * (1 - y)`.
+
+    Args:
+        y: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        dy: The inputs have one shape. In the dtype of y.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of y.
+    """
+    return build("SigmoidGrad", (y, dy,), ())[0]
+
+
+def tanh(
+    x: Operand,
+) -> Expression:
+    """Each element is `tanh(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Tanh", (x,), ())[0]
+
+
+def tanh_grad(
+    y: Operand,
+    dy: Operand,
+) -> Expression:
+    """The gradient of Tanh, where `y` is its output. Each element is `dy * (1 - y * y)`.
+
+    Args:
+        y: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        dy: The inputs have one shape. In the dtype of y.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of y.
+    """
+    return build("TanhGrad", (y, dy,), ())[0]
+
+
+def sqrt(
+    x: Operand,
+) -> Expression:
+    """Each element is `sqrt(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Sqrt", (x,), ())[0]
+
+
+def sqrt_grad(
+    y: Operand,
+    dy: Operand,
+) -> Expression:
+    """The gradient of Sqrt, where `y` is its output. Each element is `0 if dy == 0 else 0.5 * dy /
+    y`.
+
+    Args:
+        y: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        dy: The inputs have one shape. In the dtype of y.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of y.
+    """
+    return build("SqrtGrad", (y, dy,), ())[0]
+
+
+def rsqrt(
+    x: Operand,
+) -> Expression:
+    """Each element is `1 / sqrt(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Rsqrt", (x,), ())[0]
+
+
+def rsqrt_grad(
+    y: Operand,
+    dy: Operand,
+) -> Expression:
+    """The gradient of Rsqrt, where `y` is its output. Each element is `0 if dy == 0 else -0.5 * (dy
+    * y) * (y * y)`.
+
+    Args:
+        y: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        dy: The inputs have one shape. In the dtype of y.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of y.
+    """
+    return build("RsqrtGrad", (y, dy,), ())[0]
+
+
+def reciprocal(
+    x: Operand,
+) -> Expression:
+    """Each element is `1 / x`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Reciprocal", (x,), ())[0]
+
+
+def reciprocal_grad(
+    y: Operand,
+    dy: Operand,
+) -> Expression:
+    """The gradient of Reciprocal, where `y` is its output. Each element is `0 if dy == 0 else -dy *
+    y * y`.
+
+    Args:
+        y: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        dy: The inputs have one shape. In the dtype of y.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of y.
+    """
+    return build("ReciprocalGrad", (y, dy,), ())[0]
+
+
+def bias_add(
+    value: Operand,
+    bias: Operand,
+    *,
+    data_format: str = 'NHWC',
+) -> Expression:
+    """Adds a bias to each channel.
+
+    Args:
+        value: Rank 2 or more. Float32, float64, float16, bfloat16, int32 or int64.
+        bias: [channels]. In the dtype of value.
+        data_format: Channels are the last axis in NHWC, and axis 1 in NCHW. One of NHWC or NCHW.
+            Default "NHWC".
+
+    Returns:
+        output: Shaped like value. In the dtype of value.
+    """
+    return build("BiasAdd", (value, bias,), (data_format,))[0]
+
+
+def bias_add_grad(
+    out_backprop: Operand,
+    *,
+    data_format: str = 'NHWC',
+) -> Expression:
+    """The gradient of BiasAdd for its bias: the sum over every axis but the channels'.
+
+    Args:
+        out_backprop: The upstream gradient, of rank 2 or more. Float32, float64, float16, bfloat16,
+            int32 or int64.
+        data_format: Channels are the last axis in NHWC, and axis 1 in NCHW. One of NHWC or NCHW.
+            Default "NHWC".
+
+    Returns:
+        output: [channels]. In the dtype of out_backprop.
+    """
+    return build("BiasAddGrad", (out_backprop,), (data_format,))[0]
+
+
+def mat_mul(
+    a: Operand,
+    b: Operand,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Expression:
+    """The product of two matrices.
+
+    Args:
+        a: [rows, inner]. Float32, float64, float16, bfloat16, int32 or int64.
+        b: [inner, columns]. In the dtype of a.
+        transpose_a: Whether the last two axes of a are swapped first. Default false.
+        transpose_b: Whether the last two axes of b are swapped first. Default false.
+
+    Returns:
+        product: [rows, columns]. In the dtype of a.
+    """
+    return build("MatMul", (a, b,), (transpose_a, transpose_b,))[0]
+
+
+def batch_mat_mul_v2(
+    x: Operand,
+    y: Operand,
+    *,
+    adj_x: bool = False,
+    adj_y: bool = False,
+) -> Expression:
+    """Products of matrices, whose leading dimensions broadcast.
+
+    Args:
+        x: [..., rows, inner]. Float32, float64, float16, bfloat16, int32 or int64.
+        y: [..., inner, columns]. In the dtype of x.
+        adj_x: Whether the last two axes of x are swapped first. Default false.
+        adj_y: Whether the last two axes of y are swapped first. Default false.
+
+    Returns:
+        output: [..., rows, columns]. In the dtype of x.
+    """
+    return build("BatchMatMulV2", (x, y,), (adj_x, adj_y,))[0]
+
+
+def sum(
+    input: Operand,
+    axis: Operand,
+    *,
+    keep_dims: bool = False,
+) -> Expression:
+    """The sum over some axes.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: One axis, or a vector of distinct axes. Integers.
+        keep_dims: Whether those axes stay, with a length of 1. Default false.
+
+    Returns:
+        output: Shaped like input, without those axes. In the dtype of input.
+    """
+    return build("Sum", (input, axis,), (keep_dims,))[0]
+
+
+def mean(
+    input: Operand,
+    axis: Operand,
+    *,
+    keep_dims: bool = False,
+) -> Expression:
+    """The mean over some axes. That of integers is rounded toward zero.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: One axis, or a vector of distinct axes. Integers.
+        keep_dims: Whether those axes stay, with a length of 1. Default false.
+
+    Returns:
+        output: Shaped like input, without those axes. In the dtype of input.
+    """
+    return build("Mean", (input, axis,), (keep_dims,))[0]
+
+
+def max(
+    input: Operand,
+    axis: Operand,
+    *,
+    keep_dims: bool = False,
+) -> Expression:
+    """The maximum over some axes. A NaN wins.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: One axis, or a vector of distinct axes. Integers.
+        keep_dims: Whether those axes stay, with a length of 1. Default false.
+
+    Returns:
+        output: Shaped like input, without those axes. In the dtype of input.
+    """
+    return build("Max", (input, axis,), (keep_dims,))[0]
+
+
+def min(
+    input: Operand,
+    axis: Operand,
+    *,
+    keep_dims: bool = False,
+) -> Expression:
+    """The minimum over some axes. A NaN wins.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: One axis, or a vector of distinct axes. Integers.
+        keep_dims: Whether those axes stay, with a length of 1. Default false.
+
+    Returns:
+        output: Shaped like input, without those axes. In the dtype of input.
+    """
+    return build("Min", (input, axis,), (keep_dims,))[0]
+
+
+def arg_max(
+    input: Operand,
+    dimension: Operand,
+    *,
+    output_type: DTypeLike = np.int64,
+) -> Expression:
+    """The position of the first maximum along an axis. A NaN counts as minus infinity.
+
+    Args:
+        input: Rank 1 or more. Float32, float64, float16, bfloat16, int32 or int64.
+        dimension: An axis that is not empty. Integers.
+        output_type: The result's dtype. One of int32 or int64. Default int64.
+
+    Returns:
+        output: Shaped like input, without that axis. In the dtype of output_type.
+    """
+    return build("ArgMax", (input, dimension,), (output_type,))[0]
+
+
+def sum_to_shape(
+    input: Operand,
+    shape: Operand,
+) -> Expression:
+    """Undoes a broadcast, by summing over the axes along which `shape` would be repeated.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        shape: A shape that broadcasts to that of input. Integers.
+
+    Returns:
+        output: Of that shape. In the dtype of input.
+    """
+    return build("SumToShape", (input, shape,), ())[0]
+
+
+def softmax(
+    logits: Operand,
+) -> Expression:
+    """`exp(logits)`, scaled so that it sums to 1 along the last axis.
+
+    Args:
+        logits: [..., classes]. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        softmax: Shaped like logits. In the dtype of logits.
+    """
+    return build("Softmax", (logits,), ())[0]
+
+
+def log_softmax(
+    logits: Operand,
+) -> Expression:
+    """The logarithm of Softmax, without its underflow.
+
+    Args:
+        logits: [..., classes]. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        logsoftmax: Shaped like logits. In the dtype of logits.
+    """
+    return build("LogSoftmax", (logits,), ())[0]
+
+
+def softmax_cross_entropy_with_logits(
+    features: Operand,
+    labels: Operand,
+) -> SoftmaxCrossEntropyWithLogits:
+    """Each row's `-sum(labels * log_softmax(features))`, and its gradient.
+
+    As in TensorFlow, that gradient is right only if each row of `labels` sums to 1.
+
+    Args:
+        features: [batch, classes]: the logits. Float32, float64, float16 or bfloat16.
+        labels: [batch, classes]: probabilities. The two shapes broadcast. In the dtype of features.
+
+    Returns:
+        loss: [batch]. In the dtype of features.
+        backprop: [batch, classes]: the softmax minus the labels. In the dtype of features.
+    """
+    return SoftmaxCrossEntropyWithLogits(*build("SoftmaxCrossEntropyWithLogits", (features, labels,), ()))
+
+
+def sparse_softmax_cross_entropy_with_logits(
+    features: Operand,
+    labels: Operand,
+) -> SparseSoftmaxCrossEntropyWithLogits:
+    """Each row's `-log_softmax(features)[label]`, and its gradient.
+
+    Args:
+        features: [batch, classes]: the logits. Float32, float64, float16 or bfloat16.
+        labels: [batch], each in [0, classes). Integers.
+
+    Returns:
+        loss: [batch]. In the dtype of features.
+        backprop: [batch, classes]: the softmax minus the labels. In the dtype of features.
+    """
+    return SparseSoftmaxCrossEntropyWithLogits(*build("SparseSoftmaxCrossEntropyWithLogits", (features, labels,), ()))
+
+
+def shape(
+    input: Operand,
+    *,
+    out_type: DTypeLike = np.int32,
+) -> Expression:
+    """The shape of a tensor. It costs nothing at run time.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        out_type: The result's dtype. One of int32 or int64. Default int32.
+
+    Returns:
+        output: [rank of input]. In the dtype of out_type.
+    """
+    return build("Shape", (input,), (out_type,))[0]
+
+
+def reshape(
+    tensor: Operand,
+    shape: Operand,
+) -> Expression:
+    """The same elements in another shape, without a copy.
+
+    Args:
+        tensor: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        shape: A vector. One -1 stands for what is left. Integers.
+
+    Returns:
+        output: Of that shape. In the dtype of tensor.
+    """
+    return build("Reshape", (tensor, shape,), ())[0]
+
+
+def transpose(
+    x: Operand,
+    perm: Operand,
+) -> Expression:
+    """Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.
+
+    Args:
+        x: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        perm: Each axis of x once. Integers.
+
+    Returns:
+        y: With the dimensions in that order. In the dtype of x.
+    """
+    return build("Transpose", (x, perm,), ())[0]
+
+
+def expand_dims(
+    input: Operand,
+    axis: Operand,
+) -> Expression:
+    """Inserts an axis of length 1, without a copy.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        axis: Its place in the result. Integers.
+
+    Returns:
+        output: With one more axis. In the dtype of input.
+    """
+    return build("ExpandDims", (input, axis,), ())[0]
+
+
+def squeeze(
+    input: Operand,
+    *,
+    axis: Sequence[int] = (),
+) -> Expression:
+    """Removes axes of length 1, without a copy.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        axis: The axes to remove. None at all means each one of length 1. Default [].
+
+    Returns:
+        output: Without those axes. In the dtype of input.
+    """
+    return build("Squeeze", (input,), (axis,))[0]
+
+
+def broadcast_to(
+    input: Operand,
+    shape: Operand,
+) -> Expression:
+    """Repeats a tensor to fill a shape.
+
+    Args:
+        input: A shape that broadcasts to it. Float32, float64, float16, bfloat16, int32, int64 or
+            bool.
+        shape: A vector. Integers.
+
+    Returns:
+        output: Of that shape. In the dtype of input.
+    """
+    return build("BroadcastTo", (input, shape,), ())[0]
+
+
+def concat_v2(
+    values: Sequence[Operand],
+    axis: Operand,
+) -> Expression:
+    """Joins tensors along an axis that they have.
+
+    Args:
+        values: One or more tensors of one shape, but for the axis. Float32, float64, float16,
+            bfloat16, int32, int64 or bool.
+        axis: A scalar. Integers.
+
+    Returns:
+        output: As long along the axis as all of them. In the dtype of values.
+    """
+    return build("ConcatV2", (values, axis,), ())[0]
+
+
+def pack(
+    values: Sequence[Operand],
+    *,
+    axis: int = 0,
+) -> Expression:
+    """Stacks tensors along a new axis.
+
+    Args:
+        values: One or more tensors of one shape. Float32, float64, float16, bfloat16, int32, int64
+            or bool.
+        axis: The new axis's place in the result. Default 0.
+
+    Returns:
+        output: With one more axis. In the dtype of values.
+    """
+    return build("Pack", (values,), (axis,))[0]
+
+
+def pad_v2(
+    input: Operand,
+    paddings: Operand,
+    constant_values: Operand,
+) -> Expression:
+    """Surrounds a tensor with a constant.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        paddings: [rank of input, 2]: how much goes before and after, on each axis. Integers.
+        constant_values: A scalar. In the dtype of input.
+
+    Returns:
+        output: Larger by the paddings. In the dtype of input.
+    """
+    return build("PadV2", (input, paddings, constant_values,), ())[0]
+
+
+def fill(
+    dims: Operand,
+    value: Operand,
+) -> Expression:
+    """A tensor that holds one value throughout.
+
+    Args:
+        dims: A vector. Integers.
+        value: A scalar. Float32, float64, float16, bfloat16, int32, int64 or bool.
+
+    Returns:
+        output: Of shape dims. In the dtype of value.
+    """
+    return build("Fill", (dims, value,), ())[0]
+
+
+def range(
+    start: Operand,
+    limit: Operand,
+    delta: Operand,
+) -> Expression:
+    """`start`, `start + delta` and so on, up to but without `limit`.
+
+    Args:
+        start: A finite scalar. Float32, float64, float16, bfloat16, int32 or int64.
+        limit: A finite scalar. In the dtype of start.
+        delta: A finite scalar. In the dtype of start.
+
+    Returns:
+        output: A vector. In the dtype of start.
+    """
+    return build("Range", (start, limit, delta,), ())[0]
+
+
+def strided_slice(
+    input: Operand,
+    begin: Operand,
+    end: Operand,
+    strides: Operand,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Expression:
+    """NumPy's basic slicing, which `x[...]` builds.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        begin: A vector: where each slice starts. Negative values count from the end. Integers.
+        end: Like begin: where each slice stops. Integers.
+        strides: Like begin: each slice's step, which is not 0. Integers.
+        begin_mask: Bit i ignores begin[i], and starts at the first element. Default 0.
+        end_mask: Bit i ignores end[i], and goes on through the last element. Default 0.
+        ellipsis_mask: Bit i stands for all the axes that are not named. At most one is set. Default
+            0.
+        new_axis_mask: Bit i inserts an axis of length 1. Default 0.
+        shrink_axis_mask: Bit i takes the element at begin[i], and drops the axis. Default 0.
+
+    Returns:
+        output: The slice. In the dtype of input.
+    """
+    return build("StridedSlice", (input, begin, end, strides,), (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask,))[0]
+
+
+def strided_slice_grad(
+    shape: Operand,
+    begin: Operand,
+    end: Operand,
+    strides: Operand,
+    dy: Operand,
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Expression:
+    """The gradient of StridedSlice: zeros, with `dy` where the slice was.
+
+    Args:
+        shape: The shape that was sliced. Integers.
+        begin: A vector: where each slice starts. Negative values count from the end. Integers.
+        end: Like begin: where each slice stops. Integers.
+        strides: Like begin: each slice's step, which is not 0. Integers.
+        dy: The upstream gradient, shaped like the slice. Float32, float64, float16, bfloat16,
+            int32, int64 or bool.
+        begin_mask: Bit i ignores begin[i], and starts at the first element. Default 0.
+        end_mask: Bit i ignores end[i], and goes on through the last element. Default 0.
+        ellipsis_mask: Bit i stands for all the axes that are not named. At most one is set. Default
+            0.
+        new_axis_mask: Bit i inserts an axis of length 1. Default 0.
+        shrink_axis_mask: Bit i takes the element at begin[i], and drops the axis. Default 0.
+
+    Returns:
+        output: Of that shape. In the dtype of dy.
+    """
+    return build("StridedSliceGrad", (shape, begin, end, strides, dy,), (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask,))[0]
+
+
+def one_hot(
+    indices: Operand,
+    depth: Operand,
+    on_value: Operand,
+    off_value: Operand,
+    *,
+    axis: int = -1,
+) -> Expression:
+    """`on_value` at each index along a new axis, and `off_value` elsewhere.
+
+    Args:
+        indices: Any shape. One outside [0, depth) gives off_value throughout. Integers.
+        depth: A scalar: the new axis's length. Integers.
+        on_value: A scalar. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        off_value: A scalar. In the dtype of on_value.
+        axis: The new axis's place in the result; -1 is the last. Default -1.
+
+    Returns:
+        output: Shaped like indices, with one more axis. In the dtype of on_value.
+    """
+    return build("OneHot", (indices, depth, on_value, off_value,), (axis,))[0]
+
+
+def gather_v2(
+    params: Operand,
+    indices: Operand,
+    axis: Operand,
+    *,
+    batch_dims: int = 0,
+) -> Expression:
+    """Takes slices of `params` along an axis.
+
+    Args:
+        params: Rank 1 or more. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        indices: Any shape, each in [0, params.shape[axis]). Integers.
+        axis: A scalar. Integers.
+        batch_dims: How many leading axes params and indices share. Default 0.
+
+    Returns:
+        output: Shaped like params, with the dimensions of indices for the axis. In the dtype of
+            params.
+    """
+    return build("GatherV2", (params, indices, axis,), (batch_dims,))[0]
+
+
+def unsorted_segment_sum(
+    data: Operand,
+    segment_ids: Operand,
+    num_segments: Operand,
+) -> Expression:
+    """Row `s` is the sum of the slices of `data` whose id is `s`.
+
+    Args:
+        data: Its shape starts with that of segment_ids. Float32, float64, float16, bfloat16, int32
+            or int64.
+        segment_ids: Each below num_segments. A negative one drops its slice. Integers.
+        num_segments: A scalar. Integers.
+
+    Returns:
+        output: [num_segments, ...]. An empty segment gives zeros. In the dtype of data.
+    """
+    return build("UnsortedSegmentSum", (data, segment_ids, num_segments,), ())[0]
+
+
+def stateless_random_uniform(
+    shape: Operand,
+    seed: Operand,
+    *,
+    dtype: DTypeLike = np.float32,
+) -> Expression:
+    """Uniform values in [0, 1). The same seed gives the same values, which are not TensorFlow's.
+
+    Args:
+        shape: A vector. Integers.
+        seed: [2]. Integers.
+        dtype: The result's dtype. One of float32, float64, float16 or bfloat16. Default float32.
+
+    Returns:
+        output: Of that shape. In the dtype of dtype.
+    """
+    return build("StatelessRandomUniform", (shape, seed,), (dtype,))[0]
+
+
+def stateless_random_normal(
+    shape: Operand,
+    seed: Operand,
+    *,
+    dtype: DTypeLike = np.float32,
+) -> Expression:
+    """Standard normal values. The same seed gives the same values, which are not TensorFlow's.
+
+    Args:
+        shape: A vector. Integers.
+        seed: [2]. Integers.
+        dtype: The result's dtype. One of float32, float64, float16 or bfloat16. Default float32.
+
+    Returns:
+        output: Of that shape. In the dtype of dtype.
+    """
+    return build("StatelessRandomNormal", (shape, seed,), (dtype,))[0]

@@ -1,0 +1,137 @@
+"""The chain rule: one walk over the graph, which knows no op's rule."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.structure import leaves, map_leaves
+from gradwire._base.tensors import FLOATS, INT64
+from gradwire._declarations.spec import agree
+from gradwire._graph import builders, rule_kit
+from gradwire._graph.building import outputs_of
+from gradwire._graph.inference import known_shape
+from gradwire._graph.nodes import Expression, Node, OnesLike, Output, Step, Upstream, in_order
+from gradwire._graph.operands import Operand, to_expression
+from gradwire._graph.origins import differentiating
+from gradwire._graph.sums import Gradient, dense, total
+
+
+def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
+    """Expressions for the gradient of `output`, which run in one round trip with the forward pass.
+
+    `wrt` is an expression or a `RemoteTensor`, or any nesting of them, and the result has the same
+    structure. `upstream` is the gradient for `output`; the default is ones. The results can be
+    differentiated again. A tensor that is read only by ops built with `sparse_gradient=True` gets a
+    pair of rows and their indices.
+    """
+    output = _float_expression("output", output)
+    labelled = [
+        ("wrt" if isinstance(wrt, Expression) else f"wrt[{position}]", leaf)
+        for position, leaf in enumerate(leaves(wrt))
+    ]
+    targets = [_float_expression(label, leaf) for label, leaf in labelled]
+    seed = OnesLike(output) if upstream is None else _checked_upstream(upstream, output)
+    gradients = backpropagate(output, targets, seed)
+    flat = [position for position, gradient in enumerate(gradients) if gradient is None]
+    reached = set(map(value_of, in_order([output]))) if flat else set()
+    for position in flat:
+        target = targets[position]
+        if value_of(target) not in reached:
+            raise InvalidArgumentError(
+                f"grad: output does not depend on {labelled[position][0]}; "
+                "pass the same expression that output was built from"
+            )
+        # Through its shape these zeros depend on the target, and so have a gradient in turn.
+        gradients[position] = builders.fill(
+            builders.shape(target, out_type=INT64), target.dtype.type(0)
+        )
+    remaining = iter(gradients)
+    return map_leaves(lambda _: next(remaining), wrt)
+
+
+def backpropagate(
+    output: Expression, targets: list[Expression], seed: Expression
+) -> list[Gradient | None]:
+    """The gradient for each target, or None where nothing flows to it."""
+    nodes = list(in_order([output]))
+    # The values through which some target reaches the output.
+    live = {value_of(target) for target in targets}
+    for node in nodes:
+        carries = isinstance(node, Step) or (isinstance(node, Output) and node.dtype in FLOATS)
+        if carries and any(value_of(operand) in live for operand in node._operands):
+            live.add(value_of(node))
+
+    terms: dict[object, list[Gradient]] = defaultdict(list)
+    terms[value_of(output)].append(seed)
+    for step in reversed(nodes):
+        if isinstance(step, Step) and step in live:
+            origin = step.origin
+            if origin is not None and origin.gradient_of is None:
+                origin = origin._replace(gradient_of=step.op.name)
+            outside = differentiating.set(origin)
+            try:
+                for operand, gradient in _through(step, terms, live):
+                    terms[value_of(operand)].append(gradient)
+            finally:
+                differentiating.reset(outside)
+    return [total(terms[value_of(target)], target) for target in targets]
+
+
+def value_of(node: Node) -> object:
+    """Two nodes may stand for one value."""
+    while isinstance(node, Upstream):
+        node = node.source
+    return (node.step, node.index) if isinstance(node, Output) else node
+
+
+def _through(
+    step: Step, terms: dict[object, list[Gradient]], live: set[object]
+) -> Iterator[tuple[Expression, Gradient]]:
+    op, outputs = step.op, outputs_of(step)
+    flowing = [total(terms[value_of(output)], output) for output in outputs]
+    if all(gradient is None for gradient in flowing):
+        return
+    upstream = [None if g is None else dense(g, y) for g, y in zip(flowing, outputs, strict=True)]
+    given = [attr for attr in op.attrs if attr.name in step.attrs]
+    attrs = {attr.name: attr.on_the_wire(step.attrs[attr.name]) for attr in given}
+    use = op.use(step.by_input(step.inputs), attrs)
+    for declared, output in zip(op.outputs, outputs, strict=True):
+        setattr(use, declared.name, output)
+    for name, found in op.gradient(rule_kit, use, *upstream).items():
+        operands = getattr(use, name)
+        pairs = zip(operands, found, strict=True) if type(operands) is list else [(operands, found)]
+        for operand, gradient in pairs:
+            if value_of(operand) in live:
+                yield operand, rule_kit.sum_like(gradient, operand) if op.broadcasts else gradient
+
+
+def _float_expression(label: str, value: object) -> Expression:
+    if not isinstance(value, Expression):
+        raise InvalidArgumentError(
+            f"grad: {label} is {type(value).__name__}, expected an expression or a RemoteTensor; "
+            "wrap an array in gradwire.constant() before building on it"
+        )
+    if value.dtype not in FLOATS:
+        raise InvalidArgumentError(
+            f"grad: {label} is {value.dtype.name}, expected a float: integers have no gradient"
+        )
+    return to_expression(label, value)
+
+
+def _checked_upstream(value: Operand, output: Expression) -> Expression:
+    # Some gradient ops never see the forward output, so they could not tell a wrong shape.
+    upstream = to_expression("grad: upstream", value, output.dtype)
+    if upstream.dtype != output.dtype:
+        raise InvalidArgumentError(
+            f"grad: upstream is {upstream.dtype.name}, expected {output.dtype.name} like output"
+        )
+    came, expected = known_shape(upstream), known_shape(output)
+    if came is not None and expected is not None:
+        if len(came) != len(expected) or not all(map(agree, came, expected)):
+            raise InvalidArgumentError(
+                f"grad: upstream has shape {list(came)}, expected {list(expected)} like output"
+            )
+        if None not in came and None not in expected:
+            return upstream
+    return Upstream(upstream, output)

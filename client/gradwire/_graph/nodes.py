@@ -1,0 +1,282 @@
+"""Expressions: the nodes of a program that has not run yet."""
+
+from __future__ import annotations
+
+import importlib
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import INT64, Array, DType, Shape
+from gradwire._declarations.op import Op
+from gradwire._declarations.spec import PartialShape, Spec
+from gradwire._graph.origins import Origin
+
+
+@cache
+def _operators() -> Any:
+    # They build nodes, so they cannot be imported before these exist.
+    return importlib.import_module("gradwire._graph.operators")
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
+    def apply(self: Expression, other: Any) -> Expression:
+        x, y = (other, self) if reflected else (self, other)
+        result: Expression = _operators().BINARY[name](x, y)
+        return result
+
+    return apply
+
+
+class Node:
+    """Anything in a graph. Nodes are immutable, and compare by identity."""
+
+    __slots__ = ("_operands",)
+    _operands: tuple[Node, ...]
+
+    def _on(self, operands: tuple[Any, ...]) -> Node:
+        """The same node on other operands."""
+        return self
+
+
+class Expression(Node):
+    """A tensor that `Client.run` can compute.
+
+    It has `+ - * / ** @`, unary minus, `< <= > >=` and basic slicing.
+    """
+
+    __slots__ = ("dtype",)
+    dtype: DType
+    # So that an array on the left leaves the operator to this class.
+    __array_ufunc__ = None
+
+    @property
+    def shape(self) -> PartialShape:
+        """With None for a dimension that only the run decides."""
+        shape: PartialShape = _operators().spec_of(self).shape
+        return shape
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
+    __matmul__, __rmatmul__ = _operator("@"), _operator("@", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = (
+        _operator("<"),
+        _operator("<="),
+        _operator(">"),
+        _operator(">="),
+    )
+    __getitem__ = _operator("[]")
+
+    def __neg__(self) -> Expression:
+        result: Expression = _operators().negative(self)
+        return result
+
+    def __iter__(self) -> Iterator[Expression]:
+        shape = self.shape
+        if not shape or shape[0] is None:
+            raise TypeError(f"{self!r} has shape {list(shape)}, expected a known first dimension")
+        return (self[position] for position in range(shape[0]))
+
+    def __bool__(self) -> bool:
+        raise InvalidArgumentError(
+            f"{self!r} is neither true nor false before it runs; ops.select_v2 chooses by it"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, (numbers.Number, np.ndarray, np.generic, list)):
+            raise InvalidArgumentError(
+                f"== and != cannot compare the values of {self!r}; use ops.equal or ops.not_equal"
+            )
+        return self is other
+
+    __hash__ = Node.__hash__
+
+    def __repr__(self) -> str:
+        return f"<gradwire.Expression {self.dtype.name}>"
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise InvalidArgumentError(f"{self!r} holds no values; client.run() fetches them")
+
+
+class Constant(Expression):
+    __slots__ = ("array", "is_fixed")
+
+    def __init__(self, array: Array, dtype: DType, *, is_fixed: bool = False) -> None:
+        self._operands = ()
+        self.array = array
+        self.dtype = dtype
+        # False if the caller has the array too, and may change it before the run.
+        self.is_fixed = is_fixed
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    @property
+    def nbytes(self) -> int:
+        """As it travels: an array of indices may be widened on the way."""
+        return self.array.size * self.dtype.itemsize
+
+
+class Placeholder(Expression):
+    """A tensor with no values yet, to build on. Its dimensions may be placeholders too."""
+
+    __slots__ = ("dims", "given_dtype")
+
+    def __init__(
+        self, dtype: DType, shape: Iterable[Any] | None, given_dtype: DType | None = None
+    ) -> None:
+        self._operands = ()
+        self.dtype = dtype
+        # It differs from `dtype` for integers that only an index input takes.
+        self.given_dtype = dtype if given_dtype is None else given_dtype
+        self.dims = None if shape is None else tuple(shape)
+
+    @property
+    def shape(self) -> Any:
+        return self.dims
+
+
+class Resident(Expression):
+    __slots__ = ("_handle", "_shape")
+
+    def __init__(self, handle: str, dtype: DType, shape: Shape) -> None:
+        self._operands = ()
+        self._handle = handle
+        self.dtype = dtype
+        self._shape = shape
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    def __bool__(self) -> bool:
+        return True
+
+
+class Step(Node):
+    """One use of an op. `names` gives the input of each operand. Default attrs are left out."""
+
+    __slots__ = ("attrs", "inputs", "names", "op", "origin", "specs")
+
+    def __init__(
+        self,
+        op: Op,
+        names: tuple[str, ...],
+        operands: tuple[Expression, ...],
+        attrs: dict[str, Any],
+        origin: Origin | None,
+    ) -> None:
+        self.op = op
+        self.names = names
+        self._operands = self.inputs = operands
+        self.attrs = attrs
+        self.origin = origin
+        # Those of its outputs, once someone has asked for a shape.
+        self.specs: list[Spec] | None = None
+
+    def _on(self, operands: tuple[Any, ...]) -> Step:
+        return Step(self.op, self.names, operands, self.attrs, self.origin)
+
+    def by_input(self, entries: Sequence[Any]) -> list[Any]:
+        """One entry for each operand, grouped as the op's rules take them."""
+        groups: dict[str, list[Any]] = {input.name: [] for input in self.op.inputs}
+        for name, entry in zip(self.names, entries, strict=True):
+            groups[name].append(entry)
+        pairs = zip(self.op.inputs, groups.values(), strict=True)
+        return [found if input.repeated else next(iter(found), None) for input, found in pairs]
+
+
+class Output(Expression):
+    __slots__ = ("index", "step")
+
+    def __init__(self, step: Step, index: int, dtype: DType) -> None:
+        self._operands = (step,)
+        self.step = step
+        self.index = index
+        self.dtype = dtype
+
+    def __repr__(self) -> str:
+        return f"<gradwire.Expression {self.step.op.name}:{self.index} {self.dtype.name}>"
+
+    def _on(self, operands: tuple[Any, ...]) -> Output:
+        return Output(operands[0], self.index, self.dtype)
+
+
+class Derived(Expression):
+    """An expression that stands on one other, with no op between them."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, source: Expression) -> None:
+        self._operands = (source,)
+        self.source = source
+        self.dtype = source.dtype
+
+    def _on(self, operands: tuple[Any, ...]) -> Derived:
+        return type(self)(operands[0])
+
+
+class Kept(Derived):
+    __slots__ = ()
+
+
+class OnesLike(Derived):
+    __slots__ = ()
+
+
+class FirstDim(Derived):
+    __slots__ = ()
+
+    def __init__(self, source: Expression) -> None:
+        super().__init__(source)
+        self.dtype = INT64
+
+
+class Upstream(Derived):
+    """An upstream gradient whose shape only the server can compare with its output's."""
+
+    __slots__ = ("output",)
+
+    def __init__(self, source: Expression, output: Expression) -> None:
+        super().__init__(source)
+        self._operands = (source, output)
+        self.output = output
+
+    def _on(self, operands: tuple[Any, ...]) -> Upstream:
+        return Upstream(*operands)
+
+
+def in_order(roots: Iterable[Node]) -> Iterator[Node]:
+    """Every node under the roots, once, after its operands. Chains of any length are fine."""
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while stack:
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if node._operands:
+                    stack.append((node, iter(node._operands)))
+                    break
+                yield node
+        else:
+            finished = stack.pop()[0]
+            if finished is not None:
+                yield finished
+
+
+def rewrite(roots: list[Expression], replace: Callable[[Node], Node | None]) -> list[Any]:
+    """The roots again, with each node for which `replace` gives another swapped for that one."""
+    rebuilt: dict[Node, Node] = {}
+    for node in in_order(roots):
+        if (new := replace(node)) is None:
+            new = node._on(tuple(rebuilt[old] for old in node._operands))
+        rebuilt[node] = new
+    return [rebuilt[root] for root in roots]

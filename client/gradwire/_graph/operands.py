@@ -1,0 +1,202 @@
+"""Turns what callers pass into expressions. Arrays keep their dtype; Python numbers take one."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.structure import map_leaves
+from gradwire._base.tensors import (
+    BOOL,
+    DTYPE_CODES,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    Array,
+    DType,
+    dtype_names,
+)
+from gradwire._graph.nodes import Constant, Expression, Kept, Placeholder
+
+Operand: TypeAlias = Expression | ArrayLike
+_Structure = TypeVar("_Structure")
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+# NumPy's limit, which also ends the walk down a list that contains itself.
+_MOST_DIMENSIONS = 64
+_PYTHON_NUMBERS = {float, int, bool}
+
+# While an adapter reads a function: gives an expression for a tensor of its framework that the
+# function closes over. As a mere array, that tensor would lose its gradient.
+adopting: ContextVar[Callable[[Any], Expression | None] | None] = ContextVar("adopt", default=None)
+
+
+def constant(value: ArrayLike, dtype: DTypeLike | None = None) -> Expression:
+    """An expression for a value, for instance to take a gradient with respect to it.
+
+    An array keeps its dtype and is not copied: it is read when the expression runs. Python numbers
+    become `dtype`, or by default float32, int32 (int64 if they need it) or bool.
+    """
+    wanted = None if dtype is None else supported_dtype("constant: dtype", np.dtype(dtype))
+    expression = to_expression("constant: value", value, wanted)
+    if wanted is not None and expression.dtype != wanted:
+        raise InvalidArgumentError(
+            f"constant: value is {expression.dtype.name}, expected {wanted.name}; "
+            "arrays are not cast"
+        )
+    return expression
+
+
+def keep(expression: _Structure) -> _Structure:
+    """Marks an expression, or each one in a structure, to stay on the server.
+
+    `Client.run` returns a `RemoteTensor` in its place.
+    """
+    kept: _Structure = map_leaves(_keep_one, expression)
+    return kept
+
+
+def _keep_one(value: Operand) -> Kept:
+    return Kept(to_expression("keep: expression", value))
+
+
+def has_dtype(value: Any) -> bool:
+    """False for Python numbers and lists of them."""
+    for _ in range(_MOST_DIMENSIONS):
+        if not (isinstance(value, (list, tuple)) and value):
+            break
+        value = value[0]
+    return type(value) not in (float, int, bool, list, tuple, range)
+
+
+def holds_expressions(value: Any) -> bool:
+    """Whether it is a list with an expression somewhere inside."""
+    seen, unread = set(), [value] if isinstance(value, (list, tuple)) else []
+    while unread:
+        items = unread.pop()
+        if id(items) not in seen and not _PYTHON_NUMBERS.issuperset(map(type, items)):
+            seen.add(id(items))
+            if any(isinstance(item, Expression) for item in items):
+                return True
+            unread += [item for item in items if isinstance(item, (list, tuple))]
+    return False
+
+
+def to_expression(label: str, value: Any, dtype: DType | None = None) -> Expression:
+    """`dtype` is what Python numbers become. `label` names the argument in errors."""
+    if type(value) is np.ndarray and value.dtype in DTYPE_CODES:
+        return Constant(value, value.dtype)
+    if type(value) is float and dtype is FLOAT32 and abs(value) <= _FLOAT32_MAX:
+        return Constant(np.array(value, dtype), dtype, is_fixed=True)
+    if isinstance(value, Placeholder):
+        supported_dtype(label, value.given_dtype)
+    if isinstance(value, Expression):
+        return value.source if isinstance(value, Kept) else value
+    if (adopt := adopting.get()) and (adopted := adopt(value)) is not None:
+        return adopted
+    array = _as_array(label, value)
+    if not has_dtype(value):
+        array = _convert_numbers(label, array, dtype)
+    return Constant(array, supported_dtype(label, array.dtype), is_fixed=_is_copied(value))
+
+
+def to_indices(label: str, value: Any) -> Expression:
+    """Integers of any dtype. Those that the wire lacks are widened when they are sent."""
+    if isinstance(value, Placeholder):
+        return value
+    if isinstance(value, Expression):
+        return to_expression(label, value)
+    if type(value) is int and -(2**31) <= value < 2**31:
+        return Constant(np.array(value, INT32), INT32, is_fixed=True)
+    array = _as_array(label, value)
+    if not has_dtype(value):
+        # NumPy reads an empty list as floats.
+        array = _convert_numbers(label, array, None if array.size else INT32)
+    if array.dtype.kind not in "iu":
+        if array.dtype not in DTYPE_CODES:
+            raise InvalidArgumentError(f"{label} is {array.dtype.name}, expected integers")
+        return Constant(array, array.dtype)
+    if array.dtype.name == "uint64" and not _fits(array, INT64):
+        raise InvalidArgumentError(f"{label} holds {array.max()}, expected values that fit int64")
+    return Constant(array, index_dtype(array.dtype), is_fixed=_is_copied(value))
+
+
+def _is_copied(value: Any) -> bool:
+    return isinstance(value, (int, float, list, tuple, range, np.generic))
+
+
+def index_dtype(integers: DType) -> DType:
+    return INT32 if np.can_cast(integers, INT32) else INT64
+
+
+def require_unmasked(label: str, value: Any) -> None:
+    """NumPy would drop a mask, and the hidden values would count. `value` is not cyclic."""
+    if isinstance(value, (list, tuple)):
+        if not _PYTHON_NUMBERS.issuperset(map(type, value)):
+            for item in value:
+                require_unmasked(label, item)
+    elif isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise InvalidArgumentError(
+            f"{label} has masked values, expected a plain array; choose what they become "
+            "with .filled()"
+        )
+
+
+def _as_array(label: str, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    if value is None:
+        raise InvalidArgumentError(f"{label} is None, expected a tensor")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
+        if "requires grad" in str(error):
+            raise InvalidArgumentError(
+                f"{label} holds a tensor that requires grad, and its gradient would be lost; pass "
+                "it to a remote function by itself, or detach() it"
+            ) from None
+        raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
+    require_unmasked(label, value)
+    return array
+
+
+def supported_dtype(label: str, dtype: DType) -> DType:
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if native not in DTYPE_CODES:
+        expected = dtype_names(tuple(DTYPE_CODES))
+        raise InvalidArgumentError(f"{label} is {dtype.name}, expected {expected}")
+    return native
+
+
+def _convert_numbers(label: str, array: Array, dtype: DType | None) -> Array:
+    kind = array.dtype.kind
+    if kind not in "biuf":
+        raise InvalidArgumentError(
+            f"{label} holds {array.dtype.name} values, expected real numbers that fit in 64 bits"
+        )
+    if dtype is None:
+        dtype = {"b": BOOL, "f": FLOAT32}.get(kind, INT32 if _fits(array, INT32) else INT64)
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return array.astype(dtype)
+    if array.size and (kind == "f" or (dtype == BOOL and kind != "b")):
+        raise InvalidArgumentError(
+            f"{label} holds {array.dtype.name} values, expected {dtype.name}"
+        )
+    if dtype in INTEGERS and not _fits(array, dtype):
+        raise InvalidArgumentError(
+            f"{label} holds values from {array.min()} to {array.max()}, outside {dtype.name}"
+        )
+    return array.astype(dtype)
+
+
+def _fits(array: Array, dtype: DType) -> bool:
+    if array.size == 0 or array.dtype.kind not in "iu":
+        return True
+    bounds = np.iinfo(dtype)
+    return bounds.min <= int(array.min()) and int(array.max()) <= bounds.max

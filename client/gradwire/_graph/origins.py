@@ -1,0 +1,41 @@
+"""Where in the user's code an op was built, for errors and profiles."""
+
+import sys
+from contextvars import ContextVar
+from types import FrameType
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    file: str
+    line: int
+    # The op that was built there, if this one is part of its gradient.
+    gradient_of: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}"
+        return f"the gradient of {self.gradient_of} at {place}" if self.gradient_of else place
+
+
+# Set by the chain rule, since the line that asked for a gradient says little.
+differentiating: ContextVar[Origin | None] = ContextVar("differentiating", default=None)
+
+
+def find_origin() -> Origin | None:
+    if (origin := differentiating.get()) is not None:
+        return origin
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package == "gradwire_server":
+            return None
+        if package != "gradwire":
+            return Origin(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+def located(message: object, origin: Origin | None) -> str:
+    if origin is None:
+        return str(message)
+    return f"{message}; built {'for' if origin.gradient_of else 'at'} {origin}"

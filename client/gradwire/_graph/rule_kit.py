@@ -1,0 +1,70 @@
+"""The `ops` of a gradient rule: every builder, and helpers that use what the client knows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradwire._base.tensors import INT64, DType
+from gradwire._declarations import OPS
+from gradwire._graph import builders
+from gradwire._graph.inference import spec_of
+from gradwire._graph.nodes import Expression, FirstDim
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(builders, name)
+
+
+def named(op: str) -> Any:
+    return getattr(builders, OPS[op].snake_name)
+
+
+def known(x: Expression) -> tuple[Any, ...] | None:
+    """Its elements, if none is left to the run."""
+    spec = spec_of(x)
+    return spec.elements if None not in spec.shape and None not in spec.elements else None
+
+
+def shape_of(x: Expression) -> Any:
+    return builders.shape(x, out_type=INT64) if None in x.shape else list(x.shape)
+
+
+def dims(x: Expression) -> list[Any]:
+    """Numbers, and int64 expressions where only the run decides."""
+    shape = shape_of(x)
+    return [shape[axis] if size is None else size for axis, size in enumerate(x.shape)]
+
+
+def size(x: Expression) -> Any:
+    return math.prod(dims(x))
+
+
+def rows(x: Expression) -> Any:
+    """The first dimension, in a form that every released server takes."""
+    return FirstDim(x) if not x.shape or x.shape[0] is None else x.shape[0]
+
+
+def as_dtype(x: Any, dtype: DType) -> Any:
+    return builders.cast(x, dtype) if isinstance(x, Expression) and x.dtype != dtype else x
+
+
+def zeros_like(x: Expression) -> Expression:
+    return builders.fill(shape_of(x), x.dtype.type(0))
+
+
+def counts(ids: Expression, length: Any) -> Expression:
+    """How often each number below `length` is among the ids."""
+    return builders.unsorted_segment_sum(builders.fill(shape_of(ids), np.int64(1)), ids, length)
+
+
+def merge_leading(x: Expression, axes: int) -> Expression:
+    sizes = dims(x)
+    return builders.reshape(x, [math.prod(sizes[:axes]), *sizes[axes:]])
+
+
+def sum_like(gradient: Expression, x: Expression) -> Expression:
+    """Undoes whatever broadcast `x` went through."""
+    if gradient.shape == x.shape and None not in x.shape:
+        return gradient
+    return builders.sum_to_shape(gradient, shape_of(x))

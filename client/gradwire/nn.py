@@ -1,0 +1,180 @@
+"""Layers and losses made of ops. Like the ops, these build expressions and do no I/O."""
+
+import math
+import numbers
+from typing import Any
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.structure import map_leaves
+from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, DType, compute_dtype, dtype_names
+from gradwire._declarations.spec import agree, require
+from gradwire._graph import builders as ops
+from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import Operand, to_expression, to_indices
+from gradwire._graph.rule_kit import as_dtype, dims, shape_of
+
+__all__ = [
+    "clip_by_global_norm",
+    "dropout",
+    "embedding_bag",
+    "gelu",
+    "layer_norm",
+    "sigmoid_cross_entropy_with_logits",
+    "silu",
+]
+
+_COMBINERS = {
+    "sum": ops.sparse_segment_sum,
+    "mean": ops.sparse_segment_mean,
+    "sqrtn": ops.sparse_segment_sqrt_n,
+}
+
+
+def embedding_bag(
+    table: Operand,
+    ids: Operand,
+    segment_ids: Operand,
+    *,
+    num_segments: Operand | None = None,
+    weights: Operand | None = None,
+    combiner: str = "mean",
+    sparse_gradient: bool = False,
+) -> Expression:
+    """Row `s` combines the rows `table[ids[i]]` for which the sorted `segment_ids[i]` is `s`.
+
+    "sum" adds them, times their `weights`. "mean" divides that by the sum of the weights, and
+    "sqrtn" by the root of the sum of their squares. A bag whose divisor is 0 gives zeros.
+    """
+    require(combiner in list(_COMBINERS), "embedding_bag: combiner", combiner, "sum, mean or sqrtn")
+    options: dict[str, Any] = {"num_segments": num_segments, "sparse_gradient": sparse_gradient}
+    if weights is None:
+        return _COMBINERS[combiner](table, ids, segment_ids, **options)
+    table = _floats("embedding_bag: table", table)
+    weights = _floats("embedding_bag: weights", weights, table.dtype)
+    segment_ids = to_indices("embedding_bag: segment_ids", segment_ids)
+    sums = ops.sparse_segment_weighted_sum(table, ids, segment_ids, weights, **options)
+    if combiner == "sum":
+        return sums
+    terms = _widened(weights) if combiner == "mean" else ops.square(_widened(weights))
+    divisors = ops.unsorted_segment_sum(terms, segment_ids, dims(sums)[0])
+    divisors = ops.reshape(divisors, [-1] + [1] * (len(sums.shape) - 1))
+    divided = ops.div_no_nan(_widened(sums), divisors if combiner == "mean" else ops.sqrt(divisors))
+    return _narrowed(divided, table)
+
+
+def sigmoid_cross_entropy_with_logits(*, labels: Operand, logits: Operand) -> Expression:
+    """Each element's `-labels * log(sigmoid(logits)) - (1 - labels) * log(sigmoid(-logits))`."""
+    name = "sigmoid_cross_entropy_with_logits"
+    logits = _floats(f"{name}: logits", logits)
+    labels = _floats(f"{name}: labels", labels, logits.dtype)
+    if len(labels.shape) != len(logits.shape) or not all(map(agree, labels.shape, logits.shape)):
+        raise InvalidArgumentError(
+            f"{name}: labels has shape {list(labels.shape)}, expected {list(logits.shape)} "
+            "like logits"
+        )
+    x, z = _widened(logits), _widened(labels)
+    if None in labels.shape + logits.shape:
+        # AddN does not broadcast, so the server compares the shapes.
+        z = ops.add_n([z, ops.fill(shape_of(x), x.dtype.type(0))])
+    return _narrowed(z * ops.softplus(-x) + (1 - z) * ops.softplus(x), logits)
+
+
+def layer_norm(x: Operand, scale: Operand, offset: Operand, *, epsilon: float = 1e-5) -> Expression:
+    """Gives the last axis a mean of 0 and a variance of 1, then scales it and adds the offset."""
+    x = _floats("layer_norm: x", x)
+    scale = _widened(_floats("layer_norm: scale", scale, x.dtype))
+    offset = _widened(_floats("layer_norm: offset", offset, x.dtype))
+    wide = _widened(x)
+    centered = wide - ops.mean(wide, -1, keep_dims=True)
+    variance = ops.mean(ops.square(centered), -1, keep_dims=True)
+    return _narrowed(centered * ops.rsqrt(variance + epsilon) * scale + offset, x)
+
+
+def gelu(x: Operand) -> Expression:
+    """`x` times the standard normal distribution function at `x`, with no approximation."""
+    x = _floats("gelu: x", x)
+    wide = _widened(x)
+    return _narrowed(wide * (0.5 + 0.5 * ops.erf(wide * math.sqrt(0.5))), x)
+
+
+def silu(x: Operand) -> Expression:
+    """`x * sigmoid(x)`."""
+    x = _floats("silu: x", x)
+    wide = _widened(x)
+    return _narrowed(wide * ops.sigmoid(wide), x)
+
+
+def dropout(x: Operand, rate: float | Expression, seed: Operand) -> Expression:
+    """Zeroes each element with the probability `rate`, and divides the rest by `1 - rate`.
+
+    `seed` is two integers, or one. One seed drops the same elements, so change it at each step.
+    """
+    x = _floats("dropout: x", x)
+    if not isinstance(rate, Expression):
+        valid = isinstance(rate, numbers.Real) and 0 <= rate < 1
+        require(valid, "dropout: rate", rate, "a number in [0, 1)")
+    if isinstance(seed, (list, tuple)):
+        pair: Any = seed
+    else:
+        pair = to_indices("dropout: seed", seed)
+        pair = pair if pair.shape else [pair, 0]
+    wide = _widened(x)
+    kept = ops.stateless_random_uniform(shape_of(x), pair) >= as_dtype(rate, FLOAT32)
+    return _narrowed(ops.select_v2(kept, wide / (1 - as_dtype(rate, wide.dtype)), 0), x)
+
+
+def clip_by_global_norm(gradients: Any, limit: float | Expression) -> Any:
+    """Scales any nesting of gradients alike, so that their joint L2 norm is at most `limit`.
+
+    A gradient may be a sparse pair of rows and indices. If the norm is not finite, all become NaN.
+    """
+    if not isinstance(limit, Expression):
+        valid = isinstance(limit, numbers.Real) and 0 < limit < math.inf
+        require(valid, "clip_by_global_norm: limit", limit, "a positive number")
+        limit = float(limit)
+    parts: list[Expression] = []
+
+    def note(gradient: Any) -> None:
+        rows = gradient.output if isinstance(gradient, ops.SparseGradient) else gradient
+        parts.append(_floats(f"clip_by_global_norm: gradients[{len(parts)}]", rows))
+
+    map_leaves(note, gradients, ops.SparseGradient)
+    if not parts:
+        return gradients
+    dtype = FLOAT64 if any(part.dtype == FLOAT64 for part in parts) else FLOAT32
+    norm = ops.sqrt(
+        ops.add_n([ops.sum_to_shape(ops.square(as_dtype(x, dtype)), []) for x in parts])
+    )
+    limit = as_dtype(limit, dtype)
+    # norm - norm is NaN for an infinite norm, which would otherwise zero the rest in silence.
+    factor = limit / ops.maximum(norm, limit) + (norm - norm)
+    scaled = (_narrowed(_widened(x) * as_dtype(factor, compute_dtype(x.dtype)), x) for x in parts)
+
+    def replace(gradient: Any) -> Any:
+        is_sparse = isinstance(gradient, ops.SparseGradient)
+        return gradient._replace(output=next(scaled)) if is_sparse else next(scaled)
+
+    return map_leaves(replace, gradients, ops.SparseGradient)
+
+
+def _floats(label: str, value: Any, dtype: DType | None = None) -> Expression:
+    if dtype is not None and isinstance(value, numbers.Real):
+        value = float(value)
+    expression = to_expression(label, value, FLOAT32 if dtype is None else dtype)
+    allowed = FLOATS if dtype is None else (dtype,)
+    if expression.dtype not in allowed:
+        raise InvalidArgumentError(
+            f"{label} is {expression.dtype.name}, expected {dtype_names(allowed)}"
+        )
+    return expression
+
+
+def _widened(x: Expression) -> Expression:
+    """A composition in 16 bits would round after each op."""
+    wide: Expression = as_dtype(x, compute_dtype(x.dtype))
+    return wide
+
+
+def _narrowed(result: Expression, model: Expression) -> Expression:
+    narrow: Expression = as_dtype(result, model.dtype)
+    return narrow

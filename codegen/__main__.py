@@ -1,0 +1,20 @@
+import sys
+
+from codegen import ROOT, builders, protos, reference
+
+
+def main(check: bool) -> None:
+    files = {
+        **protos.files(ROOT / "protos" / "gradwire" / "v1"),
+        ROOT / "client" / "gradwire" / "_graph" / "builders.py": builders.module(),
+        ROOT / "docs" / "op-reference.md": reference.page(),
+    }
+    stale = [path for path, text in files.items() if not path.exists() or path.read_text() != text]
+    if check and stale:
+        sys.exit(f"run `make protos`: {', '.join(path.name for path in stale)} would change")
+    for path in stale:
+        path.write_text(files[path])
+
+
+if __name__ == "__main__":
+    main(check=sys.argv[1:] == ["--check"])

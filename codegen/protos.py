@@ -1,0 +1,110 @@
+"""A .proto file for each family, and the ops' parts of service.proto.
+
+A field keeps the number that it has in today's files, and a new one takes the next.
+"""
+
+import re
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from codegen import wording
+from gradwire._declarations import FAMILIES, OPS
+from gradwire._declarations.op import Op
+
+_HEAD = """\
+// Generated from gradwire/_declarations/{family}.py by `make protos`.
+
+syntax = "proto3";
+
+package gradwire.v1;
+
+import "gradwire/v1/tensor.proto";
+
+option go_package = "gradwire/v1;gradwirev1";
+option java_multiple_files = true;
+option java_package = "gradwire.v1";
+"""
+_TYPES = {
+    bool: "optional bool",
+    int: "optional int64",
+    float: "optional float",
+    str: "optional string",
+    tuple: "repeated int64",
+    np.dtype: "optional DataType",
+}
+
+
+class _Numbers:
+    def __init__(self, folder: Path) -> None:
+        text = "\n".join(path.read_text() for path in folder.glob("*.proto"))
+        self._known = {
+            message: {
+                name: int(n) for name, n in re.findall(r"(?m)^ +\w[\w ]* (\w+) = (\d+);", body)
+            }
+            for message, body in re.findall(r"(?ms)^message (\w+) \{\n(.*?)^\}", text)
+        }
+
+    def of(self, message: str, field: str) -> int:
+        numbers = self._known.setdefault(message, {})
+        return numbers.setdefault(field, max(numbers.values(), default=0) + 1)
+
+
+def files(folder: Path) -> dict[Path, str]:
+    numbers = _Numbers(folder)
+    made = {
+        folder / f"{family}.proto": "\n".join(
+            [_HEAD.format(family=family), *(_messages(op, numbers) for op in ops)]
+        )
+        for family, ops in FAMILIES.items()
+    }
+    return made | {
+        folder / "service.proto": _service((folder / "service.proto").read_text(), numbers)
+    }
+
+
+def _comment(text: str, indent: str = "") -> str:
+    lead = f"{indent}// "
+    return textwrap.fill(text, 100, initial_indent=lead, subsequent_indent=lead) + "\n"
+
+
+def _messages(op: Op, numbers: _Numbers) -> str:
+    def message(name: str, about: list[str], fields: list[tuple[str, str, str]]) -> str:
+        body = "".join(
+            f"{_comment(doc, '  ')}  {kind} {field} = {numbers.of(name, field)};\n"
+            for kind, field, doc in fields
+        )
+        return "//\n".join(map(_comment, about)) + f"message {name} {{\n{body}}}\n"
+
+    inputs = [
+        ("repeated Tensor" if x.repeated else "Tensor", x.name, wording.about_input(op, x))
+        for x in op.inputs
+    ]
+    attrs = [(_TYPES[x.kind], x.name, wording.about_attr(x)) for x in op.attrs]
+    outputs = [("Tensor", x.name, wording.about_output(op, x)) for x in op.outputs]
+    request = message(f"{op.name}Request", wording.paragraphs(op), inputs + attrs)
+    return f"{request}\n{message(f'{op.name}Response', [f'The result of {op.name}.'], outputs)}"
+
+
+def _service(text: str, numbers: _Numbers) -> str:
+    imports = "".join(f'import "gradwire/v1/{x}.proto";\n' for x in sorted([*FAMILIES, "tensor"]))
+    rpcs = "".join(
+        f"{_comment(wording.paragraphs(op)[0], '  ')}"
+        f"  rpc {name}({name}Request) returns ({name}Response);\n"
+        for name, op in OPS.items()
+    )
+    steps = sorted((numbers.of("Step", op.snake_name), name) for name, op in OPS.items())
+    fields = "".join(
+        f"    // Runs {name}.\n    {name}Request {OPS[name].snake_name} = {number};\n"
+        for number, name in steps
+    )
+    for pattern, generated in [
+        (r"()(?:^import .*\n)+", imports),
+        (r"(`make protos` writes the RPCs below\.\n\n)(?:^  .*\n)*", rpcs),
+        (r"(^  oneof op \{\n)(?:^    .*\n)*", fields),
+    ]:
+        text = re.sub(
+            pattern, lambda found, new=generated: found[1] + new, text, count=1, flags=re.M
+        )
+    return text

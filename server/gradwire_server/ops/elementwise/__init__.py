@@ -1,0 +1,1 @@
+"""Every op that is a formula, and Cast."""

@@ -1,0 +1,52 @@
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+import numpy as np
+
+from gradwire._base.tensors import INT64, Array, DType, Shape
+from gradwire_server.backends.base import Workspace
+from gradwire_server.ops import faults
+from gradwire_server.ops.elementwise.cpu_loop import compile_formula
+from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, Formula
+from gradwire_server.ops.strides import broadcast_strides, collapsed
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.compiling import DECLARED, Uncompiled
+
+# Half the usual, since a tensor of a million elements should keep several workers busy.
+_SLICE = jit.SLICE // 2
+
+_compiled: dict[tuple[Formula, DType], Callable[..., None]] = {}
+
+
+def evaluate(
+    space: Workspace, formula: Formula, inputs: list[Array], output: Array, numbers: list[float]
+) -> None:
+    key = formula, inputs[-1].dtype
+    if (kernel := _compiled.get(key)) is None:
+        raise Uncompiled(partial(_compile, *key))
+    layout = _layout(output.shape, *[array.shape for array in inputs])
+    jit.in_slices(space, output.size, partial(kernel, output, *inputs, *numbers, layout), _SLICE)
+
+
+def refuse(space: Workspace, name: str, values: Array, least: int, greatest: int) -> None:
+    flat = values.ravel()
+    for start in range(0, flat.size, _SLICE):
+        piece = flat[start : start + _SLICE].astype(INT64, copy=False)
+        if (found := np.flatnonzero((least <= piece) & (piece <= greatest))).size:
+            position = start + int(found[0])
+            raise faults.refused(name, values.shape, position, flat[position], least)
+
+
+@lru_cache(maxsize=1024)
+def _layout(target: Shape, *shapes: Shape) -> bytes:
+    axes = collapsed(target, [broadcast_strides(shape, target) for shape in shapes])
+    axes += [[1] + [0] * len(shapes)] * (len(axes) == 1)
+    return np.array([len(axes), *(number for axis in axes for number in axis)], INT64).tobytes()
+
+
+def _compile(formula: Formula, dtype: DType) -> None:
+    if (formula, dtype) not in _compiled:
+        _compiled[formula, dtype] = compile_formula(formula, dtype)
+
+
+DECLARED["cpu"] += [partial(_compile, f, dtype) for f in EVERY_FORMULA for dtype in f.dtypes]

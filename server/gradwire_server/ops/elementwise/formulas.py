@@ -1,0 +1,52 @@
+"""Every formula that a device must be able to turn into a kernel."""
+
+from dataclasses import dataclass, field
+
+from gradwire._base.tensors import BOOL, EVERY_DTYPE, INT64, NUMBERS, DType
+from gradwire._declarations import OPS
+from gradwire._declarations.op import Op, Role
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """It may also name `position`, the output element's number, in the type of its values."""
+
+    name: str
+    text: str
+    inputs: tuple[str, ...]
+    # What the inputs may be, but for those that are `fixed`.
+    dtypes: tuple[DType, ...]
+    fixed: dict[str, DType] = field(default_factory=dict)
+    # The output's dtype, if it is not theirs.
+    gives: DType | None = None
+    numbers: tuple[str, ...] = ()
+
+
+def _of_op(op: Op, text: str) -> Formula:
+    gives = op.outputs[0].dtype
+    assert not isinstance(gives, str)
+    return Formula(
+        op.snake_name,
+        text,
+        tuple(input.name for input in op.inputs),
+        op.dtypes,
+        {input.name: BOOL for input in op.inputs if input.role is Role.FLAGS},
+        gives,
+        tuple(attr.name for attr in op.attrs if attr.kind is float),
+    )
+
+
+OF_OP = {name: _of_op(op, op.formula) for name, op in OPS.items() if op.formula}
+CAST_TO = {
+    dtype: Formula(f"to_{dtype.name}", "x", ("x",), EVERY_DTYPE, gives=dtype)
+    for dtype in EVERY_DTYPE
+}
+RANGE = Formula("range", "start + delta * position", ("start", "delta"), NUMBERS)
+ONE_HOT = Formula(
+    "one_hot",
+    "on if index == place else off",
+    ("index", "place", "on", "off"),
+    EVERY_DTYPE,
+    {"index": INT64, "place": INT64},
+)
+EVERY_FORMULA = [*OF_OP.values(), *CAST_TO.values(), RANGE, ONE_HOT]

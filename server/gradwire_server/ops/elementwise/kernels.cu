@@ -1,0 +1,119 @@
+// What a formula's operators and functions are, and the loop around it. cuda.py appends a kernel for
+// each formula that takes T.
+
+namespace f {
+
+#define FUNCTION template <typename N> __device__ inline
+// The type that an integer's unused float functions are compiled for.
+#define REAL(x) (decltype(x * 1.0f))x
+
+FUNCTION bool is_integer(N) { return (N)0.5 == 0; }
+FUNCTION N add(N x, N y) { return plus(x, y); }
+FUNCTION N multiply(N x, N y) { return times(x, y); }
+FUNCTION N negative(N x) { return -(typename Wrapping<N>::Type)x; }
+FUNCTION N subtract(N x, N y) { return (typename Wrapping<N>::Type)x - y; }
+FUNCTION N divide(N x, N y) { return x / y; }
+FUNCTION bool less(N x, N y) { return x < y; }
+FUNCTION bool less_equal(N x, N y) { return x <= y; }
+FUNCTION bool greater(N x, N y) { return x > y; }
+FUNCTION bool greater_equal(N x, N y) { return x >= y; }
+FUNCTION bool equal(N x, N y) { return x == y; }
+FUNCTION bool not_equal(N x, N y) { return x != y; }
+FUNCTION N logical_and(N x, N y) { return x && y; }
+FUNCTION N logical_or(N x, N y) { return x || y; }
+FUNCTION N logical_not(N x) { return !x; }
+FUNCTION N where(bool condition, N x, N y) { return condition ? x : y; }
+FUNCTION N maximum(N x, N y) { return x > y || x != x ? x : y; }
+FUNCTION N minimum(N x, N y) { return x < y || x != x ? x : y; }
+FUNCTION N sign(N x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
+FUNCTION N abs(N x) { return x <= 0 ? subtract((N)0, x) : x; }
+FUNCTION N floor(N x) { return ::floor(x); }
+FUNCTION N rint(N x) { return is_integer(x) ? x : (N)::rint(REAL(x)); }
+FUNCTION N sqrt(N x) { return ::sqrt(x); }
+FUNCTION N exp(N x) { return ::exp(x); }
+FUNCTION N expm1(N x) { return ::expm1(x); }
+FUNCTION N log(N x) { return ::log(x); }
+FUNCTION N log1p(N x) { return ::log1p(x); }
+FUNCTION N tanh(N x) { return ::tanh(x); }
+FUNCTION N erf(N x) { return ::erf(x); }
+
+// A divisor of 0 is reported apart, and must only do no harm.
+FUNCTION N rest_of(N x, N y) {
+  if (!is_integer(x)) return ::fmod(REAL(x), REAL(y));
+  return y == 0 || y == -1 ? 0 : x - x / y * y;
+}
+FUNCTION bool wraps(N rest, N y) { return rest != 0 && (rest < 0) != (y < 0); }
+FUNCTION N remainder(N x, N y) {
+  const N rest = rest_of(x, y);
+  return wraps(rest, y) ? rest + y : rest;
+}
+FUNCTION N floor_divide(N x, N y) {
+  if (!is_integer(x)) return ::floor(REAL(x) / y);
+  return y == 0 || y == -1 ? negative(x) : x / y - wraps(rest_of(x, y), y);
+}
+FUNCTION N power(N x, N y) {
+  if (!is_integer(x)) return ::pow(REAL(x), REAL(y));
+  N result = 1;
+  for (i64 left = y; left > 0; left >>= 1, x = times(x, x)) result = left & 1 ? times(result, x) : result;
+  return result;
+}
+
+// As Cast converts: a float that an integer cannot hold gives the nearest one, and a NaN gives 0.
+template <typename To, typename From> __device__ inline To converted(From x) {
+  if (sizeof(To) == 1) return x != 0;
+  if (!is_integer(To()) || sizeof(From) == 1 || is_integer(x)) return x;
+  const i64 most = ((u64)1 << (8 * sizeof(To) - 1)) - 1;
+  const double value = x, end = (u64)most + 1;
+  return value >= end ? most : value <= -end ? -most - 1 : value == value ? (i64)value : 0;
+}
+
+}  // namespace f
+
+// A thread takes this many elements, in one load from each input that it can.
+constexpr int RUN = 4;
+template <typename Stored> struct alignas(RUN * sizeof(Stored) < 16 ? RUN * sizeof(Stored) : 16) Run {
+  Stored at[RUN];
+};
+
+struct Place {
+  i64 first, size;
+  int rank;
+  const Axes& sizes;
+
+  __device__ i64 offset(i64 position, const Axes& strides) const {
+    i64 found = 0;
+#pragma unroll 1
+    for (int axis = 0; axis < rank - 1; ++axis) {
+      const i64 rest = position / sizes.at[axis];
+      found += (position - rest * sizes.at[axis]) * strides.at[axis];
+      position = rest;
+    }
+    return found + position * strides.at[rank - 1];
+  }
+
+  // The innermost stride is 1 or 0. An element past the end repeats the last.
+  template <typename Stored> __device__ Run<Stored> read(const Stored* data, const Axes& strides) const {
+    Run<Stored> run;
+    const bool in_one_row = first + RUN <= size && (rank == 1 || sizes.at[0] % RUN == 0);
+    const i64 start = offset(first, strides);
+    if (in_one_row && strides.at[0] == 1) return *reinterpret_cast<const Run<Stored>*>(data + start);
+    for (int lane = 0; lane < RUN; ++lane) {
+      run.at[lane] = data[in_one_row ? start : offset(smaller(first + lane, size - 1), strides)];
+    }
+    return run;
+  }
+
+  template <typename Stored> __device__ void write(Stored* data, Run<Stored> run) const {
+    if (first + RUN <= size) {
+      *reinterpret_cast<Run<Stored>*>(data + first) = run;
+      return;
+    }
+    for (int lane = 0; lane < RUN; ++lane) {
+      if (first + lane < size) data[first + lane] = run.at[lane];
+    }
+  }
+};
+
+template <typename Stored, typename Value> __device__ inline Stored stored(Value value) {
+  return narrow<Stored>(f::converted<decltype(widen(Stored()))>(value));
+}

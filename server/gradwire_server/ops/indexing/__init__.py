@@ -1,0 +1,1 @@
+"""GatherV2 and OneHot."""

@@ -1,0 +1,123 @@
+import numpy as np
+from numba import types
+
+from gradwire._base.tensors import INT64, Array
+from gradwire_server.backends.base import Workspace
+from gradwire_server.ops.cpu_indices import require_within
+from gradwire_server.ops.elementwise.kernels import converted
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.jit import FLAG, SIZE, reads, writes
+from gradwire_server.toolkit.scalars import (
+    add_in_any_order,
+    exp,
+    from_sort_key,
+    larger,
+    like,
+    log,
+    sort_key,
+)
+
+# Rows go in groups of about this many elements. Those stay in the L1 cache, and their exponentials
+# are one long vector loop however short a row is.
+_GROUP = 2048
+
+
+def checked_classes(space: Workspace, labels: Array, limit: int) -> Array:
+    require_within("labels", labels, limit)
+    classes: Array = converted(space, labels, INT64)
+    return classes
+
+
+def softmax(
+    space: Workspace,
+    logits: Array,
+    output: Array,
+    *,
+    logarithm: bool = False,
+    labels: Array | None = None,
+    classes: Array | None = None,
+    losses: Array | None = None,
+) -> None:
+    nothing, depth = np.empty(0, logits.dtype), logits.shape[1]
+    given = (
+        nothing if labels is None else labels.ravel(),
+        np.empty(0, INT64) if classes is None else classes,
+    )
+    group = max(1, _GROUP // depth)
+
+    def run(start: int, stop: int) -> None:
+        results = (
+            output.ravel(),
+            nothing if losses is None else losses,
+            np.empty((2, group), logits.dtype),
+        )
+        _softmax(logits.ravel(), *given, *results, logarithm, depth, start, stop)
+
+    jit.in_slices(space, len(logits), run, max(1, jit.SLICE // 4 // depth))
+
+
+@jit.kernel(
+    (
+        reads(t),
+        reads(t),
+        reads(types.int64),
+        writes(t),
+        writes(t),
+        writes(t, 2),
+        FLAG,
+        SIZE,
+        SIZE,
+        SIZE,
+    )
+    for t in jit.WIDE_FLOAT_TYPES
+)
+def _softmax(
+    logits: Array,
+    labels: Array,
+    classes: Array,
+    output: Array,
+    losses: Array,
+    work: Array,
+    logarithm: bool,
+    depth: int,
+    start: int,
+    stop: int,
+) -> None:
+    peaks, sums = work[0], work[1]
+    for first in range(start, stop, peaks.size):
+        rows = min(peaks.size, stop - first)
+        for row in range(rows):
+            x, y = logits[(first + row) * depth :], output[(first + row) * depth :]
+            key = sort_key(x[0])
+            for i in range(depth):
+                key = larger(key, sort_key(x[i]))
+            peaks[row] = peak = from_sort_key(key, x[0])
+            for i in range(depth):
+                y[i] = x[i] - peak
+        shifted = output[first * depth : (first + rows) * depth]
+        for i in range(shifted.size):
+            shifted[i] = exp(shifted[i])
+        for row in range(rows):
+            y, total = output[(first + row) * depth :], 0.0
+            for i in range(depth):
+                total = add_in_any_order(total, y[i])
+            sums[row] = total
+        for row in range(rows):
+            at, peak = (first + row) * depth, peaks[row]
+            x, y, scale = logits[at:], output[at:], like(1, peak) / sums[row]
+            excess = log(sums[row]) if logarithm or losses.size else scale
+            if logarithm:
+                for i in range(depth):
+                    y[i] = x[i] - peak - excess
+            elif labels.size:
+                shares, loss = labels[at:], 0.0
+                for i in range(depth):
+                    loss = add_in_any_order(loss, shares[i] * (excess - (x[i] - peak)))
+                    y[i] = y[i] * scale - shares[i]
+                losses[first + row] = loss
+            else:
+                for i in range(depth):
+                    y[i] *= scale
+            if classes.size:
+                losses[first + row] = excess - (x[classes[first + row]] - peak)
+                y[classes[first + row]] -= like(1, peak)

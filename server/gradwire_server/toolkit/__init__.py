@@ -1,0 +1,1 @@
+"""What kernels are written with, and how they are compiled, cached and launched."""

@@ -1,0 +1,47 @@
+"""Imports point one way."""
+
+import ast
+
+import pytest
+
+import gradwire
+from tests.servers import ROOT
+
+# Each may import only itself and those before it.
+CLIENT = ["v1", "_base", "_declarations", "_graph", "_connection", "_adapters"]
+SERVER = ["backends", "toolkit", "ops", "engine", "rpc", "loadtest", "cli"]
+SHARED = {"v1", "_base", "_declarations"}
+
+
+def imported(folder, package):
+    """What the folder's modules take from the top level of a package, with the file of each."""
+    for path in folder.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for parts in ((prefix + alias.name).split(".") for alias in node.names):
+                    if parts[0] == package:
+                        yield parts[1] if parts[1:] else None, path.name
+
+
+def assert_only(folder, package, allowed):
+    assert any(folder.rglob("*.py"))
+    assert [found for found in imported(folder, package) if found[0] not in allowed] == []
+
+
+@pytest.mark.parametrize("layer", CLIENT)
+def test_the_client(layer):
+    folder = ROOT / "client" / "gradwire"
+    assert {path.parent.name for path in folder.glob("*/__init__.py")} == set(CLIENT)
+    assert_only(folder / layer, "gradwire", CLIENT[: CLIENT.index(layer) + 1])
+    assert_only(folder, "gradwire_server", ())
+
+
+@pytest.mark.parametrize("layer", SERVER)
+def test_the_server(layer):
+    folder = ROOT / "server" / "gradwire_server"
+    assert {path.parent.name for path in folder.glob("*/__init__.py")} == set(SERVER)
+    assert_only(folder / layer, "gradwire_server", SERVER[: SERVER.index(layer) + 1])
+    assert_only(folder / layer, "gradwire", {*SHARED, *gradwire.__all__, "__version__", None})
+    if layer != "rpc":
+        assert_only(folder / layer, "grpc", ())
