@@ -62,7 +62,7 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "SoftplusGrad": lambda g, x: aten.softplus_backward(g, x, 1, 20),
     "SigmoidGrad": lambda y, g: aten.sigmoid_backward(g, y),
     "TanhGrad": lambda y, g: aten.tanh_backward(g, y),
-    "BiasAddGrad": lambda g: g.sum(0),
+    "BiasAddGrad": lambda g, data_format: g.sum(0),
     "MatMul": lambda a, b, transpose_a=False, transpose_b=False: (
         (a.T if transpose_a else a) @ (b.T if transpose_b else b)
     ),

@@ -25,7 +25,7 @@ def matrices(address, dtype, rows, columns, leading, stride, batch):
 
 
 def install(device):
-    streams = {}
+    from cupy.cuda import get_current_stream
 
     def gemm(dtype):
         def call(handle, flip_a, flip_b, m, n, k, alpha, *rest):
@@ -43,12 +43,11 @@ def install(device):
                 )
                 result[...] = alpha * (x @ y) + (beta * result if beta else 0)
 
-            device.enqueue(streams[handle], work)
+            device.enqueue(get_current_stream().ptr, work)
 
         return call
 
     module = libs.cublas = types.ModuleType("cublas")
     module.CUBLASError = CUBLASError
     module.create = lambda: next(device.handles)
-    module.setStream = streams.__setitem__
     module.sgemmStridedBatched, module.dgemmStridedBatched = gemm(np.float32), gemm(np.float64)

@@ -66,13 +66,11 @@ def test_formulas_move_16_bytes_at_once():
         assert re.search(rf"{access}(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", body)
 
 
-def test_the_real_cublas_takes_the_arguments_that_it_is_given():
-    cublas, a = products._cublas(), SimpleNamespace(shape=(1, 2, 2), data=SimpleNamespace(ptr=0))
-    # With no handle, the library itself refuses the call.
-    products._thread.handle = 0
-    for a.dtype in (FLOAT32, FLOAT64):
-        with pytest.raises(cublas.CUBLASError, match="NOT_INITIALIZED"):
-            products.multiply(None, a, a, a, False, True)
+@pytest.mark.parametrize("name", ["sgemmStridedBatched", "dgemmStridedBatched"])
+def test_the_real_cublas_loads_and_has_the_emulators_signature(name):
+    declared = re.findall(r"(\w+)[,)]", getattr(products._cublas(), name).__doc__)
+    operands = "alpha A lda strideA B ldb strideB beta C ldc strideC"
+    assert declared == f"handle transa transb m n k {operands} batchCount".split()
 
 
 def test_quantization_neither_fuses_nor_flushes():

@@ -1,7 +1,6 @@
 import threading
 from typing import Any
 
-import cupy
 import numpy as np
 
 from gradwire._base.errors import GradwireError
@@ -14,7 +13,10 @@ _ALLOCATION_FAILED = 3
 
 
 class _Thread(threading.local):
-    """A handle for each stream, without which cuBLAS does not promise the same bits."""
+    """A handle for each stream, without which cuBLAS does not promise the same bits.
+
+    CuPy gives it the thread's stream at each call.
+    """
 
     handle: int | None = None
 
@@ -46,7 +48,6 @@ def multiply(
     try:
         if _thread.handle is None:
             _thread.handle = cublas.create()
-            cublas.setStream(_thread.handle, cupy.cuda.get_current_stream().ptr)
         layout = int(flip_b), int(flip_a), columns, rows, depth
         factors = one.ctypes.data, *operands[0], *operands[1]
         gemm(_thread.handle, *layout, *factors, zero.ctypes.data, *operands[2], batch)
