@@ -5,13 +5,12 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from itertools import repeat
 from multiprocessing import get_context
-from types import SimpleNamespace
 
 import pytest
 
 cupy = pytest.importorskip("cupy")
 
-from gradwire._base.tensors import FLOAT32, FLOAT64  # noqa: E402
+from gradwire._base.tensors import FLOAT32  # noqa: E402
 from gradwire_server import ops  # noqa: E402
 from gradwire_server.backends import nvrtc  # noqa: E402
 from gradwire_server.toolkit import launch  # noqa: E402

@@ -58,6 +58,9 @@ class Workspace(Protocol):
     def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
         """Runs slices 0 to count - 1 in any order, shared with idle workers."""
 
+    def together(self, size: int, step: int, kernel: Callable[..., Any], *arguments: Any) -> None:
+        """Runs a shared kernel over range(size), cut anywhere. A `step` is worth a worker."""
+
 
 class Backend(Protocol):
     # "cpu" or "cuda": the module of each op family that holds this device's kernels.

@@ -20,6 +20,7 @@ from gradwire_server.engine.workspace import CallWorkspace
 from gradwire_server.toolkit.compiling import compiling_here
 
 _Result = TypeVar("_Result")
+_UNLIMITED = Budget(1 << 62)
 
 
 class DirectOp:
@@ -49,7 +50,7 @@ class DirectOp:
     def __call__(self) -> list[DeviceArray]:
         inputs = Inputs(self._plan, self._backend, _no_upload)
         inputs.resident.update(self._arrays)
-        space = CallWorkspace(self._backend, Budget(1 << 62), Reservation("", 1 << 62))
+        space = CallWorkspace(self._backend, _UNLIMITED, Reservation("", _UNLIMITED.limit))
         space.allow(self._pool, float("inf"))
         execution = Execution(inputs, space, self._kernels)
         compiling_here(execution.advance)

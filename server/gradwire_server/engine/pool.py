@@ -4,10 +4,16 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
+
+from gradwire_server.backends.team import Team
 
 # A job reports its own outcome, and never raises.
 Job: TypeAlias = Callable[[], None]
+
+# How often a helper looks for its leader's next kernel before it sleeps: about 0.2 ms in all.
+_PATIENCE = 300
 
 
 class _Slices:
@@ -37,6 +43,9 @@ class WorkerPool:
         self._small: deque[Job] = deque()
         self._large: deque[Job] = deque()
         self._shared: list[_Slices] = []
+        # A team stands here once for each helper that it has asked for, and then for each it has.
+        self._invitations: list[Team] = []
+        self._serving: list[Team] = []
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.local()
@@ -53,7 +62,7 @@ class WorkerPool:
     def submit(self, job: Job, *, small: bool) -> None:
         with self._changed:
             (self._small if small else self._large).append(job)
-            self._changed.notify()
+            self._call(1)
 
     def withdraw(self, job: Job) -> bool:
         """Drops a job, unless it has started."""
@@ -69,7 +78,7 @@ class WorkerPool:
         slices = _Slices(count, run)
         with self._changed:
             self._shared.append(slices)
-            self._changed.notify(min(count, self.workers) - 1)
+            self._call(min(count, self.workers) - 1)
         while slices.run_next():
             self.let_small_job_in()
         with self._changed:
@@ -81,6 +90,16 @@ class WorkerPool:
             # No cycle may hold the error: its traceback holds the call's tensors.
             del slices.errors[1:]
             raise slices.errors.pop()
+
+    def gather(self, helpers: int) -> Team:
+        """The calling worker's team. Idle workers join it, until it has that many."""
+        team: Team = self._thread.team
+        if team.helpers < helpers:
+            with self._changed:
+                self._invitations += [team] * (helpers - team.helpers)
+                self._changed.notify(helpers - team.helpers)
+                team.helpers = helpers
+        return team
 
     def let_small_job_in(self) -> None:
         """Runs a waiting small job on the calling worker, between two pieces of its own work."""
@@ -102,27 +121,53 @@ class WorkerPool:
 
     def _work(self, enter_thread: Callable[[], None]) -> None:
         self._thread.interrupted = False
+        self._thread.team = Team()
         enter_thread()
         while self._work_once():
             pass
 
     def _work_once(self) -> bool:
         with self._changed:
-            while not (self._small or self._shared or self._large):
+            while not (self._small or self._shared or self._invitations or self._large):
                 if self._closed:
                     return False
                 self._changed.wait()
-            job = None
-            if self._small or not self._shared:
-                job = (self._small or self._large).popleft()
+            if self._small or not (self._shared or self._invitations):
+                work = partial(self._lead, (self._small or self._large).popleft())
+            elif self._shared:
+                self._shared[0].helpers += 1
+                work = partial(self._help, self._shared[0])
             else:
-                slices = self._shared[0]
-                slices.helpers += 1
-        if job is None:
-            self._help(slices)
-        else:
-            job()
+                work = self._join(self._invitations.pop(0))
+        work()
         return True
+
+    def _call(self, workers: int) -> None:
+        """Wakes workers, and brings helpers back to choose their work afresh."""
+        self._changed.notify(workers)
+        for team in self._serving:
+            team.recalls += 1
+
+    def _lead(self, job: Job) -> None:
+        job()
+        team = self._thread.team
+        if team.helpers:
+            with self._changed:
+                team.recalls += 1
+                team.helpers -= self._invitations.count(team)
+                self._invitations = [other for other in self._invitations if other is not team]
+
+    def _join(self, team: Team) -> partial[None]:
+        self._serving.append(team)
+        # A waiting job is a better use of a worker than waiting for a kernel.
+        return partial(self._serve, team, team.recalls, 1 if self._large else _PATIENCE)
+
+    def _serve(self, team: Team, recalls: int, patience: int) -> None:
+        if Team.serve is not None:
+            Team.serve(team.address, recalls, patience)
+        with self._changed:
+            self._serving.remove(team)
+            team.helpers -= 1
 
     def _help(self, slices: _Slices) -> None:
         more = True

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gradwire._base.errors import GradwireError
 from gradwire._base.tensors import FLOATS, Array, DType, Shape, byte_count
@@ -17,6 +17,11 @@ from gradwire_server.engine.reports import Reports
 
 # Memory for a kernel to write the result in a slot to directly, if there is any.
 Placement: TypeAlias = Callable[[int, Shape, DType], Array | None]
+
+# Between two rounds, a worker sees a cancellation and lets a small job in.
+_STEPS_A_ROUND = 8
+# Finer slices keep workers from waiting for the last one.
+_SLICES_A_STEP = 4
 
 
 class Shortfall(Exception):
@@ -144,6 +149,17 @@ class CallWorkspace:
         else:
             for index in range(count):
                 run(index)
+
+    def together(self, size: int, step: int, kernel: Callable[..., Any], *arguments: Any) -> None:
+        start = 0
+        while start < size:
+            team, members = 0, min(self.workers, -(-(size - start) // step))
+            if self._pool is not None and members > 1:
+                team = self._pool.gather(members - 1).address
+            stop = min(size, start + _STEPS_A_ROUND * members * step)
+            kernel(team, start, stop, -(-step // _SLICES_A_STEP), *arguments)
+            if (start := stop) < size:
+                self.pause()
 
     def _require_wanted(self) -> None:
         if self._is_cancelled:

@@ -28,3 +28,9 @@ def collapsed(shape: Shape, strides: Sequence[Sequence[int]]) -> list[list[int]]
         else:
             axes.append([size, *steps])
     return axes or [[1] + [0] * len(strides)]
+
+
+def copy_axes(shape: Shape, steps: Shape, target: Shape, strides: Shape) -> list[list[int]]:
+    """The collapsed axes of a copy from a source of that shape and those steps, broadcast."""
+    moving = [0 if size == 1 else step for size, step in zip(shape, steps, strict=True)]
+    return collapsed(target, [[0] * (len(target) - len(shape)) + moving, strides])

@@ -6,12 +6,14 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
 
 from gradwire._base.tensors import BFLOAT16, FLOAT16, Array
 from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import kernel_cache
+from gradwire_server.toolkit import kernel_cache, sharing
 from gradwire_server.toolkit.compiling import DECLARED, Uncompiled
+from gradwire_server.toolkit.scalars import operation
 
 # Numba has no 16-bit floats, so their bits travel as uint16 (float16) and int16 (bfloat16).
 FLOAT_TYPES = (types.float32, types.float64, types.uint16, types.int16)
@@ -25,6 +27,8 @@ FLAG = types.boolean
 
 # Elements in a slice: a few hundred microseconds of work, which hides the cost of handing it out.
 SLICE = 1 << 18
+# The same for a shared kernel, whose slices are handed out in machine code.
+STEP = 1 << 17
 
 _OPTIONS = {
     "error_model": "numpy",
@@ -57,41 +61,80 @@ def kernel(signatures: Iterable[tuple[Any, ...]], **options: Any) -> Callable[[A
     A call raises Uncompiled until the one that it needs has been compiled or found in the cache.
     """
     declared = list(dict.fromkeys(signatures))
+    return lambda function: _on_demand(function, function, declared, options)
+
+
+def shared(signatures: Iterable[tuple[Any, ...]]) -> Callable[[Any], Any]:
+    """A kernel for `space.together`. It also takes a start and a stop, and gives nothing."""
+    declared = [(*[SIZE] * 4, types.Tuple(given)) for given in dict.fromkeys(signatures)]
 
     def decorate(function: Any) -> Any:
-        # Two dispatchers, so that a caller can never be drawn into compiling.
-        ready, compiler = (
-            numba.njit(nogil=True, **_OPTIONS, **options)(function) for _ in range(2)
-        )
-        ready._can_compile = False
+        lead = _leading(helper(function))
 
-        def compile(*wanted: tuple[Any, ...]) -> None:
-            if not compiler.overloads:
-                kernel_cache.attach(compiler)
-            for signature in wanted:
-                if signature not in ready.overloads:
-                    compiler.compile(signature)
-                    ready.add_overload(compiler.overloads[signature])
+        def drive(team: int, start: int, stop: int, step: int, arguments: Any) -> None:
+            if lead(arguments, (team, start, stop, step)):
+                raise IndexError("a kernel went out of bounds")
 
-        def call(*arguments: Any) -> Any:
-            try:
-                return ready(*arguments)
-            except TypeError:
-                signature = next((s for s in declared if all(map(_takes, s, arguments))), None)
-                if signature in ready.overloads:
-                    # Either another thread has just compiled it, or the error is real.
-                    return ready(*arguments)
-                if signature is None:
-                    raise
-            raise Uncompiled(partial(compile, signature))
-
-        DECLARED["cpu"].append(partial(compile, *declared))
-        return call
+        # Compiled code is linked by name.
+        drive.__qualname__ = f"{function.__module__}.{function.__name__}.drive"
+        run = _on_demand(drive, function, declared, {})
+        return lambda team, start, stop, step, *arguments: run(team, start, stop, step, arguments)
 
     return decorate
 
 
+def _leading(body: Any) -> Any:
+    def define(typing: Any, arguments: Any, span: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            body.compile(wanted := (*arguments, SIZE, SIZE))
+            compiled = body.overloads[wanted]
+            context.add_linking_libs([compiled.library])
+            given, ends = (cgutils.unpack_tuple(builder, value) for value in values)
+            entry, code, operands = sharing.new_entry(builder.module, "entry", given)
+            status, _ = context.call_internal_no_propagate(
+                code, compiled.fndesc, compiled.signature, operands
+            )
+            code.ret(code.zext(status.is_error, cgutils.intp_t))
+            return sharing.lead(builder, entry, given, ends)
+
+        return SIZE(arguments, span), build
+
+    return operation(define)
+
+
+def _on_demand(function: Any, source: Any, declared: list[Any], options: dict[str, Any]) -> Any:
+    # Two dispatchers, so that a caller can never be drawn into compiling.
+    ready, compiler = (numba.njit(nogil=True, **_OPTIONS, **options)(function) for _ in range(2))
+    ready._can_compile = False
+
+    def compile(*wanted: tuple[Any, ...]) -> None:
+        if not compiler.overloads:
+            sharing.prepare()
+            kernel_cache.attach(compiler, source)
+        for signature in wanted:
+            if signature not in ready.overloads:
+                compiler.compile(signature)
+                ready.add_overload(compiler.overloads[signature])
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return ready(*arguments)
+        except TypeError:
+            signature = next((s for s in declared if all(map(_takes, s, arguments))), None)
+            if signature in ready.overloads:
+                # Either another thread has just compiled it, or the error is real.
+                return ready(*arguments)
+            if signature is None:
+                raise
+        raise Uncompiled(partial(compile, signature))
+
+    DECLARED["cpu"].append(partial(compile, *declared))
+    return call
+
+
 def _takes(declared: Any, argument: Any) -> bool:
+    if isinstance(declared, types.BaseTuple):
+        return all(map(_takes, declared, argument))
     if not isinstance(declared, types.Array):
         return True
     return bool(argument.dtype.name == str(declared.dtype) and argument.ndim == declared.ndim)

@@ -16,10 +16,11 @@ from gradwire_server.backends.cache_warning import unwritable_cache_warns
 _TOOLKIT = Path(__file__).parent
 
 
-def attach(compiled: Any) -> None:
+def attach(compiled: Any, source: Any) -> None:
+    """`source` is the function that it is filed under."""
     with unwritable_cache_warns("NUMBA_CACHE_DIR"):
         try:
-            compiled._cache = _Cache(compiled.py_func)
+            compiled._cache = _Cache(source)
         except RuntimeError:
             raise OSError("no folder is writable") from None
 

@@ -151,12 +151,23 @@ def from_sort_key(typing: Any, key: Any, model: Any) -> Any:
     return model(key, model), build
 
 
+def _choosing(instruction: str) -> Any:
+    def define(typing: Any, a: Any, b: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            other = Lanes(builder, context.cast(builder, arguments[1], b, a))
+            return Lanes(builder, arguments[0]).intrinsic(instruction, other).raw
+
+        return a(a, b), build
+
+    return operation(define)
+
+
+# Of two integers, in the first one's type.
+larger, smaller = _choosing("smax"), _choosing("smin")
+
+
 @operation
-def larger(typing: Any, a: Any, b: Any) -> Any:
-    """The maximum of two integers, in the first one's type."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        other = Lanes(builder, context.cast(builder, arguments[1], b, a))
-        return Lanes(builder, arguments[0]).intrinsic("smax", other).raw
-
-    return a(a, b), build
+def zero_of_sum(typing: Any, array: Any) -> Any:
+    """Zero in 64 bits: a float for an array of floats, and otherwise an integer."""
+    wide = types.float64 if isinstance(array.dtype, types.Float) else types.int64
+    return wide(array), lambda context, *_: context.get_constant(wide, 0)

@@ -1,7 +1,7 @@
 """Writes a large output past the caches, so that its old contents are never read from memory.
 
-A kernel fills a small tile in place of its output, and streams the tile out. Taking the GIL back is
-a locked instruction, which makes these stores visible to other cores.
+A kernel fills a small tile in place of its output, and streams the tile out. Each slice ends in a
+locked instruction, which makes these stores visible to other cores.
 """
 
 from typing import Any
@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 
 from gradwire._base.tensors import Array
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.scalars import LINE_BYTES, line_length, operation
+from gradwire_server.toolkit.vectors import on_stack
 
 # In elements: few enough that a kernel's reads overlap its writes.
 TILE = 512
+new_tile = on_stack(TILE)
 
 # Measured only on AMD Zen. On some Xeons, one core streams more slowly than it stores.
 _PAYS = binding.get_host_cpu_name().startswith("znver")
@@ -26,25 +27,6 @@ _LEAST_BYTES = 16 << 20
 
 def should_stream(output: Array) -> bool:
     return _PAYS and output.nbytes >= _LEAST_BYTES
-
-
-@operation
-def new_tile(typing: Any, output: Any) -> Any:
-    """A vector of TILE elements like those of `output`, on the kernel's stack."""
-    vector = jit.writes(output.dtype)
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        element = context.get_data_type(output.dtype)
-        memory = cgutils.alloca_once(builder, element, TILE)
-        memory.align, size = LINE_BYTES, context.get_abi_sizeof(element)
-        tile = context.make_array(vector)(context, builder)
-        shape, strides = [cgutils.intp_t(TILE)], [cgutils.intp_t(size)]
-        context.populate_array(
-            tile, data=memory, shape=shape, strides=strides, itemsize=size, meminfo=None
-        )
-        return tile._getvalue()
-
-    return vector(output), build
 
 
 @operation

@@ -3,7 +3,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from gradwire._base.tensors import INT64, Array, DType, Shape
+from gradwire._base.tensors import BOOL, INT64, Array, DType, Shape
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops import faults
 from gradwire_server.ops.elementwise.cpu_loop import compile_formula
@@ -11,9 +11,6 @@ from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, Formula
 from gradwire_server.ops.strides import broadcast_strides, collapsed
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.compiling import DECLARED, Uncompiled
-
-# Half the usual, since a tensor of a million elements should keep several workers busy.
-_SLICE = jit.SLICE // 2
 
 _compiled: dict[tuple[Formula, DType], Callable[..., None]] = {}
 
@@ -25,13 +22,14 @@ def evaluate(
     if (kernel := _compiled.get(key)) is None:
         raise Uncompiled(partial(_compile, *key))
     layout = _layout(output.shape, *[array.shape for array in inputs])
-    jit.in_slices(space, output.size, partial(kernel, output, *inputs, *numbers, layout), _SLICE)
+    step = jit.STEP * (4 if key[1] == BOOL else 1)
+    space.together(output.size, step, kernel, output, *inputs, *numbers, layout)
 
 
 def refuse(space: Workspace, name: str, values: Array, least: int, greatest: int) -> None:
     flat = values.ravel()
-    for start in range(0, flat.size, _SLICE):
-        piece = flat[start : start + _SLICE].astype(INT64, copy=False)
+    for start in range(0, flat.size, jit.SLICE):
+        piece = flat[start : start + jit.SLICE].astype(INT64, copy=False)
         if (found := np.flatnonzero((least <= piece) & (piece <= greatest))).size:
             position = start + int(found[0])
             raise faults.refused(name, values.shape, position, flat[position], least)

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 from numba import types
 
@@ -22,12 +20,12 @@ def checked_places(space: Workspace, indices: Array, limit: int) -> Array:
 
 def gather(space: Workspace, rows: Array, places: Array, output: Array, *layout: int) -> None:
     words = f"u{rows.itemsize}"
-    run = partial(_gather, rows.view(words), places, output.view(words), *layout)
-    jit.in_slices(space, len(output), run, max(1, jit.SLICE // 2 // rows.shape[1]))
+    arrays = rows.view(words), places, output.view(words)
+    space.together(len(output), max(1, jit.STEP // rows.shape[1]), _gather, *arrays, *layout)
 
 
-@jit.kernel(
-    (reads(word, 2), reads(index), writes(word, 2), *[SIZE] * 5)
+@jit.shared(
+    (reads(word, 2), reads(index), writes(word, 2), *[SIZE] * 3)
     for word in (types.uint8, *jit.WORD_TYPES)
     for index in jit.INDEX_TYPES
 )

@@ -16,10 +16,12 @@ from gradwire_server.toolkit.scalars import (
     log,
     sort_key,
 )
+from gradwire_server.toolkit.vectors import on_stack
 
 # Rows go in groups of about this many elements. Those stay in the L1 cache, and their exponentials
 # are one long vector loop however short a row is.
 _GROUP = 2048
+_new_group = on_stack(_GROUP)
 
 
 def checked_classes(space: Workspace, labels: Array, limit: int) -> Array:
@@ -43,32 +45,13 @@ def softmax(
         nothing if labels is None else labels.ravel(),
         np.empty(0, INT64) if classes is None else classes,
     )
-    group = max(1, _GROUP // depth)
-
-    def run(start: int, stop: int) -> None:
-        results = (
-            output.ravel(),
-            nothing if losses is None else losses,
-            np.empty((2, group), logits.dtype),
-        )
-        _softmax(logits.ravel(), *given, *results, logarithm, depth, start, stop)
-
-    jit.in_slices(space, len(logits), run, max(1, jit.SLICE // 4 // depth))
+    results = output.ravel(), nothing if losses is None else losses
+    arguments = logits.ravel(), *given, *results, logarithm, depth
+    space.together(len(logits), max(1, jit.STEP // 2 // depth), _softmax, *arguments)
 
 
-@jit.kernel(
-    (
-        reads(t),
-        reads(t),
-        reads(types.int64),
-        writes(t),
-        writes(t),
-        writes(t, 2),
-        FLAG,
-        SIZE,
-        SIZE,
-        SIZE,
-    )
+@jit.shared(
+    (reads(t), reads(t), reads(types.int64), writes(t), writes(t), FLAG, SIZE)
     for t in jit.WIDE_FLOAT_TYPES
 )
 def _softmax(
@@ -77,15 +60,14 @@ def _softmax(
     classes: Array,
     output: Array,
     losses: Array,
-    work: Array,
     logarithm: bool,
     depth: int,
     start: int,
     stop: int,
 ) -> None:
-    peaks, sums = work[0], work[1]
-    for first in range(start, stop, peaks.size):
-        rows = min(peaks.size, stop - first)
+    peaks, sums, group = _new_group(output), _new_group(output), max(1, _GROUP // depth)
+    for first in range(start, stop, group):
+        rows = min(group, stop - first)
         for row in range(rows):
             x, y = logits[(first + row) * depth :], output[(first + row) * depth :]
             key = sort_key(x[0])

@@ -1,6 +1,5 @@
 """Each step rounds in the compute type, with no fused multiply-add, for TensorFlow's bits."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,7 +51,7 @@ def quantize(
         uncached.should_stream(output),
         run,
     )
-    jit.in_slices(space, values.size, partial(_quantize, values, grids, jit.flat(output), *options))
+    space.together(values.size, jit.STEP, _quantize, values, grids, jit.flat(output), *options)
     return (output,)
 
 
@@ -75,7 +74,7 @@ def quantize_grad(
     if repeats := _repeats(input.size, channels, run):
         low, high, run = _spread(low, run, repeats), _spread(high, run, repeats), 1
     arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
-    jit.in_slices(space, input.size, partial(_mask, *arrays, uncached.should_stream(output), run))
+    space.together(input.size, jit.STEP, _mask, *arrays, uncached.should_stream(output), run)
     return output, min_backprop, max_backprop
 
 
@@ -197,8 +196,8 @@ def _snap(value: Any, grid: Any, overflow: Any, half_up: bool) -> Any:
     return snapped if (abs(snapped) < overflow) | (scale == 0) else value
 
 
-@jit.kernel(
-    (reads(t), reads(compute_type(t), 2), writes(t), compute_type(t), FLAG, FLAG, SIZE, SIZE, SIZE)
+@jit.shared(
+    (reads(t), reads(compute_type(t), 2), writes(t), compute_type(t), FLAG, FLAG, SIZE)
     for t in FLOAT_TYPES
 )
 def _quantize(
@@ -238,7 +237,7 @@ def _masked(gradient: Any, value: Any, low: Any, high: Any) -> Any:
     return gradient * (like(1, value) if (low <= value) & (value <= high) else like(0, value))
 
 
-@jit.kernel((*[reads(t)] * 4, writes(t), FLAG, SIZE, SIZE, SIZE) for t in FLOAT_TYPES)
+@jit.shared((*[reads(t)] * 4, writes(t), FLAG, SIZE) for t in FLOAT_TYPES)
 def _mask(
     gradients: Array,
     values: Array,

@@ -1,78 +1,68 @@
 """Floats are summed in float64. A long reduction is cut into parts, which are reduced again."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import FLOAT64, INT64, INTEGERS, Array
+from gradwire._base.tensors import Array
 from gradwire_server.backends.base import Workspace
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.jit import SIZE, reads, writes
-from gradwire_server.toolkit.scalars import add_in_any_order, from_sort_key, larger, like, sort_key
+from gradwire_server.toolkit.scalars import (
+    add_in_any_order,
+    from_sort_key,
+    larger,
+    like,
+    smaller,
+    sort_key,
+    zero_of_sum,
+)
+from gradwire_server.toolkit.vectors import on_stack
 
 _TYPES = (*jit.WIDE_FLOAT_TYPES, *jit.INDEX_TYPES)
-# Where to start and stop on the middle axis, then on the outer one, and the first column.
-_BLOCK = types.UniTuple(SIZE, 5)
-_SLICE = jit.SLICE // 2
 # Columns whose running results stay in the L1 cache.
-_WIDEST_BAND = 2048
+_BAND = 1024
+_new_band = on_stack(_BAND)
 
 
-def _key_type(element: Any) -> Any:
-    return types.Integer.from_bitwidth(element.bitwidth)
-
-
-def _in_blocks(
-    space: Workspace, values: Array, length: int, run: Callable[[int, int, tuple[int, ...]], None]
-) -> None:
-    """Calls run(part, columns, block) for parts of that length."""
+def _in_blocks(space: Workspace, kernel: Any, length: int, values: Array, *rest: Any) -> None:
+    """A block is one band of one part of that length, at one place on the outer axis."""
     outer, count, inner = values.shape
-    band = min(inner, _WIDEST_BAND)
-    rows = max(1, _SLICE // (length * band))
-    parts, bands = -(-count // length), -(-inner // band)
-
-    def run_one(number: int) -> None:
-        rest, column = divmod(number, bands)
-        first, part = divmod(rest, parts)
-        middle = part * length, min(count, (part + 1) * length)
-        block = *middle, first * rows, min(outer, (first + 1) * rows), column * band
-        run(part, min(band, inner - column * band), block)
-
-    space.parallel(-(-outer // rows) * parts * bands, run_one)
+    blocks = outer * -(-count // length) * -(-inner // _BAND)
+    space.together(blocks, max(1, jit.STEP // (length * min(inner, _BAND))), kernel, values, *rest)
 
 
-def _reduce(
-    space: Workspace, values: Array, output: Array, kernel: Any, dtype: Any, *last: Any
-) -> None:
-    """`last` is the kernel's option in an early pass, and in the last one."""
+def _reduce(space: Workspace, values: Array, output: Array, kernel: Any, *options: int) -> None:
+    """`options` has the kernel's option in an early pass, and in the last one."""
     outer, count, inner = values.shape
-    length = min(count, _SLICE // min(inner, _WIDEST_BAND))
+    length = min(count, jit.STEP // min(inner, _BAND))
     parts = -(-count // length)
     results = output[:, None] if parts == 1 else space.scratch((outer, parts, inner), values.dtype)
-
-    def run(part: int, columns: int, block: tuple[int, ...]) -> None:
-        kernel(values, results, np.empty(columns, dtype), part, block, last[parts == 1])
-
-    _in_blocks(space, values, length, run)
+    _in_blocks(space, kernel, length, values, results, length, options[parts == 1])
     if parts > 1:
-        _reduce(space, results, output, kernel, dtype, *last)
+        _reduce(space, results, output, kernel, *options)
 
 
 def total(space: Workspace, values: Array, output: Array, divisor: int) -> None:
-    _reduce(space, values, output, _sum, INT64 if values.dtype in INTEGERS else FLOAT64, 1, divisor)
+    _reduce(space, values, output, _sum, 1, divisor)
 
 
 def extreme(space: Workspace, values: Array, output: Array, least: bool) -> None:
-    _reduce(space, values, output, _extreme, f"i{values.itemsize}", -least, -least)
+    _reduce(space, values, output, _extreme, -least, -least)
 
 
 def arg_max(space: Workspace, values: Array, places: Array) -> None:
-    def run(part: int, columns: int, block: tuple[int, ...]) -> None:
-        _arg_max(values, places, np.empty(columns, f"i{values.itemsize}"), block)
+    _in_blocks(space, _arg_max, values.shape[1], values, places)
 
-    _in_blocks(space, values, values.shape[1], run)
+
+@jit.inlined_exactly
+def _locate(block: int, parts: int, inner: int) -> tuple[int, int, int]:
+    """A block's place on the outer axis, its part, and its first column."""
+    bands = (inner + _BAND - 1) // _BAND
+    if parts * bands == 1:
+        return block, 0, 0
+    return block // bands // parts, block // bands % parts, block % bands * _BAND
 
 
 @jit.inlined_exactly
@@ -85,34 +75,33 @@ def _divided(total: Any, divisor: int) -> Any:
     return like(-(-whole // divisor) if whole < 0 else whole // divisor, total)
 
 
-@jit.kernel(
-    (
-        reads(t, 3),
-        writes(t, 3),
-        writes(types.int64 if t in jit.INDEX_TYPES else types.float64),
-        SIZE,
-        _BLOCK,
-        SIZE,
-    )
-    for t in _TYPES
-)
-def _sum(values: Array, results: Array, sums: Array, part: int, block: Any, divisor: int) -> None:
-    start, stop, first, last, column = block
-    for outer in range(first, last):
-        target = results[outer][part][column:]
-        if values.shape[2] == 1:
-            row, total = values[outer][start:stop], like(0, sums[0])
-            for i in range(len(row)):
-                total = add_in_any_order(total, row.flat[i])
+@jit.shared((reads(t, 3), writes(t, 3), SIZE, SIZE) for t in _TYPES)
+def _sum(values: Array, results: Array, length: int, divisor: int, start: int, stop: int) -> None:
+    zero, inner = zero_of_sum(values), values.shape[2]
+    sums = _new_band(zero)
+    for block in range(start, stop):
+        outer, part, column = _locate(block, results.shape[1], inner)
+        rows = values[outer][part * length : (part + 1) * length]
+        target, width = results[outer][part][column:], min(_BAND, inner - column)
+        if inner == 1:
+            total = zero
+            for i in range(len(rows)):
+                total = add_in_any_order(total, rows.flat[i])
             target[0] = _divided(total, divisor)
             continue
-        for i in range(sums.size):
+        for i in range(width):
             sums[i] = 0
-        for middle in range(start, stop):
-            terms = values[outer][middle][column:]
-            for i in range(sums.size):
-                sums[i] += terms[i]
-        for i in range(sums.size):
+        # Four rows to a pass over the sums.
+        for at in range(0, len(rows) - 3, 4):
+            a, b = rows[at][column:], rows[at + 1][column:]
+            c, d = rows[at + 2][column:], rows[at + 3][column:]
+            for i in range(width):
+                sums[i] = sums[i] + a[i] + b[i] + c[i] + d[i]
+        for at in range(len(rows) // 4 * 4, len(rows)):
+            a = rows[at][column:]
+            for i in range(width):
+                sums[i] += a[i]
+        for i in range(width):
             target[i] = _divided(sums[i], divisor)
 
 
@@ -129,28 +118,32 @@ def _rank(value: Any, flip: Any) -> Any:
     return like(key ^ flip, key) if value == value else _top(key)
 
 
-@jit.kernel(
-    (reads(t, 3), writes(t, 3), writes(_key_type(t)), SIZE, _BLOCK, _key_type(t)) for t in _TYPES
-)
-def _extreme(values: Array, results: Array, keys: Array, part: int, block: Any, flip: Any) -> None:
-    start, stop, first, last, column = block
-    bottom = like(~_top(flip), flip)
-    for outer in range(first, last):
-        if values.shape[2] == 1:
-            row, best = values[outer][start:stop], bottom
-            for i in range(len(row)):
-                best = larger(best, _rank(row.flat[i], flip))
-            keys[0] = best
+@jit.shared((reads(t, 3), writes(t, 3), SIZE, SIZE) for t in _TYPES)
+def _extreme(values: Array, results: Array, length: int, order: int, start: int, stop: int) -> None:
+    sample, inner = values[0, 0, 0], values.shape[2]
+    flip = like(order, sort_key(sample))
+    keys, bottom = _new_band(flip), like(~_top(flip), flip)
+    for block in range(start, stop):
+        outer, part, column = _locate(block, results.shape[1], inner)
+        rows = values[outer][part * length : (part + 1) * length]
+        target, width = results[outer][part][column:], min(_BAND, inner - column)
+        if inner == 1:
+            # A NaN sorts to either end. A test for one in this loop would stop it vectorising.
+            most, least = bottom, _top(flip)
+            for i in range(len(rows)):
+                key = sort_key(rows.flat[i])
+                most, least = larger(most, key), smaller(least, key)
+            ends = from_sort_key(most, sample), from_sort_key(least, sample)
+            keys[0] = larger(_rank(ends[0], flip), _rank(ends[1], flip))
         else:
-            for i in range(keys.size):
+            for i in range(width):
                 keys[i] = bottom
-            for middle in range(start, stop):
-                terms = values[outer][middle][column:]
-                for i in range(keys.size):
+            for at in range(len(rows)):
+                terms = rows[at][column:]
+                for i in range(width):
                     keys[i] = larger(keys[i], _rank(terms[i], flip))
-        target = results[outer][part][column:]
-        for i in range(keys.size):
-            target[i] = from_sort_key(keys[i] ^ flip, target[i])
+        for i in range(width):
+            target[i] = from_sort_key(keys[i] ^ flip, sample)
 
 
 @jit.inlined_exactly
@@ -161,12 +154,14 @@ def _place_rank(value: Any) -> Any:
     return sort_key(like(value + like(0, value), value) if value == value else like(-np.inf, value))
 
 
-@jit.kernel((reads(t, 3), writes(types.int64, 2), writes(_key_type(t)), _BLOCK) for t in _TYPES)
-def _arg_max(values: Array, places: Array, keys: Array, block: Any) -> None:
-    _, count, first, last, column = block
-    for outer in range(first, last):
-        target = places[outer][column:]
-        if values.shape[2] == 1:
+@jit.shared((reads(t, 3), writes(types.int64, 2)) for t in _TYPES)
+def _arg_max(values: Array, places: Array, start: int, stop: int) -> None:
+    _, count, inner = values.shape
+    keys = _new_band(sort_key(values[0, 0, 0]))
+    for block in range(start, stop):
+        outer, _, column = _locate(block, 1, inner)
+        target, width = places[outer][column:], min(_BAND, inner - column)
+        if inner == 1:
             row = values[outer]
             best = _place_rank(row.flat[0])
             for i in range(count):
@@ -178,11 +173,11 @@ def _arg_max(values: Array, places: Array, keys: Array, block: Any) -> None:
             # The values may be in shared memory, and have changed meanwhile.
             target[0] = count - max(from_end, 1)
             continue
-        for i in range(keys.size):
+        for i in range(width):
             keys[i], target[i] = _place_rank(values[outer][0][column + i]), 0
         for middle in range(1, count):
             terms = values[outer][middle][column:]
-            for i in range(keys.size):
+            for i in range(width):
                 key = _place_rank(terms[i])
                 target[i] = middle if key > keys[i] else target[i]
                 keys[i] = larger(keys[i], key)

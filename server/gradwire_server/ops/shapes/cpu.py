@@ -1,76 +1,97 @@
-import math
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import Array
+from gradwire._base.tensors import INT64, Array, Shape
 from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.strides import collapsed
+from gradwire_server.ops.strides import copy_axes
 from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, reads, writes
+from gradwire_server.toolkit.jit import reads, writes
+from gradwire_server.toolkit.scalars import LINE_BYTES, line_length
+from gradwire_server.toolkit.vectors import run_at
 
-_SLICE = jit.SLICE // 2
 # NumPy is as quick on a tensor that fits the L1 cache.
-_LEAST_TILED = 1 << 13
+_LEAST_SHARED = 1 << 13
 _TILE = 16
+_WORDS = (types.uint8, *jit.WORD_TYPES)
 
 
 def copy(space: Workspace, source: Array, target: Array) -> None:
-    # As words, since NumPy copies bfloat16 with the GIL held.
     word = f"u{target.itemsize}"
     source, target = source.view(word), target.view(word)
-    if target.size < _LEAST_TILED:
+    if target.size < _LEAST_SHARED:
         np.copyto(target, source)
         return
-    source = np.broadcast_to(source, target.shape)
-    axes = collapsed(target.shape, [source.strides, target.strides])
-    shape = [axis[0] for axis in reversed(axes)]
-    source, target = source.reshape(shape), target.reshape(shape)
-    if (
-        len(shape) in (2, 3)
-        and target.flags.c_contiguous
-        and source.swapaxes(-1, -2).flags.c_contiguous
-    ):
-        _swap_last_axes(space, source.swapaxes(-1, -2), target)
-        return
-    # A slice is a run along one axis, with all the axes after it.
-    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= _SLICE)
-    step = _SLICE // math.prod(shape[axis + 1 :])
-    cuts = (*shape[:axis], -(-shape[axis] // step))
-
-    def run(number: int) -> None:
-        *before, cut = np.unravel_index(number, cuts)
-        index: Any = (*before, slice(cut * step, (cut + 1) * step))
-        np.copyto(target[index], source[index])
-
-    space.parallel(math.prod(cuts), run)
-
-
-def _swap_last_axes(space: Workspace, source: Array, target: Array) -> None:
-    sources, targets = (x.reshape(-1, *x.shape[-2:]) for x in (source, target))
-    _, rows, columns = sources.shape
-    strips = len(sources) * -(-columns // _TILE)
-    step = max(1, _SLICE // (rows * min(_TILE, columns)))
-    jit.in_slices(
-        space, strips, lambda start, stop: _transpose(sources, targets, start, stop), step
+    axes, planes = _layout(
+        source.shape, source.strides, target.shape, target.strides, target.itemsize
     )
+    if planes is None:
+        space.together(target.size, jit.STEP, _copy, _first(source), _first(target), axes)
+        return
+    count, columns, rows = planes
+    sources, targets = source.reshape(planes).swapaxes(1, 2), target.reshape(planes)
+    step = max(1, jit.STEP // 2 // (rows * min(_TILE, columns)))
+    space.together(count * -(-columns // _TILE), step, _transpose, sources, targets)
 
 
-@jit.kernel((reads(t, 3), writes(t, 3), SIZE, SIZE) for t in (types.uint8, *jit.WORD_TYPES))
+@lru_cache(maxsize=1024)
+def _layout(
+    shape: Shape, steps: Shape, target: Shape, strides: Shape, size: int
+) -> tuple[Array, Shape | None]:
+    """Two axes or more, and the target's shape if the copy transposes contiguous matrices."""
+    axes = copy_axes(shape, steps, target, strides)
+    rows, columns, count = (axis[0] for axis in [*axes, [1], [1]][:3])
+    plane = rows * columns * size
+    swapped = [[rows, columns * size, size], [columns, size, rows * size], [count, plane, plane]]
+    is_swap = len(axes) > 1 and axes == swapped[: len(axes)]
+    return np.array([*axes, [1, 0, 0]], INT64), (count, columns, rows) if is_swap else None
+
+
+def _first(array: Array) -> Array:
+    return array[(0,) * array.ndim + (None,)]
+
+
+@jit.shared((reads(t), writes(t), reads(types.int64, 2)) for t in _WORDS)
+def _copy(source: Array, target: Array, axes: Array, start: int, stop: int) -> None:
+    """Takes the first element of two views, and their axes, with strides in bytes."""
+    columns, step, stride, rows = axes[0, 0], axes[0, 1], axes[0, 2], axes[1, 0]
+    size = LINE_BYTES // line_length(target)
+    while start < stop:
+        rest, column = start // columns, start % columns
+        row, read, written = rest % rows, 0, 0
+        for axis in range(1, len(axes)):
+            rest, place = rest // axes[axis, 0], rest % axes[axis, 0]
+            read, written = read + place * axes[axis, 1], written + place * axes[axis, 2]
+        # Divisions are slow, so the rows of one plane follow each other by addition.
+        while row < rows and start < stop:
+            count = min(columns - column, stop - start)
+            x = run_at(source, read + column * step, count)
+            y = run_at(target, written + column * stride, count)
+            if stride == size and step == size:
+                for i in range(count):
+                    y[i] = x[i]
+            elif stride == size and step == 0:
+                value = x[0]
+                for i in range(count):
+                    y[i] = value
+            else:
+                for i in range(count):
+                    run_at(y, i * stride, 1)[0] = run_at(x, i * step, 1)[0]
+            start, row, column = start + count, row + 1, 0
+            read, written = read + axes[1, 1], written + axes[1, 2]
+
+
+@jit.shared((reads(t, 3), writes(t, 3)) for t in _WORDS)
 def _transpose(sources: Array, targets: Array, start: int, stop: int) -> None:
     """A strip is _TILE rows of one target, written in squares so that each line is read once."""
     _, rows, columns = sources.shape
     strips = (columns + _TILE - 1) // _TILE
     for strip in range(start, stop):
-        source, target, first = (
-            sources[strip // strips],
-            targets[strip // strips],
-            strip % strips * _TILE,
-        )
+        source, target = sources[strip // strips], targets[strip // strips]
+        first = strip % strips * _TILE
         for top in range(0, rows, _TILE):
             for column in range(first, min(first + _TILE, columns)):
                 for row in range(top, min(top + _TILE, rows)):
-                    target[np.uint64(column), np.uint64(row)] = source[
-                        np.uint64(row), np.uint64(column)
-                    ]
+                    across, down = np.uint64(column), np.uint64(row)
+                    target[across, down] = source[down, across]

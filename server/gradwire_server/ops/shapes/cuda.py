@@ -1,15 +1,12 @@
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.ops.strides import collapsed
+from gradwire_server.ops.strides import copy_axes
 from gradwire_server.toolkit.launch import WORDS, Kernels
 
 _KERNELS = Kernels(__file__, WORDS.values())
 
 
 def copy(space: Workspace, source: DeviceArray, target: DeviceArray) -> None:
-    steps = [
-        0 if size == 1 else step for size, step in zip(source.shape, source.strides, strict=True)
-    ]
-    axes = collapsed(target.shape, [[0] * (target.ndim - source.ndim) + steps, target.strides])
+    axes = copy_axes(source.shape, source.strides, target.shape, target.strides)
     sizes, source_strides, target_strides = zip(*axes, strict=True)
     views = source.data.ptr, source_strides, target.data.ptr, target_strides
     word = WORDS[target.dtype.itemsize]

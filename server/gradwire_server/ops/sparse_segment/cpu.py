@@ -79,8 +79,8 @@ def weights_grad(
     if output.size:
         matrices = (jit.flat(x).reshape(len(x), width) for x in (grad, data))
         places = (converted(space, x, INT64) for x in (segment_ids, indices))
-        run = partial(_dots, *matrices, *places, jit.flat(output))
-        jit.in_slices(space, output.size, run, max(1, jit.SLICE // (width + 16)))
+        step = max(1, jit.STEP // (width + 16))
+        space.together(output.size, step, _dots, *matrices, *places, jit.flat(output))
     return (output,)
 
 
@@ -144,8 +144,8 @@ def _first_descent(ids: Array) -> int:
     return -1
 
 
-@jit.kernel(
-    (reads(t, 2), reads(t, 2), reads(types.int64), reads(types.int64), writes(t), SIZE, SIZE)
+@jit.shared(
+    (reads(t, 2), reads(t, 2), reads(types.int64), reads(types.int64), writes(t))
     for t in jit.FLOAT_TYPES
 )
 def _dots(

@@ -16,8 +16,11 @@ from gradwire_server.ops.sparse_segment.forms import Reduction
 from gradwire_server.toolkit import jit, uncached
 from gradwire_server.toolkit.jit import FLAG, SIZE, compute_type, reads, writes
 from gradwire_server.toolkit.scalars import like, line_length, narrow, prefetch, widen
+from gradwire_server.toolkit.uncached import new_tile
+from gradwire_server.toolkit.vectors import on_stack
 
 _WIDEST_BAND = 2048
+_new_band = on_stack(_WIDEST_BAND)
 # A row with more additions than this is cut into bands of columns, so that it can be cancelled.
 _HOT_ROW_WORK = 1 << 26
 _PREFETCH_AHEAD = 16
@@ -41,20 +44,12 @@ def sum_groups(
     width = math.prod(output.shape[1:])
     longest = _longest_group(groups.offsets)
     band = min(width, _WIDEST_BAND, max(16, _HOT_ROW_WORK // max(1, longest)))
-    bands = -(-width // band)
     # Slices are equal in rows written plus rows read.
-    cost, step = len(output) + groups.sources.size, max(1, 2 * jit.SLICE // (band + 16))
+    cost = len(output) + groups.sources.size
     matrices = jit.flat(source).reshape(-1, width), jit.flat(output).reshape(-1, width)
-    options = int(divide), band <= uncached.TILE and uncached.should_stream(output)
-
-    def run(index: int) -> None:
-        part, column = index // bands, index % bands * band
-        sums = np.empty((2, min(band, width - column)), weights.dtype)
-        _sum_rows(
-            *matrices, *groups, weights, sums, *options, column, part * step, (part + 1) * step
-        )
-
-    space.parallel(-(-cost // step) * bands, run)
+    options = int(divide), uncached.should_stream(output), band
+    size, step = cost * -(-width // band), max(1, jit.STEP // (band + 16))
+    space.together(size, step, _sum_bands, *matrices, *groups, weights, *options)
 
 
 @jit.kernel([(reads(types.int64),)])
@@ -91,7 +86,7 @@ def _sum_columns(
 ) -> None:
     """Sets sums[:width]. With a constant `width`, LLVM keeps the running sums in registers."""
     sources, first, end = rows
-    running, one, lanes = uncached.new_tile(sums), like(1, sums[0]), line_length(source)
+    running, one, lanes = new_tile(sums), like(1, sums[0]), line_length(source)
     for i in range(width):
         running[i] = 0
     for entry in range(first, end):
@@ -123,39 +118,42 @@ def _accumulate(source: Array, column: int, rows: Any, weights: Array, sums: Arr
         _sum_columns(source, column + done, rows, weights, sums[done:], sums.size - done)
 
 
-@jit.kernel(
-    (
-        reads(t, 2),
-        writes(t, 2),
-        *[reads(types.int64)] * 3,
-        reads(c),
-        writes(c, 2),
-        SIZE,
-        FLAG,
-        *[SIZE] * 3,
-    )
+@jit.shared(
+    (reads(t, 2), writes(t, 2), *[reads(types.int64)] * 3, reads(compute_type(t)), SIZE, FLAG, SIZE)
     for t in jit.FLOAT_TYPES
-    for c in [compute_type(t)]
 )
-def _sum_rows(
+def _sum_bands(
     source: Array,
     output: Array,
     keys: Array,
     offsets: Array,
     sources: Array,
     weights: Array,
-    work: Array,
     divide: int,
     streams: bool,
-    column: int,
-    start_cost: int,
-    stop_cost: int,
+    band: int,
+    start: int,
+    stop: int,
 ) -> None:
-    sums, batch, tile = work[0], work[1], uncached.new_tile(output)
-    start = _row_at_cost(keys, offsets, len(output), start_cost)
-    group = _first_group_from(keys, start)
-    for row in range(start, _row_at_cost(keys, offsets, len(output), stop_cost)):
-        place = output[row][column : column + sums.size]
+    """Each band of columns spans the cost of all rows."""
+    cost, groups = len(output) + sources.size, (keys, offsets, sources)
+    for number in range(start // cost, (stop + cost - 1) // cost):
+        first = _row_at_cost(keys, offsets, len(output), start - number * cost)
+        rows = first, _row_at_cost(keys, offsets, len(output), stop - number * cost)
+        columns = number * band, min(band, output.shape[1] - number * band)
+        options = divide, streams and band <= uncached.TILE
+        _sum_rows(source, output, groups, weights, options, rows, columns)
+
+
+@jit.inlined_exactly
+def _sum_rows(
+    source: Array, output: Array, groups: Any, weights: Array, options: Any, rows: Any, columns: Any
+) -> None:
+    (keys, offsets, sources), (divide, streams), (column, width) = groups, options, columns
+    sums, batch, tile = _new_band(weights)[:width], _new_band(weights)[:width], new_tile(output)
+    group = _first_group_from(keys, rows[0])
+    for row in range(rows[0], rows[1]):
+        place = output[row][column : column + width]
         target = tile if streams else place
         if group == keys.size or keys[group] != row:
             for i in range(sums.size):
