@@ -14,12 +14,18 @@ def size_class(needed: int) -> int:
     return needed + -needed % (1 << max(0, needed.bit_length() - 5))
 
 
+class _Block:
+    def __init__(self, size: int) -> None:
+        self.size, self._memory = size, np.empty(size + _CACHE_LINE, BYTE)
+        self.interface = self._memory[-self._memory.ctypes.data % _CACHE_LINE :].__array_struct__
+
+
 class BufferPool:
     """Hands out ordinary arrays. A buffer comes back when its last view is garbage-collected."""
 
     def __init__(self, spare_bytes: int) -> None:
         self._spare_bytes = spare_bytes
-        self._idle: Shelf[Array] = Shelf()
+        self._idle: Shelf[_Block] = Shelf()
 
     def empty(self, shape: Shape, dtype: DType) -> Array:
         needed = byte_count(dtype, shape)
@@ -29,8 +35,8 @@ class BufferPool:
         block = self._idle.take(size, size)
         if block is None:
             self._idle.trim(self._spare_bytes)
-            block = np.empty(size + _CACHE_LINE, BYTE)
-        return np.asarray(_Loan(self._idle, size, block, needed)).view(dtype).reshape(shape)
+            block = _Block(size)
+        return np.ndarray(shape, dtype, np.asarray(_Loan(self._idle, block)))
 
     def trim(self, keep_bytes: int) -> None:
         self._idle.trim(keep_bytes)
@@ -39,15 +45,10 @@ class BufferPool:
 class _Loan:
     """The base object of every view of a lent buffer."""
 
-    def __init__(self, shelf: Shelf[Array], size: int, block: Array, length: int) -> None:
-        self._shelf, self._size, self._block = shelf, size, block
-        address = block.__array_interface__["data"][0]
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": "|u1",
-            "shape": (length,),
-            "data": (address + -address % _CACHE_LINE, False),
-        }
+    __slots__ = ("__array_struct__", "_block", "_shelf")
+
+    def __init__(self, shelf: Shelf[_Block], block: _Block) -> None:
+        self._shelf, self._block, self.__array_struct__ = shelf, block, block.interface
 
     def __del__(self) -> None:
-        self._shelf.put(self._size, self._block)
+        self._shelf.put(self._block.size, self._block)

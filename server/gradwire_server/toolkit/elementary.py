@@ -55,17 +55,22 @@ def expm1(x: Lanes) -> Lanes:
     return where(n == 0, excess, power - 1)
 
 
-def log(x: Lanes, excess: Lanes | None = None) -> Lanes:
-    """`excess` is x - 1, if that is known to more digits."""
+def _log_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Where a positive x is m 2^n, for m between the roots of 1/2 and 2: n, and m - 1."""
     fraction, bias = _FRACTION[x.width], _BIAS[x.width]
     is_subnormal = x < 2.0 ** (1 - bias)
     bits = (x * where(is_subnormal, 2.0**fraction, x.like(1))).bits()
     exponent = (bits - x.like(math.sqrt(0.5)).bits()) >> fraction
     above_one = (bits - (exponent << fraction)).bits() - 1
-    exponent = where(is_subnormal, exponent - fraction, exponent)
+    return where(is_subnormal, exponent - fraction, exponent), above_one
+
+
+def log(x: Lanes, excess: Lanes | None = None) -> Lanes:
+    """`excess` is x - 1, if that is known to more digits."""
+    exponent, above_one = _log_parts(x)
     if excess is not None:
         above_one = where(exponent == 0, excess, above_one)
-    # log(m) is 2 atanh(t), for m between the roots of 1/2 and 2.
+    # log(m) is 2 atanh(t).
     t = above_one / (above_one + 2)
     series = [2 / k for k in range(3, 11 if x.width == 32 else 23, 2)]
     rest = t * (t * t * _polynomial(t * t, series) - above_one)
@@ -105,11 +110,32 @@ def erf(x: Lanes) -> Lanes:
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:
-    if x.width == 64:
-        return x.through_libm("pow", y)
+    # A square is the commonest power by far.
+    return branch(
+        (y != 2).any(),
+        lambda: where(y == 2, x * x, x.through_libm("pow", y) if x.width == 64 else _power32(x, y)),
+        lambda: x * x,
+    )
+
+
+def _positive_power32(x: Lanes, y: Lanes) -> Lanes:
+    """In float64, but with only as many terms as a float32 result needs."""
+    exponent, above_one = _log_parts(x)
+    whole = where(x == 0, -math.inf, where(x < math.inf, exponent.convert("sitofp", FLOAT), x))
+    whole, above_one, y = (part.convert("fpext", DOUBLE) for part in (whole, above_one, y))
+    t = above_one / (above_one + 2)
+    series = _polynomial(t * t, [2 / k / math.log(2) for k in range(1, 13, 2)])
+    bits = y * t.intrinsic("fmuladd", series, whole)
+    bits = where(bits > 200, 200, where(bits < -200, -200, bits))
+    shifted = bits + (magic := 1.5 * 2.0**52 + _BIAS[64])
+    terms = [math.log(2) ** k / math.factorial(k) for k in range(8)]
+    result = _polynomial(bits - (shifted - magic), terms) * (shifted.bits() << 52).bits()
+    return result.convert("fptrunc", FLOAT)
+
+
+def _power32(x: Lanes, y: Lanes) -> Lanes:
     size = abs(x)
-    wide = exp(y.convert("fpext", DOUBLE) * log(size.convert("fpext", DOUBLE)))
-    result = where((size == 1) & (y == y), 1, wide.convert("fptrunc", FLOAT))
+    result = where((size == 1) & (y == y), 1, _positive_power32(size, y))
     is_whole = y.intrinsic("floor") == y
     is_odd = is_whole & ((y * 0.5).intrinsic("floor") != y * 0.5)
     result = where(is_odd, result.intrinsic("copysign", x), result)

@@ -9,11 +9,11 @@ from gradwire_server.ops.strides import copy_axes
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.jit import reads, writes
 from gradwire_server.toolkit.scalars import LINE_BYTES, line_length
-from gradwire_server.toolkit.vectors import run_at
+from gradwire_server.toolkit.vectors import SQUARE, run_at, transpose_square
 
 # NumPy is as quick on a tensor that fits the L1 cache.
 _LEAST_SHARED = 1 << 13
-_TILE = 16
+_BLOCK = 64
 _WORDS = (types.uint8, *jit.WORD_TYPES)
 
 
@@ -31,8 +31,8 @@ def copy(space: Workspace, source: Array, target: Array) -> None:
         return
     count, columns, rows = planes
     sources, targets = source.reshape(planes).swapaxes(1, 2), target.reshape(planes)
-    step = max(1, jit.STEP // 2 // (rows * min(_TILE, columns)))
-    space.together(count * -(-columns // _TILE), step, _transpose, sources, targets)
+    blocks = count * -(-columns // _BLOCK) * -(-rows // _BLOCK)
+    space.together(blocks, max(1, jit.STEP * blocks // target.size), _transpose, sources, targets)
 
 
 @lru_cache(maxsize=1024)
@@ -84,14 +84,17 @@ def _copy(source: Array, target: Array, axes: Array, start: int, stop: int) -> N
 
 @jit.shared((reads(t, 3), writes(t, 3)) for t in _WORDS)
 def _transpose(sources: Array, targets: Array, start: int, stop: int) -> None:
-    """A strip is _TILE rows of one target, written in squares so that each line is read once."""
+    """In squares of _BLOCK, whose pages stay in the TLB, and in those in squares of SQUARE."""
     _, rows, columns = sources.shape
-    strips = (columns + _TILE - 1) // _TILE
-    for strip in range(start, stop):
-        source, target = sources[strip // strips], targets[strip // strips]
-        first = strip % strips * _TILE
-        for top in range(0, rows, _TILE):
-            for column in range(first, min(first + _TILE, columns)):
-                for row in range(top, min(top + _TILE, rows)):
-                    across, down = np.uint64(column), np.uint64(row)
-                    target[across, down] = source[down, across]
+    down, across = (rows + _BLOCK - 1) // _BLOCK, (columns + _BLOCK - 1) // _BLOCK
+    for block in range(start, stop):
+        source, target = sources[block // down // across], targets[block // down // across]
+        top, left = block % down * _BLOCK, block // down % across * _BLOCK
+        for column in range(left, min(left + _BLOCK, columns), SQUARE):
+            for row in range(top, min(top + _BLOCK, rows), SQUARE):
+                if row + SQUARE <= rows and column + SQUARE <= columns:
+                    transpose_square(source[row][column:], columns, target[column][row:], rows)
+                    continue
+                for j in range(column, min(column + SQUARE, columns)):
+                    for i in range(row, min(row + SQUARE, rows)):
+                        target[np.uint64(j), np.uint64(i)] = source[np.uint64(i), np.uint64(j)]

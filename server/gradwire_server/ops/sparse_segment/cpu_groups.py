@@ -7,10 +7,13 @@ from numba import types
 
 from gradwire._base.tensors import INT64, Array
 from gradwire_server.backends.base import Workspace
+from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.jit import INDEX_TYPES, SIZE, reads, writes
 
 _LONGEST_DIGIT = 11
+# Sorted keys that are skipped at one look, if the last of them belongs to the run so far.
+_STRETCH = 8
 _VECTOR = writes(types.int64)
 
 
@@ -25,9 +28,7 @@ class Groups(NamedTuple):
 def of_sorted(space: Workspace, keys: Array, sources: Array) -> Groups:
     found = space.scratch((2, keys.size + 1), INT64)
     count = _find_runs(keys, 0, found[0], found[1])
-    if sources.dtype != INT64:
-        space.charge(8 * sources.size)
-    return Groups(found[0, :count], found[1, : count + 1], sources.astype(INT64, copy=False))
+    return Groups(found[0, :count], found[1, : count + 1], converted(space, sources, INT64))
 
 
 def of_unsorted(space: Workspace, keys: Array, sources: Array) -> Groups:
@@ -77,11 +78,15 @@ def _sort_by_digit(pairs: Array, result: Array, counts: Array, shift: int) -> No
 @jit.kernel((reads(t), SIZE, _VECTOR, _VECTOR) for t in INDEX_TYPES)
 def _find_runs(ordered: Array, shift: int, keys: Array, offsets: Array) -> int:
     count, previous = 0, -1
-    for i in range(ordered.size):
-        # Always written, and kept only at a new key: a branch here would be unpredictable.
-        key = ordered[i] >> shift
-        keys[np.uint64(count)], offsets[np.uint64(count)] = key, i
-        count += key != previous
-        previous = key
+    for at in range(0, ordered.size, _STRETCH):
+        stretch = ordered[at : at + _STRETCH]
+        if stretch[stretch.size - 1] >> shift == previous:
+            continue
+        for i in range(stretch.size):
+            # Always written, and kept only at a new key: a branch here would be unpredictable.
+            key = stretch[i] >> shift
+            keys[np.uint64(count)], offsets[np.uint64(count)] = key, at + i
+            count += key != previous
+            previous = key
     offsets[count] = ordered.size
     return count
