@@ -8,8 +8,8 @@ PROTOC = .venvs/protos/bin/python -m grpc_tools.protoc -Iprotos
 STUBS ?= client
 RELEASED_PROTOS := tests/wire/released.binpb
 
-.PHONY: help demo test test-frameworks test-deploy conformance fuzz lint format protos stubs \
-	check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu
+.PHONY: help demo test test-frameworks test-releases test-deploy conformance fuzz lint format \
+	protos stubs check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -30,6 +30,9 @@ conformance: .venvs/peers/ready ## Compare every op and the chain rule with Tens
 
 test-frameworks: .venvs/peers/ready ## Test the adapters, the examples and the porting guide
 	$(PEERS)/python -m pytest tests/frameworks $(ARGS)
+
+test-releases: .venvs/peers/ready ## Test each released client, server and manual against today's
+	$(PEERS)/python -m pytest tests/releases $(ARGS)
 
 test-deploy: .venvs/deploy/ready ## Test packaging, scale-out and other languages; see docs/contributing.md
 	.venvs/deploy/bin/python -m pytest tests/deploy $(ARGS)

@@ -11,7 +11,7 @@ from tests import devices
 from tests.servers import Server
 
 # These need frameworks or other programs, so they run only when named; see the Makefile.
-collect_ignore = ["conformance", "deploy", "frameworks"]
+collect_ignore = ["conformance", "deploy", "frameworks", "releases"]
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings

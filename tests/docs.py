@@ -1,10 +1,17 @@
 """The code blocks of the manual."""
 
 import re
+import shlex
+import subprocess
 
-from tests.servers import ROOT
+from tests.servers import GRADWIRE, ROOT, environment
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+def pages_of(tree):
+    return [tree / "README.md", *sorted((tree / "docs").glob("*.md"))]
+
+
+PAGES = pages_of(ROOT)
 
 
 def blocks(page, language):
@@ -28,3 +35,18 @@ def run_python(page, server):
         exec(compile(source, str(page), "exec"), names)
     finally:
         names["client"].close()
+
+
+def commands(pages):
+    return [
+        line
+        for page in pages
+        for block in blocks(page, "sh")
+        for line in block.replace("\\\n", "").splitlines()
+        if line.startswith(("gradwire run", "gradwire info", "gradwire load"))
+    ]
+
+
+def run_command(line, server, folder):
+    arguments = shlex.split(line.replace("127.0.0.1:50051", server.address), comments=True)[1:]
+    assert subprocess.check_output([*GRADWIRE, *arguments], cwd=folder, env=environment())

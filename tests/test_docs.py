@@ -1,19 +1,8 @@
 import re
-import shlex
-import subprocess
 
 import pytest
 
 from tests import docs
-from tests.servers import GRADWIRE, environment
-
-COMMANDS = [
-    line
-    for page in docs.PAGES
-    for block in docs.blocks(page, "sh")
-    for line in block.replace("\\\n", "").splitlines()
-    if line.startswith(("gradwire run", "gradwire info", "gradwire load"))
-]
 
 
 @pytest.mark.parametrize(
@@ -23,10 +12,9 @@ def test_python_blocks_run(server, page):
     docs.run_python(page, server)
 
 
-@pytest.mark.parametrize("line", COMMANDS)
+@pytest.mark.parametrize("line", docs.commands(docs.PAGES))
 def test_commands_run(server, line, tmp_path):
-    arguments = shlex.split(line.replace("127.0.0.1:50051", server.address), comments=True)[1:]
-    assert subprocess.check_output([*GRADWIRE, *arguments], cwd=tmp_path, env=environment())
+    docs.run_command(line, server, tmp_path)
 
 
 @pytest.mark.parametrize("page", docs.PAGES, ids=lambda page: page.name)

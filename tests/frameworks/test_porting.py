@@ -1,4 +1,4 @@
-"""Each mapping in docs/porting.md, and each place where it is not exact."""
+"""Each mapping from PyTorch, Caffe and ONNX in docs/porting.md, and where it is not exact."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from torch.nn import functional
 
 import gradwire.torch
-from gradwire import ops
+from gradwire import nn, ops
 
 
 def outputs_and_gradients(x, *functions):
@@ -107,5 +107,19 @@ def test_embedding_bag_maps_exactly(cpu, mode):
         random(5, 4),
         lambda t: layer(t, words, ids),
         lambda t: functional.embedding_bag(words, t, offsets, mode=mode),
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_per_sample_weights_map_exactly(cpu):
+    words, offsets, ids = torch.tensor([3, 1, 3]), torch.tensor([0, 2]), torch.tensor([0, 0, 1])
+    table = random(5, 4)
+    layer = gradwire.torch.remote(
+        cpu, lambda *xs: nn.embedding_bag(*xs[:3], weights=xs[3], combiner="sum")
+    )
+    ours, theirs = outputs_and_gradients(
+        random(3),
+        lambda w: layer(table, words, ids, w),
+        lambda w: functional.embedding_bag(words, table, offsets, mode="sum", per_sample_weights=w),
     )
     torch.testing.assert_close(ours, theirs)
