@@ -14,7 +14,7 @@ RUN python -m venv /opt/gradwire \
     && chmod -R a+rX /opt/gradwire/kernels
 
 FROM build AS build-cuda
-# The wheels bring NVRTC and the CUDA runtime, and the container runtime mounts the driver.
+# The wheels bring NVRTC, cuBLAS and the CUDA runtime, and the container runtime mounts the driver.
 ARG CUDA=13
 COPY deploy/cuda${CUDA}.txt cuda.txt
 RUN /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt -r cuda.txt
@@ -24,6 +24,7 @@ COPY deploy/entrypoint.sh /usr/local/bin/entrypoint
 ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
     NUMBA_CACHE_DIR=/tmp/gradwire/kernels \
     CUPY_CACHE_DIR=/tmp/gradwire/cuda \
+    GRADWIRE_SERVE_WARM=true \
     GRADWIRE_SERVE_HOST=0.0.0.0 \
     GRADWIRE_SERVE_HTTP_PORT=9464
 USER 10001:10001

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 
 import grpc
 import pytest
@@ -12,6 +13,9 @@ from tests.servers import Server
 
 # These need frameworks or other programs, so they run only when named; see the Makefile.
 collect_ignore = ["conformance", "deploy", "frameworks", "releases"]
+
+# On some CPUs TensorFlow swaps its own kernels for oneDNN's, which treat NaN differently.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings

@@ -1,15 +1,26 @@
 """The worker pool, and handing work to it from the event loop."""
 
 import asyncio
+import math
 import queue
 import random
 import threading
 from collections import Counter
+from functools import partial
 
+import numpy as np
 import pytest
+from numba import types
 
+from gradwire import GradwireError
+from gradwire_server.backends.cpu import CpuBackend
+from gradwire_server.engine.budget import Budget, Reservation
+from gradwire_server.engine.direct import on_worker
 from gradwire_server.engine.handoff import Handoff
 from gradwire_server.engine.pool import WorkerPool
+from gradwire_server.engine.workspace import CallWorkspace
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.compiling import compiling_here
 from tests.engine.turns import take_turns
 
 
@@ -118,3 +129,44 @@ def test_work_that_is_cancelled_while_it_runs_reports_its_end(pool_of):
         assert not handoff.running
 
     asyncio.run(main())
+
+
+@jit.shared([(jit.writes(types.int64),)])
+def count_visits(visits, start, stop):
+    for i in range(start, stop):
+        visits[i] += 1
+
+
+def workspace_of(pool):
+    space = CallWorkspace(CpuBackend(), Budget(1), Reservation("", 0))
+    space.allow(pool, math.inf)
+    return space
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_team_visits_every_element_once_while_other_jobs_call_its_helpers_away(pool_of, seed):
+    chance = random.Random(seed)
+    pool, ended = pool_of([1, 2, 8][seed % 3]), queue.SimpleQueue()
+
+    def job(size, step):
+        visits, space = np.zeros(size, np.int64), workspace_of(pool)
+        # Several kernels in a row, as in a program, so that helpers linger between them.
+        for done in range(1, 6):
+            space.together(size, step, count_visits, visits)
+            ended.put(bool((visits == done).all()))
+
+    compiling_here(lambda: workspace_of(None).together(1, 1, count_visits, np.zeros(1, np.int64)))
+    for _ in range(60):
+        sizes = chance.randint(0, 200_000), chance.choice([100, 5000, 100_000])
+        pool.submit(partial(job, *sizes), small=chance.random() < 0.5)
+    assert Counter(ended.get() for _ in range(300)) == {True: 300}
+
+
+def test_a_cancelled_team_stops_after_its_round(pool_of):
+    pool, visits = pool_of(2), np.zeros(10_000, np.int64)
+    space = workspace_of(pool)
+    space.cancel()
+    run = partial(space.together, visits.size, 10, count_visits, visits)
+    with pytest.raises(GradwireError, match="the caller has gone"):
+        on_worker(pool, partial(compiling_here, run))
+    assert 0 < visits.sum() < 1000
