@@ -41,6 +41,7 @@ _OPTIONS = {
 # LLVM stops at 256-bit vectors unless told otherwise, which costs LRN a third of its speed.
 if numba.config.CPU_FEATURES is None and "+avx512f" in (_features := get_host_cpu_features()):
     numba.config.CPU_FEATURES = f"{_features},-prefer-256-bit"
+AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or "")
 
 
 def reads(element: Any, rank: int = 1) -> Any:

@@ -32,8 +32,10 @@ def forward(
     rows: int | None,
 ) -> tuple[Array]:
     require_within("indices", indices, len(data))
-    require_within("segment_ids", segment_ids, ID_LIMIT if rows is None else rows)
-    position = _first_descent(segment_ids)
+    position, limit = _first_descent(segment_ids), ID_LIMIT if rows is None else rows
+    # The ends of sorted ids speak for the rest.
+    if position >= 0 or (segment_ids.size and not 0 <= segment_ids[0] <= segment_ids[-1] < limit):
+        require_within("segment_ids", segment_ids, limit)
     if position >= 0:
         raise unsorted(position, segment_ids[position], segment_ids[position - 1])
     if rows is None:
@@ -121,7 +123,7 @@ def _group_by_index(
     if not isinstance(weights, Reduction):
         space.charge(32 * indices.size)
         groups = cpu_groups.of_unsorted(space, indices, np.arange(indices.size))
-        sources = segment_ids[groups.sources].astype(INT64, copy=False)
+        sources = segment_ids[groups.sources]
         return groups._replace(sources=sources), converted(space, weights, dtype)[groups.sources]
     groups = cpu_groups.of_unsorted(space, indices, segment_ids)
     if weights == Reduction.Sum or grad.size == 0:

@@ -7,7 +7,6 @@ from numba import types
 
 from gradwire._base.tensors import INT64, Array
 from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.jit import INDEX_TYPES, SIZE, reads, writes
 
@@ -28,7 +27,7 @@ class Groups(NamedTuple):
 def of_sorted(space: Workspace, keys: Array, sources: Array) -> Groups:
     found = space.scratch((2, keys.size + 1), INT64)
     count = _find_runs(keys, 0, found[0], found[1])
-    return Groups(found[0, :count], found[1, : count + 1], converted(space, sources, INT64))
+    return Groups(found[0, :count], found[1, : count + 1], sources)
 
 
 def of_unsorted(space: Workspace, keys: Array, sources: Array) -> Groups:

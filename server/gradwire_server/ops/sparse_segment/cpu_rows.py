@@ -25,9 +25,10 @@ _new_band = on_stack(_WIDEST_BAND)
 _HOT_ROW_WORK = 1 << 26
 _PREFETCH_AHEAD = 16
 # Columns whose sums stay in registers, and the same for what is left of a row.
-_WIDE, _NARROW = 64, 16
+_WIDEST, _WIDE, _NARROW = 128, 64, 16
 # A longer group is summed in batches, so that its rounding errors do not pile up.
 _BATCH = 128
+_LIST = reads(types.int64)
 
 
 def sum_groups(
@@ -52,7 +53,7 @@ def sum_groups(
     space.together(size, step, _sum_bands, *matrices, *groups, weights, *options)
 
 
-@jit.kernel([(reads(types.int64),)])
+@jit.kernel([(_LIST,)])
 def _longest_group(offsets: Array) -> int:
     longest, ends = 0, offsets[1:]
     for group in range(ends.size):
@@ -94,8 +95,9 @@ def _sum_columns(
         at = ahead * source.shape[1] + column
         for line in range((width + lanes - 1) // lanes):
             prefetch(source, at + line * lanes)
-        # A row need not start at a line.
-        prefetch(source, at + width - 1)
+        # A row need not start at a line. After many lines, the CPU fetches the last by itself.
+        if width < _WIDEST:
+            prefetch(source, at + width - 1)
         row = np.uint64(sources[np.uint64(entry)])
         weight = weights[np.uint64(entry)] if weights.size else one
         for i in range(width):
@@ -108,6 +110,9 @@ def _sum_columns(
 def _accumulate(source: Array, column: int, rows: Any, weights: Array, sums: Array) -> None:
     """`rows` is a vector of the source's rows, and where to start and stop in it."""
     done = 0
+    while jit.AVX512 and done + _WIDEST <= sums.size:
+        _sum_columns(source, column + done, rows, weights, sums[done:], _WIDEST)
+        done += _WIDEST
     while done + _WIDE <= sums.size:
         _sum_columns(source, column + done, rows, weights, sums[done:], _WIDE)
         done += _WIDE
@@ -119,8 +124,9 @@ def _accumulate(source: Array, column: int, rows: Any, weights: Array, sums: Arr
 
 
 @jit.shared(
-    (reads(t, 2), writes(t, 2), *[reads(types.int64)] * 3, reads(compute_type(t)), SIZE, FLAG, SIZE)
+    (reads(t, 2), writes(t, 2), _LIST, _LIST, reads(i), reads(compute_type(t)), SIZE, FLAG, SIZE)
     for t in jit.FLOAT_TYPES
+    for i in jit.INDEX_TYPES
 )
 def _sum_bands(
     source: Array,
