@@ -6,6 +6,7 @@ for each slice, would take as long again. toolkit/sharing.py has the code that r
 
 import ctypes
 from collections.abc import Callable
+from itertools import count
 from typing import ClassVar
 
 
@@ -15,6 +16,11 @@ class Team(ctypes.Structure):
         for name in (
             # The kernel on offer, and its slices.
             *("is_open", "entry", "arguments", "next", "stop", "step", "failed"),
+            # A slice is this part of what is left, in whole steps: long ones suit the prefetcher,
+            # and short last ones keep anyone from waiting.
+            "parts",
+            # The number of the kernel that is being made ready or run, or 0.
+            "offer",
             # Helpers that may be inside the kernel.
             "active",
             # A helper leaves when this changes.
@@ -30,3 +36,4 @@ class Team(ctypes.Structure):
         self.address = ctypes.addressof(self)
         # Workers that have been asked to serve, or do.
         self.helpers = 0
+        self.offers = count(1)

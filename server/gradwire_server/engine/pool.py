@@ -94,6 +94,7 @@ class WorkerPool:
     def gather(self, helpers: int) -> Team:
         """The calling worker's team. Idle workers join it, until it has that many."""
         team: Team = self._thread.team
+        team.parts, team.offer = 2 * (helpers + 1), next(team.offers)
         if team.helpers < helpers:
             with self._changed:
                 self._invitations += [team] * (helpers - team.helpers)
@@ -163,8 +164,13 @@ class WorkerPool:
         return partial(self._serve, team, team.recalls, 1 if self._large else _PATIENCE)
 
     def _serve(self, team: Team, recalls: int, patience: int) -> None:
-        if Team.serve is not None:
+        served = 0
+        while Team.serve is not None:
             Team.serve(team.address, recalls, patience)
+            # While this worker waited for the GIL, its leader may have counted on it again.
+            if team.offer in (0, served) or team.recalls != recalls:
+                break
+            served = team.offer
         with self._changed:
             self._serving.remove(team)
             team.helpers -= 1

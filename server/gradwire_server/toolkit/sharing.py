@@ -73,9 +73,11 @@ def _run(code: Any, entry: Any, *operands: Any) -> Any:
 
 def _take_slice(code: Any, team: _Fields) -> None:
     step, stop = team["step"], team["stop"]
-    start = team.update("next", "add", step.raw)
+    steps = code.sdiv((stop - team["next"]).raw, (step * team["parts"]).raw)
+    length = step * step.wrap(steps).intrinsic("smax", step.wrap(INT64(1)))
+    start = team.update("next", "add", length.raw)
     with code.if_then((start < stop).raw):
-        end = (start + step).intrinsic("smin", stop)
+        end = (start + length).intrinsic("smin", stop)
         failed = _run(code, team["entry"].raw, team["arguments"].raw, start.raw, end.raw)
         team.update("failed", "or", failed)
 
@@ -95,7 +97,7 @@ def _emit_lead(function: Any, code: Any) -> None:
     team["is_open"] = INT64(1)
     with repeat(code, lambda: team["next"] < team["stop"]):
         _take_slice(code, team)
-    team["is_open"] = INT64(0)
+    team["is_open"], team["offer"] = INT64(0), INT64(0)
     with repeat(code, lambda: team["active"] != 0):
         _give_way(code)
     code.ret(team["failed"].raw)
