@@ -1,4 +1,4 @@
-"""A program for the client of any release: `caller.py ADDRESS`. It prints where that client lies."""
+"""A program for the client of any release: `caller.py ADDRESS`. It prints that client's path."""
 
 import json
 import sys
