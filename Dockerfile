@@ -30,7 +30,7 @@ ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
 USER 10001:10001
 EXPOSE 50051 9464
 # Not urllib, which would ask a proxy.
-HEALTHCHECK --interval=10s --timeout=5s --start-period=180s \
+HEALTHCHECK --interval=10s --timeout=5s --start-period=600s \
     CMD python -c "import os, http.client as h; c = h.HTTPConnection('127.0.0.1', int(os.environ['GRADWIRE_SERVE_HTTP_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"
 ENTRYPOINT ["/bin/sh", "/usr/local/bin/entrypoint"]
 CMD ["serve"]

@@ -40,7 +40,7 @@ spec:
           startupProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 2
-            failureThreshold: 150
+            failureThreshold: 300
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 5
