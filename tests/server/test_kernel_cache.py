@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from gradwire import ops
 from tests.servers import ROOT, environment
 
 KERNEL = """
@@ -60,6 +62,21 @@ def test_a_cache_that_cannot_be_written_is_one_warning(probe):
     assert finished.stdout == "1 compiled\n"
     (line,) = finished.stderr.splitlines()
     assert "WARNING cannot write the kernel cache (File too large)" in line
+
+
+def test_servers_that_fill_one_cache_at_once_keep_their_kernels_apart(tmp_path, start):
+    def add(cache, dtype):
+        with start(env={"NUMBA_CACHE_DIR": str(tmp_path / cache)}).client() as client:
+            return client.run(ops.add_n([np.array([1, 2], dtype)] * 2)).tolist()
+
+    add("shared", np.float32)
+    add("other", np.float64)
+    # Each found the cache empty. One wrote its index last, and the other its code.
+    without_indexes = shutil.ignore_patterns("*.nbi")
+    shutil.copytree(
+        tmp_path / "other", tmp_path / "shared", ignore=without_indexes, dirs_exist_ok=True
+    )
+    assert add("shared", np.float32) == add("shared", np.float64) == [2, 4]
 
 
 def test_the_entrypoint_replaces_an_older_images_kernels_and_no_others(tmp_path):

@@ -7,7 +7,7 @@ import hashlib
 import inspect
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
@@ -31,11 +31,29 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         # In the files' names too, so that an index can never lead to an older kernel.
         digest = _digest(Path(inspect.getfile(function)).parent)
         name = f"{self._impl.filename_base}.{digest[:16]}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, digest)
+        self._cache_file = _FilesByKey(self.cache_path, name, digest)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with unwritable_cache_warns("NUMBA_CACHE_DIR"):
             super().save_overload(signature, result)
+
+
+class _FilesByKey(NamedTuple):
+    """Numba numbers a function's files, so two servers could save two signatures as one file."""
+
+    folder: str
+    name: str
+    stamp: str
+
+    def load(self, key: Any) -> Any:
+        return self._files(key).load(key)
+
+    def save(self, key: Any, compiled: Any) -> None:
+        self._files(key).save(key, compiled)
+
+    def _files(self, key: Any) -> Any:
+        label = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+        return IndexDataCacheFile(self.folder, f"{self.name}.{label}", self.stamp)
 
 
 @cache
