@@ -23,7 +23,7 @@ demo: .venvs/demo/ready ## Run the ops on a photograph and on text, and check th
 	@.venvs/demo/bin/python examples/demo.py $(ARGS)
 
 test: .venvs/test/ready ## Test on the CPU, an emulated GPU and any real one; ARGS go to pytest
-	$(TEST)/python -m pytest $(ARGS)
+	$(TEST)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 conformance: .venvs/peers/ready ## Compare every op and the chain rule with TensorFlow
 	$(PEERS)/python -m pytest tests/conformance $(ARGS)

@@ -43,6 +43,15 @@ def pytest_generate_tests(metafunc):
         )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Keeps a device's tests in one process, so that one server compiles its kernels."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+            item.add_marker(pytest.mark.xdist_group(device or item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def device_server(device, request):
     if device == "cpu":
