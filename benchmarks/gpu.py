@@ -8,8 +8,11 @@ import sys
 from functools import partial
 from typing import Any
 
+import click
+
 from benchmarks.model_workloads import model_workloads
-from benchmarks.timing import print_table, race, require_agreement, timed, timed_on_worker
+from benchmarks.runs import Tables, repeat, runs_option
+from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, OTHERS, Workload
 from gradwire._base.tensors import BYTE
 from gradwire_server.backends.base import StartupError
@@ -18,8 +21,6 @@ from gradwire_server.backends.select import open_backend
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 
-# The share of a copy's bandwidth that an op should reach, in percent.
-_TARGETS = {"QuantizeAndDequantizeV4": 85, "QuantizeAndDequantizeV4Grad": 85, "LRNGrad": 70}
 # At their usual size these tensors fit a large card's L2 cache, and launches take most of the time.
 _DEFAULT_SCALE = 10
 
@@ -60,13 +61,12 @@ def _measure(name: str, workload: Workload, gpu: Engine, cpu: Engine, with_torch
         contenders["PyTorch"] = peer
     row: dict[str, Any] = race(contenders, rounds=3, calls=7)
     row["% of copy"] = 100 * row["copy"] / row["gradwire"]
-    row["target"] = _TARGETS.get(workload.op) if name in LARGE else None
     if "PyTorch" in row:
         row["PyTorch / gradwire"] = row["PyTorch"] / row["gradwire"]
     return row
 
 
-def main(scale: int = _DEFAULT_SCALE, *only: str) -> None:
+def _measure_all(scale: int, only: tuple[str, ...]) -> Tables:
     try:
         gpu = Engine(open_backend("cuda:0"), Limits(workers=1))
     except StartupError as error:
@@ -77,17 +77,24 @@ def main(scale: int = _DEFAULT_SCALE, *only: str) -> None:
     )
     if not with_torch:
         print("Skipping PyTorch: no CUDA build of it is installed.")
-    workloads = {name: partial(make, int(scale)) for name, make in (LARGE | OTHERS).items()}
-    workloads |= model_workloads(int(scale) << 20)
+    workloads = {name: partial(make, scale) for name, make in (LARGE | OTHERS).items()}
+    workloads |= model_workloads(scale << 20)
     rows = {
         name: _measure(name, make(), gpu, cpu, bool(with_torch))
         for name, make in workloads.items()
         if not only or name in only
     }
-    print_table(
-        f"{gpu.backend.description} at {scale} times the usual sizes, in milliseconds", rows
-    )
+    return {f"{gpu.backend.description} at {scale} times the usual sizes, in milliseconds": rows}
+
+
+@click.command()
+@click.argument("scale", type=click.IntRange(1), default=_DEFAULT_SCALE)
+@click.argument("only", nargs=-1)
+@runs_option
+def main(scale: int, only: tuple[str, ...], runs: int) -> None:
+    """Times every row, or ONLY those named, at SCALE times the usual sizes."""
+    repeat(partial(_measure_all, scale, only), runs)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
