@@ -81,14 +81,18 @@ def _messages(op: Op, numbers: _Numbers) -> str:
         ("repeated Tensor" if x.repeated else "Tensor", x.name, wording.about_input(op, x))
         for x in op.inputs
     ]
-    attrs = [(_TYPES[x.kind], x.name, wording.about_attr(x)) for x in op.attrs]
+    attrs = [
+        ("optional double" if x.is_double else _TYPES[x.kind], x.name, wording.about_attr(x))
+        for x in op.attrs
+    ]
     outputs = [("Tensor", x.name, wording.about_output(op, x)) for x in op.outputs]
     request = message(f"{op.name}Request", wording.paragraphs(op), inputs + attrs)
     return f"{request}\n{message(f'{op.name}Response', [f'The result of {op.name}.'], outputs)}"
 
 
 def _service(text: str, numbers: _Numbers) -> str:
-    imports = "".join(f'import "gradwire/v1/{x}.proto";\n' for x in sorted([*FAMILIES, "tensor"]))
+    imported = sorted([*FAMILIES, "state", "tensor"])
+    imports = "".join(f'import "gradwire/v1/{x}.proto";\n' for x in imported)
     rpcs = "".join(
         f"{_comment(wording.paragraphs(op)[0], '  ')}"
         f"  rpc {name}({name}Request) returns ({name}Response);\n"

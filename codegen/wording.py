@@ -16,6 +16,8 @@ def paragraphs(op: Op) -> list[str]:
 
 
 def about_input(op: Op, input: Input) -> str:
+    if input.role is Role.WIDE:
+        return f"{input.doc} Float64 if {op.inputs[op.lead_position].name} is, or else float32."
     if input.role is not Role.VALUES:
         return f"{input.doc} {'Bool' if input.role is Role.FLAGS else 'Integers'}."
     lead = op.inputs[op.lead_position]

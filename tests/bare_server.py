@@ -11,15 +11,19 @@ from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front
+from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
+from gradwire_server.rpc.state_service import StateService
+from gradwire_server.storage.snapshots import Snapshots
 
 
 async def serve():
     engine = Engine(open_backend("cuda:0", 1 << 30), Limits())
     grpc_tasks.install()
-    callers = Callers(engine)
-    methods = Servicer(engine, callers, RegionRegistry(0)).methods()
+    callers, functions = Callers(engine), Functions(engine)
+    methods = Servicer(engine, callers, RegionRegistry(0), functions).methods()
+    methods |= StateService(engine, callers, functions, Snapshots(engine), None).methods()
     server = grpc.aio.server(handlers=[Front(methods, callers, engine.limits)])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()

@@ -7,6 +7,7 @@ import os
 import grpc
 import pytest
 
+from gradwire._declarations.optimizers import STATE_SUFFIXES
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import devices
 from tests.servers import Server
@@ -68,6 +69,16 @@ def device_server(device, request):
 def client(device_server):
     with device_server.client(timeout=300) as client:
         yield client
+
+
+@pytest.fixture
+def trainer(client):
+    """The device's client, for a test that makes variables. They go with the test."""
+    yield client
+    for name, variable in client.variables().items():
+        if not name.endswith(STATE_SUFFIXES):
+            variable.delete()
+    assert client.variables() == {}
 
 
 @pytest.fixture(scope="session")

@@ -85,9 +85,7 @@ class Server:
 
     def info(self):
         with self.client() as client:
-            session = client._session
-            call = session.call(float("inf"))
-            return session._retrying(call, session.info, call)
+            return client.info(timeout=float("inf"))
 
     def probe(self, path):
         try:

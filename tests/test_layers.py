@@ -9,7 +9,7 @@ from tests.servers import ROOT
 
 # Each may import only itself and those before it.
 CLIENT = ["v1", "_base", "_declarations", "_graph", "_connection", "_adapters"]
-SERVER = ["backends", "toolkit", "ops", "engine", "rpc", "loadtest", "cli"]
+SERVER = ["backends", "toolkit", "ops", "engine", "storage", "rpc", "loadtest", "cli"]
 SHARED = {"v1", "_base", "_declarations"}
 
 

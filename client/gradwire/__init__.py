@@ -2,42 +2,49 @@
 
 __version__ = "0.1.0"
 
-from gradwire import nn, ops
+from gradwire import nn, ops, optim
 from gradwire._base.errors import (
+    AbortedError,
     DeadlineExceededError,
     GradwireError,
     InvalidArgumentError,
     NotFoundError,
+    PermissionDeniedError,
     ResourceExhaustedError,
     UnauthenticatedError,
     UnavailableError,
 )
-from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor
-from gradwire._connection.client import Client, RemoteTensor
+from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor, AsyncVariable
+from gradwire._connection.client import Client, RemoteTensor, Variable
 from gradwire._connection.local import local
 from gradwire._graph.grad import grad
 from gradwire._graph.nodes import Expression
 from gradwire._graph.operands import constant, keep
 
 __all__ = [
+    "AbortedError",
     "AsyncClient",
     "AsyncRemoteTensor",
+    "AsyncVariable",
     "Client",
     "DeadlineExceededError",
     "Expression",
     "GradwireError",
     "InvalidArgumentError",
     "NotFoundError",
+    "PermissionDeniedError",
     "RemoteTensor",
     "ResourceExhaustedError",
     "UnauthenticatedError",
     "UnavailableError",
+    "Variable",
     "constant",
     "grad",
     "keep",
     "local",
     "nn",
     "ops",
+    "optim",
 ]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from gradwire._base.errors import BusyError, NotFoundError, ResourceExhaustedError
 from gradwire_server.engine.budget import Budget, Reservation
+from gradwire_server.engine.groups import Group
 from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.residents import Residents
 
@@ -14,7 +15,9 @@ from gradwire_server.engine.residents import Residents
 def keep(store, budget, lease, handle, size):
     reservation = Reservation("put")
     assert budget.try_grow(reservation, size)
-    store.keep(lease, [handle], [array := np.empty(size, np.uint8)], reservation)
+    store.keep(
+        lease, [handle], [array := np.empty(size, np.uint8)], reservation, Group("", Limits())
+    )
     return array
 
 

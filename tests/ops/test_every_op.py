@@ -9,6 +9,9 @@ import gradwire
 from gradwire._base.structure import leaves
 from gradwire._declarations import OPS
 from gradwire._declarations.references import expected
+from gradwire_server.backends.cpu import CpuBackend
+from gradwire_server.engine.direct import DirectOp
+from gradwire_server.engine.kernels import unchecked_kernels
 from tests import declared
 from tests.declared import builder, describe, each_op, examples
 from tests.reference import FLOATS, TOLERANCE, assert_close
@@ -89,3 +92,12 @@ def test_large_tensors_are_right_and_their_bits_ignore_the_worker_count(by_worke
             assert_right(op, example, first)
             for results in others:
                 assert [x.tobytes() for x in results] == [x.tobytes() for x in first]
+
+
+@each_op([name for name, op in OPS.items() if not op.views])
+def test_no_kernel_gives_an_input_as_its_output(op):
+    """The engine writes over a step's outputs, and makes them variables."""
+    for example in examples(op, op.dtypes[0]):
+        kernel = DirectOp(op, example, CpuBackend(), unchecked_kernels("cpu"))
+        for output in kernel():
+            assert not any(np.shares_memory(output, x) for x in kernel._arrays.values())

@@ -29,7 +29,12 @@ def checked_timeout(timeout: Any) -> float | None:
 
 
 class Call:
-    def __init__(self, timeout: float | None, *, cancellable: bool = False) -> None:
+    def __init__(
+        self, timeout: float | None, *, cancellable: bool = False, patience: float | None = None
+    ) -> None:
+        """With no timeout, `patience` is how long retries go on after the first failure."""
+        self._patience = patience
+        self._gives_up_after: float | None = None
         self.timeout = timeout
         self.started = time.monotonic()
         self.cancellable = cancellable
@@ -69,7 +74,9 @@ class Call:
             return False
         pause = self._backoff * random.uniform(0.5, 1.5)
         self._backoff = min(2 * self._backoff, _LONGEST_BACKOFF)
-        patience = self.timeout or float("inf")
+        if self._patience is not None and self._gives_up_after is None:
+            self._gives_up_after = time.monotonic() - self.started + self._patience
+        patience = self.timeout or self._gives_up_after or float("inf")
         if isinstance(error, BusyError):
             pause += error.retry_after
         elif not server_has_answered:

@@ -10,7 +10,7 @@ class InvalidArgumentError(GradwireError, ValueError):
 
 
 class NotFoundError(GradwireError):
-    """A resident tensor was freed, has expired or belongs to another client."""
+    """No such variable or function, or a resident tensor that was freed or is not this client's."""
 
 
 class ResourceExhaustedError(GradwireError):
@@ -27,6 +27,22 @@ class UnavailableError(GradwireError):
 
 class UnauthenticatedError(GradwireError):
     """The token is missing or wrong."""
+
+
+class PermissionDeniedError(GradwireError):
+    """The token is read-only."""
+
+
+class AbortedError(GradwireError):
+    """The server has lost updates in a restart, or the results of a call that took effect."""
+
+
+class FailedPreconditionError(GradwireError):
+    """The request makes no sense on this server, or on this connection."""
+
+
+class UnknownProgramError(NotFoundError):
+    """The server has forgotten the program that the request names."""
 
 
 class StepError(InvalidArgumentError):

@@ -7,6 +7,7 @@ SERVICE = "gradwire.v1.GradientService"
 LEASE_KEY = "gradwire-lease"
 PUSHBACK_KEY = "grpc-retry-pushback-ms"
 USE_STREAM_KEY = "gradwire-use-stream"
+SEND_PROGRAM_KEY = "gradwire-send-program"
 STEP_KEY = "gradwire-step"
 DEVICE_LOST_KEY = "gradwire-device-lost"
 

@@ -4,18 +4,24 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, overload
 
 from numpy.typing import ArrayLike
 
 from gradwire._base.call import Call
 from gradwire._base.tensors import Array
+from gradwire._connection import variables, weights
 from gradwire._connection.client import BaseClient
+from gradwire._connection.functions import BaseFunction
 from gradwire._connection.session import Handle, Session
+from gradwire._connection.variables import BaseVariable
+from gradwire._connection.weights import FilePath
 from gradwire._graph.nodes import Kept
-from gradwire._graph.operands import to_expression
+from gradwire._graph.operands import Operand, to_expression
+from gradwire.v1.service_pb2 import GetInfoResponse
 
 _Subject = TypeVar("_Subject")
+_Result = TypeVar("_Result")
 
 _MOST_CALLS_IN_FLIGHT = 256
 
@@ -26,18 +32,21 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MOST_CALLS_IN_FLIGHT, thread_name_prefix="gradwire-async")
 
 
+async def _in_thread(work: Callable[[Call], _Result], call: Call) -> _Result:
+    try:
+        return await asyncio.wrap_future(_threads().submit(work, call))
+    except asyncio.CancelledError:
+        call.cancel()
+        raise
+
+
 async def _awaited(
     session: Session,
     method: Callable[[_Subject, Call], Any],
     subject: _Subject,
     timeout: float | None = None,
 ) -> Any:
-    call = session.call(timeout, cancellable=True)
-    try:
-        return await asyncio.wrap_future(_threads().submit(method, subject, call))
-    except asyncio.CancelledError:
-        call.cancel()
-        raise
+    return await _in_thread(partial(method, subject), session.call(timeout, cancellable=True))
 
 
 class AsyncRemoteTensor(Handle):
@@ -54,6 +63,33 @@ class AsyncRemoteTensor(Handle):
         """Frees the tensor now. Freeing it again does nothing."""
         if self._session.can_free(self):
             await _awaited(self._session, self._session.free, self)
+
+
+class AsyncVariable(BaseVariable):
+    """A `Variable` whose `numpy` and `delete` are awaited."""
+
+    __slots__ = ()
+
+    async def numpy(self) -> Array:
+        """Downloads the values."""
+        array: Array = await _awaited(self._session, self._session.run, self)
+        return array
+
+    async def delete(self) -> None:
+        """Removes it from the server, with its optimizers' state."""
+        await _awaited(self._session, variables.delete, self)
+
+
+class AsyncFunction(BaseFunction):
+    """What `AsyncClient.function` gives. Its calls and `publish` are awaited."""
+
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return await _awaited(self._session, self._run, self._signature.bind(*args, **kwargs))
+
+    async def publish(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        """Gives it a name on the server, for the dtypes and ranks of these example arguments."""
+        given = self._signature.bind(*args, **kwargs)
+        await _awaited(self._session, partial(self._publish, name), given)
 
 
 class AsyncClient(BaseClient):
@@ -74,6 +110,82 @@ class AsyncClient(BaseClient):
             Kept(to_expression("put: value", value)), timeout
         )
         return tensor
+
+    async def variable(
+        self, name: str, initial_value: Operand | None = None, *, trainable: bool = True
+    ) -> AsyncVariable:
+        """See `Client.variable`."""
+        return await _in_thread(
+            partial(
+                variables.get_or_create,
+                self._session,
+                AsyncVariable,
+                name,
+                initial_value,
+                trainable,
+            ),
+            self._session.call(None, cancellable=True),
+        )
+
+    async def variables(self, prefix: str = "") -> dict[str, AsyncVariable]:
+        """See `Client.variables`."""
+        return await _in_thread(
+            partial(variables.by_name, self._session, AsyncVariable, prefix),
+            self._session.call(None, cancellable=True),
+        )
+
+    @overload
+    def function(
+        self, fn: Callable[..., Any], *, check_numerics: bool = False
+    ) -> AsyncFunction: ...
+
+    @overload
+    def function(
+        self, *, check_numerics: bool = False
+    ) -> Callable[[Callable[..., Any]], AsyncFunction]: ...
+
+    def function(
+        self, fn: Callable[..., Any] | None = None, *, check_numerics: bool = False
+    ) -> Any:
+        """See `Client.function`."""
+        make = partial(AsyncFunction, self._session, check_numerics=check_numerics)
+        return make if fn is None else make(fn)
+
+    async def call(self, name: str, /, **inputs: ArrayLike) -> dict[str, Array]:
+        """See `Client.call`."""
+        return await _in_thread(
+            partial(self._published.call, name, inputs), self._session.call(None, cancellable=True)
+        )
+
+    async def unpublish(self, name: str) -> None:
+        """See `Client.unpublish`."""
+        await _in_thread(
+            partial(self._published.delete, name), self._session.call(None, cancellable=True)
+        )
+
+    async def save(self, path: FilePath, prefix: str = "", *, timeout: float | None = None) -> None:
+        """See `Client.save`."""
+        await _in_thread(
+            partial(weights.save, self._session, path, prefix),
+            self._session.long_call(timeout, cancellable=True),
+        )
+
+    async def load(self, path: FilePath, prefix: str = "", *, timeout: float | None = None) -> None:
+        """See `Client.load`."""
+        await _in_thread(
+            partial(weights.load, self._session, path, prefix),
+            self._session.long_call(timeout, cancellable=True),
+        )
+
+    async def checkpoint(self, *, timeout: float | None = None) -> str:
+        """See `Client.checkpoint`."""
+        return await _in_thread(
+            self._checkpoint, self._session.long_call(timeout, cancellable=True)
+        )
+
+    async def info(self, timeout: float | None = None) -> GetInfoResponse:
+        """See `Client.info`."""
+        return await _in_thread(self._session.info, self._session.call(timeout, cancellable=True))
 
     async def close(self) -> None:
         """Frees this client's resident tensors and ends its calls. Results stay valid."""

@@ -9,8 +9,9 @@ import sys
 import tempfile
 import weakref
 
-from gradwire._base.errors import InvalidArgumentError, UnavailableError
+from gradwire._base.errors import GradwireError, InvalidArgumentError, UnavailableError
 from gradwire._connection.client import Client
+from gradwire._connection.weights import FilePath
 
 _STOP_SECONDS = 5.0
 # A socket's path holds about 100 bytes, and the private folder adds up to 40 to this one. gRPC
@@ -26,23 +27,35 @@ sys.exit(main(*sys.argv[2:]))
 
 
 class _LocalClient(Client):
-    def __init__(self, address: str, server: subprocess.Popen[str], folder: str) -> None:
+    def __init__(
+        self, address: str, server: subprocess.Popen[str], folder: str, has_state: bool
+    ) -> None:
         super().__init__(address)
-        self._stop_server = weakref.finalize(self._session, _stop, server, folder, os.getpid())
+        self._has_state = has_state
+        stopping = server, folder, os.getpid(), None if has_state else _STOP_SECONDS
+        self._stop_server = weakref.finalize(self._session, _stop, *stopping)
 
     def close(self) -> None:
         super().close()
-        self._stop_server()
+        if self._stop_server() and self._has_state:
+            raise GradwireError(
+                "the embedded server ended without its final checkpoint, so the updates since the "
+                "one before are lost; any cause is printed above"
+            )
 
 
-def local(device: str = "auto") -> Client:
+def local(device: str = "auto", *, state_dir: FilePath | None = None) -> Client:
     """Starts a private server, and returns a client of it.
 
     `device` is "auto", "cpu" or "cuda:N". The server stops when the client closes or this process
-    ends, however it ends.
+    ends, however it ends. With a `state_dir` it resumes from there, and saves its variables and
+    published functions there before it stops.
     """
     if not isinstance(device, str):
         raise InvalidArgumentError(f"device is {device!r}, expected 'auto', 'cpu' or 'cuda:N'")
+    if state_dir is not None and not (isinstance(state_dir, (str, os.PathLike)) and str(state_dir)):
+        raise InvalidArgumentError(f"state_dir is {state_dir!r}, expected the path of a folder")
+    state = "" if state_dir is None else os.path.abspath(state_dir)
     if sys.platform == "win32":
         raise UnavailableError("local() needs Linux; on Windows, connect to a server with Client")
     usable = _USABLE_TEMP_PATH.fullmatch(tempfile.gettempdir())
@@ -50,7 +63,7 @@ def local(device: str = "auto") -> Client:
     path = os.path.join(folder, "grpc.sock")
     packages = json.dumps([entry for entry in sys.path if isinstance(entry, str) and entry])
     server = subprocess.Popen(
-        [sys.executable, "-P", "-c", _CHILD, packages, path, device],
+        [sys.executable, "-P", "-c", _CHILD, packages, path, device, state],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -64,21 +77,23 @@ def local(device: str = "auto") -> Client:
         if outcome != "ready":
             error = InvalidArgumentError if outcome == "invalid" else UnavailableError
             raise error(reason or "the embedded server did not start; its error is printed above")
-        return _LocalClient(f"unix:{path}", server, folder)
+        return _LocalClient(f"unix:{path}", server, folder, bool(state))
     except BaseException:
-        _stop(server, folder, os.getpid())
+        _stop(server, folder, os.getpid(), _STOP_SECONDS)
         raise
 
 
-def _stop(server: subprocess.Popen[str], folder: str, owner: int) -> None:
+def _stop(server: subprocess.Popen[str], folder: str, owner: int, patience: float | None) -> int:
+    """Gives the exit status."""
     if os.getpid() != owner:
-        return
+        return 0
     server.terminate()
     try:
-        server.wait(_STOP_SECONDS)
+        server.wait(patience)
     except subprocess.TimeoutExpired:
         server.kill()
         server.wait()
     if server.stdin is not None:
         server.stdin.close()
     shutil.rmtree(folder, ignore_errors=True)
+    return server.returncode

@@ -4,7 +4,7 @@ import json
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -71,12 +71,14 @@ class Profile:
         Path(path).write_text(json.dumps(trace), encoding="utf-8")
 
     def _record(
-        self, steps: list[Step], server: service_pb2.Profile, started: float, ended: float
+        self, steps: Sequence[Step], server: service_pb2.Profile, started: float, ended: float
     ) -> None:
         spans = [_Span("(queue)", server.queue_seconds)]
         if server.compile_seconds:
             spans.append(_Span("(compiling)", server.compile_seconds))
-        timed = zip(steps, server.step_seconds, strict=True)
+        if server.step_seconds and not steps:
+            spans.append(_Span("(published)", sum(server.step_seconds)))
+        timed = zip(steps, server.step_seconds, strict=False)
         spans += [_Span(step.op.name, seconds, step.origin) for step, seconds in timed]
         wire = max(0.0, ended - started - sum(span.seconds for span in spans))
         self._calls.append(_Call(started, threading.get_native_id(), [_Span(_WIRE, wire), *spans]))

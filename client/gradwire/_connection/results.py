@@ -20,6 +20,8 @@ class Outline(NamedTuple):
     kept: list[tuple[DType, Shape]]
     lease_seconds: float
     profile: Profile | None
+    # Those of a published function's results.
+    names: list[str]
 
 
 _seen: Skeletons[Outline] = Skeletons({_CONTENT, _HANDLE})
@@ -35,7 +37,7 @@ def outline_of(response: RunResponse) -> Outline:
         if response.HasField("profile")
         else None
     )
-    return Outline(fetched, kept, response.lease_seconds, profile)
+    return Outline(fetched, kept, response.lease_seconds, profile, list(response.fetched_names))
 
 
 def read_unary(reply: bytes) -> tuple[list[Array], Outline]:

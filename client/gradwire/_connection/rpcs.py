@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import grpc
@@ -15,6 +15,7 @@ from gradwire._base.wire import (
     DEVICE_LOST_KEY,
     LEASE_KEY,
     PUSHBACK_KEY,
+    SEND_PROGRAM_KEY,
     SERVICE,
     STEP_KEY,
     USE_STREAM_KEY,
@@ -27,6 +28,8 @@ _ERRORS: dict[grpc.StatusCode, type[GradwireError]] = {
     grpc.StatusCode.NOT_FOUND: errors.NotFoundError,
     grpc.StatusCode.RESOURCE_EXHAUSTED: errors.ResourceExhaustedError,
     grpc.StatusCode.UNAUTHENTICATED: errors.UnauthenticatedError,
+    grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDeniedError,
+    grpc.StatusCode.ABORTED: errors.AbortedError,
 }
 # How gRPC words a stream that a dying server or its proxy cut off, and a failure to connect.
 _CUT_OFF = ("RST_STREAM", "Stream removed")
@@ -102,12 +105,14 @@ class Connection:
         self._note_answer(route)
         return bytes(reply)
 
-    def stream(self, requests: Iterator[bytes], call: Call, lease: str | None) -> Iterator[bytes]:
-        """The replies of one RunStream call. Closing the generator cancels it."""
+    def stream(
+        self, requests: Iterator[bytes], call: Call, lease: str | None, name: str = "RunStream"
+    ) -> Generator[bytes, None, None]:
+        """The replies of one streaming call. Closing the generator cancels it."""
         route = rpc = None
         try:
             route, options = self._prepare(call, lease)
-            method = route.method(f"/{SERVICE}/RunStream", streams=True)
+            method = route.method(f"/{SERVICE}/{name}", streams=True)
             rpc = call.watch(method(requests, **options))
             for reply in rpc:
                 self._note_answer(route)
@@ -150,6 +155,8 @@ class Connection:
                 return errors.BusyError(details, int(trailers[PUSHBACK_KEY]) / 1000)
             if USE_STREAM_KEY in trailers or "message larger than max" in details:
                 return errors.NeedsStreamError(details)
+            if SEND_PROGRAM_KEY in trailers:
+                return errors.UnknownProgramError(details)
             if trailers.get(STEP_KEY, "").isdigit():
                 return errors.StepError(details, int(trailers[STEP_KEY]))
             return _ERRORS[code](details)

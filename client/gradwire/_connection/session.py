@@ -3,7 +3,8 @@
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from gradwire._base.call import Call, checked_timeout
 from gradwire._base.errors import (
@@ -14,6 +15,7 @@ from gradwire._base.errors import (
     ResourceExhaustedError,
     StepError,
     UnavailableError,
+    UnknownProgramError,
 )
 from gradwire._base.structure import leaves, map_leaves
 from gradwire._base.tensors import Array, DType, Shape
@@ -22,11 +24,14 @@ from gradwire._connection.lease import MOST_HANDLES_IN_A_CALL, Lease
 from gradwire._connection.profile import Profile
 from gradwire._connection.results import Outline
 from gradwire._connection.rpcs import Connection
+from gradwire._connection.tickets import Tickets
 from gradwire._connection.transport import Transport
-from gradwire._graph.nodes import Kept, Resident
+from gradwire._graph.nodes import Expression, Kept, Resident
 from gradwire._graph.origins import located
 from gradwire._graph.program import Program, compile_program
 from gradwire.v1.service_pb2 import GetInfoResponse, RunRequest
+
+_Result = TypeVar("_Result")
 
 _CHECK_NUMERICS = RunRequest(check_numerics=True).SerializeToString()
 _PROFILE = RunRequest(profile=True).SerializeToString()
@@ -67,6 +72,7 @@ class Session:
         self._timeout = checked_timeout(timeout)
         self._make_handle = make_handle
         self._transport = Transport(connection)
+        self._tickets = Tickets()
         self.connection = connection
         self.lease = Lease(connection)
         # Those whose blocks are open.
@@ -78,9 +84,29 @@ class Session:
         seconds = self._timeout if timeout is None else checked_timeout(timeout)
         return Call(seconds, cancellable=cancellable)
 
+    def long_call(self, timeout: float | None, *, cancellable: bool = False) -> Call:
+        """For work that grows with the variables, and so has no timeout unless it is given one."""
+        self.connection.require_usable()
+        return Call(checked_timeout(timeout), cancellable=cancellable, patience=self._timeout)
+
     def run(self, structure: Any, call: Call, check_numerics: bool = False) -> Any:
-        started, profiles = time.perf_counter(), self.profiles.copy()
-        program = compile_program(leaves(structure))
+        return self.run_as(compile_program(leaves(structure)), structure, call, check_numerics)
+
+    def run_as(self, program: Program, structure: Any, call: Call, check_numerics: bool) -> Any:
+        arrays, _, handles = self.execute(program, call, check_numerics)
+        fetched, kept = iter(arrays), iter(handles)
+
+        def result(node: object) -> Any:
+            if not isinstance(node, Expression):
+                return None
+            return next(kept if type(node) is Kept else fetched)
+
+        return map_leaves(result, structure)
+
+    def execute(
+        self, program: Program, call: Call, check_numerics: bool = False
+    ) -> tuple[list[Array], Outline, list[Handle]]:
+        profiles = self.profiles.copy()
         options = _CHECK_NUMERICS * bool(check_numerics) + _PROFILE * bool(profiles)
         handles: list[Handle] = []
         try:
@@ -97,20 +123,31 @@ class Session:
             raise InvalidArgumentError(located(error, origin)) from None
         if outline.profile is not None:
             for profile in profiles:
-                profile._record(program.steps, outline.profile, started, time.perf_counter())
-        fetched, kept = iter(arrays), iter(handles)
-        return map_leaves(lambda x: next(kept if type(x) is Kept else fetched), structure)
+                profile._record(program.steps, outline.profile, call.started, time.monotonic())
+        return arrays, outline, handles
+
+    def ask(self, rpc: str, request: Any, call: Call) -> bytes:
+        """A unary RPC about state, which goes to the server that has the client's lease."""
+        encoded, unary = request.SerializeToString(), self.connection.unary
+        return self.retrying(call, unary, rpc, encoded, call, self.lease.name)
+
+    def ask_once(self, rpc: str, request: Any, call: Call) -> None:
+        """Like `ask`, for a request with a `sequence`."""
+        encoded, unary = request.SerializeToString(), self.connection.unary
+        with self._tickets.issue(request.SEQUENCE_FIELD_NUMBER) as ticket:
+            self.retrying(call, lambda: unary(rpc, encoded + ticket(), call, self.lease.name))
 
     def free(self, tensor: Handle, call: Call) -> None:
         tensor._freed = True
         self.lease.drop(tensor._handle)
-        self._retrying(call, self.lease.free, [tensor._handle], call)
+        self.retrying(call, self.lease.free, [tensor._handle], call)
 
     def can_free(self, tensor: Handle) -> bool:
         return not tensor._freed and self.connection.usable
 
     def info(self, call: Call) -> GetInfoResponse:
-        return GetInfoResponse.FromString(self.connection.unary("GetInfo", b"", call))
+        reply = self.retrying(call, self.connection.unary, "GetInfo", b"", call)
+        return GetInfoResponse.FromString(reply)
 
     def close(self) -> None:
         self.lease.close()
@@ -120,37 +157,50 @@ class Session:
     def _run_stateless(
         self, program: Program, options: bytes, call: Call
     ) -> tuple[list[Array], Outline]:
-        dropped, attempt = self.lease.dropped(), (self._transport.run, program, options, call, None)
+        dropped = self.lease.dropped()
         try:
-            results: tuple[list[Array], Outline] = self._retrying(call, *attempt)
+            return self._deliver(program, options, call, None)
         except ResourceExhaustedError as error:
             if not dropped or isinstance(error, BusyError):
                 raise
-            # The call may have overtaken the freeing of what stood in its way.
-            with contextlib.suppress(GradwireError):
-                self.lease.free(dropped, call)
-            results = self._retrying(call, *attempt)
-        return results
+        # The call may have overtaken the freeing of what stood in its way.
+        with contextlib.suppress(GradwireError):
+            self.lease.free(dropped, call)
+        return self._deliver(program, options, call, None)
+
+    def _deliver(
+        self, program: Program, fields: bytes, call: Call, lease: str | None
+    ) -> tuple[list[Array], Outline]:
+        def attempt(more: bytes) -> tuple[list[Array], Outline]:
+            try:
+                return self._transport.run(program, fields + more, call, lease)
+            except UnknownProgramError:
+                # Protobuf merges the two, so the fields after the program's name stay.
+                whole = replace(program, encoded=program.whole + program.encoded)
+            return self._transport.run(whole, fields + more, call, lease)
+
+        if not program.may_update:
+            return self.retrying(call, attempt, b"")
+        with self._tickets.issue(RunRequest.SEQUENCE_FIELD_NUMBER, program.epoch) as ticket:
+            return self.retrying(call, lambda: attempt(ticket()))
 
     def _run_under_lease(
         self, program: Program, options: bytes, call: Call
     ) -> tuple[list[Array], Outline, list[Handle]]:
-        for argument in program.arguments:
+        for argument in (*program.arguments, *program.named):
             if isinstance(argument, Handle) and (argument._freed or argument._session is not self):
                 fate = "was freed" if argument._freed else "belongs to another client"
                 raise NotFoundError(f"{argument!r} {fate}")
         lease, dropped = self.lease, self.lease.dropped()
         if len(dropped) > MOST_HANDLES_IN_A_CALL:
-            self._retrying(call, lease.free, dropped, call)
+            self.retrying(call, lease.free, dropped, call)
             dropped = []
         # The client names what it keeps, so that a retry replaces the first attempt's tensors.
         names = lease.new_handles(program.keep_count)
         try:
             fields = [field(RunRequest.KEEP_AS_FIELD_NUMBER, name.encode()) for name in names]
             fields += [field(RunRequest.FREE_FIELD_NUMBER, name.encode()) for name in dropped]
-            arrays, outline = self._retrying(
-                call, self._transport.run, program, b"".join([*fields, options]), call, lease.name
-            )
+            arrays, outline = self._deliver(program, b"".join([*fields, options]), call, lease.name)
             lease.note_freed(dropped)
             if names:
                 lease.note_kept(outline.lease_seconds)
@@ -165,7 +215,7 @@ class Session:
                 lease.drop(name)
             raise
 
-    def _retrying(self, call: Call, function: Callable[..., Any], *arguments: Any) -> Any:
+    def retrying(self, call: Call, function: Callable[..., _Result], *arguments: Any) -> _Result:
         while True:
             try:
                 return function(*arguments)

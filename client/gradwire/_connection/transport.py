@@ -1,6 +1,7 @@
 """Moves one program and its results: in one message, in chunks or through shared memory."""
 
 import contextlib
+import math
 import queue
 import re
 from collections.abc import Iterable, Iterator
@@ -20,9 +21,15 @@ from gradwire._connection.regions import Region, RegionPool
 from gradwire._connection.results import Outline, outline_of, read_unary
 from gradwire._connection.rpcs import Connection
 from gradwire._declarations.spec import MOST_KNOWN_VALUES
-from gradwire._graph.nodes import Constant, Resident
-from gradwire._graph.program import Program
-from gradwire.v1.service_pb2 import RunRequest, RunResponse, RunStreamRequest, RunStreamResponse
+from gradwire._graph.nodes import Constant, InFile, Resident
+from gradwire._graph.program import Argument, Program
+from gradwire.v1.service_pb2 import (
+    GoAhead,
+    RunRequest,
+    RunResponse,
+    RunStreamRequest,
+    RunStreamResponse,
+)
 from gradwire.v1.tensor_pb2 import Tensor
 
 # Below this, the stream's extra round trip and thread cost more than the copies that it saves.
@@ -47,7 +54,7 @@ class Transport:
         self, program: Program, extra: bytes, call: Call, lease: str | None
     ) -> tuple[list[Array], Outline]:
         """`extra` holds further serialized fields of the RunRequest."""
-        if program.array_bytes > _UNARY_BYTES:
+        if sum(map(_inline_bytes, program.arguments)) > _UNARY_BYTES:
             return self._stream(program, extra, call, lease)
         if not (self._large_results and _outline_key(program) in self._large_results):
             request = b"".join(
@@ -89,7 +96,7 @@ class Transport:
             ) from None
 
     def _converse(
-        self, start: bytes, streamed: list[Constant], call: Call, lease: str | None
+        self, start: bytes, streamed: list[Constant | InFile], call: Call, lease: str | None
     ) -> tuple[list[Array], Outline]:
         upload: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
 
@@ -101,20 +108,35 @@ class Transport:
         with contextlib.ExitStack() as cleanup:
             # gRPC's sending thread must not wait for ever for an upload that will not come.
             cleanup.callback(upload.put, ())
-            cleanup.enter_context(contextlib.closing(replies))  # type: ignore[type-var]
-            go_ahead = _expect(replies, "go_ahead").go_ahead
-            region = self._regions.acquire(go_ahead.segment_bytes, call) if self._regions else None
-            if region:
-                _fill(region, streamed)
-                upload.put([RunStreamRequest(segment=region.name).SerializeToString()])
-            else:
-                upload.put(_as_chunks(streamed, go_ahead.chunk_bytes))
-            response = _expect(replies, "results").results
+            cleanup.enter_context(contextlib.closing(replies))
+            # A retry gets its results at once if they are at hand.
+            reply, region = _expect(replies, "go_ahead", "results"), None
+            if reply.HasField("go_ahead"):
+                region = self._upload(streamed, reply.go_ahead, upload, call)
+                reply = _expect(replies, "results")
+            response = reply.results
             arrays = self._download(response, replies, region)
         # After a failure the server may still be writing to the region, so it is not reused.
         if region and self._regions:
             self._regions.release(region)
         return arrays, outline_of(response)
+
+    def _upload(
+        self,
+        streamed: list[Constant | InFile],
+        go_ahead: GoAhead,
+        upload: queue.SimpleQueue[Iterable[bytes]],
+        call: Call,
+    ) -> Region | None:
+        arrays = [tensor for tensor in streamed if isinstance(tensor, Constant)]
+        # A file is never all in memory.
+        regions = self._regions if len(arrays) == len(streamed) else None
+        if region := regions.acquire(go_ahead.segment_bytes, call) if regions else None:
+            _fill(region, arrays)
+            upload.put([RunStreamRequest(segment=region.name).SerializeToString()])
+        else:
+            upload.put(_as_chunks(streamed, go_ahead.chunk_bytes))
+        return region
 
     def _download(
         self, response: RunResponse, replies: Iterator[bytes], region: Region | None
@@ -146,7 +168,14 @@ def _outline_key(program: Program) -> int:
     return hash((program.encoded, *shapes))
 
 
-def _inline(argument: Constant | Resident) -> bytes:
+def _inline_bytes(argument: Argument) -> float:
+    if isinstance(argument, Constant):
+        return argument.nbytes
+    return math.inf if isinstance(argument, InFile) else 0
+
+
+def _inline(argument: Argument) -> bytes:
+    assert not isinstance(argument, InFile)
     if isinstance(argument, Resident):
         return field(_ARGUMENT, field(Tensor.RESIDENT_FIELD_NUMBER, argument._handle.encode()))
     array = argument.array
@@ -159,22 +188,23 @@ def _announce(dtype: DType, shape: Shape) -> bytes:
     return field(_ARGUMENT, tensors.describe(dtype, shape, streamed=True).SerializeToString())
 
 
-def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant]]:
-    parts, streamed, room = [program.encoded, extra], [], _MOST_EARLY_BYTES
+def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant | InFile]]:
+    parts, room = [program.encoded, extra], _MOST_EARLY_BYTES
+    streamed: list[Constant | InFile] = []
     for argument in program.arguments:
         # Scalars, shapes and axes go at once, so that the server can plan with their values.
         if _may_be_sizes(argument) and room > 0:
             room -= argument.array.nbytes
             parts.append(_inline(argument))
-        elif isinstance(argument, Constant) and argument.shape:
+        elif isinstance(argument, InFile) or (isinstance(argument, Constant) and argument.shape):
             streamed.append(argument)
-            parts.append(_announce(argument.dtype, argument.array.shape))
+            parts.append(_announce(argument.dtype, argument.shape))
         else:
             parts.append(_inline(argument))
     return field(RunStreamRequest.START_FIELD_NUMBER, b"".join(parts)), streamed
 
 
-def _may_be_sizes(argument: Constant | Resident) -> TypeGuard[Constant]:
+def _may_be_sizes(argument: Argument) -> TypeGuard[Constant]:
     return (
         isinstance(argument, Constant)
         and argument.dtype in INTEGERS
@@ -182,14 +212,19 @@ def _may_be_sizes(argument: Constant | Resident) -> TypeGuard[Constant]:
     )
 
 
-def _as_chunks(streamed: list[Constant], chunk_bytes: int) -> Iterator[bytes]:
+def _as_chunks(streamed: list[Constant | InFile], chunk_bytes: int) -> Iterator[bytes]:
     # A strided or byte-swapped array is copied, so only one at a time.
     @lru_cache(maxsize=1)
-    def bytes_at(index: int) -> memoryview:
-        return bytes_of(np.ascontiguousarray(streamed[index].array, streamed[index].dtype))
+    def contiguous(constant: Constant) -> memoryview:
+        return bytes_of(np.ascontiguousarray(constant.array, constant.dtype))
 
-    for pieces in chunks.cut([constant.nbytes for constant in streamed], chunk_bytes):
-        yield chunks.message([bytes_at(i)[offset : offset + size] for i, offset, size in pieces])
+    def piece(index: int, offset: int, size: int) -> memoryview:
+        if isinstance(tensor := streamed[index], InFile):
+            return memoryview(tensor.read(offset, size))
+        return contiguous(tensor)[offset : offset + size]
+
+    for pieces in chunks.cut([tensor.nbytes for tensor in streamed], chunk_bytes):
+        yield chunks.message([piece(*place) for place in pieces])
 
 
 def _fill(region: Region, streamed: list[Constant]) -> None:
@@ -200,10 +235,10 @@ def _fill(region: Region, streamed: list[Constant]) -> None:
         offset = aligned(offset + constant.nbytes)
 
 
-def _expect(replies: Iterator[bytes], part: str) -> RunStreamResponse:
+def _expect(replies: Iterator[bytes], *parts: str) -> RunStreamResponse:
     reply = RunStreamResponse.FromString(next(replies, b""))
-    if reply.WhichOneof("part") != part:
-        raise GradwireError(f"the server sent {reply.WhichOneof('part')}, expected {part}")
+    if reply.WhichOneof("part") not in parts:
+        raise GradwireError(f"the server sent {reply.WhichOneof('part')}, expected {parts[0]}")
     return reply
 
 

@@ -11,6 +11,7 @@ from gradwire._declarations import (
     logic,
     losses,
     lrn,
+    optimizers,
     products,
     quantize,
     random,
@@ -24,6 +25,7 @@ from gradwire._declarations.op import Op
 _MODULES = (
     *(quantize, lrn, sparse_segment, sparse_fill, add),
     *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
+    optimizers,
 )
 FAMILIES: dict[str, list[Op]] = {
     module.__name__.rpartition(".")[2]: module.OPS for module in _MODULES

@@ -140,6 +140,13 @@ def _gather_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     dims, known = ops.dims(u.params), ops.known(u.axis)
     leading = len(dims) if known is None else known[0] % len(dims) + 1
     rows, ids = math.prod(dims[:leading]), u.indices
+    if leading == 1 and getattr(u, "sparse_gradient", False):
+        count = ops.size(ids)
+        return {
+            "params": ops.summed_rows(
+                ops.reshape(g, [count, *dims[1:]]), ops.reshape(ids, [count]), rows
+            )
+        }
     if leading > 1:
         # The same gather, on the rows' numbers, tells where each row of g came from.
         numbers = ops.reshape(ops.range(np.int64(0), rows, 1), dims[:leading])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOATS, INTEGERS, DType, dtype_names
+from gradwire._base.tensors import BOOL, FLOATS, INTEGERS, DType, compute_dtype, dtype_names
 from gradwire._declarations.drawing import Draw
 from gradwire._declarations.spec import (
     MAX_RANK,
@@ -36,6 +36,8 @@ Example: TypeAlias = dict[str, Any]
 class Role(Enum):
     # All such inputs of an op share one of its dtypes.
     VALUES = auto()
+    # In the dtype that those are computed in: float32 for 16-bit ones.
+    WIDE = auto()
     INDICES = auto()
     FLAGS = auto()
 
@@ -71,6 +73,8 @@ class Attr:
     default: Any
     doc: str
     choices: tuple[Any, ...] = ()
+    # TensorFlow's float attrs have 32 bits.
+    is_double: bool = False
 
     @property
     def kind(self) -> type:
@@ -82,7 +86,7 @@ class Attr:
         return dtype_names(self.choices) if self.kind is np.dtype else " or ".join(self.choices)
 
     def on_the_wire(self, value: Any) -> Any:
-        if self.kind is not float:
+        if self.kind is not float or self.is_double:
             return value
         with np.errstate(over="ignore"):
             return float(np.float32(value))
@@ -136,6 +140,8 @@ class Op:
     broadcasts: bool = False
     # Whether an output with the first input's dtype and size is that input, reshaped.
     views: bool = False
+    # How many leading inputs the outputs are the next values of, and may be written over.
+    updates: int = 0
     # Whether all devices give the same bits.
     exact: bool = False
     # Whether TensorFlow lacks it.
@@ -217,7 +223,9 @@ class Op:
             require_dtype(lead, model, self.dtypes)
         for input, given in zip(self.inputs, inputs, strict=True):
             for name, spec in named_entries(input.name, given):
-                if input.role is not Role.VALUES:
+                if input.role is Role.WIDE:
+                    require_dtype(name, spec, (compute_dtype(model.dtype),))
+                elif input.role is not Role.VALUES:
                     require_dtype(name, spec, (BOOL,) if input.role is Role.FLAGS else INTEGERS)
                 elif spec.dtype != model.dtype:
                     raise InvalidArgumentError(

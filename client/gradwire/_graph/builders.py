@@ -12,6 +12,8 @@ from gradwire._graph.operands import Operand
 
 __all__ = [
     "abs",
+    "adagrad_update",
+    "adam_update",
     "add_n",
     "add_v2",
     "arg_max",
@@ -54,6 +56,7 @@ __all__ = [
     "mean",
     "min",
     "minimum",
+    "momentum_update",
     "mul",
     "neg",
     "not_equal",
@@ -80,6 +83,7 @@ __all__ = [
     "select_v2",
     "selu",
     "selu_grad",
+    "sgd_update",
     "shape",
     "sigmoid",
     "sigmoid_grad",
@@ -156,6 +160,23 @@ class SoftmaxCrossEntropyWithLogits(NamedTuple):
 class SparseSoftmaxCrossEntropyWithLogits(NamedTuple):
     loss: Expression
     backprop: Expression
+
+
+class MomentumUpdate(NamedTuple):
+    new_var: Expression
+    new_momentum_buffer: Expression
+
+
+class AdagradUpdate(NamedTuple):
+    new_var: Expression
+    new_sum: Expression
+
+
+class AdamUpdate(NamedTuple):
+    new_var: Expression
+    new_exp_avg: Expression
+    new_exp_avg_sq: Expression
+    new_step: Expression
 
 
 def quantize_and_dequantize_v4(
@@ -2216,3 +2237,145 @@ def stateless_random_normal(
         output: Of that shape. In the dtype of dtype.
     """
     return build("StatelessRandomNormal", (shape, seed,), (dtype,))[0]
+
+
+def sgd_update(
+    var: Operand,
+    lr: Operand,
+    grad: Operand,
+    *,
+    indices: Operand | None = None,
+    weight_decay: float = 0.0,
+) -> Expression:
+    """Gradient descent: `var - lr * grad`.
+
+    With `indices`, `grad` has a row for each of them, and only those rows of `var` and its state
+    change. This op has no gradient.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        var: The values to update. Float32, float64, float16 or bfloat16.
+        lr: The learning rate, a scalar. Float64 if var is, or else float32.
+        grad: The gradient for var, or for its rows at indices. In the dtype of var.
+        indices: [N], increasing, each a row of var. Integers.
+        weight_decay: This much of `var` is added to the gradient first. Default 0.0.
+
+    Returns:
+        new_var: The next var. In the dtype of var.
+    """
+    return build("SgdUpdate", (var, lr, grad, indices,), (weight_decay,))[0]
+
+
+def momentum_update(
+    var: Operand,
+    momentum_buffer: Operand,
+    lr: Operand,
+    grad: Operand,
+    *,
+    indices: Operand | None = None,
+    momentum: float = 0.9,
+    nesterov: bool = False,
+    weight_decay: float = 0.0,
+) -> MomentumUpdate:
+    """Gradient descent along `momentum * momentum_buffer + grad`, which is the next buffer.
+
+    With `indices`, `grad` has a row for each of them, and only those rows of `var` and its state
+    change. This op has no gradient.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        var: The values to update. Float32, float64, float16 or bfloat16.
+        momentum_buffer: The velocity, with the shape of var. Float64 if var is, or else float32.
+        lr: The learning rate, a scalar. Float64 if var is, or else float32.
+        grad: The gradient for var, or for its rows at indices. In the dtype of var.
+        indices: [N], increasing, each a row of var. Integers.
+        momentum: The share of the velocity that stays. Default 0.9.
+        nesterov: Whether the step is `grad + momentum *` the next buffer. Default false.
+        weight_decay: This much of `var` is added to the gradient first. Default 0.0.
+
+    Returns:
+        new_var: The next var. In the dtype of var.
+        new_momentum_buffer: The next momentum_buffer. In the dtype of momentum_buffer.
+    """
+    return MomentumUpdate(*build("MomentumUpdate", (var, momentum_buffer, lr, grad, indices,), (momentum, nesterov, weight_decay,)))
+
+
+def adagrad_update(
+    var: Operand,
+    sum: Operand,
+    lr: Operand,
+    grad: Operand,
+    *,
+    indices: Operand | None = None,
+    eps: float = 1e-10,
+) -> AdagradUpdate:
+    """Adagrad: adds `grad ** 2` to `sum`, and divides the step by the root of that.
+
+    With `indices`, `grad` has a row for each of them, and only those rows of `var` and its state
+    change. This op has no gradient.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        var: The values to update. Float32, float64, float16 or bfloat16.
+        sum: The sum of squared gradients, with the shape of var. Float64 if var is, or else
+            float32.
+        lr: The learning rate, a scalar. Float64 if var is, or else float32.
+        grad: The gradient for var, or for its rows at indices. In the dtype of var.
+        indices: [N], increasing, each a row of var. Integers.
+        eps: Added to the root that divides the gradient. Default 1e-10.
+
+    Returns:
+        new_var: The next var. In the dtype of var.
+        new_sum: The next sum. In the dtype of sum.
+    """
+    return AdagradUpdate(*build("AdagradUpdate", (var, sum, lr, grad, indices,), (eps,)))
+
+
+def adam_update(
+    var: Operand,
+    exp_avg: Operand,
+    exp_avg_sq: Operand,
+    step: Operand,
+    lr: Operand,
+    grad: Operand,
+    *,
+    indices: Operand | None = None,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    eps: float = 1e-08,
+    weight_decay: float = 0.0,
+    decoupled: bool = False,
+) -> AdamUpdate:
+    """Adam: steps along the mean gradient over the root of its mean square, both unbiased.
+
+    With `indices`, `grad` has a row for each of them, and only those rows of `var` and its state
+    change. This op has no gradient.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        var: The values to update. Float32, float64, float16 or bfloat16.
+        exp_avg: The moving mean of the gradient, with the shape of var. Float64 if var is, or else
+            float32.
+        exp_avg_sq: The moving mean of its square, with the shape of var. Float64 if var is, or else
+            float32.
+        step: How many updates came before, an int64 scalar. Integers.
+        lr: The learning rate, a scalar. Float64 if var is, or else float32.
+        grad: The gradient for var, or for its rows at indices. In the dtype of var.
+        indices: [N], increasing, each a row of var. Integers.
+        beta1: The share of exp_avg that stays. Default 0.9.
+        beta2: The share of exp_avg_sq that stays. Default 0.999.
+        eps: Added to the root that divides the gradient. Default 1e-08.
+        weight_decay: This much of `var` is added to the gradient first. Default 0.0.
+        decoupled: Whether `var` shrinks by `lr * weight_decay` instead: AdamW. Default false.
+
+    Returns:
+        new_var: The next var. In the dtype of var.
+        new_exp_avg: The next exp_avg. In the dtype of exp_avg.
+        new_exp_avg_sq: The next exp_avg_sq. In the dtype of exp_avg_sq.
+        new_step: The next step. In the dtype of step.
+    """
+    return AdamUpdate(*build("AdamUpdate", (var, exp_avg, exp_avg_sq, step, lr, grad, indices,), (beta1, beta2, eps, weight_decay, decoupled,)))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOAT32, INT32, INT64, Array, DType
+from gradwire._base.tensors import BOOL, FLOAT32, INT32, INT64, Array, DType, compute_dtype
 from gradwire._declarations import OPS
 from gradwire._declarations.op import Input, Op, Role
 from gradwire._declarations.spec import MAX_RANK, MOST_KNOWN_VALUES
@@ -36,12 +36,14 @@ def build(name: str, inputs: tuple[Any, ...], attr_values: tuple[Any, ...]) -> l
             untyped.append((len(operands), label))
         else:
             value = to_expression(label, value)
-            dtype = value.dtype if dtype is None else dtype
+            dtype = value.dtype if dtype is None and input.role is Role.VALUES else dtype
         operands.append(value)
     if untyped and dtype is None:
         dtype = _dtype_of_numbers(op, [(label, operands[at]) for at, label in untyped])
     for position, label in untyped:
-        operands[position] = to_expression(label, operands[position], dtype)
+        assert dtype is not None
+        wanted = compute_dtype(dtype) if declared[position].role is Role.WIDE else dtype
+        operands[position] = to_expression(label, operands[position], wanted)
 
     step = Step(op, tuple([x.name for x in declared]), tuple(operands), attrs, find_origin())
     return outputs_of(step)
@@ -76,7 +78,9 @@ def _dtype_of_numbers(op: Op, labelled: list[tuple[str, Any]]) -> DType:
     """For an op that is given nothing else."""
     if INT32 not in op.dtypes and BOOL not in op.dtypes:
         return FLOAT32
-    natural = {to_expression(label, number).dtype for label, number in labelled}
+    natural = {
+        (x if isinstance(x, Expression) else to_expression(label, x)).dtype for label, x in labelled
+    }
     return next(dtype for dtype in (FLOAT32, INT64, INT32, BOOL) if dtype in natural)
 
 

@@ -1,7 +1,7 @@
 """The chain rule: one walk over the graph, which knows no op's rule."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
@@ -11,7 +11,16 @@ from gradwire._declarations.spec import agree
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
 from gradwire._graph.inference import known_shape
-from gradwire._graph.nodes import Expression, Node, OnesLike, Output, Step, Upstream, in_order
+from gradwire._graph.nodes import (
+    Expression,
+    Node,
+    OnesLike,
+    Output,
+    Step,
+    Stored,
+    Upstream,
+    in_order,
+)
 from gradwire._graph.operands import Operand, to_expression
 from gradwire._graph.origins import differentiating
 from gradwire._graph.sums import Gradient, dense, total
@@ -33,27 +42,60 @@ def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
     targets = [_float_expression(label, leaf) for label, leaf in labelled]
     seed = OnesLike(output) if upstream is None else _checked_upstream(upstream, output)
     gradients = backpropagate(output, targets, seed)
-    flat = [position for position, gradient in enumerate(gradients) if gradient is None]
-    reached = set(map(value_of, in_order([output]))) if flat else set()
-    for position in flat:
-        target = targets[position]
-        if value_of(target) not in reached:
-            raise InvalidArgumentError(
-                f"grad: output does not depend on {labelled[position][0]}; "
-                "pass the same expression that output was built from"
-            )
-        # Through its shape these zeros depend on the target, and so have a gradient in turn.
-        gradients[position] = builders.fill(
-            builders.shape(target, out_type=INT64), target.dtype.type(0)
-        )
-    remaining = iter(gradients)
+    advice = "pass the same expression that output was built from"
+    faults = [f"grad: output does not depend on {label}; {advice}" for label, _ in labelled]
+    remaining = iter(_with_zeros(gradients, output, targets, faults))
     return map_leaves(lambda _: next(remaining), wrt)
 
 
+def for_training(label: str, loss: Expression, variables: list[Any]) -> list[Gradient]:
+    """A table that is only looked up in gets a sparse gradient."""
+    gradients = backpropagate(loss, variables, OnesLike(loss), set(map(value_of, variables)))
+    faults = [f"{label}: the loss does not depend on {variable!r}" for variable in variables]
+    return _with_zeros(gradients, loss, variables, faults)
+
+
+def trainable_under(loss: Expression) -> list[Stored]:
+    """Those from which a path of floats leads to it, other than through StopGradient."""
+    nodes: list[Any] = list(in_order([loss]))
+    reached = {loss}
+    for node in reversed(nodes):
+        is_stop = isinstance(node, Step) and node.op.name == "StopGradient"
+        if node in reached and not is_stop and not isinstance(node, OnesLike):
+            reached.update(x for x in node._operands if isinstance(x, Step) or x.dtype in FLOATS)
+    found = [x for x in nodes if isinstance(x, Stored) and x in reached and x.trainable]
+    return list({variable.name: variable for variable in found}.values())
+
+
+def _with_zeros(
+    gradients: list[Gradient | None],
+    output: Expression,
+    targets: list[Expression],
+    faults: list[str],
+) -> list[Gradient]:
+    """Zeros where the path is flat or stopped. No path at all is that target's fault."""
+    is_whole = all(gradient is not None for gradient in gradients)
+    reached = set() if is_whole else set(map(value_of, in_order([output])))
+
+    def zeros(target: Expression, fault: str) -> Expression:
+        if value_of(target) not in reached:
+            raise InvalidArgumentError(fault)
+        # Through its shape these zeros depend on the target, and so have a gradient in turn.
+        return builders.fill(builders.shape(target, out_type=INT64), target.dtype.type(0))
+
+    return [
+        zeros(target, fault) if gradient is None else gradient
+        for gradient, target, fault in zip(gradients, targets, faults, strict=True)
+    ]
+
+
 def backpropagate(
-    output: Expression, targets: list[Expression], seed: Expression
+    output: Expression, targets: list[Expression], seed: Expression, tables: Collection[object] = ()
 ) -> list[Gradient | None]:
-    """The gradient for each target, or None where nothing flows to it."""
+    """The gradient for each target, or None where nothing flows to it.
+
+    Every lookup in one of `tables`, which are values, counts as built with `sparse_gradient`.
+    """
     nodes = list(in_order([output]))
     # The values through which some target reaches the output.
     live = {value_of(target) for target in targets}
@@ -71,7 +113,7 @@ def backpropagate(
                 origin = origin._replace(gradient_of=step.op.name)
             outside = differentiating.set(origin)
             try:
-                for operand, gradient in _through(step, terms, live):
+                for operand, gradient in _through(step, terms, live, tables):
                     terms[value_of(operand)].append(gradient)
             finally:
                 differentiating.reset(outside)
@@ -82,11 +124,13 @@ def value_of(node: Node) -> object:
     """Two nodes may stand for one value."""
     while isinstance(node, Upstream):
         node = node.source
+    if isinstance(node, Stored):
+        return node.name
     return (node.step, node.index) if isinstance(node, Output) else node
 
 
 def _through(
-    step: Step, terms: dict[object, list[Gradient]], live: set[object]
+    step: Step, terms: dict[object, list[Gradient]], live: set[object], tables: Collection[object]
 ) -> Iterator[tuple[Expression, Gradient]]:
     op, outputs = step.op, outputs_of(step)
     flowing = [total(terms[value_of(output)], output) for output in outputs]
@@ -96,6 +140,8 @@ def _through(
     given = [attr for attr in op.attrs if attr.name in step.attrs]
     attrs = {attr.name: attr.on_the_wire(step.attrs[attr.name]) for attr in given}
     use = op.use(step.by_input(step.inputs), attrs)
+    if value_of(step.inputs[0]) in tables:
+        use.sparse_gradient = True
     for declared, output in zip(op.outputs, outputs, strict=True):
         setattr(use, declared.name, output)
     for name, found in op.gradient(rule_kit, use, *upstream).items():

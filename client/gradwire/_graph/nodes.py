@@ -6,12 +6,12 @@ import importlib
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT64, Array, DType, Shape
+from gradwire._base.tensors import INT64, Array, DType, Shape, byte_count
 from gradwire._declarations.op import Op
 from gradwire._declarations.spec import PartialShape, Spec
 from gradwire._graph.origins import Origin
@@ -142,6 +142,92 @@ class Placeholder(Expression):
     @property
     def shape(self) -> Any:
         return self.dims
+
+
+class Number(Placeholder):
+    """Stands for Python numbers, which take the dtype of their first use."""
+
+    __slots__ = ("is_settled",)
+
+    def __init__(self, dtype: DType, shape: Iterable[Any], given_dtype: DType) -> None:
+        super().__init__(dtype, shape, given_dtype)
+        self.is_settled = False
+
+
+class InFile(Expression):
+    """A tensor whose bytes `read(offset, size)` gives when they are sent."""
+
+    __slots__ = ("_shape", "nbytes", "read")
+
+    def __init__(self, dtype: DType, shape: Shape, read: Callable[[int, int], bytes]) -> None:
+        self._operands = ()
+        self.dtype = dtype
+        self._shape = shape
+        self.nbytes = byte_count(dtype, shape)
+        self.read = read
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+
+class Target(NamedTuple):
+    """The variable of an `Assignment` in state.proto. An epoch of 0 is any."""
+
+    name: str
+    epoch: int
+    mode: str = "MODE_UNSPECIFIED"
+    trainable: bool | None = None
+
+
+class Stored(Expression):
+    """A variable. Two of these with one name are one value."""
+
+    __slots__ = ("_epoch", "_if_missing", "_name", "_shape", "_trainable")
+
+    def __init__(
+        self,
+        name: str,
+        dtype: DType,
+        shape: Shape,
+        epoch: int,
+        *,
+        trainable: bool = False,
+        if_missing: float | None = None,
+    ) -> None:
+        self._operands = ()
+        self.dtype = dtype
+        self._name, self._shape, self._epoch = name, shape, epoch
+        self._trainable, self._if_missing = trainable, if_missing
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def trainable(self) -> bool:
+        """Whether an optimizer's `minimize` takes it by default."""
+        return self._trainable
+
+    def _target(self, mode: str = "MODE_UNSPECIFIED") -> Target:
+        return Target(self._name, self._epoch, mode)
+
+
+class Update(Node):
+    """A change of variables, which `Client.run` or a function applies. Its result is None."""
+
+    __slots__ = ("_targets",)
+
+    def __init__(self, targets: Iterable[Target], values: Iterable[Expression]) -> None:
+        self._targets = tuple(targets)
+        self._operands = tuple(values)
+
+    def __repr__(self) -> str:
+        return f"<gradwire update of {', '.join(repr(x.name) for x in self._targets):.200}>"
 
 
 class Resident(Expression):

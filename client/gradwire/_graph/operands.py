@@ -21,7 +21,7 @@ from gradwire._base.tensors import (
     DType,
     dtype_names,
 )
-from gradwire._graph.nodes import Constant, Expression, Kept, Placeholder
+from gradwire._graph.nodes import Constant, Expression, Kept, Number, Placeholder, Update
 
 Operand: TypeAlias = Expression | ArrayLike
 _Structure = TypeVar("_Structure")
@@ -71,6 +71,8 @@ def has_dtype(value: Any) -> bool:
         if not (isinstance(value, (list, tuple)) and value):
             break
         value = value[0]
+    if type(value) is Number:
+        return value.is_settled
     return type(value) not in (float, int, bool, list, tuple, range)
 
 
@@ -93,6 +95,8 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
         return Constant(value, value.dtype)
     if type(value) is float and dtype is FLOAT32 and abs(value) <= _FLOAT32_MAX:
         return Constant(np.array(value, dtype), dtype, is_fixed=True)
+    if type(value) is Number and not value.is_settled:
+        _settle(label, value, dtype)
     if isinstance(value, Placeholder):
         supported_dtype(label, value.given_dtype)
     if isinstance(value, Expression):
@@ -101,13 +105,13 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
         return adopted
     array = _as_array(label, value)
     if not has_dtype(value):
-        array = _convert_numbers(label, array, dtype)
+        array = converted_numbers(label, array, dtype)
     return Constant(array, supported_dtype(label, array.dtype), is_fixed=_is_copied(value))
 
 
 def to_indices(label: str, value: Any) -> Expression:
     """Integers of any dtype. Those that the wire lacks are widened when they are sent."""
-    if isinstance(value, Placeholder):
+    if isinstance(value, Placeholder) and type(value) is not Number:
         return value
     if isinstance(value, Expression):
         return to_expression(label, value)
@@ -116,7 +120,7 @@ def to_indices(label: str, value: Any) -> Expression:
     array = _as_array(label, value)
     if not has_dtype(value):
         # NumPy reads an empty list as floats.
-        array = _convert_numbers(label, array, None if array.size else INT32)
+        array = converted_numbers(label, array, None if array.size else INT32)
     if array.dtype.kind not in "iu":
         if array.dtype not in DTYPE_CODES:
             raise InvalidArgumentError(f"{label} is {array.dtype.name}, expected integers")
@@ -124,6 +128,33 @@ def to_indices(label: str, value: Any) -> Expression:
     if array.dtype.name == "uint64" and not _fits(array, INT64):
         raise InvalidArgumentError(f"{label} holds {array.max()}, expected values that fit int64")
     return Constant(array, index_dtype(array.dtype), is_fixed=_is_copied(value))
+
+
+def to_tensor(label: str, value: Any) -> Expression:
+    """For an input whose use is not known yet, which may be as indices."""
+    if isinstance(value, Expression):
+        return to_expression(label, value)
+    array = _as_array(label, value)
+    if not has_dtype(value):
+        # An empty list suits any use as integers do.
+        return to_expression(label, value, None if array.size else INT32)
+    return (to_indices if array.dtype.kind in "iu" else to_expression)(label, array)
+
+
+def _settle(label: str, number: Number, dtype: DType | None) -> None:
+    if dtype is not None and dtype != number.dtype:
+        if dtype == BOOL or (number.dtype in FLOATS and dtype not in FLOATS):
+            raise InvalidArgumentError(
+                f"{label} holds {number.dtype.name} values, expected {dtype.name}"
+            )
+        number.dtype = number.given_dtype = dtype
+    number.is_settled = True
+
+
+def require_text(label: str, text: Any, *, may_be_empty: bool = False) -> str:
+    if not isinstance(text, str) or not text.isprintable() or not (text or may_be_empty):
+        raise InvalidArgumentError(f"{label} is {text!r:.300}, expected printable text")
+    return text
 
 
 def _is_copied(value: Any) -> bool:
@@ -150,8 +181,8 @@ def require_unmasked(label: str, value: Any) -> None:
 def _as_array(label: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
-    if value is None:
-        raise InvalidArgumentError(f"{label} is None, expected a tensor")
+    if value is None or isinstance(value, Update):
+        raise InvalidArgumentError(f"{label} is {value!r}, expected a tensor")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError, np.ma.MaskError) as error:
@@ -173,7 +204,7 @@ def supported_dtype(label: str, dtype: DType) -> DType:
     return native
 
 
-def _convert_numbers(label: str, array: Array, dtype: DType | None) -> Array:
+def converted_numbers(label: str, array: Array, dtype: DType | None) -> Array:
     kind = array.dtype.kind
     if kind not in "biuf":
         raise InvalidArgumentError(

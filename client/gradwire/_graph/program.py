@@ -1,23 +1,28 @@
 """Compiles expressions into a serialized `Program` and its arguments."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.sized_cache import SizedCache
-from gradwire._base.tensors import DTYPE_CODES, Array
+from gradwire._base.tensors import DTYPE_CODES, Array, describe
 from gradwire._graph.nodes import (
     Constant,
     Expression,
     FirstDim,
+    InFile,
     Kept,
     OnesLike,
     Output,
     Placeholder,
     Resident,
     Step,
+    Stored,
+    Target,
+    Update,
     Upstream,
 )
 from gradwire.v1.service_pb2 import RunRequest
@@ -34,57 +39,85 @@ _KEY_BYTES_PER_BYTE = 16
 _encodings: SizedCache[bytes] = SizedCache(16 << 20)
 
 
+Argument: TypeAlias = Constant | Resident | InFile
+
+
 @dataclass(slots=True)
 class Program:
-    # A serialized RunRequest with only its program set. Protobuf merges what is appended to it.
+    # A serialized RunRequest that says what to run. Protobuf merges what is appended to it.
     encoded: bytes
-    arguments: list[Constant | Resident]
-    steps: list[Step]
-    keep_count: int
-    array_bytes: int
-    uses_lease: bool
+    arguments: list[Argument]
+    steps: Sequence[Step] = ()
+    keep_count: int = 0
+    # Also for variables, whose calls must stay on one server too.
+    uses_lease: bool = False
+    may_update: bool = False
+    # The server's, for a call that goes by name and so carries none.
+    epoch: int = 0
+    # For a server that does not know the program that `encoded` only names.
+    whole: bytes = b""
+    # The resident tensors that are inside that program.
+    named: Sequence[Resident] = ()
 
 
 def compile_program(roots: list[Any]) -> Program:
-    compiler = _Compiler()
-    fetch: list[Any] = []
-    keep: list[Any] = []
-    for root in roots:
-        if not isinstance(root, Expression):
-            raise InvalidArgumentError(
-                f"run: got {type(root).__name__}, expected an expression from gradwire.ops, "
-                "or a tuple, list or dict of them"
-            )
-        (keep if type(root) is Kept else fetch).append(compiler.compile(root))
-    outline = tuple(compiler.outlines), tuple(fetch), tuple(keep)
-    if (encoded := _encodings.get(outline)) is None:
-        encoded = _encode(*outline)
+    compiler = Compiler()
+    compiler.add_roots("run: got", roots)
+    if (encoded := _encodings.get(outline := compiler.outline())) is None:
+        encoded = compiler.encode()
         _encodings.put(outline, encoded, _KEY_BYTES_PER_BYTE * len(encoded))
-    uses_lease = compiler.has_resident or bool(keep)
-    return Program(
-        encoded,
-        compiler.arguments,
-        compiler.steps,
-        len(keep),
-        compiler.array_bytes,
-        uses_lease,
-    )
+    return compiler.program(encoded, compiler.arguments)
 
 
-class _Compiler:
+class Compiler:
     """A reference is an argument's position, (step, output), or (Tensor field, references...)."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.outlines: list[tuple[Any, ...]] = []
-        self.arguments: list[Constant | Resident] = []
-        self.array_bytes = 0
-        self.has_resident = False
+    def __init__(self, inputs: Collection[Placeholder] = ()) -> None:
+        """`inputs` are those of the function that is being read."""
+        self.arguments: list[Any] = []
+        self._inputs = set(inputs)
+        self._steps: list[Step] = []
+        self._outlines: list[tuple[Any, ...]] = []
+        self._fetch: list[Any] = []
+        self._keep: list[Any] = []
+        self._assign: list[tuple[Target, Any]] = []
+        self._epochs: set[int] = set()
+        self._has_resident = False
         self._positions: dict[Step, int] = {}
         self._by_identity: dict[object, int] = {}
         self._missing: list[Step] = []
 
-    def compile(self, root: Expression) -> Any:
+    def add_roots(self, label: str, roots: list[Any]) -> None:
+        for root in roots:
+            if isinstance(root, Expression):
+                (self._keep if type(root) is Kept else self._fetch).append(self._compile(root))
+            elif isinstance(root, Update):
+                self._assign += zip(root._targets, map(self._compile, root._operands), strict=True)
+                self._epochs.update(target.epoch for target in root._targets)
+            else:
+                raise InvalidArgumentError(
+                    f"{label} {type(root).__name__}, expected an expression from gradwire.ops, "
+                    "an update, or a tuple, list or dict of them"
+                )
+
+    def outline(self) -> tuple[Any, ...]:
+        return tuple(self._outlines), tuple(self._fetch), tuple(self._keep), tuple(self._assign)
+
+    def encode(self, places: Mapping[int, int | Tensor] | None = None) -> bytes:
+        """`places` gives each of `arguments` another position, or a tensor in the program."""
+        return _encode(places, *self.outline())
+
+    def program(self, encoded: bytes, arguments: list[Any]) -> Program:
+        if self._epochs:
+            # Two that differ are enough for a refusal.
+            encoded += RunRequest(epochs=[x for x in self._epochs if x][:2]).SerializeToString()
+        uses_lease = bool(self._has_resident or self._keep or self._epochs)
+        if self._inputs:
+            uses_lease |= any(isinstance(argument, Resident) for argument in arguments)
+        steps, keep_count = self._steps, len(self._keep)
+        return Program(encoded, arguments, steps, keep_count, uses_lease, bool(self._assign))
+
+    def _compile(self, root: Any) -> Any:
         """With a stack of its own, so that chains of any length are fine."""
         reference, missing = self._refer(root), self._missing
         if not missing:
@@ -97,9 +130,9 @@ class _Compiler:
                     # The first operand should run first.
                     missing[depth:] = reversed(missing[depth:])
                     continue
-                self._positions[step] = len(self.steps)
-                self.steps.append(step)
-                self.outlines.append((step.op.snake_name, step.names, inputs, *step.attrs.items()))
+                self._positions[step] = len(self._steps)
+                self._steps.append(step)
+                self._outlines.append((step.op.snake_name, step.names, inputs, *step.attrs.items()))
             missing.pop()
         return self._refer(root)
 
@@ -118,8 +151,13 @@ class _Compiler:
             else:
                 identity = id(array) if size <= _LARGEST_UNCOMPARED else _identity(array)
         elif isinstance(node, Resident):
-            identity, size, self.has_resident = id(node), 0, True
-        elif kind is Placeholder:
+            identity, self._has_resident = id(node), True
+        elif isinstance(node, Stored):
+            self._epochs.add(node._epoch)
+            return "variable", node.name, node.dtype, node.shape, node._if_missing
+        elif kind is InFile or node in self._inputs:
+            identity = id(node)
+        elif isinstance(node, Placeholder):
             raise InvalidArgumentError(
                 "run: an argument of a remote function has no values while the function is read"
             )
@@ -131,7 +169,6 @@ class _Compiler:
         if identity not in self._by_identity:
             self._by_identity[identity] = len(self.arguments)
             self.arguments.append(node)
-            self.array_bytes += size
         return self._by_identity[identity]
 
 
@@ -140,14 +177,35 @@ def _identity(array: Array) -> object:
     return array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
 
-def _encode(steps: tuple[Any, ...], fetch: tuple[Any, ...], keep: tuple[Any, ...]) -> bytes:
+def _encode(
+    places: Mapping[int, int | Tensor] | None,
+    steps: tuple[Any, ...],
+    fetch: tuple[Any, ...],
+    keep: tuple[Any, ...],
+    assign: tuple[tuple[Target, Any], ...],
+) -> bytes:
+    def refer(tensor: Tensor, reference: Any) -> None:
+        if isinstance(reference, int):
+            place = reference if places is None else places[reference]
+            tensor.MergeFrom(place if isinstance(place, Tensor) else Tensor(argument=place))
+        elif isinstance(reference[0], int):
+            tensor.step_output.step, tensor.step_output.output = reference
+        elif reference[0] == "variable":
+            _, name, dtype, shape, if_missing = reference
+            tensor.MergeFrom(describe(dtype, shape, variable=name, if_missing=if_missing))
+        else:
+            refer(getattr(tensor, reference[0]), reference[1])
+            if reference[0] == "upstream_of":
+                refer(tensor, reference[2])
+
     request = RunRequest()
     program = request.program
+    program.SetInParent()
     for step_field, names, inputs, *attrs in steps:
         op = getattr(program.steps.add(), step_field)
         for name, reference in zip(names, inputs, strict=True):
             tensor = getattr(op, name)
-            _refer(tensor if isinstance(tensor, Tensor) else tensor.add(), reference)
+            refer(tensor if isinstance(tensor, Tensor) else tensor.add(), reference)
         for name, value in attrs:
             if type(value) is tuple:
                 getattr(op, name).extend(value)
@@ -155,16 +213,7 @@ def _encode(steps: tuple[Any, ...], fetch: tuple[Any, ...], keep: tuple[Any, ...
                 setattr(op, name, DTYPE_CODES[value] if isinstance(value, np.dtype) else value)
     for tensors, references in ((program.fetch, fetch), (program.keep, keep)):
         for reference in references:
-            _refer(tensors.add(), reference)
+            refer(tensors.add(), reference)
+    for (name, _, mode, trainable), reference in assign:
+        refer(program.assign.add(variable=name, mode=mode, trainable=trainable).value, reference)
     return request.SerializeToString()
-
-
-def _refer(tensor: Tensor, reference: Any) -> None:
-    if isinstance(reference, int):
-        tensor.argument = reference
-    elif isinstance(reference[0], int):
-        tensor.step_output.step, tensor.step_output.output = reference
-    else:
-        _refer(getattr(tensor, reference[0]), reference[1])
-        if reference[0] == "upstream_of":
-            _refer(tensor, reference[2])

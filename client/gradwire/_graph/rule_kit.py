@@ -68,3 +68,9 @@ def sum_like(gradient: Expression, x: Expression) -> Expression:
     if gradient.shape == x.shape and None not in x.shape:
         return gradient
     return builders.sum_to_shape(gradient, shape_of(x))
+
+
+def summed_rows(values: Expression, ids: Expression, length: Any) -> builders.SparseGradient:
+    """The sum of the rows of each distinct id, which must be below `length`."""
+    each = builders.range(np.int64(0), rows(values), 1)
+    return builders.sparse_segment_sum_grad_v2(values, ids, each, length)

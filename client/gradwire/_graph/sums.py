@@ -2,8 +2,6 @@
 
 from typing import TypeAlias
 
-import numpy as np
-
 from gradwire._base.tensors import INT64
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.builders import SparseGradient
@@ -33,7 +31,4 @@ def _merged(terms: list[SparseGradient], tensor: Expression) -> SparseGradient:
     if len({part.dtype for part in indices}) > 1:
         indices = [rule_kit.as_dtype(part, INT64) for part in indices]
     rows = builders.concat_v2([term.output for term in terms], 0)
-    each = builders.range(np.int64(0), rule_kit.rows(rows), 1)
-    return builders.sparse_segment_sum_grad_v2(
-        rows, builders.concat_v2(indices, 0), each, rule_kit.rows(tensor)
-    )
+    return rule_kit.summed_rows(rows, builders.concat_v2(indices, 0), rule_kit.rows(tensor))

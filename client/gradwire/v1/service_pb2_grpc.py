@@ -9,6 +9,7 @@ from gradwire.v1 import indexing_pb2 as gradwire_dot_v1_dot_indexing__pb2
 from gradwire.v1 import logic_pb2 as gradwire_dot_v1_dot_logic__pb2
 from gradwire.v1 import losses_pb2 as gradwire_dot_v1_dot_losses__pb2
 from gradwire.v1 import lrn_pb2 as gradwire_dot_v1_dot_lrn__pb2
+from gradwire.v1 import optimizers_pb2 as gradwire_dot_v1_dot_optimizers__pb2
 from gradwire.v1 import products_pb2 as gradwire_dot_v1_dot_products__pb2
 from gradwire.v1 import quantize_pb2 as gradwire_dot_v1_dot_quantize__pb2
 from gradwire.v1 import random_pb2 as gradwire_dot_v1_dot_random__pb2
@@ -17,6 +18,7 @@ from gradwire.v1 import service_pb2 as gradwire_dot_v1_dot_service__pb2
 from gradwire.v1 import shapes_pb2 as gradwire_dot_v1_dot_shapes__pb2
 from gradwire.v1 import sparse_fill_pb2 as gradwire_dot_v1_dot_sparse__fill__pb2
 from gradwire.v1 import sparse_segment_pb2 as gradwire_dot_v1_dot_sparse__segment__pb2
+from gradwire.v1 import state_pb2 as gradwire_dot_v1_dot_state__pb2
 
 
 class GradientServiceStub(object):
@@ -68,6 +70,51 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/GetInfo',
                 request_serializer=gradwire_dot_v1_dot_service__pb2.GetInfoRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_service__pb2.GetInfoResponse.FromString,
+                )
+        self.Call = channel.unary_unary(
+                '/gradwire.v1.GradientService/Call',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.CallRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.CallResponse.FromString,
+                )
+        self.ListFunctions = channel.unary_unary(
+                '/gradwire.v1.GradientService/ListFunctions',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.ListFunctionsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.ListFunctionsResponse.FromString,
+                )
+        self.DeleteFunction = channel.unary_unary(
+                '/gradwire.v1.GradientService/DeleteFunction',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.DeleteFunctionRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.DeleteFunctionResponse.FromString,
+                )
+        self.CreateVariable = channel.unary_unary(
+                '/gradwire.v1.GradientService/CreateVariable',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.CreateVariableRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.CreateVariableResponse.FromString,
+                )
+        self.ListVariables = channel.unary_unary(
+                '/gradwire.v1.GradientService/ListVariables',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.ListVariablesRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.ListVariablesResponse.FromString,
+                )
+        self.ReadVariable = channel.unary_unary(
+                '/gradwire.v1.GradientService/ReadVariable',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.ReadVariableRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.ReadVariableResponse.FromString,
+                )
+        self.DeleteVariable = channel.unary_unary(
+                '/gradwire.v1.GradientService/DeleteVariable',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.DeleteVariableRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.DeleteVariableResponse.FromString,
+                )
+        self.SaveVariables = channel.unary_stream(
+                '/gradwire.v1.GradientService/SaveVariables',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.SaveVariablesRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.SaveVariablesResponse.FromString,
+                )
+        self.Checkpoint = channel.unary_unary(
+                '/gradwire.v1.GradientService/Checkpoint',
+                request_serializer=gradwire_dot_v1_dot_state__pb2.CheckpointRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_state__pb2.CheckpointResponse.FromString,
                 )
         self.QuantizeAndDequantizeV4 = channel.unary_unary(
                 '/gradwire.v1.GradientService/QuantizeAndDequantizeV4',
@@ -624,6 +671,26 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.FromString,
                 )
+        self.SgdUpdate = channel.unary_unary(
+                '/gradwire.v1.GradientService/SgdUpdate',
+                request_serializer=gradwire_dot_v1_dot_optimizers__pb2.SgdUpdateRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_optimizers__pb2.SgdUpdateResponse.FromString,
+                )
+        self.MomentumUpdate = channel.unary_unary(
+                '/gradwire.v1.GradientService/MomentumUpdate',
+                request_serializer=gradwire_dot_v1_dot_optimizers__pb2.MomentumUpdateRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_optimizers__pb2.MomentumUpdateResponse.FromString,
+                )
+        self.AdagradUpdate = channel.unary_unary(
+                '/gradwire.v1.GradientService/AdagradUpdate',
+                request_serializer=gradwire_dot_v1_dot_optimizers__pb2.AdagradUpdateRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_optimizers__pb2.AdagradUpdateResponse.FromString,
+                )
+        self.AdamUpdate = channel.unary_unary(
+                '/gradwire.v1.GradientService/AdamUpdate',
+                request_serializer=gradwire_dot_v1_dot_optimizers__pb2.AdamUpdateRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_optimizers__pb2.AdamUpdateResponse.FromString,
+                )
 
 
 class GradientServiceServicer(object):
@@ -678,6 +745,69 @@ class GradientServiceServicer(object):
 
     def GetInfo(self, request, context):
         """Describes the server and its load.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Call(self, request, context):
+        """Calls a published function. For large tensors, name it in RunStream's start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFunctions(self, request, context):
+        """Gives the names, dtypes and ranks of published functions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteFunction(self, request, context):
+        """Removes a published function.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateVariable(self, request, context):
+        """Gets or creates a variable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListVariables(self, request, context):
+        """Gives the names, dtypes and shapes of variables.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadVariable(self, request, context):
+        """Gives a variable's values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteVariable(self, request, context):
+        """Removes a variable.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SaveVariables(self, request, context):
+        """Sends variables as a safetensors file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Checkpoint(self, request, context):
+        """Writes a checkpoint. FAILED_PRECONDITION without --state-dir.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1475,6 +1605,34 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SgdUpdate(self, request, context):
+        """Gradient descent: `var - lr * grad`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MomentumUpdate(self, request, context):
+        """Gradient descent along `momentum * momentum_buffer + grad`, which is the next buffer.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AdagradUpdate(self, request, context):
+        """Adagrad: adds `grad ** 2` to `sum`, and divides the step by the root of that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AdamUpdate(self, request, context):
+        """Adam: steps along the mean gradient over the root of its mean square, both unbiased.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GradientServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -1507,6 +1665,51 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.GetInfo,
                     request_deserializer=gradwire_dot_v1_dot_service__pb2.GetInfoRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_service__pb2.GetInfoResponse.SerializeToString,
+            ),
+            'Call': grpc.unary_unary_rpc_method_handler(
+                    servicer.Call,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.CallRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.CallResponse.SerializeToString,
+            ),
+            'ListFunctions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFunctions,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.ListFunctionsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.ListFunctionsResponse.SerializeToString,
+            ),
+            'DeleteFunction': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteFunction,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.DeleteFunctionRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.DeleteFunctionResponse.SerializeToString,
+            ),
+            'CreateVariable': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateVariable,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.CreateVariableRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.CreateVariableResponse.SerializeToString,
+            ),
+            'ListVariables': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListVariables,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.ListVariablesRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.ListVariablesResponse.SerializeToString,
+            ),
+            'ReadVariable': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadVariable,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.ReadVariableRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.ReadVariableResponse.SerializeToString,
+            ),
+            'DeleteVariable': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteVariable,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.DeleteVariableRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.DeleteVariableResponse.SerializeToString,
+            ),
+            'SaveVariables': grpc.unary_stream_rpc_method_handler(
+                    servicer.SaveVariables,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.SaveVariablesRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.SaveVariablesResponse.SerializeToString,
+            ),
+            'Checkpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.Checkpoint,
+                    request_deserializer=gradwire_dot_v1_dot_state__pb2.CheckpointRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_state__pb2.CheckpointResponse.SerializeToString,
             ),
             'QuantizeAndDequantizeV4': grpc.unary_unary_rpc_method_handler(
                     servicer.QuantizeAndDequantizeV4,
@@ -2063,6 +2266,26 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.SerializeToString,
             ),
+            'SgdUpdate': grpc.unary_unary_rpc_method_handler(
+                    servicer.SgdUpdate,
+                    request_deserializer=gradwire_dot_v1_dot_optimizers__pb2.SgdUpdateRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_optimizers__pb2.SgdUpdateResponse.SerializeToString,
+            ),
+            'MomentumUpdate': grpc.unary_unary_rpc_method_handler(
+                    servicer.MomentumUpdate,
+                    request_deserializer=gradwire_dot_v1_dot_optimizers__pb2.MomentumUpdateRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_optimizers__pb2.MomentumUpdateResponse.SerializeToString,
+            ),
+            'AdagradUpdate': grpc.unary_unary_rpc_method_handler(
+                    servicer.AdagradUpdate,
+                    request_deserializer=gradwire_dot_v1_dot_optimizers__pb2.AdagradUpdateRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_optimizers__pb2.AdagradUpdateResponse.SerializeToString,
+            ),
+            'AdamUpdate': grpc.unary_unary_rpc_method_handler(
+                    servicer.AdamUpdate,
+                    request_deserializer=gradwire_dot_v1_dot_optimizers__pb2.AdamUpdateRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_optimizers__pb2.AdamUpdateResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'gradwire.v1.GradientService', rpc_method_handlers)
@@ -2183,6 +2406,159 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/GetInfo',
             gradwire_dot_v1_dot_service__pb2.GetInfoRequest.SerializeToString,
             gradwire_dot_v1_dot_service__pb2.GetInfoResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Call(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Call',
+            gradwire_dot_v1_dot_state__pb2.CallRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.CallResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListFunctions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ListFunctions',
+            gradwire_dot_v1_dot_state__pb2.ListFunctionsRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.ListFunctionsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteFunction(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/DeleteFunction',
+            gradwire_dot_v1_dot_state__pb2.DeleteFunctionRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.DeleteFunctionResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CreateVariable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/CreateVariable',
+            gradwire_dot_v1_dot_state__pb2.CreateVariableRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.CreateVariableResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListVariables(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ListVariables',
+            gradwire_dot_v1_dot_state__pb2.ListVariablesRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.ListVariablesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReadVariable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/ReadVariable',
+            gradwire_dot_v1_dot_state__pb2.ReadVariableRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.ReadVariableResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DeleteVariable(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/DeleteVariable',
+            gradwire_dot_v1_dot_state__pb2.DeleteVariableRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.DeleteVariableResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SaveVariables(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/gradwire.v1.GradientService/SaveVariables',
+            gradwire_dot_v1_dot_state__pb2.SaveVariablesRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.SaveVariablesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Checkpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Checkpoint',
+            gradwire_dot_v1_dot_state__pb2.CheckpointRequest.SerializeToString,
+            gradwire_dot_v1_dot_state__pb2.CheckpointResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -4070,5 +4446,73 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StatelessRandomNormal',
             gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.SerializeToString,
             gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SgdUpdate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SgdUpdate',
+            gradwire_dot_v1_dot_optimizers__pb2.SgdUpdateRequest.SerializeToString,
+            gradwire_dot_v1_dot_optimizers__pb2.SgdUpdateResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MomentumUpdate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MomentumUpdate',
+            gradwire_dot_v1_dot_optimizers__pb2.MomentumUpdateRequest.SerializeToString,
+            gradwire_dot_v1_dot_optimizers__pb2.MomentumUpdateResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AdagradUpdate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/AdagradUpdate',
+            gradwire_dot_v1_dot_optimizers__pb2.AdagradUpdateRequest.SerializeToString,
+            gradwire_dot_v1_dot_optimizers__pb2.AdagradUpdateResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AdamUpdate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/AdamUpdate',
+            gradwire_dot_v1_dot_optimizers__pb2.AdamUpdateRequest.SerializeToString,
+            gradwire_dot_v1_dot_optimizers__pb2.AdamUpdateResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -34,6 +34,15 @@ class Workspace(Protocol):
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> DeviceArray:
         """Uninitialised memory for an output whose shape only the kernel knows."""
 
+    def changeable(self, input: DeviceArray, index: int) -> DeviceArray:
+        """An output that starts as `input`: a copy, or the variable itself. See `commit`."""
+
+    def commit(self, change: Callable[[], None]) -> None:
+        """Runs the one function that writes to those, once nothing else in the program can fail.
+
+        It must neither fail nor ask for memory.
+        """
+
     def scratch(self, shape: Shape, dtype: DType) -> DeviceArray:
         """Uninitialised memory that lasts until the kernel returns."""
 
@@ -90,6 +99,9 @@ class Backend(Protocol):
 
     def fill(self, target: DeviceArray, values: Array) -> None:
         """Copies one or more host values in. The last one repeats. `values` may go at once."""
+
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        """Between two tensors of one dtype and shape on the device."""
 
     def copy_out(self, source: DeviceArray, target: Array) -> None: ...
 

@@ -46,6 +46,8 @@ class CpuBackend:
     def copy_out(self, source: Array, target: Array) -> None:
         target[...] = source
 
+    copy = copy_out
+
     def to_host(self, source: Array) -> Array:
         return source
 

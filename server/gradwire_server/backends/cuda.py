@@ -86,6 +86,13 @@ class CudaBackend:
                 staging.copy(start + done, start + last, size, runtime.memcpyDeviceToDevice)
             done += size
 
+    def copy(self, source: DeviceArray, target: DeviceArray) -> None:
+        if source.size:
+            with translated():
+                self._thread.staging.copy(
+                    target.data.ptr, source.data.ptr, source.nbytes, runtime.memcpyDeviceToDevice
+                )
+
     def copy_out(self, source: DeviceArray, target: Array) -> None:
         self._thread.staging.read_into(source, bytes_of(target))
 

@@ -47,7 +47,7 @@ def client_arguments(
 
     return {
         "timeout": timeout,
-        "token": read_tokens(token_file)[0] if token_file else None,
+        "token": next(iter(read_tokens(token_file))) if token_file else None,
         "root_certificates": ca,
         "certificate_chain": tls_cert,
         "private_key": tls_key,
@@ -56,4 +56,4 @@ def client_arguments(
 
 def describe_server(address: str, arguments: dict[str, Any]) -> GetInfoResponse:
     with Client(address, **arguments) as client:
-        return client._session.info(client._session.call(None))
+        return client.info()

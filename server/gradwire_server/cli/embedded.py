@@ -8,8 +8,10 @@ import logging
 import math
 import os
 import select
+import signal
 import sys
 import threading
+from pathlib import Path
 
 import uvloop
 
@@ -19,6 +21,7 @@ from gradwire_server.backends.select import open_backend, parse_device
 from gradwire_server.cli import logs
 from gradwire_server.cli.startup import start_engine
 from gradwire_server.engine.limits import Limits
+from gradwire_server.rpc.checkpoints import Storage
 from gradwire_server.rpc.listeners import Listeners
 from gradwire_server.rpc.server import Server
 
@@ -27,31 +30,50 @@ _LIMITS = Limits(queue=1024, idle_timeout=86400.0, lease_time=30 * 86400.0, max_
 _POLL_SECONDS = 0.25
 
 
-def main(path: str, device: str) -> int:
+def main(path: str, device: str, state_dir: str = "") -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logs.configure(level=logging.WARNING)
-    threading.Thread(target=_exit_with_parent, args=(path, os.getppid()), daemon=True).start()
+    has_state = threading.Event()
+    watched = path, os.getppid(), has_state
+    threading.Thread(target=_exit_with_parent, args=watched, daemon=True).start()
+
+    def on_ready(_: object) -> None:
+        if state_dir:
+            has_state.set()
+        print("ready", flush=True)
+
     try:
         device = parse_device(device)
     except ValueError as error:
         print(f"invalid: {error}", flush=True)
         return 2
     try:
-        server = Server(Listeners(port=None, unix=path), shutdown_grace=0, slow_call=math.inf)
+        storage = Storage(Path(state_dir) if state_dir else None)
+        server = Server(Listeners(port=None, unix=path), 0, math.inf, storage)
         engine = start_engine(open_backend(device), _LIMITS)
-        return uvloop.run(server.serve(engine, lambda _: print("ready", flush=True)))
+        status = uvloop.run(server.serve(engine, on_ready))
+        _remove_sockets(path)
+        return status
     except StartupError as error:
         print(f"failed: {error}", flush=True)
         return 1
 
 
-def _exit_with_parent(path: str, parent: int) -> None:
+def _exit_with_parent(path: str, parent: int, has_state: threading.Event) -> None:
     # The parent's end of stdin closes with it, unless a fork of it lives on.
     while os.getppid() == parent and not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
         pass
+    if has_state.is_set():
+        # It saves its variables first.
+        os.kill(os.getpid(), signal.SIGTERM)
+    else:
+        _remove_sockets(path)
+        os._exit(0)
+
+
+def _remove_sockets(path: str) -> None:
     for socket_path in (path, path + REGION_SOCKET_SUFFIX):
         with contextlib.suppress(OSError):
             os.unlink(socket_path)
     with contextlib.suppress(OSError):
         os.rmdir(os.path.dirname(path))
-    os._exit(0)

@@ -9,8 +9,8 @@ import click
 from gradwire_server.backends.base import StartupError
 
 _PREFIX = "GRADWIRE_SERVE_"
-# Without these the server would start unprotected.
-_PROTECTIONS = ("token_file", "tls_cert", "tls_key", "client_ca")
+# Without these the server would start unprotected, or lose its variables.
+_PROTECTIONS = ("token_file", "tls_cert", "tls_key", "client_ca", "state_dir")
 _TELLING_WORDS = {
     "TOKEN|AUTH": "token_file",
     "(^|_)CA($|_)": "client_ca",
@@ -32,7 +32,7 @@ def check(context: click.Context) -> list[str]:
     for variable in sorted(os.environ):
         meant = _protection_like(variable)
         if meant in unset and variable == _variable(meant):
-            raise StartupError(f"{variable} is empty, expected a file; unset it to do without")
+            raise StartupError(f"{variable} is empty, expected a path; unset it to do without")
         if variable in known:
             continue
         if meant in unset:

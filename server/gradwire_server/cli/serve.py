@@ -54,6 +54,60 @@ _COUNT = click.IntRange(min=1)
     help="Open connections to each listener.",
 )
 @click.option(
+    "--group-memory",
+    type=values.size(least=1),
+    help="Most that one group's variables, functions and resident tensors may hold.",
+)
+@click.option(
+    "--max-variables", type=_COUNT, default=Limits.max_variables, help="Variables of one group."
+)
+@click.option(
+    "--max-functions",
+    type=_COUNT,
+    default=Limits.max_functions,
+    help="Published functions of one group.",
+)
+@click.option(
+    "--max-name-length",
+    type=click.IntRange(1, 2048),
+    default=Limits.max_name_length,
+    help="Characters in the name of a variable or a function.",
+)
+@click.option(
+    "--max-replies",
+    type=_COUNT,
+    default=Limits.max_replies,
+    help="Updates of one group that are remembered, so that a retry is not applied again.",
+)
+@click.option(
+    "--reply-memory",
+    type=values.size(least=0),
+    default="64MiB",
+    help="Memory for the results of those updates.",
+)
+@click.option(
+    "--reply-time",
+    type=values.duration(1),
+    default=Limits.reply_time,
+    help="Seconds that a caller's own request_id is remembered.",
+)
+@click.option(
+    "--state-dir",
+    type=values.FOLDER,
+    help="Keep variables and published functions in this folder, and resume from it.",
+)
+@click.option(
+    "--checkpoint-every",
+    type=values.duration(0.01),
+    default="5m",
+    help="Time between checkpoints.",
+)
+@click.option("--keep-checkpoints", type=_COUNT, default=3, help="Checkpoints that stay.")
+@click.option("--resume-from", metavar="NAME", help="Start from this checkpoint, not the newest.")
+@click.option(
+    "--stateless", is_flag=True, help="Refuse variables and publishing, as a replica must."
+)
+@click.option(
     "--idle-timeout",
     type=values.duration(0.1),
     default=Limits.idle_timeout,
@@ -107,6 +161,7 @@ def serve(
 
     from gradwire_server.backends.select import choose_backend, report_fallback
     from gradwire_server.cli.startup import start_engine
+    from gradwire_server.rpc.checkpoints import Storage
     from gradwire_server.rpc.server import Server
 
     logs.configure(log_format)
@@ -115,7 +170,14 @@ def serve(
     warnings = environment.check(click.get_current_context())
     flags["host"] = flags["host"].strip().strip("[]")
     limits = Limits(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits)})
-    server = Server(Listeners(**flags), shutdown_grace, slow_call)
+    storage = Storage(
+        **{field.name: flags.pop(field.name) for field in dataclasses.fields(Storage)}
+    )
+    if storage.state_dir is None and storage.resume_from is not None:
+        raise click.UsageError("--resume-from needs --state-dir")
+    if storage.state_dir is not None and limits.stateless:
+        raise click.UsageError("--stateless and --state-dir exclude each other")
+    server = Server(Listeners(**flags), shutdown_grace, slow_call, storage)
     signal.signal(signal.SIGHUP, lambda *_: server.reload())
     backend, reason = choose_backend(device, memory_limit)
     server.log_settings()

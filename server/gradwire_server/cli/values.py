@@ -87,11 +87,14 @@ def duration(least: float = 0.001) -> _Parsed:
     return _Parsed("duration", parse)
 
 
-def _file(text: str) -> Path:
-    if not text.strip():
-        raise ValueError("the path is empty, expected a file")
-    return Path(text)
+def _path(kind: str) -> _Parsed:
+    def parse(text: str) -> Path:
+        if not text.strip():
+            raise ValueError(f"the path is empty, expected a {kind}")
+        return Path(text)
+
+    return _Parsed(kind, parse)
 
 
-FILE = _Parsed("file", _file)
+FILE, FOLDER = _path("file"), _path("folder")
 DEVICE = _Parsed("auto|cpu|cuda:N", parse_device)

@@ -35,23 +35,20 @@ class Admission:
         `upload_bytes` is None unless the call is a stream.
         """
         engine, plan = self._engine, self._plan
+        wanted = max(plan.peak_bytes, min(plan.wanted_bytes, engine.budget.room))
         tiny = plan.certain and plan.work <= _TINY_WORK and engine.backend.on_host
         # A stream always takes a place, because it goes on to wait for its client.
-        if (
-            tiny
-            and upload_bytes is None
-            and engine.budget.try_grow(self.reservation, plan.peak_bytes)
-        ):
+        if tiny and upload_bytes is None and engine.budget.try_grow(self.reservation, wanted):
             return
         self.move_to(Lane.SMALL if plan.work <= SMALL_WORK else Lane.LARGE)
         if self.lane is Lane.LARGE and upload_bytes is not None:
-            await self._wait(engine.turnstile.enter())
+            await self.wait(engine.turnstile.enter())
             self._in_turnstile = True
-        await self.grow(plan.peak_bytes, upload_bytes or 0)
+        await self.grow(wanted, upload_bytes or 0)
 
     async def grow(self, size: int, upload_bytes: int = 0) -> None:
         self.hold_place()
-        await self._wait(self._engine.budget.grow(self.reservation, size))
+        await self.wait(self._engine.budget.grow(self.reservation, size))
         self.require_time_left(upload_bytes)
 
     def hold_place(self) -> None:
@@ -103,7 +100,7 @@ class Admission:
             self._engine.turnstile.leave()
         self._engine.budget.shrink(self.reservation)
 
-    async def _wait(self, turn: Awaitable[None]) -> None:
+    async def wait(self, turn: Awaitable[None]) -> None:
         self.begin_wait()
         await turn
         self.end_wait()

@@ -41,6 +41,7 @@ class Budget:
         """`make_room(in use, just granted)` is called about once for each MiB that is granted."""
         self.limit = limit
         self.in_use = 0
+        # What outlives calls: resident tensors, variables and published functions.
         self.resident = 0
         # The part of `resident` that was freed, and goes when the calls that read it end.
         self.leaving = 0
@@ -52,6 +53,11 @@ class Budget:
     @property
     def waiting(self) -> int:
         return len(self._waiters)
+
+    @property
+    def room(self) -> int:
+        """The most that one call could get."""
+        return self.limit - self.resident
 
     def try_grow(self, reservation: Reservation, size: int) -> bool:
         """Raises the reservation to `size` if that needs no wait."""
@@ -79,14 +85,15 @@ class Budget:
                 self._serve()
 
     def require_possible(self, owner: str, size: int) -> None:
-        if size > self.limit - self.resident:
+        if size > self.room:
             needs = f"{owner}: the call needs {format_size(size)}"
             limit = f"the memory limit of {format_size(self.limit)} (--memory-limit)"
             if size > self.limit:
                 raise ResourceExhaustedError(f"{needs}, more than {limit}")
-            passing = size <= self.limit - self.resident + self.leaving
+            passing = size <= self.room + self.leaving
             raise (BusyError if passing else ResourceExhaustedError)(
-                f"{needs}, but resident tensors hold {format_size(self.resident)} of {limit}"
+                f"{needs}, but variables and resident tensors hold "
+                f"{format_size(self.resident)} of {limit}"
             )
 
     def shrink(self, reservation: Reservation, size: int = 0) -> None:

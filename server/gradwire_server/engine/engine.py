@@ -11,6 +11,7 @@ from gradwire_server.backends.base import Backend
 from gradwire_server.engine.budget import Budget
 from gradwire_server.engine.compiler import Compiler
 from gradwire_server.engine.forecast import Forecast
+from gradwire_server.engine.groups import Groups
 from gradwire_server.engine.handoff import Handoff
 from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.plan import Plan, Signature, make_plan
@@ -43,6 +44,7 @@ class Engine:
         self.turnstile = Turnstile()
         self.forecast = Forecast()
         self.residents = Residents(self.budget, limits)
+        self.groups = Groups(limits)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # One thread, so that only one long program at a time takes memory and the GIL to be read.
         self._clerk = WorkerPool(1, lambda: None)

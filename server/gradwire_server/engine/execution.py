@@ -1,16 +1,31 @@
 """Runs one planned program, step by step."""
 
+import logging
 from functools import partial
+from time import perf_counter
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.errors import DeviceLostError, InvalidArgumentError
 from gradwire._declarations.spec import Spec
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.inputs import Inputs
 from gradwire_server.engine.inspection import Inspector, KernelSource
-from gradwire_server.engine.plan import Checked, Way, as_array, check, is_readable, with_values
+from gradwire_server.engine.plan import (
+    Checked,
+    Way,
+    as_array,
+    check,
+    is_readable,
+    shares_memory,
+    with_values,
+)
 from gradwire_server.engine.program import Step
 from gradwire_server.engine.workspace import CallWorkspace
+
+_log = logging.getLogger(__name__)
+
+# A smaller output is quicker to allocate than to find a place for.
+_LEAST_SPARE_BYTES = 64 << 10
 
 
 class Execution:
@@ -56,11 +71,35 @@ class Execution:
         finally:
             space.backend.end_queueing()
 
+    def require_wanted(self) -> None:
+        self._space.require_wanted()
+
+    def commit(self) -> None:
+        """Runs the updates in place. No caller can stop them."""
+        space = self._space
+        space.ignore_cancellation()
+        try:
+            for step, change in space.commits.items():
+                started = perf_counter()
+                change()
+                if self._inspector is not None and step.number is not None:
+                    space.backend.synchronize()
+                    self._inspector.seconds[step.number] += perf_counter() - started
+            if space.commits:
+                space.backend.synchronize()
+        except DeviceLostError:
+            raise
+        except Exception:
+            # Half an update must be neither served nor saved.
+            _log.exception("an update failed halfway")
+            raise DeviceLostError("an update failed halfway") from None
+
     def tensors(self, slots: Any) -> list[DeviceArray]:
         return [self._tensors[slot] for slot in slots]
 
     def clear(self) -> None:
         self._tensors.clear()
+        self._space.commits.clear()
 
     def _take_inputs(self) -> None:
         inputs, backend = self._inputs, self._space.backend
@@ -83,15 +122,18 @@ class Execution:
         try:
             checked = checked or self._check_late(step)
             space.begin(step, checked.outputs)
-            if checked.way is Way.VIEW:
-                source, slot = step.input_slots[0], step.outputs[0]
-                tensors[slot] = tensors[source].reshape(checked.outputs[0].shape)
-                space.ledger.share(slot, source)
+            if shares_memory(step, checked, space.ledger):
+                self._run_without_memory(step, checked)
+                return
+            if (spare := self._spare_input(step, checked)) is not None:
+                self._run_over(spare, step, checked)
                 return
             if checked.way is Way.FOLDED:
                 if self._plan.unneeded.issuperset(step.outputs):
                     return
                 outputs = [space.upload(as_array(spec)) for spec in checked.outputs]
+            elif checked.way is Way.COPY:
+                outputs = [space.changeable(tensors[step.input_slots[0]], 0)]
             else:
                 outputs = self._compute(step, checked)
         except InvalidArgumentError as error:
@@ -101,6 +143,42 @@ class Execution:
             space.ledger.add(slot, array.nbytes)
         if space.reports is not None:
             space.reports.hear_if_costly()
+
+    def _run_without_memory(self, step: Step, checked: Checked) -> None:
+        space, tensors = self._space, self._tensors
+        if step.is_in_place:
+            self._compute(step, checked)
+            space.hold_scratch()
+        for slot, source, spec in zip(
+            step.outputs, step.input_slots, checked.outputs, strict=False
+        ):
+            array = tensors[source]
+            tensors[slot] = array if array.shape == spec.shape else array.reshape(spec.shape)
+            space.ledger.share(slot, source)
+
+    def _spare_input(self, step: Step, checked: Checked) -> int | None:
+        """Only the CPU's elementwise loop may write where it reads."""
+        output, space = checked.outputs[0], self._space
+        for slot in self._plan.program.spare_inputs.get(step, ()):
+            array = self._tensors[slot]
+            if (
+                array is not None
+                and array.nbytes >= _LEAST_SPARE_BYTES
+                and (array.dtype, array.shape) == output[:2]
+                and space.ledger.holders(slot) == 1
+                and space.backend.on_host
+                and not (self._inspector and self._inspector.checks_numerics)
+            ):
+                return slot
+        return None
+
+    def _run_over(self, spare: int, step: Step, checked: Checked) -> None:
+        self._space.spare = self._tensors[spare]
+        try:
+            (self._tensors[step.outputs[0]],) = self._compute(step, checked)
+        finally:
+            self._space.spare = None
+        self._space.ledger.share(step.outputs[0], spare)
 
     def _compute(self, step: Step, checked: Checked) -> Any:
         kernel, inputs = self._kernels(checked.kernel), step.gather(self._tensors)

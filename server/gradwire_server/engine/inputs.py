@@ -34,7 +34,11 @@ class Inputs:
         assert spec is not None
         if values is None:
             self.awaited.append((slot, spec))
-        elif values.shape == spec.shape and self._backend.on_host:
+        elif (
+            values.shape == spec.shape
+            and self._backend.on_host
+            and slot not in self.plan.program.assigned_slots
+        ):
             self.owned[slot] = values
         elif slot not in self.plan.unneeded:
             self.pending[slot] = (spec, values)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import NamedTuple, Protocol
 
-from gradwire._base.errors import DeviceLostError
+from gradwire._base.errors import BusyError, DeviceLostError, ResourceExhaustedError
 from gradwire._declarations.spec import Spec
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.admission import SMALL_WORK, Admission
@@ -18,6 +18,7 @@ from gradwire_server.engine.inspection import Inspector
 from gradwire_server.engine.plan import Plan, Signature, is_readable, with_values
 from gradwire_server.engine.program import Argument, Program
 from gradwire_server.engine.residents import Resident
+from gradwire_server.engine.transaction import Identity, Transaction
 from gradwire_server.engine.workspace import CallWorkspace, Outgrown, Placement, Shortfall
 from gradwire_server.toolkit.compiling import Uncompiled
 
@@ -48,6 +49,9 @@ class Request(NamedTuple):
     lease: str = ""
     keep_as: Sequence[str] = ()
     inspector: Inspector | None = None
+    identity: Identity = Identity()
+    # Those of a published function.
+    result_names: Sequence[str] = ()
 
 
 class Job:
@@ -55,7 +59,14 @@ class Job:
 
     def __init__(self, engine: Engine, request: Request) -> None:
         self._engine = engine
-        self.program, self._arguments, self._lease, self.keep_as, self.inspector = request
+        self.program, self._arguments, self._lease, self.keep_as, self.inspector = request[:5]
+        self.result_names = request.result_names
+        self._group = engine.groups[request.identity.caller.group]
+        self._transaction: Transaction | None = None
+        if self.program.uses_variables:
+            self._transaction = Transaction(
+                engine, self.program, request.identity, self.keep_as, self.result_names
+            )
         self._pinned: dict[int, Resident] = {}
         self._handoff = Handoff()
         self._transfer: Transfer | None = None
@@ -86,19 +97,23 @@ class Job:
         return self._admission.waited if self._admission else 0.0
 
     async def run(self, transfer: Transfer) -> None:
-        """Hands the results to `transfer`. Tensors are kept only if all has gone well."""
-        engine, program, self._transfer = self._engine, self.program, transfer
-        plan = await engine.plan(program, self._signature())
-        if self.keep_as:
-            engine.residents.require_room(self._lease, self.keep_as)
-        engine.budget.require_possible(program.name, plan.peak_bytes)
-        transfer.expect(plan)
+        """Hands the results to `transfer`. Nothing is kept or assigned unless all has gone well.
 
-        self._inputs = inputs = self._sorted_inputs(plan)
-        self._admission = admission = Admission(engine, plan, transfer.time_remaining())
-        to_come = sum([spec.nbytes for _, spec in inputs.awaited]) if transfer.is_stream else None
-        await admission.enter(to_come)
+        Raises AlreadyDone if an earlier attempt at the same request has taken effect.
+        """
+        engine, program, self._transfer = self._engine, self.program, transfer
+        if (transaction := self._transaction) is not None:
+            await transaction.open()
+        try:
+            plan = await engine.plan(program, self._signature())
+            inputs, admission = await self._admit(plan, transfer)
+        except ResourceExhaustedError as error:
+            if transaction is not None and transaction.is_outdated:
+                raise BusyError(f"{error}; another call has just made its variables") from None
+            raise
         placement = await transfer.receive(inputs)
+        if transaction is not None:
+            await transaction.begin(inputs, admission)
 
         reservation = admission.reservation
         self._space = space = CallWorkspace(engine.backend, engine.budget, reservation, placement)
@@ -113,12 +128,18 @@ class Job:
             finally:
                 self.kernel_seconds += perf_counter() - started
             transfer.collect(execution.tensors(program.fetch))
+            if transaction is not None:
+                started = perf_counter()
+                transaction.commit(execution)
+                self.kernel_seconds += perf_counter() - started
 
-        await self._persist(advance, admission, space, plan.certain)
-        if program.keep:
-            kept = execution.tensors(program.keep)
-            engine.residents.keep(self._lease, self.keep_as, kept, reservation)
-            self.kept = [Spec(array.dtype, array.shape) for array in kept]
+        await self._persist(advance, admission, space, plan)
+        if transaction is not None:
+            self._end_transaction()
+        elif program.keep:
+            engine.residents.require_room(self._lease, self.keep_as)
+            self._group.take(sum([array.nbytes for array in execution.tensors(program.keep)]))
+            self._keep()
         execution.clear()
         self.peak_bytes = space.peak_bytes
         if transfer.is_stream:
@@ -126,14 +147,49 @@ class Job:
             admission.leave_queue()
             engine.budget.shrink(reservation, space.ledger.bytes_of(program.fetch))
 
+    async def _admit(self, plan: Plan, transfer: Transfer) -> tuple[Inputs, Admission]:
+        engine, program = self._engine, self.program
+        if self.keep_as:
+            engine.residents.require_room(self._lease, self.keep_as)
+            kept = [plan.specs[slot].nbytes for slot in program.keep if slot in plan.specs]
+            self._group.require_room(sum(kept))
+        if self._transaction is not None:
+            self._transaction.check(plan)
+        engine.budget.require_possible(program.name, plan.peak_bytes)
+        transfer.expect(plan)
+
+        self._inputs = inputs = self._sorted_inputs(plan)
+        self._admission = admission = Admission(engine, plan, transfer.time_remaining())
+        to_come = sum([spec.nbytes for _, spec in inputs.awaited]) if transfer.is_stream else None
+        await admission.enter(to_come)
+        return inputs, admission
+
+    def _keep(self) -> None:
+        assert self._execution is not None and self._admission is not None
+        kept, reservation = self._execution.tensors(self.program.keep), self._admission.reservation
+        self._engine.residents.keep(self._lease, self.keep_as, kept, reservation, self._group)
+        self.kept = [Spec(array.dtype, array.shape) for array in kept]
+
+    def _end_transaction(self) -> None:
+        """A commit counts even if its caller has gone meanwhile."""
+        transaction, self._transaction = self._transaction, None
+        if transaction is not None:
+            if transaction.is_committed and self.program.keep:
+                self._keep()
+            transaction.end(self._admission.reservation if self._admission else None)
+
     def _signature(self) -> Signature:
         program, signature = self.program, []
         for index, argument in enumerate(self._arguments):
             spec, handle = argument.spec, argument.handle
+            if argument.variable is not None:
+                assert self._transaction is not None
+                signature.append(self._transaction.look_up(program.argument_slots[index], argument))
+                continue
             if handle is not None:
                 label = program.argument_labels[index]
                 self._pinned[index] = resident = self._engine.residents.pin(
-                    self._lease, handle, label
+                    argument.lease or self._lease, handle, label
                 )
                 spec = Spec(resident.array.dtype, resident.array.shape)
             assert spec is not None
@@ -150,10 +206,10 @@ class Job:
             self.program.argument_slots,
         )
         for index, argument in enumerate(self._arguments):
-            if argument.handle is None:
-                inputs.add(slots[index], argument)
-            else:
+            if argument.handle is not None:
                 inputs.resident[slots[index]] = self._pinned[index].array
+            elif argument.variable is None:
+                inputs.add(slots[index], argument)
         self._arguments = ()
         return inputs
 
@@ -161,7 +217,7 @@ class Job:
         await self._handoff.run(self._engine.pool, function, small=small)
 
     async def _persist(
-        self, advance: Callable[[], None], admission: Admission, space: CallWorkspace, certain: bool
+        self, advance: Callable[[], None], admission: Admission, space: CallWorkspace, plan: Plan
     ) -> None:
         """Calls `advance` until it ends, and each time gets it what it lacked."""
 
@@ -175,7 +231,7 @@ class Job:
             try:
                 if lane is None:
                     return advance()
-                on_trial = lane is Lane.SMALL and not certain
+                on_trial = lane is Lane.SMALL and not plan.certain
                 space.allow(self._engine.pool, SMALL_WORK if on_trial else math.inf)
                 admission.begin_wait()
                 return await self._on_worker(in_turn, lane is Lane.SMALL)
@@ -185,6 +241,14 @@ class Job:
                 size = shortfall.size
             except Uncompiled as missing:
                 compile = missing.compile
+            if size and self._transaction is not None:
+                # Those who hold the memory may be waiting for this call's variables.
+                self._engine.budget.require_possible(plan.program.name, size)
+                plan.wanted_bytes = max(size, 2 * plan.wanted_bytes)
+                raise BusyError(
+                    f"{plan.program.name}: its values need more memory than is free now "
+                    "(--memory-limit)"
+                )
             if size:
                 await admission.grow(size)
             elif compile is not None:
@@ -195,6 +259,9 @@ class Job:
 
     def _release(self, error: BaseException | None) -> None:
         engine, inputs = self._engine, self._inputs
+        if isinstance(error, DeviceLostError):
+            engine.on_device_lost(error)
+        self._end_transaction()
         if inputs is not None and inputs.is_uploading:
             # Chunks may still be on their way to memory that is about to be reused.
             with contextlib.suppress(DeviceLostError):
@@ -213,5 +280,3 @@ class Job:
             engine.residents.unpin(self._pinned.popitem()[1])
         if self._lease:
             engine.residents.end_call(self._lease)
-        if isinstance(error, DeviceLostError):
-            engine.on_device_lost(error)

@@ -26,6 +26,10 @@ class Ledger:
             if not buffer[1]:
                 self.used -= buffer[0]
 
+    def holders(self, slot: int) -> int:
+        """How many slots share its buffer, or 0 if that is not the call's own."""
+        return self._buffers[slot][1] if slot in self._buffers else 0
+
     def bytes_of(self, slots: Iterable[int]) -> int:
         buffers = filter(None, map(self._buffers.get, slots))
         return sum({id(buffer): buffer[0] for buffer in buffers}.values())

@@ -15,7 +15,16 @@ class Limits:
     max_resident: int = 65536
     max_streams: int = 1024
     max_connections: int = 4096
+    max_name_length: int = 256
+    stateless: bool = False
+    # For each group. None leaves its memory to the budget alone.
+    group_memory: int | None = None
+    max_variables: int = 65536
+    max_functions: int = 1024
+    max_replies: int = 65536
+    reply_memory: int = 64 << 20
     # In seconds.
+    reply_time: float = 600.0
     idle_timeout: float = 30.0
     max_deadline: float = 86400.0
     lease_time: float = 60.0

@@ -13,6 +13,7 @@ from gradwire._declarations.op import Cost
 from gradwire._declarations.spec import MOST_KNOWN_VALUES, Spec, UnknownRankError
 from gradwire_server.engine.ledger import Ledger
 from gradwire_server.engine.program import Program, Step, slots_of
+from gradwire_server.engine.references import COPY, OWN
 
 # What the engine spends on any step, and on each tensor named, as if it were this many elements.
 _STEP_WORK = 4096
@@ -28,6 +29,8 @@ class Way(Enum):
     VIEW = auto()
     # The shape rule has given the outputs' elements.
     FOLDED = auto()
+    # The output is the first input, in memory of its own.
+    COPY = auto()
 
 
 class Checked(NamedTuple):
@@ -43,7 +46,7 @@ class Checked(NamedTuple):
     work: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     program: Program
     # None for a step whose check must wait for an earlier step's values.
@@ -59,6 +62,8 @@ class Plan:
     # Elements touched, and whether that figure and the sizes are certain.
     work: int
     certain: bool
+    # What an earlier call on this plan turned out to need, and could not wait for.
+    wanted_bytes: int = 0
 
 
 def is_readable(spec: Spec) -> bool:
@@ -84,15 +89,16 @@ def make_plan(program: Program, arguments: Signature) -> Plan:
             ledger.add(slot, spec.nbytes)
     peak, work = ledger.used, ledger.used // 4 + _TENSOR_WORK * program.tensor_count
     steps: list[Checked | None] = []
-    needed = {*program.fetch, *program.keep}
+    needed = set(program.final_slots)
     for step, releases in zip(program.steps, program.releases, strict=True):
         found = _try_check(step, specs)
         if found is not None:
             specs.update(zip(step.outputs, found.outputs, strict=True))
-            for slot, output in zip(step.outputs, found.outputs, strict=True):
-                if found.way is Way.VIEW:
-                    ledger.share(slot, step.input_slots[0])
-                else:
+            if shares_memory(step, found, ledger):
+                for slot, source in zip(step.outputs, step.input_slots, strict=False):
+                    ledger.share(slot, source)
+            else:
+                for slot, output in zip(step.outputs, found.outputs, strict=True):
                     ledger.add(slot, output.nbytes)
             peak, work = max(peak, ledger.used + found.scratch), work + found.work
         steps.append(found if found is not None and _is_settled(step, specs) else None)
@@ -111,6 +117,13 @@ def make_plan(program: Program, arguments: Signature) -> Plan:
     return Plan(program, steps, specs, unneeded, *sizes, work + sum(results) // 4, certain)
 
 
+def shares_memory(step: Step, checked: Checked, ledger: Ledger) -> bool:
+    """Whether each output has the memory of the input at its own position."""
+    if step.op is OWN:
+        return ledger.holders(step.input_slots[0]) > 0
+    return checked.way is Way.VIEW or step.is_in_place
+
+
 def check(step: Step, specs: dict[int, Spec]) -> Checked:
     op, inputs, attrs = step.op, step.gather(specs), vars(step.attrs)
     outputs = op.infer(inputs, attrs)
@@ -120,6 +133,8 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
     if all(output.has_all_values for output in outputs):
         return Checked(Way.FOLDED, outputs, kernel, [], 0, 0)
     first, output = tensors[0], outputs[0]
+    if op is COPY or op is OWN:
+        return Checked(Way.COPY, outputs, kernel, [], 0, 2 * first.size)
     known = not any(None in spec.shape for spec in tensors)
     same_bytes = (first.dtype, first.size) == (output.dtype, output.size)
     if op.views and known and None not in output.shape and same_bytes:
@@ -127,7 +142,11 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
     pairs = enumerate(zip(op.inputs, inputs, strict=True))
     read = [(i, spec.elements) for i, (input, spec) in pairs if input.is_read and spec is not None]
     scratch, work = op.cost(op.use(inputs, attrs)) if op.cost and known else Cost()
-    work += sum([spec.size for spec in (*tensors, *outputs)])
+    if step.is_in_place:
+        # Of a table, it touches only the rows that the gradient has.
+        work += (1 + 2 * op.updates) * sum([spec.size for spec in tensors[op.updates :]])
+    else:
+        work += sum([spec.size for spec in (*tensors, *outputs)])
     return Checked(Way.KERNEL, outputs, kernel, read, scratch, work)
 
 

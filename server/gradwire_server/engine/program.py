@@ -5,6 +5,7 @@ Nothing here depends on sizes, so it is worked out once however a batch's length
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -21,16 +22,45 @@ _MOST_TENSORS_INLINE = 1024
 
 @dataclass(slots=True)
 class Argument:
-    """A tensor from outside: resident (`handle`), given (`values`) or still to be streamed."""
+    """A tensor from outside: resident, a variable, given as `values` or still to be streamed."""
 
     spec: Spec | None
     # The last value repeats if there are too few.
     values: Array | None = None
     handle: str | None = None
+    # The lease that holds it, if that is not the call's.
+    lease: str = ""
+    variable: str | None = None
+    if_missing: Array | None = None
+
+
+class Mode(IntEnum):
+    """As in state.proto."""
+
+    REPLACE = 0
+    CREATE = 1
+    CREATE_OR_REPLACE = 2
+
+
+@dataclass(slots=True)
+class Assignment:
+    name: str
+    slot: int
+    mode: Mode
+    trainable: bool | None
 
 
 class Step:
-    __slots__ = ("attrs", "input_slots", "inputs", "number", "op", "outputs", "where")
+    __slots__ = (
+        "attrs",
+        "input_slots",
+        "inputs",
+        "is_in_place",
+        "number",
+        "op",
+        "outputs",
+        "where",
+    )
 
     def __init__(
         self,
@@ -49,6 +79,8 @@ class Step:
         # The position of the caller's step that this is or serves, and words that tell it.
         self.number = number
         self.where = where
+        # Whether it writes over the variables that it updates, at the program's end.
+        self.is_in_place = False
 
     def gather(self, by_slot: Any) -> list[Any]:
         """The inputs, in the form that the op's rules and kernels take."""
@@ -82,6 +114,8 @@ class Program:
         fetch: Sequence[int],
         keep: Sequence[int],
         tensor_count: int = 0,
+        assignments: Sequence[Assignment] = (),
+        reads_variables: bool = False,
     ) -> None:
         # What errors call this program: its op, if it has only one.
         self.name = name
@@ -92,6 +126,8 @@ class Program:
         self.steps = steps
         self.fetch = fetch
         self.keep = keep
+        self.assignments = assignments
+        self.uses_variables = reads_variables or bool(assignments)
         # How many tensors its request names.
         self.tensor_count = tensor_count
         # Whether a pass over them would hold the event loop up.
@@ -105,8 +141,12 @@ class Program:
         self.releases: list[list[int]] = []
         # The slots whose elements may decide a shape, and those whose memory may be kept.
         self.read_slots: set[int] = set()
-        self.kept_slots = set(keep)
-        needed = {*fetch, *keep}
+        self.assigned_slots = {assignment.slot for assignment in assignments}
+        self.kept_slots = {*keep, *self.assigned_slots}
+        # What must last until the end.
+        self.final_slots = {*fetch, *self.kept_slots}
+        self.final_slots.update(*(step.input_slots for step in steps if step.is_in_place))
+        needed = set(self.final_slots)
         for step in reversed(steps):
             last = {*step.input_slots, *step.outputs} - needed
             needed |= last
@@ -116,6 +156,18 @@ class Program:
         self.read_arguments = [
             i for i, slot in enumerate(argument_slots) if slot in self.read_slots
         ]
+        self.spare_inputs = self._spare_inputs()
+
+    def _spare_inputs(self) -> dict[Step, list[int]]:
+        """For an elementwise step: the results of earlier steps that it is the last to read."""
+        given, fetched, spare = set(self.argument_slots), set(self.fetch), {}
+        for step, releases in zip(self.steps, self.releases, strict=True):
+            if step.op.views and step.input_slots[0] in given:
+                given.add(step.outputs[0])
+            # A fetched result may go straight to the client's shared memory.
+            elif step.op.formula and step.outputs[0] not in fetched:
+                spare[step] = [x for x in step.input_slots if x in releases and x not in given]
+        return spare
 
     def _trace_back(self, step: Step) -> None:
         op = step.op
@@ -123,5 +175,6 @@ class Program:
         for input, entry in zip(op.inputs, step.inputs, strict=True):
             if passes_on or input.is_read:
                 self.read_slots.update(slots_of(entry))
-        if op.views and step.outputs[0] in self.kept_slots:
-            self.kept_slots.add(step.input_slots[0])
+        for slots in (self.kept_slots, self.assigned_slots):
+            if op.views and step.outputs[0] in slots:
+                slots.add(step.input_slots[0])

@@ -1,4 +1,4 @@
-"""The steps that stand for a `Tensor`'s ones_like, first_dim_of and upstream_of."""
+"""Steps that no caller names: a `Tensor`'s ones_like, first_dim_of and upstream_of, and copies."""
 
 from typing import Any
 
@@ -55,3 +55,8 @@ UPSTREAM = Op(
     dtypes=EVERY_DTYPE,
     shape=_compare_upstream,
 )
+COPY = Op(
+    "copy", "", _TENSOR, [Output("output", "")], dtypes=EVERY_DTYPE, shape=lambda u: u.tensor.shape
+)
+# A copy, unless the call has the tensor's memory to itself.
+OWN = COPY.variant("own", "", views=True)

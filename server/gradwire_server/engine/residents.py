@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from gradwire._base.errors import NotFoundError, ResourceExhaustedError
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.budget import Budget, Reservation
+from gradwire_server.engine.groups import Group
 from gradwire_server.engine.limits import Limits
 
 
 @dataclass(eq=False, slots=True)
 class Resident:
     array: DeviceArray
+    group: Group
     # Its lease, and each call that reads it. The memory goes with the last of them.
     holders: int = 1
 
@@ -35,7 +37,7 @@ class Residents:
         self._leases: dict[str, _Lease] = {}
         self._open_calls: Counter[str] = Counter()
         self._now = 0.0
-        self.count = 0
+        self.count = self.bytes = 0
 
     def begin_call(self, lease: str) -> None:
         """The lease lasts until the call ends, and is then renewed."""
@@ -69,6 +71,7 @@ class Residents:
         resident.holders -= 1
         if resident.holders == 0:
             size, resident.array = resident.array.nbytes, None
+            self.bytes -= size
             self._budget.leaving -= size
             self._budget.free_resident(size)
 
@@ -82,15 +85,22 @@ class Residents:
             )
 
     def keep(
-        self, lease: str, handles: Sequence[str], arrays: list[DeviceArray], paid_by: Reservation
+        self,
+        lease: str,
+        handles: Sequence[str],
+        arrays: list[DeviceArray],
+        paid_by: Reservation,
+        group: Group,
     ) -> None:
-        self.require_room(lease, handles)
+        """The group's room has been taken."""
         self.free(lease, handles)
         held = self._leases.setdefault(lease, _Lease())
         held.renewed = self._now
-        held.tensors.update(zip(handles, map(Resident, arrays), strict=True))
+        held.tensors.update(zip(handles, (Resident(x, group) for x in arrays), strict=True))
+        size = sum(array.nbytes for array in arrays)
         self.count += len(handles)
-        self._budget.make_resident(paid_by, sum(array.nbytes for array in arrays))
+        self.bytes += size
+        self._budget.make_resident(paid_by, size)
 
     def free(self, lease: str, handles: Iterable[str] | None = None) -> list[str]:
         """Frees the handles, by default all, and returns those that were unknown."""
@@ -119,6 +129,7 @@ class Residents:
         return len(ended)
 
     def _let_go(self, resident: Resident) -> None:
+        resident.group.give_back(resident.array.nbytes)
         self._budget.leaving += resident.array.nbytes
         self.unpin(resident)
 

@@ -57,8 +57,14 @@ class CallWorkspace:
         self._placement = placement if backend.on_host else None
         self._pool: WorkerPool | None = None
         self._is_cancelled = False
+        self._is_cancellable = True
         self._work_left = math.inf
         self._step_bytes = 0
+        self._is_in_place = False
+        # An input that the step may write its output over.
+        self.spare: DeviceArray = None
+        # The changes that wait for the program's end.
+        self.commits: dict[Step, Callable[[], None]] = {}
 
     def allow(self, pool: WorkerPool | None, work: float) -> None:
         """Sets who shares its slices, and how many elements it may touch beyond its plan."""
@@ -69,22 +75,30 @@ class CallWorkspace:
 
     def pause(self) -> None:
         """Between two steps."""
-        self._require_wanted()
+        self.require_wanted()
         if self._pool is not None:
             self._pool.let_small_job_in()
 
     def begin(self, step: Step, outputs: list[Spec]) -> None:
         self._step, self._outputs, self._step_bytes = step, outputs, 0
+        self._is_in_place = step.is_in_place
 
     @contextmanager
     def giving(self, outputs: list[Spec]) -> Iterator[None]:
         """For a kernel that is run on the side, whose memory goes with the block."""
-        before = self._outputs, self._placement, self._step_bytes
-        self._outputs, self._placement = outputs, None
+        before = self._outputs, self._placement, self._step_bytes, self._is_in_place
+        self._outputs, self._placement, self._is_in_place = outputs, None, False
         try:
             yield
         finally:
-            self._outputs, self._placement, self._step_bytes = before
+            self._outputs, self._placement, self._step_bytes, self._is_in_place = before
+
+    def hold_scratch(self) -> None:
+        """Keeps the step's scratch paid for until the end."""
+        self.ledger.add(~self._step.outputs[0], self._step_bytes)
+
+    def ignore_cancellation(self) -> None:
+        self._is_cancellable = False
 
     def spend(self, work: int) -> None:
         self._work_left -= work
@@ -99,8 +113,22 @@ class CallWorkspace:
             self.peak_bytes = needed
 
     def result(self, index: int = 0) -> DeviceArray:
+        if self.spare is not None:
+            return self.spare
         spec = self._outputs[index]
         return self.output(spec.dims, spec.dtype, index)
+
+    def changeable(self, input: DeviceArray, index: int) -> DeviceArray:
+        if self._is_in_place:
+            return input
+        self.backend.copy(input, output := self.result(index))
+        return output
+
+    def commit(self, change: Callable[[], None]) -> None:
+        if self._is_in_place:
+            self.commits[self._step] = change
+        else:
+            change()
 
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> DeviceArray:
         if self._placement is not None and dtype in FLOATS and 0 not in shape:
@@ -141,7 +169,7 @@ class CallWorkspace:
 
     def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
         def run(index: int) -> None:
-            self._require_wanted()
+            self.require_wanted()
             run_slice(index)
 
         if self._pool is not None and count > 1:
@@ -161,6 +189,6 @@ class CallWorkspace:
             if (start := stop) < size:
                 self.pause()
 
-    def _require_wanted(self) -> None:
-        if self._is_cancelled:
+    def require_wanted(self) -> None:
+        if self._is_cancelled and self._is_cancellable:
             raise GradwireError("the caller has gone")

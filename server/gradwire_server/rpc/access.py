@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import hmac
 import re
+import secrets
 import ssl
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,29 +15,53 @@ import grpc
 from gradwire._base.errors import UnauthenticatedError
 from gradwire._base.pem import without_byte_order_marks
 from gradwire_server.backends.base import StartupError
+from gradwire_server.engine.groups import Caller
 from gradwire_server.rpc.listeners import Listeners
 
+# With a key that only this process has, a group's name gives away nothing of its token.
+_GROUP_KEY = secrets.token_bytes(16)
+_OWN_GROUP = "token:"
+_GROUP = re.compile(r"(?i)group=([a-z0-9_.-]{1,64})")
 
-def read_tokens(path: Path) -> list[str]:
-    """One token a line. Blank lines, `#` comments, line ends and byte-order marks are dropped."""
+
+def read_tokens(path: Path) -> dict[str, Caller]:
+    """A line is `TOKEN [group=NAME] [read-only]`.
+
+    Blank lines, `#` comments, line ends and byte-order marks are dropped.
+    """
     data = _read("--token-file", path)
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
-    tokens = []
+    tokens: dict[str, Caller] = {}
+    spellings: dict[str, str] = {}
     for number, line in enumerate(text.splitlines(), 1):
         # A `#` inside a token is part of it.
-        token = re.split(r"(?:^|\s)#", line.replace("\ufeff", ""))[0].strip()
-        if token:
-            # The message must not show the token.
-            if not (token.isascii() and token.isprintable()) or " " in token:
-                raise StartupError(
-                    f"line {number} of --token-file {path} has a space or a character that is not "
-                    "printable ASCII, expected one token a line, with any comment after ' #'"
-                )
-            tokens.append(token)
+        if words := re.split(r"(?:^|\s)#", line.replace("\ufeff", ""))[0].split():
+            # No message may show a token.
+            place = f"line {number} of --token-file {path}"
+            caller = _caller(place, *words)
+            if tokens.setdefault(words[0], caller) != caller:
+                raise StartupError(f"{place} repeats a token with other rights, expected it once")
+            if (first := spellings.setdefault(caller.group.lower(), caller.group)) != caller.group:
+                raise StartupError(f"{place} has group={caller.group}, and an earlier one {first}")
     if not tokens:
         raise StartupError(f"--token-file {path} holds no token, expected one a line")
     return tokens
+
+
+def _caller(place: str, token: str, *options: str) -> Caller:
+    groups = [found[1] for option in options if (found := _GROUP.fullmatch(option))]
+    marks = [option for option in options if option.lower() == "read-only"]
+    is_option = token.lower() == "read-only" or _GROUP.fullmatch(token)
+    is_understood = len(groups) <= 1 and len(groups) + len(marks) == len(options)
+    if is_option or not (is_understood and token.isascii() and token.isprintable()):
+        raise StartupError(
+            f"{place} has a space or a character that is not printable ASCII, or no token; "
+            "expected TOKEN, then perhaps group=NAME (letters, digits, _ . -) and read-only, with "
+            "any comment after ' #'"
+        )
+    own = _OWN_GROUP + hmac.digest(_GROUP_KEY, token.encode(), "sha256")[:8].hex()
+    return Caller(groups[0] if groups else own, bool(marks))
 
 
 def read_certificates(
@@ -66,29 +91,35 @@ def read_certificates(
 
 
 class Tokens:
-    def __init__(self, tokens: list[str]) -> None:
+    def __init__(self, tokens: dict[str, Caller]) -> None:
         self.replace(tokens)
 
-    def replace(self, tokens: list[str]) -> None:
+    def replace(self, tokens: dict[str, Caller]) -> None:
         # Digests have one length, so a comparison gives away nothing of a token's.
-        self._digests = [_digest(token) for token in tokens]
+        self._callers = [(_digest(token), caller) for token, caller in tokens.items()]
 
-    def require_one_in(self, metadata: Iterable[tuple[str, Any]] | None) -> None:
+    @property
+    def groups(self) -> set[str]:
+        return {caller.group for _, caller in self._callers}
+
+    def caller_of(self, metadata: Iterable[tuple[str, Any]] | None) -> Caller:
         header = dict(metadata or ()).get("authorization", "")
         scheme, _, token = header.partition(" ")
         presented = _digest(token.strip())
-        matches = [hmac.compare_digest(presented, digest) for digest in self._digests]
-        if not (any(matches) and scheme.lower() == "bearer"):
+        matches = [x for digest, x in self._callers if hmac.compare_digest(presented, digest)]
+        if not (matches and scheme.lower() == "bearer"):
             raise UnauthenticatedError(
                 f"the token is {'wrong' if header else 'missing'}, "
                 "expected the metadata 'authorization: Bearer TOKEN'"
             )
+        return matches[0]
 
 
 class Access:
     """The credentials and tokens that the listeners' files hold."""
 
-    def __init__(self, listeners: Listeners) -> None:
+    def __init__(self, listeners: Listeners, *, needs_groups: bool) -> None:
+        self._needs_groups = needs_groups
         self._listeners = listeners
         self._certificates, tokens = self._read_all()
         self.tokens = Tokens(tokens) if tokens else None
@@ -117,10 +148,16 @@ class Access:
         if self.tokens is not None:
             self.tokens.replace(tokens)
 
-    def _read_all(self) -> tuple[grpc.ServerCertificateConfiguration | None, list[str]]:
+    def _read_all(self) -> tuple[grpc.ServerCertificateConfiguration | None, dict[str, Caller]]:
         files = self._listeners
         certificates = read_certificates(files.tls_cert, files.tls_key, files.client_ca)
-        return certificates, read_tokens(files.token_file) if files.token_file else []
+        tokens = read_tokens(files.token_file) if files.token_file else {}
+        if self._needs_groups and any(x.group.startswith(_OWN_GROUP) for x in tokens.values()):
+            raise StartupError(
+                f"a token in --token-file {files.token_file} has no group=NAME, which --state-dir "
+                "needs: otherwise its variables would be lost when the token is replaced"
+            )
+        return certificates, tokens
 
 
 def _digest(token: str) -> bytes:

@@ -15,6 +15,7 @@ from gradwire._base.tensors import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
+    FLOATS,
     INT32,
     INT64,
     Array,
@@ -38,6 +39,11 @@ VALUE_LISTS = {
 VALUES_PER_TURN = 1 << 14
 # Lower numbers are TensorFlow's, and ignored if unknown.
 _FIRST_OWN_FIELD = 100
+_VARIABLE_FIELDS = {"variable", "dtype", "tensor_shape", "if_missing", "upstream_of"}
+_HINTS = {
+    "streamed": "; only RunStream's arguments can be streamed",
+    "variable": "; only a tensor inside a program can name a variable",
+}
 
 
 def read_argument(tensor: Tensor, label: str, *, may_stream: bool = False) -> Argument:
@@ -45,6 +51,26 @@ def read_argument(tensor: Tensor, label: str, *, may_stream: bool = False) -> Ar
         return _read(tensor, may_stream)
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"{label}{error}") from None
+
+
+def read_variable(tensor: Tensor, label: str) -> Argument:
+    """A tensor in a program that names a variable."""
+    extra = {field.name for field, _ in tensor.ListFields()} - _VARIABLE_FIELDS
+    if extra:
+        raise InvalidArgumentError(f"{label} has variable and {min(extra)}, expected only one")
+    if not (tensor.dtype or tensor.HasField("if_missing")):
+        return Argument(None, variable=tensor.variable)
+    zeros = read_argument(Tensor(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape), label)
+    if not tensor.HasField("if_missing"):
+        return Argument(zeros.spec, variable=tensor.variable)
+    assert zeros.values is not None
+    with np.errstate(all="ignore"):
+        filling = np.full(zeros.values.shape, tensor.if_missing).astype(zeros.values.dtype)
+    if filling.dtype not in FLOATS and (filling != tensor.if_missing).any():
+        raise InvalidArgumentError(
+            f"{label}.if_missing is {tensor.if_missing}, expected a value of {filling.dtype.name}"
+        )
+    return Argument(zeros.spec, variable=tensor.variable, if_missing=filling)
 
 
 def _read(tensor: Tensor, may_stream: bool) -> Argument:
@@ -83,7 +109,7 @@ def _read(tensor: Tensor, may_stream: bool) -> Argument:
                 raise InvalidArgumentError(f" has the unknown field {unknown.field_number}")
         values = np.zeros(1 if size else spec.dims, spec.dtype)
     else:
-        hint = "; only RunStream's arguments can be streamed" if carrier == "streamed" else ""
+        hint = _HINTS.get(carrier, "")
         raise InvalidArgumentError(
             f" has {carrier}, expected tensor_content or {VALUE_LISTS[spec.dtype]} "
             f"for {spec.dtype.name}{hint}"

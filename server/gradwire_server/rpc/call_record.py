@@ -20,6 +20,8 @@ class CallRecord:
     peer: Peer
     status: str = "CANCELLED"
     job: Job | None = None
+    # The published function that was called or deleted.
+    function: str | None = None
     started: float = field(default_factory=time.monotonic)
 
     def following(self, job: Job) -> Job:

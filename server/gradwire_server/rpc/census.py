@@ -24,6 +24,7 @@ _LEAST_FIELD_BYTES = 2
 _SHORT_BYTES = 128
 
 _COUNTED_MESSAGES = {"Step": "steps", "Tensor": "tensors", "Dim": "dimensions"}
+_COUNTED_MESSAGES |= dict.fromkeys(("Assignment", "Parameter", "InputsEntry"), "names")
 
 
 class _Field(NamedTuple):
@@ -47,6 +48,7 @@ def count_within_limits(data: bytes, descriptor: Any, limits: Limits) -> Counter
     bounds = {
         "steps": (limits.max_steps, "--max-steps"),
         "tensors": tensors,
+        "names": tensors,
         "unknown fields": tensors,
         "dimensions": (MAX_RANK * limits.max_tensors, f"{MAX_RANK} for each tensor"),
         "handles": (2 * max(limits.max_resident, Limits.max_resident), "see --max-resident"),
@@ -127,6 +129,7 @@ def _fields_of(descriptor: Any) -> dict[int, _Field]:
             fields[delimited] = _Field("handles" if _is_repeated(field) else None)
         else:
             widths = {FieldDescriptor.TYPE_FLOAT: FIXED32, FieldDescriptor.TYPE_DOUBLE: FIXED64}
+            widths[FieldDescriptor.TYPE_FIXED64] = FIXED64
             fields[field.number << 3 | widths.get(field.type, VARINT)] = _Field(None)
             if _is_repeated(field):
                 fields[delimited] = _Field(None, growth=1 if field.type in widths else 8)

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from google.protobuf import message_factory
+
 from gradwire_server.engine.engine import Engine
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.census import count_within_limits, is_quick
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.programs import parse
+from gradwire_server.rpc.programs import METHODS, parse
 
 _Decoded = TypeVar("_Decoded")
 
@@ -25,6 +27,13 @@ class Decoder:
     def __init__(self, engine: Engine, callers: Callers) -> None:
         self._engine = engine
         self._callers = callers
+
+    async def receive(self, peer: Peer, rpc: str, read: Callable[[Any], _Decoded]) -> _Decoded:
+        """Takes and decodes the one message of a call."""
+        message_type = message_factory.GetMessageClass(METHODS[rpc].input_type)
+        return await self.decode(
+            peer, await self._callers.receive_request(peer), message_type, read
+        )
 
     async def decode(
         self,
@@ -47,7 +56,7 @@ class Decoder:
 
         def at_length() -> tuple[_Decoded, int]:
             counts = count_within_limits(data, descriptor, self._engine.limits)
-            items = counts["steps"] + counts["tensors"]
+            items = counts["steps"] + counts["tensors"] + counts["names"]
             held = max(size, counts["listed bytes"]) + items * BYTES_PER_ITEM
             return read(parse(message_type, data)), held
 

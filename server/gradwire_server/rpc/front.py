@@ -13,6 +13,7 @@ from typing import Any
 import grpc
 
 from gradwire._base.errors import InvalidArgumentError, NeedsStreamError, UnavailableError
+from gradwire._base.wire import SERVICE
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.access import Tokens
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
@@ -32,6 +33,11 @@ class Method:
     streams: bool = False
     # Health: it needs no token and no deadline, and is answered while the server stops.
     is_open: bool = False
+
+    @property
+    def path(self) -> str:
+        """For one of GradientService's."""
+        return f"/{SERVICE}/{self.name}"
 
 
 class Front(grpc.GenericRpcHandler):
@@ -97,7 +103,7 @@ class Front(grpc.GenericRpcHandler):
         peer = record.peer
         if self._tokens is not None:
             name, record.op = record.op, UNKNOWN_OP
-            self._tokens.require_one_in(peer.context.invocation_metadata())
+            peer.caller = self._tokens.caller_of(peer.context.invocation_metadata())
             record.op = name
         if self._callers.draining:
             self.refused_while_draining += 1

@@ -1,20 +1,31 @@
-"""Prometheus metrics. Every label's value is a name from the protos or a status."""
+"""Prometheus metrics. Every label's value is a name from the protos, a status, a group or a
+published function, so a limit bounds the number of each.
+"""
+
+import time
+from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 import gradwire
 from gradwire_server.engine.engine import Engine
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
+from gradwire_server.rpc.checkpoints import Checkpoints
+from gradwire_server.rpc.functions import Functions
 
-_BUCKETS = [scale * 10.0**power for power in range(-4, 2) for scale in (1, 2.5, 5)]
+_BUCKETS = [round(scale * 10.0**power, 6) for power in range(-4, 2) for scale in (1, 2.5, 5)]
 _STATUSES = (
     "OK",
+    "ABORTED",
     "CANCELLED",
     "DEADLINE_EXCEEDED",
     "FAILED_PRECONDITION",
     "INTERNAL",
     "INVALID_ARGUMENT",
     "NOT_FOUND",
+    "PERMISSION_DENIED",
     "RESOURCE_EXHAUSTED",
     "UNAVAILABLE",
     USE_STREAM,
@@ -37,11 +48,25 @@ class Metrics:
             "gradwire_phase_seconds",
             "Time that a successful call spent in the queue, in kernels and in transfer.",
             ["op", "phase"],
-            buckets=[round(bound, 6) for bound in _BUCKETS],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self._group_calls = Counter(
+            "gradwire_group_calls", "Finished calls of each group.", ["group"], registry=registry
+        )
+        self._function_seconds = Histogram(
+            "gradwire_function_seconds",
+            "Time that a successful call of a published function took.",
+            ["group", "function"],
+            buckets=_BUCKETS,
             registry=registry,
         )
 
-    def watch(self, engine: Engine, rpcs: list[str]) -> None:
+    def watch(
+        self, engine: Engine, functions: Functions, checkpoints: Checkpoints | None, rpcs: list[str]
+    ) -> None:
+        self._functions = functions
+        self.registry.register(_Holdings(engine, functions, checkpoints))
         # Prometheus sees no increase in a counter's first value, so each starts at zero.
         for op in (*rpcs, "program"):
             for status in _STATUSES:
@@ -60,7 +85,11 @@ class Metrics:
             ("workers", "Worker threads.", lambda: engine.pool.workers),
             ("memory_limit_bytes", "The memory budget.", lambda: budget.limit),
             ("memory_in_use_bytes", "The part of the budget in use.", lambda: budget.in_use),
-            ("resident_bytes", "The part that resident tensors hold.", lambda: budget.resident),
+            (
+                "resident_bytes",
+                "The part that resident tensors hold.",
+                lambda: engine.residents.bytes,
+            ),
             ("resident_tensors", "Resident tensors.", lambda: engine.residents.count),
         ):
             Gauge(f"gradwire_{name}", meaning, registry=self.registry).set_function(read)
@@ -70,8 +99,54 @@ class Metrics:
         job, peer = call.job, call.peer
         self._bytes.labels("received").inc(peer.bytes_received)
         self._bytes.labels("sent").inc(peer.bytes_sent)
+        group = peer.caller.group
+        if call.op != UNKNOWN_OP:
+            self._group_calls.labels(group).inc()
+        if call.function is not None:
+            seconds = self._function_seconds.labels(group, call.function)
+            if call.function not in self._functions.of(group):
+                self._function_seconds.remove(group, call.function)
+            elif call.status == "OK":
+                seconds.observe(time.monotonic() - call.started)
         if job is not None and call.status == "OK":
             self._seconds.labels(call.op, "queue").observe(job.queue_seconds)
             self._seconds.labels(call.op, "kernel").observe(job.kernel_seconds)
             if peer.is_stream:
                 self._seconds.labels(call.op, "transfer").observe(peer.transfer_seconds)
+
+
+class _Holdings(Collector):
+    """Who fills the server, and how much of it is on disk. It runs on the probes' threads."""
+
+    def __init__(
+        self, engine: Engine, functions: Functions, checkpoints: Checkpoints | None
+    ) -> None:
+        self._groups = engine.groups
+        self._functions = functions
+        self._checkpoints = checkpoints
+
+    def collect(self) -> Iterator[Metric]:
+        groups, functions = self._groups.by_name.copy(), self._functions.by_group.copy()
+        for name, meaning, read in (
+            ("variables", "Variables, with optimizers' state.", lambda x: len(x.variables)),
+            ("variable_bytes", "The memory that they hold.", lambda x: x.variable_bytes),
+            ("functions", "Published functions.", lambda x: len(functions.get(x.name, ()))),
+            (
+                "group_bytes",
+                "Memory of variables, functions and resident tensors.",
+                lambda x: x.bytes,
+            ),
+        ):
+            family = GaugeMetricFamily(f"gradwire_{name}", meaning, labels=["group"])
+            for group in groups.values():
+                family.add_metric([group.name], read(group))
+            yield family
+        if self._checkpoints is not None:
+            yield GaugeMetricFamily(
+                "gradwire_checkpoint_age_seconds",
+                "Time since the newest checkpoint last held every update.",
+                self._checkpoints.age,
+            )
+            yield CounterMetricFamily(
+                "gradwire_checkpoint_failures", "Failed checkpoints.", self._checkpoints.failures
+            )

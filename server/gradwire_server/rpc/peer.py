@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from gradwire._base.errors import GradwireError, UnavailableError
+from gradwire_server.engine.groups import Caller
 from gradwire_server.rpc.grpc_tasks import tasks_of_call
 
 # A trickle does not count as progress.
@@ -18,6 +19,7 @@ PROGRESS_BYTES = 64 << 10
 class Peer:
     def __init__(self, context: Any) -> None:
         self.context = context
+        self.caller = Caller()
         self._handler, self.lifetime = tasks_of_call()
         self._reading: asyncio.Future[Any] | None = None
         self._moved = 0

@@ -1,7 +1,9 @@
 """Remembers programs of any size by their bytes, so that a training loop's is read only once."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
+from gradwire._base.errors import InvalidArgumentError, UnknownProgramError
 from gradwire._base.sized_cache import SizedCache
 from gradwire._base.wire import field_prefix, read_varint
 from gradwire.v1.service_pb2 import Program, RunRequest, RunStreamRequest
@@ -34,13 +36,35 @@ class ProgramCache:
         encoded = message.SerializeToString()
         known = self._known.get(encoded)
         if known is None or known.argument_count != argument_count:
-            known = Known(read_program(self._limits, message, argument_count), argument_count)
-            program = known.parsed.program
-            literals = [x.values.nbytes for x in known.parsed.literals if x.values is not None]
-            items = 1 + len(program.steps) + program.tensor_count
-            program.cached_bytes = len(encoded) + sum(literals) + BYTES_PER_ITEM * items
-            self._known.put(encoded, known, program.cached_bytes)
+            known = Known(
+                read_weighed(self._limits, message, encoded, argument_count), argument_count
+            )
+            self._known.put(encoded, known, known.parsed.program.cached_bytes)
         return known.parsed
+
+    def remember(self, group: str, program_id: bytes, known: Known) -> None:
+        self._known.put((group, program_id), known, known.parsed.program.cached_bytes)
+
+    def recall(self, group: str, program_id: bytes, argument_count: int) -> ParsedProgram:
+        if (known := self._known.get((group, program_id))) is None:
+            raise UnknownProgramError("the server does not know program_id; send its program too")
+        if known.argument_count != argument_count:
+            raise InvalidArgumentError(
+                f"the request has {argument_count} arguments, expected {known.argument_count} "
+                "for the program of its program_id"
+            )
+        return known.parsed
+
+
+def read_weighed(
+    limits: Limits, message: Program, encoded: bytes, argument_count: int
+) -> ParsedProgram:
+    """A program that will be seen again."""
+    parsed = read_program(limits, message, argument_count)
+    literals = [x.values.nbytes for x in parsed.literals if x.values is not None]
+    items = 1 + len(parsed.program.steps) + parsed.program.tensor_count
+    parsed.program.cached_bytes = len(encoded) + sum(literals) + BYTES_PER_ITEM * items
+    return replace(parsed, encoded=encoded)
 
 
 def _leading_field(data: bytes, at: int, tag: bytes) -> tuple[int, int]:

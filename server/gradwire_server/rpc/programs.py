@@ -13,11 +13,14 @@ from gradwire._declarations import OPS
 from gradwire._declarations.op import Attr, Op
 from gradwire._declarations.spec import MAX_RANK, require
 from gradwire.v1 import service_pb2
+from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
 from gradwire.v1.tensor_pb2 import Tensor
+from gradwire_server.engine.groups import require_name
+from gradwire_server.engine.isolation import Draft, isolate
 from gradwire_server.engine.limits import TENSORS_PER_STEP, Limits
-from gradwire_server.engine.program import Argument, Program, Slots, Step
+from gradwire_server.engine.program import Argument, Assignment, Mode, Program, Slots, Step
 from gradwire_server.engine.references import FIRST_DIM, ONES_LIKE, UPSTREAM
-from gradwire_server.rpc.arguments import read_argument
+from gradwire_server.rpc.arguments import read_argument, read_variable
 
 METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
 _SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
@@ -29,6 +32,8 @@ class ParsedProgram:
     # The tensors written inside the program. They follow the request's own arguments.
     literals: list[Argument]
     has_content: bool
+    # The serialized Program, if it was one.
+    encoded: bytes = b""
 
 
 def parse(message_type: Any, data: bytes) -> Any:
@@ -74,6 +79,8 @@ def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedPro
         )
     fetch = [reader.slot(tensor, f"fetch[{i}]") for i, tensor in enumerate(message.fetch)]
     keep = [reader.slot(tensor, f"keep[{i}]") for i, tensor in enumerate(message.keep)]
+    for number, assignment in enumerate(message.assign):
+        reader.add_assignment(assignment, f"assign[{number}]")
     return reader.finish(fetch, keep)
 
 
@@ -82,8 +89,27 @@ def read_op_request(limits: Limits, request: Message) -> ParsedProgram:
     return reader.finish(list(reader.add_step(request, "").outputs), [])
 
 
+def read_creation(limits: Limits, request: CreateVariableRequest) -> ParsedProgram:
+    refuse_unknown_fields(request, "the request")
+    if not request.HasField("initial_value"):
+        raise InvalidArgumentError("initial_value is missing, expected a tensor")
+    program = service_pb2.Program()
+    made = program.assign.add(
+        variable=request.name, value=request.initial_value, mode="MODE_CREATE"
+    )
+    if request.HasField("trainable"):
+        made.trainable = request.trainable
+    return read_program(limits, program, 0)
+
+
+def read_reading(limits: Limits, request: ReadVariableRequest) -> ParsedProgram:
+    refuse_unknown_fields(request, "the request")
+    return read_program(limits, service_pb2.Program(fetch=[Tensor(variable=request.name)]), 0)
+
+
 class _Reader:
     def __init__(self, argument_count: int, limits: Limits) -> None:
+        self._limits = limits
         self._most_tensors = limits.max_tensors
         self._tensor_count = 0
         self._count_tensors(argument_count)
@@ -92,6 +118,9 @@ class _Reader:
         self._labels: dict[int, str] = {}
         self._literals: list[Argument] = []
         self._has_content = False
+        # By name: each variable that is read, with its slot, and each that is assigned.
+        self._variables: dict[str, tuple[int, Argument]] = {}
+        self._assignments: dict[str, Assignment] = {}
         # The caller's steps, and those with the shape steps between them.
         self._numbered: list[Step] = []
         self._steps: list[Step] = []
@@ -122,6 +151,21 @@ class _Reader:
         self._current = None
         return self._numbered[-1]
 
+    def add_assignment(self, message: Any, label: str) -> None:
+        name = message.variable
+        refuse_unknown_fields(message, label)
+        require_name(f"{label}: the variable's name", name, self._limits)
+        require(message.mode in list(Mode), f"{label}.mode", message.mode, "one of Assignment.Mode")
+        if not message.HasField("value"):
+            raise InvalidArgumentError(f"{label}.value is missing, expected a tensor")
+        if name in self._assignments:
+            raise InvalidArgumentError(
+                f"the program updates the variable {name!r} twice, expected at most one update"
+            )
+        slot = self.slot(message.value, f"the value for {name!r}")
+        trainable = message.trainable if message.HasField("trainable") else None
+        self._assignments[name] = Assignment(name, slot, Mode(message.mode), trainable)
+
     def slot(self, tensor: Tensor, label: str) -> int:
         slot = self._referent(tensor, label)
         if tensor.HasField("upstream_of"):
@@ -146,8 +190,29 @@ class _Reader:
         if reference in _SHAPE_OPS:
             source = self.slot(getattr(tensor, reference), f"{label}.{reference}")
             return self._append(_SHAPE_OPS[reference], [source], {}, f" ({label})").outputs[0]
-        self._literals.append(read_argument(tensor, label))
+        if reference == "variable":
+            return self._variable(read_variable(tensor, label), label)
         self._has_content = self._has_content or bool(tensor.tensor_content)
+        return self._literal(read_argument(tensor, label), label)
+
+    def _variable(self, argument: Argument, label: str) -> int:
+        name = str(argument.variable)
+        if name not in self._variables:
+            require_name(f"{label}: the variable's name", name, self._limits)
+            self._variables[name] = self._literal(argument, label), argument
+        slot, first = self._variables[name]
+        if first.spec is None:
+            first.spec = argument.spec
+        if argument.spec not in (None, first.spec):
+            raise InvalidArgumentError(
+                f"{label} gives the variable {name!r} another dtype or shape than it had before"
+            )
+        if first.if_missing is None:
+            first.if_missing = argument.if_missing
+        return slot
+
+    def _literal(self, argument: Argument, label: str) -> int:
+        self._literals.append(argument)
         slot = self._new_slots(1)[0]
         self._argument_slots.append(slot)
         self._labels[slot] = label
@@ -156,15 +221,21 @@ class _Reader:
     def finish(self, fetch: list[int], keep: list[int]) -> ParsedProgram:
         name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
         labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
+        draft = Draft(self._steps, fetch, keep, [*self._assignments.values()], self._slot_count)
+        if self._variables or self._assignments:
+            variables = {slot: name for name, (slot, _) in self._variables.items()}
+            isolate(draft, variables, set(self._argument_slots))
         program = Program(
             name,
             self._argument_slots,
             labels,
-            self._slot_count,
-            self._steps,
-            fetch,
-            keep,
+            draft.slot_count,
+            draft.steps,
+            draft.fetch,
+            draft.keep,
             self._tensor_count,
+            draft.assignments,
+            bool(self._variables),
         )
         return ParsedProgram(program, self._literals, self._has_content)
 

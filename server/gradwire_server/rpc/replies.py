@@ -1,37 +1,44 @@
 """Encodes results."""
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from gradwire._base.tensors import Array, describe, encode_field, header
 from gradwire._base.wire import field
+from gradwire._declarations.spec import Spec
 from gradwire.v1.service_pb2 import Profile, RunResponse, RunStreamResponse
+from gradwire.v1.state_pb2 import CallResponse
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.job import Job
 from gradwire_server.engine.limits import Limits
+from gradwire_server.engine.receipts import AlreadyDone
 from gradwire_server.rpc.arguments import VALUE_LISTS, VALUES_PER_TURN
 from gradwire_server.rpc.programs import METHODS
 
 # The most that a tensor's dtype, shape and handle add to a message, at the usual ranks.
-_HEADER_BYTES = 64
+HEADER_BYTES = 64
 _FETCHED = RunResponse.FETCHED_FIELD_NUMBER
 _RESULTS = RunStreamResponse.RESULTS_FIELD_NUMBER
+# The fields of a map's entry.
+_KEY, _VALUE = 1, 2
 _STREAMED = Tensor(streamed=True).SerializeToString()
 
 
 def header_bytes(job: Job) -> int:
     program = job.program
-    profile = _HEADER_BYTES + 8 * len(program.steps) if job.inspector else 0
-    return _HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile
+    profile = HEADER_BYTES + 8 * len(program.steps) if job.inspector else 0
+    names = sum([8 + len(name.encode()) for name in job.result_names])
+    return HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile + names
 
 
-def _kept_part(job: Job, limits: Limits) -> bytes:
+def _kept_part(kept: Sequence[Spec], handles: Sequence[str], limits: Limits) -> bytes:
     """The serialized fields of a RunResponse that tell what was kept."""
     tensors = [
         header(spec.dtype, spec.shape) + field(Tensor.RESIDENT_FIELD_NUMBER, handle.encode())
-        for spec, handle in zip(job.kept, job.keep_as, strict=True)
+        for spec, handle in zip(kept, handles, strict=False)
     ]
     parts = [field(RunResponse.KEPT_FIELD_NUMBER, tensor) for tensor in tensors]
     return b"".join(parts) + _lease_part(limits.lease_time) if parts else b""
@@ -55,24 +62,43 @@ def _lease_part(seconds: float) -> bytes:
     return RunResponse(lease_seconds=seconds).SerializeToString()
 
 
-def run_reply(job: Job, results: list[Array], limits: Limits) -> bytes:
-    fetched = b"".join([encode_field(_FETCHED, array) for array in results])
-    return (
-        fetched + _kept_part(job, limits) + _profile_part(job)
-        if job.kept or job.inspector
-        else fetched
-    )
+def _names_part(names: Sequence[str]) -> bytes:
+    return RunResponse(fetched_names=names).SerializeToString() if names else b""
 
 
-def stream_results(
-    job: Job, fetched: list[DeviceArray], offsets: list[int | None], limits: Limits
-) -> bytes:
+def details(job: Job, limits: Limits) -> bytes:
+    """The serialized fields of a RunResponse other than what was fetched."""
+    if not (job.kept or job.inspector or job.result_names):
+        return b""
+    kept = _kept_part(job.kept, job.keep_as, limits)
+    return kept + _profile_part(job) + _names_part(job.result_names)
+
+
+def repeated_details(done: AlreadyDone, limits: Limits) -> bytes:
+    return _kept_part(done.kept, done.handles, limits) + _names_part(done.names)
+
+
+def fetched_part(results: list[Array]) -> bytes:
+    return b"".join([encode_field(_FETCHED, array) for array in results])
+
+
+def stream_results(fetched: list[DeviceArray], offsets: Sequence[int | None], rest: bytes) -> bytes:
     """A RunStreamResponse. A tensor with no offset in shared memory follows in chunks."""
     tensors = [
         field(_FETCHED, header(array.dtype, array.shape) + _place(offset))
         for array, offset in zip(fetched, offsets, strict=True)
     ]
-    return field(_RESULTS, b"".join(tensors) + _kept_part(job, limits) + _profile_part(job))
+    return field(_RESULTS, b"".join(tensors) + rest)
+
+
+def call_reply(names: Sequence[str], results: list[Array], as_lists: bool) -> bytes:
+    encode = _with_value_list if as_lists else encode_field
+    return b"".join(
+        [
+            field(CallResponse.OUTPUTS_FIELD_NUMBER, field(_KEY, name.encode()) + encode(_VALUE, x))
+            for name, x in zip(names, results, strict=True)
+        ]
+    )
 
 
 def _place(offset: int | None) -> bytes:

@@ -1,22 +1,34 @@
 """Turns a request and its metadata into a job for the engine."""
 
 import secrets
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.errors import InvalidArgumentError, NotFoundError
 from gradwire._base.skeletons import LARGEST_MESSAGE, Path, Skeletons
 from gradwire._base.wire import LEASE_KEY
-from gradwire._declarations.spec import Spec
+from gradwire._declarations.spec import Spec, require
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
+from gradwire.v1.state_pb2 import CallRequest, FunctionInfo
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.inspection import Inspector
 from gradwire_server.engine.job import Job, Request
 from gradwire_server.engine.program import Argument
-from gradwire_server.rpc import programs
+from gradwire_server.engine.receipts import RequestId
+from gradwire_server.engine.transaction import Identity
+from gradwire_server.rpc import identities, programs
 from gradwire_server.rpc.arguments import from_content, read_argument
+from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.decoding import Decoder
+from gradwire_server.rpc.functions import (
+    Function,
+    Functions,
+    Publishing,
+    new_lease,
+    read_publication,
+)
 from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.program_cache import Known, ProgramCache
 from gradwire_server.rpc.programs import ParsedProgram
@@ -43,13 +55,18 @@ class _Outline(NamedTuple):
 class _Request(NamedTuple):
     """All that is needed of a RunRequest, so that its message can go."""
 
-    parsed: ParsedProgram
+    # A program, or the name of a published function.
+    subject: ParsedProgram | str
     arguments: list[Argument]
-    keep_as: list[str]
-    max_result_bytes: int
+    keep_as: Sequence[str] = ()
+    max_result_bytes: int = 0
     # Whether a later unary request may be recognised by this one's skeleton.
-    is_plain: bool
-    inspector: Inspector | None
+    is_plain: bool = False
+    inspector: Inspector | None = None
+    argument_names: Sequence[str] = ()
+    epochs: Sequence[int] = ()
+    request_id: RequestId | None = None
+    publication: FunctionInfo | None = None
 
 
 def lease_of(peer: Peer) -> str:
@@ -65,14 +82,16 @@ def lease_of(peer: Peer) -> str:
 
 
 class RequestReader:
-    def __init__(self, engine: Engine, decoder: Decoder) -> None:
+    def __init__(self, engine: Engine, decoder: Decoder, functions: Functions) -> None:
         self._engine = engine
         self._decoder = decoder
+        self._functions = functions
         self._programs = ProgramCache(engine.limits)
         self._seen: Skeletons[_Outline] = Skeletons({_CONTENT, _HANDLE, _KEEP_AS, _FREE})
 
-    async def read_run(self, data: bytes, peer: Peer) -> tuple[Job, int]:
+    async def read_run(self, data: bytes, record: CallRecord) -> tuple[Job, int]:
         """The job of a unary Run, and its max_result_bytes."""
+        peer = record.peer
         if known := self._seen.match(data):
             (parsed, specs, keep_count, max_result_bytes), payloads = known
             arguments = [
@@ -85,33 +104,63 @@ class RequestReader:
             return self.job(parsed, arguments, handles[:keep_count], peer), max_result_bytes
 
         request, free_count = await self._decode(data, peer, is_start=False)
-        job = self.job(request.parsed, request.arguments, request.keep_as, peer, request.inspector)
-        if request.is_plain:
+        job = await self.job_of(request, record)
+        if request.is_plain and not isinstance(request.subject, str):
             specs, keep_count = [x.spec for x in request.arguments], len(request.keep_as)
             paths: list[Path] = [_CONTENT if spec else _HANDLE for spec in specs]
             paths += [_KEEP_AS] * keep_count + [_FREE] * free_count
-            outline = _Outline(request.parsed, specs, keep_count, request.max_result_bytes)
+            outline = _Outline(request.subject, specs, keep_count, request.max_result_bytes)
             self._seen.learn(data, paths, outline)
         return job, request.max_result_bytes
 
-    async def read_start(self, data: bytes, peer: Peer) -> Job:
-        request, _ = await self._decode(data, peer, is_start=True)
-        return self.job(request.parsed, request.arguments, request.keep_as, peer, request.inspector)
+    async def read_start(self, data: bytes, record: CallRecord) -> Job:
+        request, _ = await self._decode(data, record.peer, is_start=True)
+        return await self.job_of(request, record)
 
     def job(
         self,
         parsed: ParsedProgram,
         arguments: list[Argument],
-        keep_as: list[str],
+        keep_as: Sequence[str],
         peer: Peer,
-        inspector: Inspector | None = None,
+        request: _Request | None = None,
+        result_names: Sequence[str] = (),
     ) -> Job:
         arguments, lease = arguments + parsed.literals, ""
         if keep_as or parsed.program.keep:
             keep_as = _handles(keep_as, len(parsed.program.keep))
-        if keep_as or any(argument.handle is not None for argument in arguments):
+        if keep_as or any(x.handle is not None and not x.lease for x in arguments):
             lease = lease_of(peer)
-        return Job(self._engine, Request(parsed.program, arguments, lease, keep_as, inspector))
+        inspector, identity = request.inspector if request else None, _identity(peer, request)
+        return Job(
+            self._engine,
+            Request(parsed.program, arguments, lease, keep_as, inspector, identity, result_names),
+        )
+
+    async def job_of(self, request: _Request, record: CallRecord) -> Job:
+        peer, subject, arguments = record.peer, request.subject, request.arguments
+        if isinstance(subject, str):
+            function = await self._published(subject, request, peer)
+            record.function, names = subject, [x.name for x in function.info.outputs]
+            arguments = function.arguments(request.argument_names, arguments)
+            return self.job(function.parsed, arguments, request.keep_as, peer, request, names)
+        if request.publication is None:
+            return self.job(subject, arguments, request.keep_as, peer, request)
+        for constant in arguments:
+            constant.lease = "" if constant.handle is None else lease_of(peer)
+        function = Function(request.publication, subject, new_lease(), len(arguments))
+        identity = _identity(peer, request)
+        return Publishing(self._engine, self._functions, function, arguments, identity)
+
+    async def _published(self, name: str, request: _Request, peer: Peer) -> Function:
+        try:
+            return self._functions.find(peer.caller.group, name)
+        except NotFoundError:
+            # It may have gone since an earlier attempt took effect.
+            if request.request_id is not None:
+                receipts = self._engine.groups[peer.caller.group].receipts
+                await receipts.require_new(request.request_id)
+            raise
 
     async def _decode(self, data: bytes, peer: Peer, *, is_start: bool) -> tuple[_Request, int]:
         """Frees what the request says to, whatever its outcome, and tells how many handles."""
@@ -119,11 +168,11 @@ class RequestReader:
         request = None
         try:
             if split := self._programs.split(data, is_start):
-                read = partial(self._read, free, is_start, split[0])
+                read = partial(self._read, peer.caller.group, free, is_start, split[0])
                 request = await self._decoder.decode(peer, split[1], RunRequest, read, len(data))
             if request is None:
                 message_type = RunStreamRequest if is_start else RunRequest
-                read = partial(self._read, free, is_start, None)
+                read = partial(self._read, peer.caller.group, free, is_start, None)
                 request = await self._decoder.decode(peer, data, message_type, read)
         finally:
             if free:
@@ -133,6 +182,7 @@ class RequestReader:
 
     def _read(
         self,
+        group: str,
         free: list[str],
         may_stream: bool,
         known: Known | None,
@@ -143,26 +193,92 @@ class RequestReader:
             if (part := programs.part_of(message)) != "start":
                 raise InvalidArgumentError(f"the stream begins with {part}, expected start")
             message = message.start
-        tensors = message.arguments
-        if known and (message.HasField("program") or known.argument_count != len(tensors)):
+        tensors, publication = message.arguments, None
+        if message.HasField("publish"):
+            publication = read_publication(message.publish, self._engine.limits)
+        # Those that a call will give come first.
+        skipped = len(publication.inputs) if publication else 0
+        count = skipped + len(tensors)
+        if known and (message.HasField("program") or known.argument_count != count):
             return None
         programs.refuse_unknown_fields(message, "the request")
         free += message.free
-        parsed = known.parsed if known else self._programs.read(message.program, len(tensors))
-        labelled = zip(tensors, parsed.program.argument_labels, strict=False)
+        subject = self._subject(group, known, message, count)
+        names = list(message.argument_names)
+        if isinstance(subject, str):
+            labels: Sequence[str] = [_input_label(name) for name in names]
+        else:
+            labels = subject.program.argument_labels[skipped:]
+        labelled = zip(tensors, labels, strict=False)
         arguments = [read_argument(*pair, may_stream=may_stream) for pair in labelled]
         inspector = None
         if message.check_numerics or message.profile:
             inspector = Inspector(checks_numerics=message.check_numerics, profiles=message.profile)
+        request_id: RequestId | None = identities.read_sequence(message)
+        if message.request_id:
+            require(request_id is None, "request_id", message.request_id, "none beside sequence")
+            request_id = _named(message.request_id, subject, names, arguments)
+        epochs = identities.read_epochs(message.epochs)
         is_plain = (
-            not (may_stream or inspector)
+            not (may_stream or inspector or request_id or epochs or publication)
+            and not (isinstance(subject, str) or message.program_id)
             and len(tensors) <= _MOST_SKELETON_ARGUMENTS
-            and parsed.program.cached_bytes <= _LARGEST_SKELETON_PROGRAM
+            and subject.program.cached_bytes <= _LARGEST_SKELETON_PROGRAM
             and sum([x.spec.nbytes for x in arguments if x.spec]) <= LARGEST_MESSAGE
             and all(map(_has_only_payload, tensors, arguments))
         )
-        keep_as = list(message.keep_as)
-        return _Request(parsed, arguments, keep_as, message.max_result_bytes, is_plain, inspector)
+        options = list(message.keep_as), message.max_result_bytes, is_plain, inspector
+        return _Request(subject, arguments, *options, names, epochs, request_id, publication)
+
+    def _subject(
+        self, group: str, known: Known | None, message: RunRequest, count: int
+    ) -> ParsedProgram | str:
+        has_program, program_id = bool(known) or message.HasField("program"), message.program_id
+        name_count = len(message.argument_names)
+        expected = count if message.function else 0
+        require(name_count == expected, "the length of argument_names", name_count, str(expected))
+        if message.function:
+            if has_program or program_id or message.HasField("publish"):
+                raise InvalidArgumentError("the request has a function and a program, expected one")
+            return message.function
+        length = identities.ID_BYTES
+        require(len(program_id) in (0, length), "program_id", program_id, f"{length} bytes")
+        if program_id and not has_program:
+            return self._programs.recall(group, program_id, count)
+        parsed = known.parsed if known else self._programs.read(message.program, count)
+        if program_id:
+            self._programs.remember(group, program_id, Known(parsed, count))
+        return parsed
+
+
+def read_call(message: CallRequest) -> tuple[_Request, bool]:
+    """Also whether an input carried tensor_content."""
+    programs.refuse_unknown_fields(message, "the request")
+    names, tensors = list(message.inputs), list(message.inputs.values())
+    arguments = list(map(read_argument, tensors, map(_input_label, names)))
+    request_id = None
+    if message.request_id:
+        request_id = _named(message.request_id, message.function, names, arguments)
+    request = _Request(message.function, arguments, argument_names=names, request_id=request_id)
+    return request, any(tensor.tensor_content for tensor in tensors)
+
+
+def _input_label(name: str) -> str:
+    return f"the input {name!r:.300}"
+
+
+def _named(
+    text: str, subject: ParsedProgram | str, names: list[str], arguments: list[Argument]
+) -> RequestId:
+    if isinstance(subject, str):
+        return identities.named(text, subject.encode(), zip(names, arguments, strict=True))
+    return identities.named(text, subject.encoded, [("", argument) for argument in arguments])
+
+
+def _identity(peer: Peer, request: _Request | None) -> Identity:
+    if request is None:
+        return Identity(peer.caller)
+    return Identity(peer.caller, request.epochs, request.request_id)
 
 
 def _has_only_payload(tensor: Tensor, argument: Argument) -> bool:
@@ -174,7 +290,7 @@ def _text(payload: bytes) -> str:
     return payload.decode(errors="replace")
 
 
-def _handles(keep_as: list[str], count: int) -> list[str]:
+def _handles(keep_as: Sequence[str], count: int) -> Sequence[str]:
     if not keep_as:
         digits = secrets.token_hex(16 * count)
         return [digits[start : start + 32] for start in range(0, len(digits), 32)]

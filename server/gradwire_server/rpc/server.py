@@ -14,13 +14,16 @@ from gradwire._base.errors import DeviceLostError
 from gradwire._base.wire import SERVICE
 from gradwire_server.backends.base import StartupError
 from gradwire_server.engine.engine import Engine
+from gradwire_server.engine.groups import Caller
 from gradwire_server.engine.limits import format_size
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.access import Access
 from gradwire_server.rpc.call_log import CallLog
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
+from gradwire_server.rpc.checkpoints import Checkpoints, Storage
 from gradwire_server.rpc.front import Front
+from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.listeners import Listeners, missing_protection
 from gradwire_server.rpc.metrics import Metrics
@@ -28,6 +31,9 @@ from gradwire_server.rpc.probes import ProbeServer
 from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.standard import HEALTH, StandardServices
+from gradwire_server.rpc.state_service import StateService
+from gradwire_server.storage.folder import StateFolder
+from gradwire_server.storage.snapshots import Snapshots
 
 _log = logging.getLogger(__name__)
 
@@ -41,12 +47,17 @@ _LOOP_ANSWER_SECONDS = 4.0
 
 
 class Server:
-    def __init__(self, listeners: Listeners, shutdown_grace: float, slow_call: float) -> None:
+    def __init__(
+        self, listeners: Listeners, shutdown_grace: float, slow_call: float, storage: Storage
+    ) -> None:
         """Fails at once on a wrong setting, before the kernels take their time to load."""
         self._listeners = listeners
         self._shutdown_grace = shutdown_grace
-        self._access = Access(listeners)
+        self._access = Access(listeners, needs_groups=storage.state_dir is not None)
         listeners.require_free()
+        self._storage = storage
+        self._folder = None if storage.state_dir is None else StateFolder(storage.state_dir)
+        self._checkpoints: Checkpoints | None = None
         self._ready = False
         self._call_log = CallLog(slow_call)
         self._metrics: Metrics | None = None
@@ -87,9 +98,13 @@ class Server:
         callers = Callers(engine, self._listeners.unix)
         regions = RegionRegistry(engine.budget.limit)
         standard = StandardServices(callers)
-        methods = Servicer(engine, callers, regions).methods() | standard.methods()
+        functions, snapshots = Functions(engine), Snapshots(engine)
+        checkpoints = await self._resume(engine, functions, snapshots)
+        methods = Servicer(engine, callers, regions, functions).methods() | standard.methods()
+        methods |= StateService(engine, callers, functions, snapshots, checkpoints).methods()
         if self._metrics is not None:
-            self._metrics.watch(engine, [method.name for method in methods.values() if method.name])
+            rpcs = [method.name for method in methods.values() if method.name]
+            self._metrics.watch(engine, functions, checkpoints, rpcs)
         front = Front(methods, callers, engine.limits, self._access.tokens, self._note_call)
         server = grpc.aio.server(handlers=[front], options=server_options(engine.limits))
         for service, name in _NEVER_CROWDED_OUT:
@@ -103,6 +118,9 @@ class Server:
         chores = [asyncio.create_task(self._keep_time(engine, callers))]
         if self._listeners.unix is not None and memfd.AVAILABLE:
             chores.append(asyncio.create_task(_offer_shared_memory(regions, self._listeners.unix)))
+        if checkpoints is not None:
+            checkpoints.begin_serving()
+            chores.append(asyncio.create_task(checkpoints.save_regularly()))
         await server.start()
         await asyncio.sleep(0)
         # Otherwise each full collection walks all of Numba's objects, and stalls every call.
@@ -129,8 +147,25 @@ class Server:
         for chore in chores:
             chore.cancel()
         await asyncio.wait(chores)
+        is_saved = checkpoints is None or await checkpoints.hand_over()
+        snapshots.close()
         engine.close()
-        return 1 if self._device_lost else 0
+        return 0 if is_saved and not self._device_lost else 1
+
+    async def _resume(
+        self, engine: Engine, functions: Functions, snapshots: Snapshots
+    ) -> Checkpoints | None:
+        if self._folder is None:
+            return None
+        self._checkpoints = Checkpoints(engine, functions, snapshots, self._folder, self._storage)
+        await self._checkpoints.resume()
+        known = self._access.tokens.groups if self._access.tokens else {Caller().group}
+        for name, group in engine.groups.by_name.items():
+            if group.bytes and name not in known:
+                _log.warning(
+                    "no token has group=%s, which holds %s", name, format_size(group.bytes)
+                )
+        return self._checkpoints
 
     async def _keep_time(self, engine: Engine, callers: Callers) -> None:
         """Counts ticks and not the clock, so that a pause of the server is nobody's silence."""
@@ -139,6 +174,8 @@ class Server:
             await asyncio.sleep(tick)
             callers.pass_time(tick)
             self._call_log.pass_time(tick)
+            for group in engine.groups.by_name.values():
+                group.receipts.expire()
             if ended := engine.residents.pass_time(tick):
                 _log.info("%d leases ended without renewal, and their tensors are freed", ended)
 
@@ -189,6 +226,8 @@ class Server:
         if not self._device_lost:
             _log.critical("%s; exiting, so that a new process can take the device", error)
         self._device_lost = True
+        if self._checkpoints is not None:
+            self._checkpoints.is_state_sound = False
         self.stop()
 
 

@@ -1,27 +1,26 @@
 """GradientService. Handlers take and return bytes, so that a malformed message is a clear error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from google.protobuf import message_factory
-
 import gradwire
-from gradwire._base.errors import BusyError, NotFoundError
-from gradwire._base.wire import SERVICE
+from gradwire._base.errors import BusyError, FailedPreconditionError, NotFoundError
+from gradwire._base.tensors import Array
 from gradwire._declarations import OPS
 from gradwire.v1 import service_pb2 as messages
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.job import Job
+from gradwire_server.engine.receipts import AlreadyDone
 from gradwire_server.rpc import programs, replies, requests
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.front import Method
+from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.regions import RegionRegistry
-from gradwire_server.rpc.status import FailedPreconditionError
-from gradwire_server.rpc.stream import StreamTransfer
+from gradwire_server.rpc.stream import StreamTransfer, send_again
 from gradwire_server.rpc.unary import UnaryTransfer
 
 # Value lists take about a millisecond to fill for this many bytes.
@@ -29,12 +28,15 @@ _MOST_INLINE_LIST_BYTES = 64 << 10
 
 
 class Servicer:
-    def __init__(self, engine: Engine, callers: Callers, regions: RegionRegistry) -> None:
+    def __init__(
+        self, engine: Engine, callers: Callers, regions: RegionRegistry, functions: Functions
+    ) -> None:
         self._engine = engine
         self._limits = engine.limits
         self._callers = callers
         self._decoder = Decoder(engine, callers)
-        self._reader = requests.RequestReader(engine, self._decoder)
+        self._reader = requests.RequestReader(engine, self._decoder, functions)
+        self._functions = functions
         self._regions = regions
         self._open_streams = 0
 
@@ -45,26 +47,74 @@ class Servicer:
             "Free": self._free,
             "OpenSegment": self._open_segment,
             "GetInfo": self._get_info,
+            "Call": self._call,
+            "CreateVariable": partial(self._run_as_program, programs.read_creation),
+            "ReadVariable": partial(self._run_as_program, programs.read_reading),
             **{name: partial(self._run_op, name) for name in OPS},
         }
         methods = [Method(handle, name) for name, handle in unary.items()]
         methods.append(Method(self._run_stream, "RunStream", streams=True))
-        return {f"/{SERVICE}/{method.name}": method for method in methods}
+        return {method.path: method for method in methods}
 
     async def _decoded(self, peer: Peer, name: str, read: Callable[[Any], Any] = bool) -> Any:
-        message_type = message_factory.GetMessageClass(programs.METHODS[name].input_type)
-        data = await self._callers.receive_request(peer)
-        return await self._decoder.decode(peer, data, message_type, read)
+        return await self._decoder.receive(peer, name, read)
 
     async def _run(self, record: CallRecord) -> bytes:
         peer = record.peer
-        job, max_result_bytes = await self._reader.read_run(
-            await self._callers.receive_request(peer), peer
+        try:
+            job, max_result_bytes = await self._reader.read_run(
+                await self._callers.receive_request(peer), record
+            )
+            with record.following(job):
+                transfer = await self._compute(job, peer, max_result_bytes)
+
+                def encode() -> bytes:
+                    return replies.fetched_part(transfer.results) + replies.details(
+                        job, self._limits
+                    )
+
+                return await self._engine.aside(encode) if job.program.is_long else encode()
+        except AlreadyDone as done:
+            results, rest = done.results, replies.repeated_details(done, self._limits)
+        await self._make_room_again(peer, results, len(rest))
+        return replies.fetched_part(results) + rest
+
+    async def _call(self, record: CallRecord) -> bytes:
+        peer = record.peer
+        request, has_content = await self._decoded(peer, "Call", requests.read_call)
+        try:
+            job = await self._reader.job_of(request, record)
+            del request
+            with record.following(job):
+                transfer = await self._compute(job, peer)
+                return self._call_reply(job.result_names, transfer.results, has_content)
+        except AlreadyDone as done:
+            names, results = done.names, done.results
+        await self._make_room_again(peer, results, sum([len(x.encode()) for x in names]))
+        return self._call_reply(names, results, has_content)
+
+    def _call_reply(self, names: Sequence[str], results: list[Array], has_content: bool) -> bytes:
+        if not has_content and sum([x.nbytes for x in results]) <= _MOST_INLINE_LIST_BYTES:
+            reply = replies.call_reply(names, results, as_lists=True)
+            # Value lists can be longer than their bytes, and it is too late to refuse the call.
+            if len(reply) <= self._limits.max_message_size:
+                return reply
+        return replies.call_reply(names, results, as_lists=False)
+
+    async def _make_room_again(self, peer: Peer, results: list[Array], more: int) -> None:
+        """For the results of an earlier attempt, which may have been a stream."""
+        size = more + sum([replies.HEADER_BYTES + array.nbytes for array in results])
+        UnaryTransfer(peer, self._engine.backend, "", self._limits.max_message_size).require_fit(
+            size
         )
-        with record.following(job):
-            transfer = await self._compute(job, peer, max_result_bytes)
-            encode = partial(replies.run_reply, job, transfer.results, self._limits)
-            return await self._engine.aside(encode) if job.program.is_long else encode()
+        await self._callers.make_room_for_reply(peer, 2 * size)
+
+    async def _run_as_program(self, read: Callable[..., Any], record: CallRecord) -> bytes:
+        """For an RPC whose response has what the program fetches as its first field."""
+        peer = record.peer
+        parsed = await self._decoded(peer, str(record.op), partial(read, self._limits))
+        with self._reader.job(parsed, [], [], peer) as record.job:
+            return replies.fetched_part((await self._compute(record.job, peer)).results)
 
     async def _run_op(self, name: str, record: CallRecord) -> bytes:
         peer = record.peer
@@ -101,11 +151,13 @@ class Servicer:
         peer.is_stream = True
         self._open_streams += 1
         try:
-            job = await self._reader.read_start(await self._callers.receive(peer) or b"", peer)
+            job = await self._reader.read_start(await self._callers.receive(peer) or b"", record)
             with record.following(job):
                 transfer = StreamTransfer(peer, self._engine, self._regions, job.program)
                 await job.run(transfer)
                 await transfer.send(job, self._callers)
+        except AlreadyDone as done:
+            await send_again(done, peer, self._callers, self._limits)
         finally:
             self._open_streams -= 1
 
@@ -134,7 +186,7 @@ class Servicer:
 
     async def _get_info(self, record: CallRecord) -> bytes:
         await self._decoded(record.peer, "GetInfo")
-        engine = self._engine
+        engine, group = self._engine, self._engine.groups[record.peer.caller.group]
         return messages.GetInfoResponse(
             version=gradwire.__version__,
             device=engine.backend.description,
@@ -145,7 +197,13 @@ class Servicer:
             memory_limit=engine.budget.limit,
             memory_in_use=engine.budget.in_use,
             resident_tensors=engine.residents.count,
-            resident_bytes=engine.budget.resident,
+            resident_bytes=engine.residents.bytes,
             max_message_size=self._limits.max_message_size,
             shared_bytes=self._regions.mapped_bytes,
+            group=group.name,
+            variables=len(group.variables),
+            functions=len(self._functions.of(group.name)),
+            group_bytes=group.bytes,
+            stateless=self._limits.stateless,
+            resumed_from=engine.groups.resumed_from,
         ).SerializeToString()

@@ -6,17 +6,19 @@ from typing import NamedTuple
 import grpc
 
 from gradwire._base import errors
-from gradwire._base.wire import DEVICE_LOST_KEY, PUSHBACK_KEY, STEP_KEY, USE_STREAM_KEY
+from gradwire._base.wire import (
+    DEVICE_LOST_KEY,
+    PUSHBACK_KEY,
+    SEND_PROGRAM_KEY,
+    STEP_KEY,
+    USE_STREAM_KEY,
+)
 from gradwire_server.engine.compiler import WrongKernelError
 
 _log = logging.getLogger(__name__)
 
 # Clients refuse trailers past 8 KiB, and a character may take 12 bytes there.
 _LONGEST_DETAILS = 600
-
-
-class FailedPreconditionError(errors.GradwireError):
-    """The request makes no sense on this connection."""
 
 
 class UnimplementedError(errors.GradwireError):
@@ -32,7 +34,9 @@ _CODES: dict[type[BaseException], grpc.StatusCode] = {
     errors.UnauthenticatedError: grpc.StatusCode.UNAUTHENTICATED,
     WrongKernelError: grpc.StatusCode.INTERNAL,
     UnimplementedError: grpc.StatusCode.UNIMPLEMENTED,
-    FailedPreconditionError: grpc.StatusCode.FAILED_PRECONDITION,
+    errors.PermissionDeniedError: grpc.StatusCode.PERMISSION_DENIED,
+    errors.AbortedError: grpc.StatusCode.ABORTED,
+    errors.FailedPreconditionError: grpc.StatusCode.FAILED_PRECONDITION,
 }
 
 
@@ -55,6 +59,8 @@ def status_of(error: Exception) -> Status:
         return Status(code, details, ((PUSHBACK_KEY, str(round(1000 * error.retry_after))),))
     if isinstance(error, errors.NeedsStreamError):
         return Status(code, details, ((USE_STREAM_KEY, "1"),))
+    if isinstance(error, errors.UnknownProgramError):
+        return Status(code, details, ((SEND_PROGRAM_KEY, "1"),))
     if isinstance(error, errors.DeviceLostError):
         return Status(code, details, ((DEVICE_LOST_KEY, "1"),))
     if isinstance(error, errors.StepError) and error.step is not None:

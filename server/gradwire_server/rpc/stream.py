@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import Iterator
-from functools import partial
 
 from gradwire._base import chunks
 from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import bytes_of
 from gradwire._base.wire import aligned
 from gradwire.v1.service_pb2 import GoAhead, RunStreamRequest, RunStreamResponse
 from gradwire_server.backends.base import CHUNK_BYTES, DeviceArray
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.inputs import Inputs
 from gradwire_server.engine.job import Job
+from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.plan import Plan
 from gradwire_server.engine.program import Program
+from gradwire_server.engine.receipts import AlreadyDone
 from gradwire_server.engine.workspace import Placement
 from gradwire_server.rpc import programs, replies
 from gradwire_server.rpc.callers import Callers
@@ -24,10 +26,29 @@ from gradwire_server.rpc.regions import RegionRegistry
 
 _CHUNK_FRAMING = 16
 # One chunk is being made while Python and gRPC each hold the one before.
-_CHUNKS_IN_FLIGHT = 3
+CHUNKS_IN_FLIGHT = 3
 # A chunk may hold very many small tensors. Other calls get a turn after this many.
 _PIECES_PER_TURN = 256
 _MOST_FIELDS_AFTER_START = 128
+
+
+def chunk_bytes(limits: Limits) -> int:
+    return min(CHUNK_BYTES, limits.max_message_size - _CHUNK_FRAMING)
+
+
+async def send_again(done: AlreadyDone, peer: Peer, callers: Callers, limits: Limits) -> None:
+    """The results of an earlier attempt, whether or not this one has had its go-ahead."""
+    results, most = done.results, chunk_bytes(limits)
+    sizes, offsets = [array.nbytes for array in results], [None] * len(results)
+    # The receipt may be dropped meanwhile, and then only this call holds them.
+    await callers.make_room_for_reply(peer, sum(sizes) + CHUNKS_IN_FLIGHT * min(sum(sizes), most))
+    await peer.write(
+        replies.stream_results(results, offsets, replies.repeated_details(done, limits))
+    )
+    await peer.write_all(
+        chunks.message([bytes_of(results[i])[offset : offset + size] for i, offset, size in pieces])
+        for pieces in chunks.cut(sizes, most, _PIECES_PER_TURN)
+    )
 
 
 class StreamTransfer:
@@ -41,7 +62,7 @@ class StreamTransfer:
         self._engine = engine
         self._regions = regions
         self._program = program
-        self._chunk_bytes = min(CHUNK_BYTES, engine.limits.max_message_size - _CHUNK_FRAMING)
+        self._chunk_bytes = chunk_bytes(engine.limits)
         self._layout: RegionLayout | None = None
         self._fetched: list[DeviceArray] = []
 
@@ -80,9 +101,13 @@ class StreamTransfer:
         arrays = [array for array, at in zip(self._fetched, offsets, strict=True) if at is None]
         in_flight = min(sum([array.nbytes for array in arrays]), self._chunk_bytes)
         await callers.make_room_for_reply(
-            peer, _CHUNKS_IN_FLIGHT * in_flight + 2 * replies.header_bytes(job)
+            peer, CHUNKS_IN_FLIGHT * in_flight + 2 * replies.header_bytes(job)
         )
-        encode = partial(replies.stream_results, job, self._fetched, offsets, self._engine.limits)
+
+        def encode() -> bytes:
+            rest = replies.details(job, self._engine.limits)
+            return replies.stream_results(self._fetched, offsets, rest)
+
         await peer.write(await self._engine.aside(encode) if job.program.is_long else encode())
         await peer.write_all(self._chunks_of(arrays))
 

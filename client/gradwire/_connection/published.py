@@ -1,0 +1,85 @@
+"""Calls published functions by name, in blocking form."""
+
+from typing import Any
+
+import numpy as np
+
+from gradwire._base.call import Call
+from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
+from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType
+from gradwire._connection.session import Session
+from gradwire._graph.nodes import Constant
+from gradwire._graph.operands import (
+    converted_numbers,
+    has_dtype,
+    require_text,
+    to_expression,
+    to_tensor,
+)
+from gradwire._graph.program import Program
+from gradwire.v1.service_pb2 import RunRequest
+from gradwire.v1.state_pb2 import (
+    DeleteFunctionRequest,
+    ListFunctionsRequest,
+    ListFunctionsResponse,
+)
+
+_MOST_KNOWN = 1024
+
+
+class Published:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        # By name: the dtypes of a function's inputs, and the epoch in which it had them.
+        self._known: dict[str, tuple[dict[str, DType], int]] = {}
+
+    def call(self, name: str, inputs: dict[str, Any], call: Call) -> dict[str, Array]:
+        if (known := self._known.get(require_text("call: name", name))) is None:
+            return self._call(name, inputs, self._describe(name, call), call)
+        try:
+            return self._call(name, inputs, known, call)
+        except InvalidArgumentError:
+            # It may have been published again, with other inputs.
+            if (fresh := self._describe(name, call))[0] == known[0]:
+                raise
+        return self._call(name, inputs, fresh, call)
+
+    def delete(self, name: str, call: Call) -> None:
+        request = DeleteFunctionRequest(name=require_text("unpublish: name", name))
+        self._session.ask_once("DeleteFunction", request, call)
+
+    def _describe(self, name: str, call: Call) -> tuple[dict[str, DType], int]:
+        reply = self._session.ask("ListFunctions", ListFunctionsRequest(name=name), call)
+        listed = ListFunctionsResponse.FromString(reply)
+        known = {x.name: DTYPES[x.dtype] for x in listed.functions[0].inputs}, listed.epoch
+        if len(self._known) >= _MOST_KNOWN:
+            self._known.clear()
+        self._known[name] = known
+        return known
+
+    def _call(
+        self, name: str, inputs: dict[str, Any], known: tuple[dict[str, DType], int], call: Call
+    ) -> dict[str, Array]:
+        dtypes, epoch = known
+        arguments = [
+            _converted(f"{name!r}: the input {k!r}", x, dtypes.get(k)) for k, x in inputs.items()
+        ]
+        encoded = RunRequest(function=name, argument_names=list(inputs)).SerializeToString()
+        program = Program(encoded, [*arguments], may_update=True, epoch=epoch)
+        try:
+            arrays, outline, _ = self._session.execute(program, call)
+        except (AbortedError, NotFoundError):
+            self._known.pop(name, None)
+            raise
+        return dict(zip(outline.names, arrays, strict=True))
+
+
+def _converted(label: str, value: Any, dtype: DType | None) -> Constant:
+    """Numbers take the dtype, and so do integers of any other, if they fit it."""
+    value = value.item() if isinstance(value, np.generic) else value
+    tensor = to_tensor(label, value) if has_dtype(value) else to_expression(label, value, dtype)
+    if not isinstance(tensor, Constant):
+        raise InvalidArgumentError(f"{label} is {tensor!r}, expected an array or a number")
+    if dtype is not None and dtype != tensor.dtype and {dtype, tensor.dtype} <= {*INTEGERS}:
+        return Constant(converted_numbers(label, tensor.array, dtype), dtype)
+    return tensor

@@ -1,0 +1,90 @@
+"""Finds, makes and deletes variables, in blocking form."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from gradwire._base.call import Call
+from gradwire._base.errors import NotFoundError
+from gradwire._base.tensors import DTYPES
+from gradwire._connection.session import Session
+from gradwire._declarations.spec import require
+from gradwire._graph.nodes import Target, Update
+from gradwire._graph.operands import require_text, to_expression
+from gradwire._graph.updates import Assignable, require_like
+from gradwire.v1.state_pb2 import (
+    DeleteVariableRequest,
+    ListVariablesRequest,
+    ListVariablesResponse,
+    VariableInfo,
+)
+
+
+class BaseVariable(Assignable):
+    __slots__ = ("_session",)
+
+    def __init__(self, session: Session, info: VariableInfo, epoch: int) -> None:
+        shape = tuple([dim.size for dim in info.shape.dim])
+        super().__init__(info.name, DTYPES[info.dtype], shape, epoch, trainable=info.trainable)
+        self._session = session
+
+    def __repr__(self) -> str:
+        return f"<gradwire.{type(self).__name__} {self.name!r} {self.dtype.name}{list(self.shape)}>"
+
+    def __copy__(self) -> "BaseVariable":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "BaseVariable":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} cannot be pickled; pass its name to client.variable()")
+
+
+_Variable = TypeVar("_Variable", bound=BaseVariable)
+_Make = Callable[[Session, VariableInfo, int], _Variable]
+
+
+def get_or_create(
+    session: Session, make: _Make[_Variable], name: str, value: Any, trainable: bool, call: Call
+) -> _Variable:
+    request = ListVariablesRequest(name=require_text("variable: name", name))
+    require(trainable in (True, False), "variable: trainable", trainable, "True or False")
+    label = f"variable: initial_value for {name!r}"
+    first = None if value is None else to_expression(label, value)
+    try:
+        listed = _listed(session, request, call)
+    except NotFoundError:
+        if first is None:
+            raise
+        session.run(Update([Target(name, 0, "MODE_CREATE", bool(trainable))], [first]), call)
+        listed = _listed(session, request, call)
+    # What this caller does not want trained stays out of its own updates.
+    listed.variables[0].trainable &= bool(trainable)
+    variable = make(session, listed.variables[0], listed.epoch)
+    if first is not None:
+        require_like(label, first, variable.dtype, variable.shape)
+    return variable
+
+
+def by_name(
+    session: Session, make: _Make[_Variable], prefix: str, call: Call
+) -> dict[str, _Variable]:
+    request = ListVariablesRequest(
+        prefix=require_text("variables: prefix", prefix, may_be_empty=True)
+    )
+    found: dict[str, _Variable] = {}
+    while True:
+        listed = _listed(session, request, call)
+        found |= {info.name: make(session, info, listed.epoch) for info in listed.variables}
+        if not listed.has_more:
+            return found
+        request.after = listed.variables[-1].name
+
+
+def delete(variable: BaseVariable, call: Call) -> None:
+    request = DeleteVariableRequest(name=variable.name, epochs=[variable._epoch])
+    variable._session.ask_once("DeleteVariable", request, call)
+
+
+def _listed(session: Session, request: ListVariablesRequest, call: Call) -> ListVariablesResponse:
+    return ListVariablesResponse.FromString(session.ask("ListVariables", request, call))

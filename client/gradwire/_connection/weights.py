@@ -1,0 +1,92 @@
+"""Streams variables to and from safetensors files on this machine, in blocking form."""
+
+import contextlib
+import os
+import secrets
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+from gradwire._base import chunks, weight_files
+from gradwire._base.call import Call
+from gradwire._base.errors import GradwireError, InvalidArgumentError
+from gradwire._base.tensors import EVERY_DTYPE
+from gradwire._connection import interrupts
+from gradwire._connection.session import Session
+from gradwire._declarations.spec import require
+from gradwire._graph.nodes import InFile, Target, Update
+from gradwire._graph.operands import require_text
+from gradwire.v1.state_pb2 import SaveVariablesRequest, SaveVariablesResponse
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+
+def save(session: Session, path: FilePath, prefix: str, call: Call) -> None:
+    request = SaveVariablesRequest(prefix=require_text("save: prefix", prefix, may_be_empty=True))
+    target = Path(os.path.realpath(_checked("save", path)))
+    draft = target.with_name(f".gradwire-{secrets.token_hex(8)}.partial")
+    try:
+        with draft.open("xb") as file, _progress("saving") as bar:
+            download = partial(_download, session, request.SerializeToString(), file, bar, call)
+            interrupts.off_main_thread(partial(session.retrying, call, download), call.cancel)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def load(session: Session, path: FilePath, prefix: str, call: Call) -> None:
+    require_text("load: prefix", prefix, may_be_empty=True)
+    with open(_checked("load", path), "rb", buffering=0) as file, _progress("loading") as bar:
+        entries = weight_files.read_entries(path, EVERY_DTYPE)
+        if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+            raise InvalidArgumentError(f"load: {os.fspath(path)!r} was replaced while it was read")
+        if not entries:
+            raise InvalidArgumentError(f"load: {os.fspath(path)!r} holds no tensors")
+        bar.total = entries[-1].offset + entries[-1].nbytes
+
+        def read(start: int, offset: int, size: int) -> bytes:
+            # Too few bytes make the server refuse the whole call.
+            with contextlib.suppress(OSError, ValueError):
+                bar.update(file.seek(start + offset) + size - bar.n)
+                return file.read(size)
+            return b""
+
+        targets = [
+            Target(prefix + x.name, 0, "MODE_CREATE_OR_REPLACE", x.trainable) for x in entries
+        ]
+        values = [InFile(x.dtype, x.shape, partial(read, x.offset)) for x in entries]
+        session.run(Update(targets, values), call)
+
+
+def _download(session: Session, request: bytes, file: IO[bytes], bar: Any, call: Call) -> None:
+    file.seek(0)
+    file.truncate()
+    replies = session.connection.stream(iter([request]), call, session.lease.name, "SaveVariables")
+    with contextlib.closing(replies):
+        size = SaveVariablesResponse.FromString(next(replies, b"")).size
+        bar.total = size
+        for reply in replies:
+            file.write(chunks.unpack(reply) or SaveVariablesResponse.FromString(reply).chunk)
+            bar.update(file.tell() - bar.n)
+    if not size or file.tell() != size:
+        raise GradwireError(f"save: the server sent {file.tell()} bytes, expected {size}")
+
+
+def _checked(method: str, path: Any) -> FilePath:
+    require(isinstance(path, (str, os.PathLike)), f"{method}: path", path, "the path of a file")
+    is_other = os.path.exists(path) and not os.path.isfile(path)
+    require(os.fspath(path) and not is_other, f"{method}: path", path, "that of a regular file")
+    checked: FilePath = path
+    return checked
+
+
+def _progress(words: str) -> Any:
+    """It shows only on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(desc=words, unit="B", unit_scale=True, disable=None, leave=False)

@@ -1,0 +1,140 @@
+"""Reads a function of expressions once, into a program that takes arrays of any lengths."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.structure import leaves
+from gradwire._graph.nodes import Constant, Expression, Number, Placeholder, Resident, Stored
+from gradwire._graph.operands import has_dtype, to_expression, to_tensor
+from gradwire._graph.program import Compiler
+
+# Deeper than any real arguments, and ends the walk down one that contains itself.
+_DEEPEST = 32
+
+
+class Given(NamedTuple):
+    """One of a call's tensors."""
+
+    label: str
+    value: Any
+    # With the dtype that it has by itself.
+    tensor: Constant | Resident
+
+
+class Arguments:
+    """Splits a call's arguments into its tensors, and a key of all that a trace depends on."""
+
+    def __init__(self, named: dict[str, Any]) -> None:
+        self.tensors: list[Given] = []
+        self._named = named
+        self.key = tuple([(name, self._key(name, x, 0)) for name, x in named.items()])
+
+    def replaced(self, placeholders: list[Placeholder]) -> dict[str, Any]:
+        remaining = iter(placeholders)
+        return {name: _replaced(value, remaining) for name, value in self._named.items()}
+
+    def _key(self, label: str, value: Any, depth: int) -> Hashable:
+        if depth > _DEEPEST:
+            raise InvalidArgumentError(f"{label:.100} is nested more than {_DEEPEST} deep")
+        if isinstance(value, Stored):
+            return value.name, value._epoch, value.dtype.name, value.shape, value.trainable
+        if _is_static(value):
+            return type(value).__name__, value
+        if _is_nest(value):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            keys = [(k, self._key(f"{label}[{k!r}]", item, depth + 1)) for k, item in items]
+            return type(value), *keys
+        value = value.item() if isinstance(value, np.generic) else value
+        tensor = to_tensor(label, value)
+        if not isinstance(tensor, (Constant, Resident)):
+            raise InvalidArgumentError(
+                f"{label} is {tensor!r}, expected an array, a number, a RemoteTensor or a Variable"
+            )
+        self.tensors.append(Given(label, value, tensor))
+        return _own_dtype(tensor).name, len(tensor.shape), has_dtype(value)
+
+
+def _own_dtype(tensor: Constant | Resident) -> Any:
+    return tensor.array.dtype.newbyteorder("=") if isinstance(tensor, Constant) else tensor.dtype
+
+
+def _is_static(value: Any) -> bool:
+    return value is None or isinstance(value, (bool, np.bool_, str, Stored))
+
+
+def _is_nest(value: Any) -> bool:
+    """A plain list or tuple of numbers is a tensor."""
+    if not isinstance(value, (dict, list, tuple)):
+        return False
+    first: Any = value
+    for _ in range(_DEEPEST):
+        if type(first) not in (list, tuple):
+            return not isinstance(first, (int, float, np.number)) or (
+                type(value) is tuple and any(map(_is_mixed_in, value))
+            )
+        if not first:
+            return False
+        first = first[0]
+    return True
+
+
+def _is_mixed_in(item: Any) -> bool:
+    return isinstance(item, (np.ndarray, dict, Expression)) or _is_static(item)
+
+
+def _replaced(value: Any, placeholders: Iterator[Placeholder]) -> Any:
+    if _is_static(value):
+        return value
+    if not _is_nest(value):
+        return next(placeholders)
+    if isinstance(value, dict):
+        return {key: _replaced(item, placeholders) for key, item in value.items()}
+    items = [_replaced(item, placeholders) for item in value]
+    return value._make(items) if hasattr(value, "_make") else type(value)(items)
+
+
+@dataclass(eq=False)
+class Trace:
+    inputs: list[Placeholder]
+    # What the function returned.
+    structure: Any
+    compiler: Compiler
+    # By position among the compiler's arguments: copies of arrays, and the caller's own tensors.
+    closed_over: dict[int, Constant | Resident]
+
+    def bind(self, tensors: list[Given]) -> list[Any]:
+        """Numbers take the dtypes that the function gave them."""
+        return [
+            to_expression(x.label, x.value, input.dtype) if type(input) is Number else x.tensor
+            for input, x in zip(self.inputs, tensors, strict=True)
+        ]
+
+    def positions(self) -> dict[int, int]:
+        """From a position among the compiler's arguments to one among the inputs."""
+        order = {input: position for position, input in enumerate(self.inputs)}
+        arguments: list[Any] = self.compiler.arguments
+        return {i: order[node] for i, node in enumerate(arguments) if node in order}
+
+
+def trace(function: Callable[[dict[str, Any]], Any], arguments: Arguments) -> Trace:
+    inputs = [
+        (Placeholder if has_dtype(value) else Number)(
+            tensor.dtype, [None] * len(tensor.shape), _own_dtype(tensor)
+        )
+        for _, value, tensor in arguments.tensors
+    ]
+    structure = function(arguments.replaced(inputs))
+    compiler = Compiler(inputs)
+    compiler.add_roots("function: it returned", [x for x in leaves(structure) if x is not None])
+    closed_over = {
+        position: Constant(node.array.astype(node.dtype, "C"), node.dtype)
+        if isinstance(node, Constant)
+        else node
+        for position, node in enumerate(compiler.arguments)
+        if isinstance(node, (Constant, Resident))
+    }
+    return Trace(inputs, structure, compiler, closed_over)

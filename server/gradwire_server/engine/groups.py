@@ -1,0 +1,147 @@
+"""What outlives a call, by the group that owns it."""
+
+import secrets
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gradwire._base.errors import (
+    AbortedError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+)
+from gradwire._declarations.optimizers import STATE_SUFFIXES
+from gradwire._declarations.spec import Spec
+from gradwire_server.backends.base import DeviceArray
+from gradwire_server.engine.limits import Limits, format_size
+from gradwire_server.engine.locks import Locks
+from gradwire_server.engine.receipts import Receipts
+
+# Safetensors keeps this key for itself.
+_RESERVED_NAME = "__metadata__"
+
+
+class Caller(NamedTuple):
+    # With no token file, this is the one group.
+    group: str = "default"
+    is_read_only: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Variable:
+    """Only a call that holds its lock may touch `array`."""
+
+    array: DeviceArray
+    spec: Spec
+    trainable: bool
+
+
+class Group:
+    """Workers may call `take`; the rest is for the event loop."""
+
+    def __init__(self, name: str, limits: Limits) -> None:
+        self.name = name
+        self.variables: dict[str, Variable] = {}
+        self.locks = Locks()
+        self.receipts = Receipts(limits)
+        # Of variables, functions and resident tensors, and the variables' own part of that.
+        self.bytes = self.variable_bytes = 0
+        self._limits = limits
+        self._variable_count = 0
+        self._lock = threading.RLock()
+
+    def variable(self, name: str) -> Variable:
+        if name not in self.variables:
+            raise NotFoundError(
+                f"there is no variable {name!r:.300}: it was deleted, or never made"
+            )
+        return self.variables[name]
+
+    def require_room(self, size: int, variables: int = 0) -> None:
+        most, wanted = self._limits.group_memory, self._variable_count + variables
+        if variables and wanted > self._limits.max_variables:
+            raise ResourceExhaustedError(
+                f"the call would make {wanted} variables, more than the limit of "
+                f"{self._limits.max_variables} for each group (--max-variables)"
+            )
+        if size and most is not None and self.bytes + size > most:
+            raise ResourceExhaustedError(
+                f"the call would store {format_size(size)} beside the {format_size(self.bytes)} "
+                f"that its group holds, more than the limit of {format_size(most)} (--group-memory)"
+            )
+
+    def take(self, size: int, variables: int = 0, *, is_checked: bool = True) -> None:
+        with self._lock:
+            if is_checked:
+                self.require_room(size, variables)
+            self.bytes += size
+            self._variable_count += variables
+
+    def give_back(self, size: int, variables: int = 0) -> None:
+        self.take(-size, -variables, is_checked=False)
+
+    def add(self, name: str, array: DeviceArray, trainable: bool) -> None:
+        """Its room has been taken."""
+        self.variables[name] = Variable(array, Spec(array.dtype, array.shape), trainable)
+        self.variable_bytes += array.nbytes
+
+    def remove(self, name: str) -> int:
+        """Gives the bytes that are free now."""
+        size = self.variables.pop(name).spec.nbytes
+        self.variable_bytes -= size
+        self.give_back(size, 1)
+        return size
+
+
+class Groups:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self.by_name: dict[str, Group] = {}
+        # It stays the same for as long as no update can have been lost.
+        self.epoch = 1 + secrets.randbits(63)
+        self.resumed_from = ""
+        # Counts what a checkpoint would have to save.
+        self.changes = 0
+
+    def __getitem__(self, name: str) -> Group:
+        if name not in self.by_name:
+            self.by_name[name] = Group(name, self._limits)
+        return self.by_name[name]
+
+    def require_stateful(self) -> None:
+        if self._limits.stateless:
+            raise FailedPreconditionError(
+                "this server runs with --stateless, as one of several replicas, so it holds no "
+                "variables and publishes no functions; connect to a server of their own"
+            )
+
+    def require_writer(self, caller: Caller, deed: str) -> None:
+        self.require_stateful()
+        if caller.is_read_only:
+            raise PermissionDeniedError(f"the token is read-only, so it cannot {deed}")
+
+    def require_epoch(self, epochs: Iterable[int]) -> None:
+        if any(epoch != self.epoch for epoch in epochs):
+            origin = self.resumed_from or "nothing, with no variables"
+            raise AbortedError(
+                f"the server has restarted and may have lost updates, or is another one: it "
+                f"resumed from {origin}. Get the variables again by name, to go on from there"
+            )
+
+
+def require_name(label: str, name: str, limits: Limits) -> None:
+    """An optimizer's state may be longer by its suffix, so that any variable can be trained."""
+    suffix = next((x for x in STATE_SUFFIXES if name.endswith(x)), "")
+    if len(name) - len(suffix) > limits.max_name_length:
+        raise InvalidArgumentError(
+            f"{label} has {len(name)} characters, expected at most the limit of "
+            f"{limits.max_name_length} (--max-name-length)"
+        )
+    if not name or not name.isprintable() or name == _RESERVED_NAME:
+        raise InvalidArgumentError(
+            f"{label} is {name!r}, expected printable text other than {_RESERVED_NAME}"
+        )

@@ -1,0 +1,1 @@
+"""The optimizers: each is one pass, in place, over a whole tensor or over chosen rows."""

@@ -1,0 +1,202 @@
+"""The RPCs that list, delete and save variables and functions."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import IO, Any
+
+from gradwire._base import chunks
+from gradwire._base.errors import (
+    BusyError,
+    FailedPreconditionError,
+    NotFoundError,
+    ResourceExhaustedError,
+)
+from gradwire._base.tensors import describe
+from gradwire._declarations.optimizers import STATE_SUFFIXES
+from gradwire.v1 import state_pb2 as messages
+from gradwire_server.engine.engine import Engine, Lane
+from gradwire_server.engine.groups import Group
+from gradwire_server.engine.locks import Claim
+from gradwire_server.engine.receipts import AlreadyDone, Numbered, Receipt
+from gradwire_server.rpc import identities
+from gradwire_server.rpc.call_record import CallRecord
+from gradwire_server.rpc.callers import Callers
+from gradwire_server.rpc.checkpoints import Checkpoints
+from gradwire_server.rpc.decoding import Decoder
+from gradwire_server.rpc.front import Method
+from gradwire_server.rpc.functions import Functions
+from gradwire_server.rpc.peer import Peer
+from gradwire_server.rpc.programs import refuse_unknown_fields
+from gradwire_server.rpc.stream import CHUNKS_IN_FLIGHT, chunk_bytes
+from gradwire_server.storage.snapshots import Snapshots
+
+_MOST_LISTED = 1024
+_LISTING_BYTES = 48 << 10
+# For each group. Each holds a copy of its variables on disk until its caller has taken it.
+_MOST_SAVES = 2
+_LARGEST_SAVE_IN_MEMORY = 4 << 20
+
+
+class StateService:
+    def __init__(
+        self,
+        engine: Engine,
+        callers: Callers,
+        functions: Functions,
+        snapshots: Snapshots,
+        checkpoints: Checkpoints | None,
+    ) -> None:
+        self._engine = engine
+        self._callers = callers
+        self._decoder = Decoder(engine, callers)
+        self._functions = functions
+        self._snapshots = snapshots
+        self._checkpoints = checkpoints
+        self._saves: Counter[str] = Counter()
+
+    def methods(self) -> dict[str, Method]:
+        methods = [
+            Method(self._list_variables, "ListVariables"),
+            Method(self._delete_variable, "DeleteVariable"),
+            Method(self._save_variables, "SaveVariables", streams=True),
+            Method(self._list_functions, "ListFunctions"),
+            Method(self._delete_function, "DeleteFunction"),
+            Method(self._checkpoint, "Checkpoint"),
+        ]
+        return {method.path: method for method in methods}
+
+    async def _request(self, record: CallRecord) -> tuple[Any, Group]:
+        def checked(message: Any) -> Any:
+            refuse_unknown_fields(message, "the request")
+            return message
+
+        request = await self._decoder.receive(record.peer, str(record.op), checked)
+        return request, self._engine.groups[record.peer.caller.group]
+
+    async def _list_variables(self, record: CallRecord) -> bytes:
+        request, group = await self._request(record)
+        self._engine.groups.require_stateful()
+        prefix, after = request.prefix, request.after
+        names = [request.name] if request.name else group.variables
+        reply, size = messages.ListVariablesResponse(epoch=self._engine.groups.epoch), 0
+        for name in sorted([x for x in names if x > after and x.startswith(prefix)]):
+            if len(reply.variables) == _MOST_LISTED or size > _LISTING_BYTES:
+                reply.has_more = True
+                break
+            variable = group.variable(name)
+            tensor = describe(variable.spec.dtype, variable.spec.dims)
+            size += reply.variables.add(
+                name=name,
+                dtype=tensor.dtype,
+                shape=tensor.tensor_shape,
+                trainable=variable.trainable,
+            ).ByteSize()
+        return reply.SerializeToString()
+
+    async def _list_functions(self, record: CallRecord) -> bytes:
+        request, group = await self._request(record)
+        names = [request.name] if request.name else sorted(self._functions.of(group.name))
+        infos = [self._functions.find(group.name, name).info for name in names]
+        size, most = sum([x.ByteSize() + 8 for x in infos]), self._engine.limits.max_message_size
+        if size > most:
+            raise ResourceExhaustedError(
+                f"the list takes {size} bytes, more than the limit of {most} "
+                "(--max-message-size); ask for functions by name"
+            )
+        await self._callers.make_room_for_reply(record.peer, 2 * size)
+        epoch = self._engine.groups.epoch
+        return messages.ListFunctionsResponse(functions=infos, epoch=epoch).SerializeToString()
+
+    async def _delete_variable(self, record: CallRecord) -> bytes:
+        request, group = await self._request(record)
+        engine, name = self._engine, request.name
+        engine.groups.require_writer(record.peer.caller, "delete variables")
+        names = [name, *(name + suffix for suffix in STATE_SUFFIXES)]
+
+        def delete() -> None:
+            engine.groups.require_epoch(identities.read_epochs(request.epochs))
+            group.variable(name)
+            for doomed in filter(group.variables.__contains__, names):
+                engine.budget.free_resident(group.remove(doomed))
+            engine.groups.changes += 1
+
+        return await self._once(group, identities.read_sequence(request), Claim((), names), delete)
+
+    async def _delete_function(self, record: CallRecord) -> bytes:
+        request, group = await self._request(record)
+        self._engine.groups.require_writer(record.peer.caller, "delete functions")
+        delete = partial(self._functions.remove, group, request.name)
+        await self._once(group, identities.read_sequence(request), Claim(()), delete)
+        record.function = request.name
+        return b""
+
+    async def _once(
+        self, group: Group, request: Numbered | None, claim: Claim, change: Callable[[], None]
+    ) -> bytes:
+        receipt = None
+        with contextlib.ExitStack() as stack, contextlib.suppress(AlreadyDone):
+            self._engine.take_place("delete", Lane.SMALL)
+            stack.callback(self._engine.leave_place, Lane.SMALL)
+            if request is not None:
+                await group.receipts.begin(request)
+                stack.callback(lambda: group.receipts.end(request, receipt))
+            turn = group.locks.enter(claim)
+            stack.callback(group.locks.leave, claim)
+            if turn is not None:
+                await turn
+            change()
+            receipt = Receipt([])
+        return b""
+
+    async def _checkpoint(self, record: CallRecord) -> bytes:
+        await self._request(record)
+        self._engine.groups.require_writer(record.peer.caller, "ask for a checkpoint")
+        if self._checkpoints is None:
+            raise FailedPreconditionError("the server has no --state-dir to write a checkpoint to")
+        return messages.CheckpointResponse(name=await self._checkpoints.save()).SerializeToString()
+
+    async def _save_variables(self, record: CallRecord) -> None:
+        request, group = await self._request(record)
+        self._engine.groups.require_stateful()
+        async with self._copied(group, request.prefix) as file:
+            await self._send(record.peer, file)
+
+    @contextlib.asynccontextmanager
+    async def _copied(self, group: Group, prefix: str) -> AsyncIterator[IO[bytes]]:
+        """A file with the variables, so that no update waits for the caller."""
+        if self._saves[group.name] >= _MOST_SAVES:
+            raise BusyError(f"the group has the limit of {_MOST_SAVES} saves running", 0.5)
+        folder = str(self._checkpoints.folder.path) if self._checkpoints else None
+        file = tempfile.SpooledTemporaryFile(_LARGEST_SAVE_IN_MEMORY, buffering=0, dir=folder)  # noqa: SIM115
+        self._saves[group.name] += 1
+        copying = asyncio.create_task(self._snapshots.write(group, file, prefix))
+
+        def clean_up(_: object) -> None:
+            copying.cancelled() or copying.exception()
+            self._saves[group.name] -= 1
+            # Freeing gigabytes of a file takes a while.
+            asyncio.get_running_loop().run_in_executor(None, file.close)
+
+        try:
+            if not await asyncio.shield(copying):
+                raise NotFoundError(f"no variable's name begins with {prefix!r:.300}")
+            yield file
+        except OSError as error:
+            place = "--state-dir" if folder else "TMPDIR"
+            raise ResourceExhaustedError(
+                f"the server cannot copy the variables to its {place}: {error.strerror}"
+            ) from None
+        finally:
+            copying.add_done_callback(clean_up)
+
+    async def _send(self, peer: Peer, file: IO[bytes]) -> None:
+        size, most = file.tell(), chunk_bytes(self._engine.limits)
+        file.seek(0)
+        await self._callers.make_room_for_reply(peer, CHUNKS_IN_FLIGHT * min(size, most))
+        await peer.write(messages.SaveVariablesResponse(size=size).SerializeToString())
+        while data := await asyncio.to_thread(file.read, most):
+            await peer.write(chunks.message([memoryview(data)]))

@@ -1,0 +1,109 @@
+"""One group's part of a checkpoint: three safetensors files, and its entry in the manifest."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf import json_format
+
+from gradwire._base.tensors import BYTE
+from gradwire._base.weight_files import Entry
+from gradwire.v1.service_pb2 import Program
+from gradwire.v1.state_pb2 import FunctionInfo
+from gradwire_server.backends.base import DeviceArray
+from gradwire_server.backends.cpu import CpuBackend
+from gradwire_server.engine.budget import Reservation
+from gradwire_server.engine.engine import Engine
+from gradwire_server.engine.groups import Group
+from gradwire_server.engine.residents import Resident
+from gradwire_server.rpc import programs
+from gradwire_server.rpc.functions import Function, Functions, new_lease
+from gradwire_server.rpc.program_cache import read_weighed
+from gradwire_server.storage import stored_receipts, tensor_files
+from gradwire_server.storage.snapshots import Snapshots
+
+_PARTS = ("variables", "programs", "constants")
+
+
+async def write(
+    engine: Engine,
+    functions: Functions,
+    snapshots: Snapshots,
+    group: Group,
+    folder: Path,
+    number: int,
+) -> dict[str, Any]:
+    """Its files are named by `number`, never by what a caller has chosen."""
+    files = {part: f"{part}-{number}.safetensors" for part in _PARTS}
+    stored: dict[str, Any] = {"name": group.name, "files": files}
+    published: list[Function] = []
+    pinned: dict[str, Resident] = {}
+
+    def note_the_rest() -> None:
+        stored["request_ids"] = stored_receipts.request_ids(group.receipts)
+        published.extend(functions.of(group.name).values())
+        for position, function in enumerate(published):
+            for handle in function.handles:
+                pinned[f"{position}/{handle}"] = engine.residents.pin(function.lease, handle, "")
+
+    def write_functions() -> None:
+        encoded = {str(i): np.frombuffer(x.parsed.encoded, BYTE) for i, x in enumerate(published)}
+        with (folder / files["programs"]).open("wb") as file:
+            tensor_files.write_tensors(file, CpuBackend(), encoded)
+        with (folder / files["constants"]).open("wb") as file:
+            tensor_files.write_tensors(
+                file, engine.backend, {k: x.array for k, x in pinned.items()}
+            )
+        stored["functions"] = [
+            {"info": json_format.MessageToDict(x.info), "constants": x.constant_count}
+            for x in published
+        ]
+
+    try:
+        with (folder / files["variables"]).open("wb") as file:
+            await snapshots.write(group, file, at_the_moment=note_the_rest)
+        await snapshots.on_thread(write_functions)
+    finally:
+        for resident in pinned.values():
+            engine.residents.unpin(resident)
+    return stored
+
+
+def restore(
+    engine: Engine, functions: Functions, stored: dict[str, Any], files: Mapping[str, Path]
+) -> None:
+    """The group's own limits do not apply: what was stored comes back whole."""
+    group, reservation = engine.groups[stored["name"]], Reservation(f"group {stored['name']}")
+    paths = {part: files[stored["files"][part]] for part in _PARTS}
+    entries = {part: {x.name: x for x in tensor_files.entries_of(paths[part])} for part in _PARTS}
+    size = sum(x.nbytes for part in ("variables", "constants") for x in entries[part].values())
+    engine.budget.require_possible(reservation.owner, size)
+    engine.budget.try_grow(reservation, size)
+    group.take(size, len(entries["variables"]), is_checked=False)
+
+    def read(part: str, entry: Entry) -> DeviceArray:
+        return tensor_files.read_tensor(paths[part], entry, engine.backend)
+
+    for name, entry in entries["variables"].items():
+        group.add(name, read("variables", entry), bool(entry.trainable))
+        engine.budget.make_resident(reservation, entry.nbytes)
+    restored = []
+    for position, described in enumerate(stored["functions"]):
+        info, count = (
+            json_format.ParseDict(described["info"], FunctionInfo()),
+            described["constants"],
+        )
+        entry = entries["programs"][str(position)]
+        encoded = tensor_files.read_tensor(paths["programs"], entry, CpuBackend()).tobytes()
+        message = programs.parse(Program, encoded)
+        parsed = read_weighed(engine.limits, message, encoded, len(info.inputs) + count)
+        restored.append(function := Function(info, parsed, new_lease(), count))
+        arrays = [
+            read("constants", entries["constants"][f"{position}/{x}"]) for x in function.handles
+        ]
+        if arrays:
+            engine.residents.keep(function.lease, function.handles, arrays, reservation, group)
+    for function in restored:
+        functions.add(group, function, is_checked=False)
+    stored_receipts.restore_request_ids(stored["request_ids"], group.receipts)

@@ -1,0 +1,1 @@
+"""Variables on disk: safetensors files, and the folder of checkpoints."""
