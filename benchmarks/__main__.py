@@ -1,4 +1,4 @@
-"""`make bench`: kernels and whole calls beside their peers."""
+"""`make bench`: training steps, kernels and whole calls beside their peers."""
 
 import fcntl
 import importlib.metadata
@@ -20,7 +20,7 @@ from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 
 _CALLS = "Calls, in milliseconds"
-_PARTS = ["kernels", "model-kernels", "calls", "programs"]
+_PARTS = ["steps", "kernels", "model-kernels", "calls", "programs"]
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -52,7 +52,7 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
     tables = repeat(lambda: _measure(part, only, isolated), runs)
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{usable_cores()} cores, {model[1] if model else os.uname().machine}"
-    packages = ("gradwire", "grpcio", "numba", "tensorflow-cpu", "torch")
+    packages = ("gradwire", "grpcio", "numba", "tensorflow-cpu", "torch", "jax", "fbgemm-gpu-cpu")
     versions = {name: importlib.metadata.version(name) for name in packages}
     out.mkdir(parents=True, exist_ok=True)
     if _CALLS in tables and not only:
@@ -65,9 +65,11 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
 
 
 def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
-    from benchmarks import calls, kernels, model_kernels, programs
+    from benchmarks import calls, kernels, model_kernels, programs, steps
 
     engine, tables = Engine(CpuBackend(), Limits()), {}
+    if part in (None, "steps"):
+        tables |= steps.measure(only)
     if part in (None, "kernels"):
         tables["Kernels, in milliseconds"] = kernels.measure(engine, only)
     if part in (None, "model-kernels"):

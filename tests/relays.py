@@ -13,7 +13,7 @@ class Relay:
         self.address = f"127.0.0.1:{self.port}"
         self._sockets = []
         self.refusing = False
-        self.connections = 0
+        self.connections = self.request_bytes = 0
         # After this many more bytes from the server, replies wait for `resume`.
         self.bytes_until_pause = float("inf")
         self.paused, self.resume = threading.Event(), threading.Event()
@@ -44,6 +44,8 @@ class Relay:
                     if self.bytes_until_pause < 0:
                         self.paused.set()
                         self.resume.wait()
+                else:
+                    self.request_bytes += len(data)
                 target.sendall(data)
 
     def __enter__(self):
