@@ -56,7 +56,10 @@ def mlp_in_jax(arrays: list[np.ndarray]) -> Step:
         squares = jax.tree.map(lambda v, g: b * v + (1 - b) * g * g, squares, gradients)
         rate, scale = models.MLP_RATE / (1 - a**count), (1 - b**count) ** -0.5
         weights = jax.tree.map(
-            lambda x, m, v: x - rate * m / (jnp.sqrt(v) * scale + _ADAM_EPS), weights, means, squares
+            lambda x, m, v: x - rate * m / (jnp.sqrt(v) * scale + _ADAM_EPS),
+            weights,
+            means,
+            squares,
         )
         return (weights, means, squares, count + 1), loss
 

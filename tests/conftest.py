@@ -7,10 +7,9 @@ import os
 import grpc
 import pytest
 
-from gradwire._declarations.optimizers import STATE_SUFFIXES
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import devices
-from tests.servers import Server
+from tests.servers import Server, forget_everything
 
 # These need frameworks or other programs, so they run only when named; see the Makefile.
 collect_ignore = ["conformance", "deploy", "frameworks", "releases"]
@@ -75,10 +74,7 @@ def client(device_server):
 def trainer(client):
     """The device's client, for a test that makes variables. They go with the test."""
     yield client
-    for name, variable in client.variables().items():
-        if not name.endswith(STATE_SUFFIXES):
-            variable.delete()
-    assert client.variables() == {}
+    forget_everything(client)
 
 
 @pytest.fixture(scope="session")
@@ -110,3 +106,10 @@ def channel(server):
 @pytest.fixture(scope="session")
 def stub(channel):
     return GradientServiceStub(channel)
+
+
+@pytest.fixture
+def owner(cpu):
+    """A client of the shared CPU server, whose variables and functions go with the test."""
+    yield cpu
+    forget_everything(cpu)

@@ -16,6 +16,8 @@ class Relay:
         self.connections = self.request_bytes = 0
         # After this many more bytes from the server, replies wait for `resume`.
         self.bytes_until_pause = float("inf")
+        # Asked before each piece is passed on, with whether that is part of a reply.
+        self.should_cut = lambda is_reply: False
         self.paused, self.resume = threading.Event(), threading.Event()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -31,14 +33,23 @@ class Relay:
                 if self.refusing:
                     client.close()
                     continue
-                server = socket.create_connection(self._server)
+                try:
+                    server = socket.create_connection(self._server)
+                except ConnectionError:
+                    client.close()
+                    continue
                 self._sockets += [client, server]
+                for link in (client, server):
+                    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for ends in ((client, server, False), (server, client, True)):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, target, is_reply):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
+                if self.should_cut(is_reply):
+                    source.shutdown(socket.SHUT_RDWR)
+                    break
                 if is_reply:
                     self.bytes_until_pause -= len(data)
                     if self.bytes_until_pause < 0:
@@ -47,6 +58,8 @@ class Relay:
                 else:
                     self.request_bytes += len(data)
                 target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
 
     def __enter__(self):
         return self

@@ -1,5 +1,6 @@
 """Real server processes, for tests and benchmarks."""
 
+import contextlib
 import os
 import re
 import signal
@@ -12,6 +13,7 @@ import urllib.request
 from pathlib import Path
 
 import gradwire
+from gradwire.v1.state_pb2 import ListFunctionsRequest, ListFunctionsResponse
 
 ROOT = Path(__file__).parent.parent
 GRADWIRE = [sys.executable, "-m", "gradwire_server"]
@@ -68,9 +70,15 @@ class Server:
         self.address = line.split()[-1]
         self.port = int(self.address.rpartition(":")[2])
 
-    def restart(self):
+    def restart(self, *flags, clean=False):
+        if clean:
+            assert self.stop() == 0, self.log
         self.kill()
-        self.start(f"--port={self.port}")
+        self.start(f"--port={self.port}", *flags)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
 
     @property
     def log(self):
@@ -92,6 +100,11 @@ class Server:
             return urllib.request.urlopen(f"{self.http}{path}").status
         except urllib.error.HTTPError as error:
             return error.code
+
+    def metrics(self):
+        """By name and labels, as they are written."""
+        lines = urllib.request.urlopen(f"{self.http}/metrics").read().decode().splitlines()
+        return {k: float(x) for k, x in (x.rsplit(" ", 1) for x in lines if x[0] != "#")}
 
     def peak_bytes(self):
         return resident_bytes(self.process.pid)
@@ -141,3 +154,16 @@ def outlast_a_lease(server):
         before, tensor = server.log.count("leases ended"), doomed.put(1.0)
         wait_until(lambda: server.log.count("leases ended") > before)
         del tensor
+
+
+def forget_everything(client):
+    """Deletes the variables and the published functions of its group."""
+    session = client._session
+    listed = session.ask("ListFunctions", ListFunctionsRequest(), session.call(None))
+    for function in ListFunctionsResponse.FromString(listed).functions:
+        client.unpublish(function.name)
+    # An optimizer's state goes with its variable, whose name sorts first.
+    for variable in client.variables().values():
+        with contextlib.suppress(gradwire.NotFoundError):
+            variable.delete()
+    assert client.variables() == {}

@@ -47,7 +47,10 @@ REALS = [
     math.nan,
 ]
 HANDLES = [f"handle-number-{n:04}" for n in range(3)]
-TEXTS = ["", "HALF_UP", "x" * 9000, "a\nb\x00é", *HANDLES]
+NAMES = ["v", "w", "v/adagrad/sum"]
+TEXTS = ["", "HALF_UP", "x" * 9000, "a\nb\x00é", "../v", *HANDLES, *NAMES]
+STATE_RPCS = [name for name in messages.METHODS.keys() if "Variable" in name or "Function" in name]
+STATE_RPCS += ["Call"]
 
 
 class Fuzzer:
@@ -109,7 +112,52 @@ class Fuzzer:
         if request.program.steps and self.chance(0.2):
             request.program.keep.append(self.reference(len(request.program.steps)))
             request.keep_as.append(self.pick(HANDLES))
+        if request.program.steps and self.chance(0.1):
+            value, mode = self.reference(len(request.program.steps)), self.random.randrange(3)
+            request.program.assign.add(variable=self.pick(NAMES), value=value, mode=mode)
         return request, payload
+
+    def weights(self):
+        """Usually of the one dtype and shape that lets calls on a variable succeed."""
+        return self.disturbed(np.ones((3, 2), np.float32))
+
+    def identity(self):
+        client, number = self.pick([b"a", b"b"]) * 16, self.random.randrange(1, 2000)
+        sequence = {"client": client, "number": number, "is_retry": self.chance(0.3)}
+        return self.pick([{}, {"sequence": sequence}, {"request_id": str(number)}])
+
+    def stateful_request(self):
+        """An update, its publication, or a call of that."""
+        name, kind = self.pick(NAMES[:2]), self.pick(["run", "publish", "call"])
+        if kind == "call":
+            named = {"function": name, "argument_names": ["x"], "arguments": [self.weights()]}
+            return RunRequest(**named, **self.identity())
+        state = messages.shaped([3, 2], variable=NAMES[2], if_missing=self.pick(REALS))
+        update = {"var": {"variable": name}, "sum": state, "grad": {"argument": 0}}
+        update["lr"] = messages.tensor(np.float32(0.1))
+        if self.chance(0.5):
+            update["indices"] = self.disturbed(np.arange(3))
+        assign = [
+            {"variable": target, "value": {"step_output": {"output": i}}, "mode": self.pick([0, 2])}
+            for i, target in enumerate([name, NAMES[2]])
+        ]
+        fetch = [self.pick([{"variable": name}, self.reference(1)])]
+        program = {"steps": [{"adagrad_update": update}], "assign": assign, "fetch": fetch}
+        if kind == "run":
+            return RunRequest(program=program, arguments=[self.weights()], **self.identity())
+        inputs = [{"name": "x", "dtype": 1, "rank": 2}]
+        return RunRequest(program=program, publish={"name": name, "inputs": inputs, "outputs": "y"})
+
+    def state_request(self, rpc):
+        name = self.pick(NAMES)
+        if rpc == "Call":
+            request_id = self.identity().get("request_id")
+            return messages.request(
+                rpc, function=name, inputs={"x": self.weights()}, request_id=request_id
+            )
+        if rpc == "CreateVariable":
+            return messages.request(rpc, name=name, initial_value=self.weights())
+        return messages.request(rpc, **{"prefix" if rpc == "SaveVariables" else "name": name})
 
     def reference(self, steps):
         tensor = Tensor(
@@ -122,13 +170,17 @@ class Fuzzer:
             Tensor(ones_like=tensor),
             Tensor(first_dim_of=tensor),
             Tensor(resident=self.pick(HANDLES)),
+            Tensor(variable=self.pick(NAMES)),
         ]
         return self.pick(others) if self.chance(0.2) else tensor
 
     def set_extreme(self, message, field):
         if field.message_type:
             target = getattr(message, field.name)
-            target.add() if hasattr(target, "add") else target.SetInParent()
+            if field.message_type.GetOptions().map_entry:
+                target.get_or_create(self.pick(TEXTS))
+            else:
+                target.add() if hasattr(target, "add") else target.SetInParent()
             return
         choices = {
             field.CPPTYPE_FLOAT: REALS,
@@ -137,7 +189,7 @@ class Fuzzer:
             field.CPPTYPE_BOOL: [True, False],
             field.CPPTYPE_STRING: TEXTS
             if field.type == field.TYPE_STRING
-            else [b"", b"abc", bytes(64)],
+            else [b"", b"abc", bytes(16), bytes(64)],
         }
         value, target = (
             self.pick(choices.get(field.cpp_type, INTEGERS)),
@@ -182,6 +234,12 @@ class Fuzzer:
 
     def call(self):
         """An RPC's name, and its message or messages."""
+        if self.chance(0.2):
+            name = self.pick([*STATE_RPCS, *["CreateVariable", "Call", "Run", "RunStream"] * 3])
+            if name == "RunStream":
+                return name, [self.spoiled(RunStreamRequest(start=self.stateful_request()), 0.3)]
+            request = self.stateful_request() if name == "Run" else self.state_request(name)
+            return name, self.spoiled(request, 0.3)
         name = self.pick([*messages.METHODS.keys(), *["Run", "RunStream"] * 25])
         if name == "RunStream":
             return name, self.stream()
@@ -193,6 +251,7 @@ class Fuzzer:
 def submessages(message):
     for field, value in message.ListFields():
         if field.message_type:
-            for part in value if hasattr(value, "add") else [value]:
+            parts = value if hasattr(value, "add") else [value]
+            for part in value.values() if field.message_type.GetOptions().map_entry else parts:
                 yield part
                 yield from submessages(part)

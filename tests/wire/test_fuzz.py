@@ -11,11 +11,14 @@ from hypothesis import strategies as st
 from gradwire.v1.service_pb2 import FreeRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests.messages import LEASE
-from tests.wire.fuzzing import Fuzzer
+from tests.servers import forget_everything
+from tests.wire.fuzzing import STATE_RPCS, Fuzzer
 
 BATCH = 50
 REQUESTS = int(os.environ.get("FUZZ_REQUESTS", 1500))
 ALLOWED = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION"}
+# For a made-up epoch, or a request number that is long past.
+ALLOWED |= {"ABORTED"}
 
 
 def status_of(channel, name, message, metadata):
@@ -23,6 +26,8 @@ def status_of(channel, name, message, metadata):
     try:
         if name == "RunStream":
             list(channel.stream_stream(path)(iter(message), **options))
+        elif name == "SaveVariables":
+            list(channel.unary_stream(path)(message, **options))
         else:
             channel.unary_unary(path)(message, **options)
     except grpc.RpcError as error:
@@ -31,7 +36,7 @@ def status_of(channel, name, message, metadata):
 
 
 def test_malformed_and_extreme_requests(device_server):
-    statuses = Counter()
+    statuses, served = Counter(), Counter()
     with grpc.insecure_channel(device_server.address) as channel:
 
         @settings(max_examples=REQUESTS // BATCH, phases=[Phase.generate])
@@ -43,11 +48,15 @@ def test_malformed_and_extreme_requests(device_server):
                 status = status_of(channel, name, message, LEASE if fuzzer.chance(0.95) else None)
                 assert status in ALLOWED, f"{name} {message!r:.2000}\n{device_server.log[-3000:]}"
                 statuses[status] += 1
+                served[name] += status == "OK"
 
         batch()
         GradientServiceStub(channel).Free(FreeRequest(all=True), metadata=LEASE)
+    with device_server.client() as client:
+        forget_everything(client)
     device_server.wait_until_empty()
-    print(dict(statuses))
+    print(dict(statuses), {name: served[name] for name in STATE_RPCS})
     assert statuses.total() == REQUESTS
     # A fuzzer whose requests are all refused would test no kernel.
     assert statuses["OK"] > REQUESTS / 5
+    assert all(served[name] for name in STATE_RPCS)

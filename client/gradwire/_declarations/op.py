@@ -168,10 +168,22 @@ class Op:
         valued = [i for i, input in enumerate(self.inputs) if input.role is Role.VALUES]
         return next((i for i in valued if self.lead in (None, self.inputs[i].name)), None)
 
+    @cached_property
+    def read_positions(self) -> list[int]:
+        return [position for position, input in enumerate(self.inputs) if input.is_read]
+
+    @cached_property
+    def _input_names(self) -> list[str]:
+        return [input.name for input in self.inputs]
+
     def use(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> Use:
         """`inputs` has a list for a repeated input, and None for an absent one."""
-        named = {input.name: value for input, value in zip(self.inputs, inputs, strict=True)}
-        return SimpleNamespace(**named, **self.defaults | dict(attrs))
+        use = SimpleNamespace()
+        named = vars(use)
+        named.update(self.defaults)
+        named.update(attrs)
+        named.update(zip(self._input_names, inputs, strict=True))
+        return use
 
     def value_dtype(self, inputs: Sequence[Any]) -> DType | None:
         if self.lead_position is None:
@@ -192,22 +204,30 @@ class Op:
 
     def infer(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[Spec]:
         """Checks a use on specs. An error's message does not yet name the op."""
+        return self.sized(self.use(inputs, attrs), self.typed(inputs, attrs))
+
+    def typed(self, inputs: Sequence[Any], attrs: Mapping[str, Any]) -> list[DType]:
+        """The part of `infer` that ignores shapes. It gives the outputs' dtypes."""
         self._check_dtypes(inputs)
-        use = self.use(inputs, attrs)
         for attr in self.attrs:
-            if attr.choices and (value := getattr(use, attr.name)) not in attr.choices:
+            if attr.choices and (value := attrs.get(attr.name, attr.default)) not in attr.choices:
                 require(False, attr.name, getattr(value, "name", value), attr.allowed)
-        shapes = self.shape(use)
-        specs = []
-        dtypes = self.output_dtypes(inputs, attrs)
+        return self.output_dtypes(inputs, attrs)
+
+    def sized(self, use: Use, dtypes: Sequence[DType]) -> list[Spec]:
+        """The rest of `infer`."""
+        for position in self.read_positions:
+            _require_readable(self.inputs[position].name, getattr(use, self.inputs[position].name))
+        shapes, specs = self.shape(use), []
         shapes = shapes if type(shapes) is list else [shapes]
         for output, dtype, shape in zip(self.outputs, dtypes, shapes, strict=True):
-            require(len(shape) <= MAX_RANK, "the output's rank", len(shape), f"at most {MAX_RANK}")
+            if len(shape) > MAX_RANK:
+                require(False, "the output's rank", len(shape), f"at most {MAX_RANK}")
             require_addressable(f"the {output.name}", dtype, shape)
             spec = Spec(dtype, shape)
             if (
                 self.fold
-                and dtype in INTEGERS
+                and dtype.kind == "i"
                 and (self.measures or 0 < spec.size <= MOST_KNOWN_VALUES)
             ):
                 spec = Spec(dtype, shape, self.fold(self, use))
@@ -231,10 +251,13 @@ class Op:
                     raise InvalidArgumentError(
                         f"{name} is {spec.dtype.name}, expected {model.dtype.name} like {lead}"
                     )
-                if input.is_read and None in spec.shape:
-                    raise UnknownRankError(*wrong_shape(name, spec, "a known length").args)
-                if input.is_read and spec.size > MOST_KNOWN_VALUES:
-                    raise wrong_shape(name, spec, f"at most {MOST_KNOWN_VALUES} elements")
+
+
+def _require_readable(name: str, spec: Spec | None) -> None:
+    if spec is not None and None in spec.shape:
+        raise UnknownRankError(*wrong_shape(name, spec, "a known length").args)
+    if spec is not None and spec.size > MOST_KNOWN_VALUES:
+        raise wrong_shape(name, spec, f"at most {MOST_KNOWN_VALUES} elements")
 
 
 def named_entries(name: str, given: Any) -> list[tuple[str, Any]]:

@@ -25,8 +25,8 @@ class _Product(NamedTuple):
     batched: bool
 
     def parts(self, u: Use) -> tuple[Any, Any, bool, bool]:
-        a, b, flip_a, flip_b = (getattr(u, name) for name in self[:4])
-        return a, b, flip_a, flip_b
+        named = vars(u)
+        return named[self.a], named[self.b], named[self.flip_a], named[self.flip_b]
 
     def shape(self, u: Use) -> PartialShape:
         a, b, flip_a, flip_b = self.parts(u)
@@ -34,17 +34,18 @@ class _Product(NamedTuple):
         require_rank(self.b, b, 2, or_more=self.batched)
         rows, inner = a.shape[-2:][:: -1 if flip_a else 1]
         other_inner, columns = b.shape[-2:][:: -1 if flip_b else 1]
-        beside = f"{self.a}, which has shape {list(a.shape)}"
         if not agree(inner, other_inner):
             ours, theirs = "columns" if flip_b else "rows", "rows" if flip_a else "columns"
-            raise wrong_shape(self.b, b, f"{inner} {ours} to match the {theirs} of {beside}")
-        if (batch := broadcast(a.shape[:-2], b.shape[:-2])) is None:
-            raise wrong_shape(self.b, b, f"batch dimensions that broadcast with those of {beside}")
-        return (*batch, rows, columns)
+            wanted = f"{inner} {ours} to match the {theirs} of"
+        elif (batch := broadcast(a.shape[:-2], b.shape[:-2]) if self.batched else ()) is None:
+            wanted = "batch dimensions that broadcast with those of"
+        else:
+            return (*batch, rows, columns)
+        raise wrong_shape(self.b, b, f"{wanted} {self.a}, which has shape {list(a.shape)}")
 
     def cost(self, u: Use) -> Cost:
         a, b, flip_a, _ = self.parts(u)
-        size = math.prod(n or 0 for n in self.shape(u))
+        size = math.prod([n or 0 for n in self.shape(u)])
         products = size * a.shape[-2 if flip_a else -1]
         scratch = 4 * (a.size + b.size + size) if a.dtype.itemsize == 2 else 0
         return Cost(scratch, products if a.dtype in INTEGERS else products // _PRODUCTS_PER_ELEMENT)

@@ -54,7 +54,8 @@ def _sum_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
 
 def _mean_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     if (axes := ops.known(u.axis)) is not None:
-        count = math.prod([ops.dims(u.input)[axis] for axis in axes])
+        dims = ops.dims(u.input)
+        count = ops.product([dims[axis] for axis in axes])
     else:
         count = ops.floor_div(ops.size(u.input), ops.maximum(ops.size(u.output), np.int64(1)))
     # A count may be too large for 16 bits.

@@ -40,7 +40,7 @@ class Spec(NamedTuple):
     @property
     def size(self) -> int:
         """0 while a dimension is unknown."""
-        return product(self.shape) or 0
+        return 0 if None in self.shape else math.prod(self.shape)  # type: ignore[arg-type]
 
     @property
     def nbytes(self) -> int:

@@ -1,7 +1,7 @@
 """The chain rule: one walk over the graph, which knows no op's rule."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
@@ -149,7 +149,19 @@ def _through(
         pairs = zip(operands, found, strict=True) if type(operands) is list else [(operands, found)]
         for operand, gradient in pairs:
             if value_of(operand) in live:
-                yield operand, rule_kit.sum_like(gradient, operand) if op.broadcasts else gradient
+                if op.broadcasts and (not op.formula or _may_stretch(operand, step.inputs)):
+                    gradient = rule_kit.sum_like(gradient, operand)
+                yield operand, gradient
+
+
+def _may_stretch(operand: Expression, all_operands: Iterable[Expression]) -> bool:
+    """Whether a broadcast with the others could make it larger, whatever its Nones turn out as."""
+    own = operand.shape
+    return any(
+        len(shape) > len(own)
+        or any(b != 1 and a in (1, None) for a, b in zip(own[::-1], shape[::-1], strict=False))
+        for shape in (other.shape for other in all_operands if other is not operand)
+    )
 
 
 def _float_expression(label: str, value: object) -> Expression:

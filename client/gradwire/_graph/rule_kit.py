@@ -1,6 +1,9 @@
 """The `ops` of a gradient rule: every builder, and helpers that use what the client knows."""
 
 import math
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -36,8 +39,15 @@ def dims(x: Expression) -> list[Any]:
     return [shape[axis] if size is None else size for axis, size in enumerate(x.shape)]
 
 
+def product(sizes: Sequence[Any]) -> Any:
+    """Of `dims`, in as few steps as will do."""
+    factors = [size for size in sizes if isinstance(size, Expression)]
+    number = math.prod([size for size in sizes if not isinstance(size, Expression)])
+    return reduce(operator.mul, factors if factors and number == 1 else [*factors, number])
+
+
 def size(x: Expression) -> Any:
-    return math.prod(dims(x))
+    return product(dims(x))
 
 
 def rows(x: Expression) -> Any:
@@ -60,7 +70,7 @@ def counts(ids: Expression, length: Any) -> Expression:
 
 def merge_leading(x: Expression, axes: int) -> Expression:
     sizes = dims(x)
-    return builders.reshape(x, [math.prod(sizes[:axes]), *sizes[axes:]])
+    return builders.reshape(x, [product(sizes[:axes]), *sizes[axes:]])
 
 
 def sum_like(gradient: Expression, x: Expression) -> Expression:

@@ -16,7 +16,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 
-def connection_options(timeout: float) -> Callable[[_Command], _Command]:
+def connection_options(timeout: float | None) -> Callable[[_Command], _Command]:
     options = [
         click.option(
             "--timeout", type=values.duration(), default=timeout, help="Seconds for a call."

@@ -23,7 +23,7 @@ def check(context: click.Context) -> list[str]:
     """Refuses what may have been meant to protect the server. Returns warnings of the rest."""
     commands = getattr(context.find_root().command, "commands", {})
     known = {
-        str(parameter.envvar or f"GRADWIRE_{name}_{parameter.name}".upper())
+        str(parameter.envvar or f"GRADWIRE_{name}_{parameter.name}".upper().replace("-", "_"))
         for name, command in commands.items()
         for parameter in command.params
     }

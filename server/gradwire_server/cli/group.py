@@ -9,6 +9,7 @@ from gradwire_server.cli.load import load
 from gradwire_server.cli.run import run
 from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
+from gradwire_server.cli.variables import load_weights, save, variables
 
 
 class _Group(click.Group):
@@ -21,7 +22,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[serve, run, load, info, selfcheck],
+    commands=[serve, run, load, info, selfcheck, variables, save, load_weights],
     context_settings={
         "auto_envvar_prefix": "GRADWIRE",
         "help_option_names": ["-h", "--help"],

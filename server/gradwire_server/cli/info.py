@@ -25,6 +25,11 @@ def info(address: str, as_json: bool, **connection: Any) -> None:
         "calls": f"{found.active_calls} active; {found.queue_limit} may wait",
         "memory": f"{format_size(found.memory_in_use)} of {format_size(found.memory_limit)} in use",
         "resident": f"{found.resident_tensors} tensors, {format_size(found.resident_bytes)}",
+        "group": "none, since it is --stateless"
+        if found.stateless
+        else f"{found.group}: {found.variables} variables, {found.functions} functions, "
+        f"{format_size(found.group_bytes)}",
+        "resumed": f"from {found.resumed_from or 'nothing'}",
         "messages": f"up to {format_size(found.max_message_size)}",
         "ops": f"\n{'':10}".join(found.ops),
     }

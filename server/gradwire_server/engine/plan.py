@@ -9,10 +9,10 @@ import numpy as np
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import INTEGERS, Array, DType
 from gradwire._base.wire import aligned
-from gradwire._declarations.op import Cost
+from gradwire._declarations.op import Op
 from gradwire._declarations.spec import MOST_KNOWN_VALUES, Spec, UnknownRankError
 from gradwire_server.engine.ledger import Ledger
-from gradwire_server.engine.program import Program, Step, slots_of
+from gradwire_server.engine.program import Program, Step
 from gradwire_server.engine.references import COPY, OWN
 
 # What the engine spends on any step, and on each tensor named, as if it were this many elements.
@@ -44,6 +44,8 @@ class Checked(NamedTuple):
     read: list[tuple[int, tuple[Any, ...]]]
     scratch: int
     work: int
+    # The slots whose tensors it needs, or None if the run must check it again.
+    uses: list[int] | None
 
 
 @dataclass
@@ -101,8 +103,12 @@ def make_plan(program: Program, arguments: Signature) -> Plan:
                 for slot, output in zip(step.outputs, found.outputs, strict=True):
                     ledger.add(slot, output.nbytes)
             peak, work = max(peak, ledger.used + found.scratch), work + found.work
-        steps.append(found if found is not None and _is_settled(step, specs) else None)
-        needed.update(_tensors_used(step, steps[-1]))
+        if found is None or found.uses is None:
+            steps.append(None)
+            needed.update(step.input_slots)
+        else:
+            steps.append(found)
+            needed.update(found.uses)
         work += _STEP_WORK
         for slot in releases:
             ledger.drop(slot)
@@ -112,7 +118,7 @@ def make_plan(program: Program, arguments: Signature) -> Plan:
     kept = sum(specs[slot].nbytes for slot in program.keep if slot in specs)
     peak = max(peak, ledger.used + kept - ledger.bytes_of(program.keep))
     certain = None not in steps and not any(None in spec.shape for spec in specs.values())
-    unneeded = {slot for slot, spec in specs.items() if spec.has_all_values} - needed
+    unneeded = {slot for slot in specs.keys() - needed if specs[slot].has_all_values}
     sizes = peak, sum(results), sum(map(aligned, results))
     return Plan(program, steps, specs, unneeded, *sizes, work + sum(results) // 4, certain)
 
@@ -125,33 +131,51 @@ def shares_memory(step: Step, checked: Checked, ledger: Ledger) -> bool:
 
 
 def check(step: Step, specs: dict[int, Spec]) -> Checked:
-    op, inputs, attrs = step.op, step.gather(specs), vars(step.attrs)
-    outputs = op.infer(inputs, attrs)
+    """A new batch length changes no dtype, and leaves many steps as they were last time."""
     tensors = [specs[slot] for slot in step.input_slots]
-    dtype = op.value_dtype(inputs)
-    kernel = op.name, outputs[0].dtype if dtype is None else dtype
-    if all(output.has_all_values for output in outputs):
-        return Checked(Way.FOLDED, outputs, kernel, [], 0, 0)
-    first, output = tensors[0], outputs[0]
-    if op is COPY or op is OWN:
-        return Checked(Way.COPY, outputs, kernel, [], 0, 2 * first.size)
-    known = not any(None in spec.shape for spec in tensors)
-    same_bytes = (first.dtype, first.size) == (output.dtype, output.size)
-    if op.views and known and None not in output.shape and same_bytes:
-        return Checked(Way.VIEW, outputs, kernel, [], 0, 0)
-    pairs = enumerate(zip(op.inputs, inputs, strict=True))
-    read = [(i, spec.elements) for i, (input, spec) in pairs if input.is_read and spec is not None]
-    scratch, work = op.cost(op.use(inputs, attrs)) if op.cost and known else Cost()
-    if step.is_in_place:
-        # Of a table, it touches only the rows that the gradient has.
-        work += (1 + 2 * op.updates) * sum([spec.size for spec in tensors[op.updates :]])
+    if (last := step.last_check) is not None and last[0] == tensors:
+        checked: Checked = last[1]
+        return checked
+    op, inputs, attrs = step.op, step.gather(specs), vars(step.attrs)
+    use = op.use(inputs, attrs)
+    if last is not None and [x.dtype for x in last[0]] == [x.dtype for x in tensors]:
+        outputs = op.sized(use, [output.dtype for output in last[1].outputs])
+        kernel = last[1].kernel
     else:
-        work += sum([spec.size for spec in (*tensors, *outputs)])
-    return Checked(Way.KERNEL, outputs, kernel, read, scratch, work)
+        outputs, dtype = op.sized(use, op.typed(inputs, attrs)), op.value_dtype(inputs)
+        kernel = op.name, outputs[0].dtype if dtype is None else dtype
+    known = not any([None in spec.shape for spec in tensors])
+    read = [(i, inputs[i].elements) for i in op.read_positions if inputs[i] is not None]
+    way, scratch, work = _way(op, tensors[0], outputs, known), 0, 0
+    if way is Way.COPY:
+        work = 2 * tensors[0].size
+    elif way is Way.KERNEL:
+        scratch, work = op.cost(use) if op.cost and known else (0, 0)
+        if step.is_in_place:
+            # Of a table, it touches only the rows that the gradient has.
+            work += (1 + 2 * op.updates) * sum([spec.size for spec in tensors[op.updates :]])
+        else:
+            work += sum([spec.size for spec in (*tensors, *outputs)])
+    uses = None
+    if known and not any([None in elements for _, elements in read]):
+        uses = [] if way is Way.FOLDED else step.tensor_slots
+    checked = Checked(way, outputs, kernel, read, scratch, work, uses)
+    step.last_check = tensors, checked
+    return checked
+
+
+def _way(op: Op, first: Spec, outputs: list[Spec], known: bool) -> Way:
+    if op.fold and all([output.has_all_values for output in outputs]):
+        return Way.FOLDED
+    if op is COPY or op is OWN:
+        return Way.COPY
+    if op.views and known and None not in (output := outputs[0]).shape:
+        return Way.VIEW if (first.dtype, first.size) == (output.dtype, output.size) else Way.KERNEL
+    return Way.KERNEL
 
 
 def _try_check(step: Step, specs: dict[int, Spec]) -> Checked | None:
-    if any(slot not in specs for slot in step.input_slots):
+    if not all(map(specs.__contains__, step.input_slots)):
         return None
     try:
         return check(step, specs)
@@ -159,20 +183,3 @@ def _try_check(step: Step, specs: dict[int, Spec]) -> Checked | None:
         return None
     except InvalidArgumentError as error:
         raise step.blame(error) from None
-
-
-def _is_settled(step: Step, specs: dict[int, Spec]) -> bool:
-    return all(
-        None not in specs[slot].shape and not (input.is_read and None in specs[slot].elements)
-        for input, entry in zip(step.op.inputs, step.inputs, strict=True)
-        for slot in slots_of(entry)
-    )
-
-
-def _tensors_used(step: Step, checked: Checked | None) -> list[int]:
-    if checked is None:
-        return step.input_slots
-    if checked.way is Way.FOLDED:
-        return []
-    pairs = zip(step.op.inputs, step.inputs, strict=True)
-    return [slot for input, entry in pairs if not input.is_read for slot in slots_of(entry)]

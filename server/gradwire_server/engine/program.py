@@ -56,9 +56,11 @@ class Step:
         "input_slots",
         "inputs",
         "is_in_place",
+        "last_check",
         "number",
         "op",
         "outputs",
+        "tensor_slots",
         "where",
     )
 
@@ -74,6 +76,11 @@ class Step:
         self.op = op
         self.inputs = inputs
         self.input_slots = [slot for entry in inputs for slot in slots_of(entry)]
+        # Those that a kernel takes as tensors.
+        self.tensor_slots = self.input_slots
+        if op.read_positions:
+            taken = [entry for i, entry in enumerate(inputs) if i not in op.read_positions]
+            self.tensor_slots = [slot for entry in taken for slot in slots_of(entry)]
         self.attrs = SimpleNamespace(**op.defaults | dict(attrs))
         self.outputs = outputs
         # The position of the caller's step that this is or serves, and words that tell it.
@@ -81,6 +88,8 @@ class Step:
         self.where = where
         # Whether it writes over the variables that it updates, at the program's end.
         self.is_in_place = False
+        # The planner's: the inputs' specs when it last saw the step, and what it found.
+        self.last_check: tuple[list[Spec], Any] | None = None
 
     def gather(self, by_slot: Any) -> list[Any]:
         """The inputs, in the form that the op's rules and kernels take."""
