@@ -27,6 +27,8 @@ ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
     GRADWIRE_SERVE_WARM=true \
     GRADWIRE_SERVE_HOST=0.0.0.0 \
     GRADWIRE_SERVE_HTTP_PORT=9464
+# For --state-dir. A new volume takes this folder's owner.
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/gradwire
 USER 10001:10001
 EXPOSE 50051 9464
 # Not urllib, which would ask a proxy.

@@ -19,8 +19,10 @@ help: ## List these targets
 	.venvs/$*/bin/python -m pip install --quiet -r $<
 	@touch $@
 
-demo: .venvs/demo/ready ## Run the ops on a photograph and on text, and check them
+demo: .venvs/demo/ready ## Check the ops on a photograph and on text, then train a classifier
 	@.venvs/demo/bin/python examples/demo.py $(ARGS)
+	@printf '\nTwo workers train one text classifier.\n'
+	@.venvs/demo/bin/python examples/text_classifier.py --steps 400 --plot build/loss.png $(ARGS)
 
 test: .venvs/test/ready ## Test on the CPU, an emulated GPU and any real one; ARGS go to pytest
 	$(TEST)/python -m pytest -n 2 --dist loadgroup $(ARGS)

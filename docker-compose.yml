@@ -12,12 +12,15 @@ x-server: &server
   # The server's memory budget follows this.
   mem_limit: 4g
   restart: unless-stopped
-  stop_grace_period: 35s
+  # --shutdown-grace, then the final checkpoint.
+  stop_grace_period: 5m
 
 services:
   gradwire:
     <<: *server
     build: { context: ., target: cpu }
+    environment: { GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire }
+    volumes: ["state:/var/lib/gradwire"]
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
 
   # With TLS and tokens from ./secrets, which user 10001 must be able to read. A folder and not
@@ -29,7 +32,9 @@ services:
       GRADWIRE_SERVE_TLS_CERT: /etc/gradwire/tls.crt
       GRADWIRE_SERVE_TLS_KEY: /etc/gradwire/tls.key
       GRADWIRE_SERVE_TOKEN_FILE: /etc/gradwire/tokens
-    volumes: ["./secrets:/etc/gradwire:ro"]
+      # Every token must name its group.
+      GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire
+    volumes: ["./secrets:/etc/gradwire:ro", "secure-state:/var/lib/gradwire"]
     ports: ["127.0.0.1:50053:50051"]
 
   gpu:
@@ -37,6 +42,8 @@ services:
     profiles: [gpu]
     build: { context: ., target: cuda, args: { CUDA: "${CUDA:-13}" } }
     image: gradwire:cuda
+    environment: { GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire }
+    volumes: ["gpu-state:/var/lib/gradwire"]
     ports: ["127.0.0.1:50052:50051"]
     deploy:
       resources:
@@ -46,6 +53,7 @@ services:
   replica:
     <<: *server
     profiles: [scale]
+    environment: { GRADWIRE_SERVE_STATELESS: "true" }
     deploy: { replicas: 2 }
 
   haproxy:
@@ -81,3 +89,8 @@ services:
     healthcheck: { disable: true }
     depends_on:
       gradwire: { condition: service_healthy }
+
+volumes:
+  state:
+  gpu-state:
+  secure-state:

@@ -1,10 +1,12 @@
 """The code blocks of the manual."""
 
+import contextlib
 import re
 import shlex
 import subprocess
+import tempfile
 
-from tests.servers import GRADWIRE, ROOT, environment
+from tests.servers import GRADWIRE, ROOT, environment, forget_everything
 
 
 def pages_of(tree):
@@ -32,9 +34,12 @@ def run_python(page, server):
     """A page's blocks are one program."""
     source, names = "\n".join(blocks(page, "python")).replace("127.0.0.1:50051", server.address), {}
     try:
-        exec(compile(source, str(page), "exec"), names)
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            exec(compile(source, str(page), "exec"), names)
     finally:
         names["client"].close()
+        with server.client() as client:
+            forget_everything(client)
 
 
 def commands(pages):
@@ -43,7 +48,7 @@ def commands(pages):
         for page in pages
         for block in blocks(page, "sh")
         for line in block.replace("\\\n", "").splitlines()
-        if line.startswith(("gradwire run", "gradwire info", "gradwire load"))
+        if line.startswith(("gradwire run", "gradwire info", "gradwire load "))
     ]
 
 

@@ -26,6 +26,8 @@ spec:
           # Build the Dockerfile's cuda target, and push it where the cluster can pull it.
           image: gradwire:cuda
           env:
+            # Variables need one server; see trainer.yaml.
+            - { name: GRADWIRE_SERVE_STATELESS, value: "true" }
             - { name: GRADWIRE_SERVE_LOG_FORMAT, value: json }
             - { name: GRADWIRE_SERVE_TLS_CERT, value: /etc/gradwire/tls.crt }
             - { name: GRADWIRE_SERVE_TLS_KEY, value: /etc/gradwire/tls.key }

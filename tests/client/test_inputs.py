@@ -96,7 +96,7 @@ def test_shared_work_runs_once_and_an_array_travels_once():
     y = ops.lrn(x)
     program = compile_program([ops.lrn_grad(x[:], x, y), y])
     steps = gradwire.v1.service_pb2.RunRequest.FromString(program.encoded).program.steps
-    assert (len(steps), program.array_bytes) == (2, x.nbytes)
+    assert (len(steps), [tensor.nbytes for tensor in program.arguments]) == (2, [x.nbytes])
 
 
 def test_a_chain_longer_than_the_recursion_limit(cpu):

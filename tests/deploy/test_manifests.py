@@ -21,13 +21,25 @@ def test_compose_is_valid_and_publishes_only_on_loopback():
     assert [name for name, service in services.items() if not service.get("profiles")] == [
         "gradwire"
     ]
+    assert services["replica"]["environment"] == {"GRADWIRE_SERVE_STATELESS": "true"}
+    for service in (services[name] for name in ("gradwire", "gpu", "secure")):
+        volumes = [x["target"] for x in service["volumes"] if x["type"] == "volume"]
+        assert volumes == [service["environment"]["GRADWIRE_SERVE_STATE_DIR"]]
 
 
 def test_kubernetes_manifests_match_the_schema():
-    manifests = [
-        yaml.safe_load(path.read_text()) for path in (ROOT / "deploy" / "kubernetes").iterdir()
-    ]
+    paths = (ROOT / "deploy" / "kubernetes").iterdir()
+    manifests = [x for path in paths for x in yaml.safe_load_all(path.read_text())]
     for manifest in manifests:
         kubernetes_validate.validate(manifest, "1.35", strict=True)
-    kinds = sorted(manifest["kind"] for manifest in manifests)
-    assert kinds == ["Deployment", "HorizontalPodAutoscaler", "PodDisruptionBudget", "Service"]
+    specs = {manifest["kind"]: manifest["spec"] for manifest in manifests}
+    assert len(specs) == 5
+
+    def settings(kind):
+        (container,) = specs[kind]["template"]["spec"]["containers"]
+        mounts = {x["mountPath"]: x["name"] for x in container["volumeMounts"]}
+        return {x["name"]: mounts.get(x["value"], x["value"]) for x in container["env"]}
+
+    assert settings("Deployment")["GRADWIRE_SERVE_STATELESS"] == "true"
+    (claim,) = specs["StatefulSet"]["volumeClaimTemplates"]
+    assert settings("StatefulSet")["GRADWIRE_SERVE_STATE_DIR"] == claim["metadata"]["name"]

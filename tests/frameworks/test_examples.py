@@ -1,5 +1,7 @@
 """Each example beside the same model trained with no server, from the same seed."""
 
+import re
+import subprocess
 import sys
 
 import numpy as np
@@ -7,8 +9,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from examples import bag_of_words, quantization_aware_training
-from tests.servers import wait_until
+from examples import quantization_aware_training, text_classifier
+from tests.servers import environment, wait_until
 
 STEPS = 1000
 
@@ -59,33 +61,39 @@ def test_quantization_aware_training(server, cpu):
     )
 
 
-class LocalEmbedding:
-    def forward(self, table, bags):
-        self.bags = [bag or [bag_of_words.EMPTY] for bag in bags]
-        return np.stack([table[bag].mean(0) for bag in self.bags])
-
-    def backward(self, upstream):
-        lengths = np.array([len(bag) for bag in self.bags])
-        touched, places = np.unique(np.concatenate(self.bags), return_inverse=True)
-        rows = np.zeros((len(touched), upstream.shape[1]), np.float32)
-        np.add.at(rows, places, np.repeat(upstream / lengths[:, None], lengths, 0))
-        return rows, touched
-
-
-def test_bag_of_words(server, cpu):
-    remote, local = train_both(
-        server,
-        lambda: bag_of_words.Training(bag_of_words.RemoteEmbedding(cpu)),
-        lambda: bag_of_words.Training(LocalEmbedding()),
-    )
-    assert [] in bag_of_words.Training(None).bags
-    np.testing.assert_allclose(remote, local, atol=1e-4)
+def test_the_text_classifier_follows_pytorch(owner):
+    names, random = text_classifier.Names(), np.random.default_rng(0)
+    model = text_classifier.Classifier(owner, names.rarity.size)
+    table, matrix, bias = parameters = [
+        torch.tensor(x.numpy(), requires_grad=True) for x in (model.table, model.matrix, model.bias)
+    ]
+    optimizer, empty_bags = torch.optim.Adagrad(parameters, text_classifier.RATE), 0
+    for _ in range(100):
+        batch = names.batch(random.choice(names.train, 64))
+        words, bags, weights, labels = map(torch.from_numpy, batch.values())
+        shares = functional.one_hot(bags, 64).T * weights
+        means = shares @ table[words] / shares.sum(1, keepdim=True).clamp(1e-9)
+        loss = functional.cross_entropy(means @ matrix + bias, labels)
+        assert model.train(batch)[1] == pytest.approx(loss.item(), abs=1e-3)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        empty_bags += 64 - len(bags.unique())
+    assert empty_bags
 
 
-@pytest.mark.parametrize("example", [bag_of_words, quantization_aware_training])
-def test_the_script_plots_its_loss(server, example, tmp_path, monkeypatch):
+def test_two_workers_train_the_text_classifier_across_a_restart(tmp_path):
+    flags = "--steps=300", f"--state-dir={tmp_path}/state", f"--plot={tmp_path}/loss.png"
+    command = [sys.executable, text_classifier.__file__, *flags]
+    run = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
+    assert re.search(r"from step 15[01]\b", run.stderr)
+    assert float(re.findall(r"accuracy ([\d.]+)%", run.stdout)[0]) > 90
+    assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_quantization_script_plots_its_loss(server, tmp_path, monkeypatch):
     monkeypatch.setattr(
         sys, "argv", ["", f"--address={server.address}", "--steps=5", f"--plot={tmp_path}/loss.png"]
     )
-    example.main()
+    quantization_aware_training.main()
     assert (tmp_path / "loss.png").read_bytes().startswith(b"\x89PNG")

@@ -160,7 +160,7 @@ def test_the_server_warns_of_what_it_lacks_beyond_loopback(files):
 )
 def test_token_files_as_people_save_them(tmp_path, text, encoding):
     (tmp_path / "tokens").write_bytes(text.encode(encoding))
-    assert read_tokens(tmp_path / "tokens") == ["a1", "b2"]
+    assert list(read_tokens(tmp_path / "tokens")) == ["a1", "b2"]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +175,7 @@ def test_a_useless_token_file_stops_the_server(tmp_path, text, words):
 
 def test_a_hash_inside_a_token_is_part_of_it(tmp_path):
     (tmp_path / "tokens").write_text("a#1 # b\n")
-    assert read_tokens(tmp_path / "tokens") == ["a#1"]
+    assert list(read_tokens(tmp_path / "tokens")) == ["a#1"]
 
 
 def test_an_authority_with_a_byte_order_mark_and_an_https_url(guarded, files, tmp_path):

@@ -149,7 +149,7 @@ def test_keepalive_finds_a_silent_server(start, monkeypatch):
         server.process.send_signal(signal.SIGSTOP)
         try:
             with pytest.raises(gradwire.UnavailableError, match=r"(?i)ping|keepalive"):
-                client._session.info(client._session.call(None))
+                client._session.connection.unary("GetInfo", b"", client._session.call(None))
         finally:
             server.process.send_signal(signal.SIGCONT)
         assert client.run(ops.add_n([1, 2])) == 3

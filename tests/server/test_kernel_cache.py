@@ -97,3 +97,12 @@ def test_the_entrypoint_replaces_an_older_images_kernels_and_no_others(tmp_path)
     (cache / "another program's.nbc").touch()
     assert start_image("old") == {"old.nbc", "for this cpu.nbc", "another program's.nbc"}
     assert start_image("new") == {"new.nbc", "another program's.nbc"}
+
+
+def test_a_fresh_kernel_adds_in_the_order_of_a_cached_one(start, tmp_path):
+    rows, ids = np.random.default_rng(0).standard_normal((50, 64), np.float32), np.arange(50)
+    dots, bits = ops.sparse_segment_weights_grad(rows, rows[::-1], ids, ids), set()
+    for _ in range(2):
+        with start(env={"NUMBA_CACHE_DIR": str(tmp_path)}).client() as client:
+            bits.add(client.run(dots).tobytes())
+    assert len(bits) == 1

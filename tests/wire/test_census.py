@@ -36,7 +36,8 @@ def test_protobuf_never_finds_more_than_was_counted(seed):
         found = messages_in(request)
         came = [counts[kind] for kind in ("steps", "tensors", "dimensions", "handles")]
         expected = [found["Step"], found["Tensor"], found["Dim"]]
-        expected.append(len(request.keep_as) + len(request.free))
+        texts = request.keep_as, request.free, request.argument_names, request.publish.outputs
+        expected.append(sum(map(len, texts)))
         # A field that comes twice is counted twice, and merged by protobuf.
         is_canonical = request.SerializeToString() == data
         assert came == expected if is_canonical else all(map(int.__ge__, came, expected))

@@ -165,7 +165,7 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
 
 
 def _way(op: Op, first: Spec, outputs: list[Spec], known: bool) -> Way:
-    if op.fold and all([output.has_all_values for output in outputs]):
+    if all([output.has_all_values for output in outputs]):
         return Way.FOLDED
     if op is COPY or op is OWN:
         return Way.COPY

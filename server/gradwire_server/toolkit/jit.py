@@ -70,7 +70,9 @@ def shared(signatures: Iterable[tuple[Any, ...]]) -> Callable[[Any], Any]:
     declared = [(*[SIZE] * 4, types.Tuple(given)) for given in dict.fromkeys(signatures)]
 
     def decorate(function: Any) -> Any:
-        lead = _leading(helper(function))
+        # Left as a call, a fresh kernel would link to a copy that is optimised once less than the
+        # cached one, and may add in another order.
+        lead = _leading(inlined_exactly(function))
 
         def drive(team: int, start: int, stop: int, step: int, arguments: Any) -> None:
             if lead(arguments, (team, start, stop, step)):
