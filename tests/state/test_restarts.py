@@ -84,7 +84,8 @@ def test_a_kill_leaves_a_whole_step_no_older_than_the_last_checkpoint(start, tmp
                 with pytest.raises(gradwire.AbortedError, match="resumed from checkpoint-"):
                     attempt()
             run = Counting(witness)
-            assert reached["saved"] <= (count := run.whole_steps()) <= reached["stepped"] + 1
+            count = run.whole_steps()
+            assert reached["saved"] <= count <= reached["stepped"] + 1
             reached["stepped"] = reached["saved"] = count
     print(f"{KILLS} kills, {half_written} of them during a checkpoint, in {count} steps")
 

@@ -15,6 +15,9 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
+# A shorter array is quicker to copy than to view.
+_LEAST_VIEWED_BYTES = 16 << 10
+
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
@@ -75,7 +78,14 @@ def shape_of(tensor: Tensor) -> Shape:
 
 def encode_field(number: int, array: Array) -> bytes:
     """An array in native byte order, as the serialized `Tensor` field `number` of some message."""
-    return _field_head(number, array.dtype, array.shape) + array.tobytes()
+    return b"".join(field_parts(number, array))
+
+
+def field_parts(number: int, array: Array) -> tuple[bytes, bytes | memoryview]:
+    """The same in pieces, so that a large array is copied only into its message."""
+    is_viewed = array.nbytes >= _LEAST_VIEWED_BYTES and array.flags.c_contiguous
+    content = bytes_of(array) if is_viewed else array.tobytes()
+    return _field_head(number, array.dtype, array.shape), content
 
 
 @lru_cache(maxsize=1024)

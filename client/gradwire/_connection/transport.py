@@ -6,6 +6,7 @@ import queue
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import chain
 from typing import TypeGuard
 
 import numpy as np
@@ -57,9 +58,8 @@ class Transport:
         if sum(map(_inline_bytes, program.arguments)) > _UNARY_BYTES:
             return self._stream(program, extra, call, lease)
         if not (self._large_results and _outline_key(program) in self._large_results):
-            request = b"".join(
-                (program.encoded, *map(_inline, program.arguments), extra, _UNARY_LIMIT)
-            )
+            parts = chain.from_iterable(map(_inline, program.arguments))
+            request = b"".join((program.encoded, *parts, extra, _UNARY_LIMIT))
             try:
                 return read_unary(self._connection.unary("Run", request, call, lease))
             except NeedsStreamError:
@@ -174,13 +174,13 @@ def _inline_bytes(argument: Argument) -> float:
     return math.inf if isinstance(argument, InFile) else 0
 
 
-def _inline(argument: Argument) -> bytes:
+def _inline(argument: Argument) -> tuple[bytes | memoryview, ...]:
     assert not isinstance(argument, InFile)
     if isinstance(argument, Resident):
-        return field(_ARGUMENT, field(Tensor.RESIDENT_FIELD_NUMBER, argument._handle.encode()))
+        return (field(_ARGUMENT, field(Tensor.RESIDENT_FIELD_NUMBER, argument._handle.encode())),)
     array = argument.array
     native = array if array.dtype is argument.dtype else array.astype(argument.dtype)
-    return tensors.encode_field(_ARGUMENT, native)
+    return tensors.field_parts(_ARGUMENT, native)
 
 
 @lru_cache(maxsize=256)
@@ -189,18 +189,19 @@ def _announce(dtype: DType, shape: Shape) -> bytes:
 
 
 def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant | InFile]]:
-    parts, room = [program.encoded, extra], _MOST_EARLY_BYTES
+    parts: list[bytes | memoryview] = [program.encoded, extra]
+    room = _MOST_EARLY_BYTES
     streamed: list[Constant | InFile] = []
     for argument in program.arguments:
         # Scalars, shapes and axes go at once, so that the server can plan with their values.
         if _may_be_sizes(argument) and room > 0:
             room -= argument.array.nbytes
-            parts.append(_inline(argument))
+            parts += _inline(argument)
         elif isinstance(argument, InFile) or (isinstance(argument, Constant) and argument.shape):
             streamed.append(argument)
             parts.append(_announce(argument.dtype, argument.shape))
         else:
-            parts.append(_inline(argument))
+            parts += _inline(argument)
     return field(RunStreamRequest.START_FIELD_NUMBER, b"".join(parts)), streamed
 
 

@@ -7,6 +7,7 @@ Each device translates it into a kernel. Every part is computed, as in `numpy.wh
 import ast
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,12 @@ def translate(
                 return call(function, *map(visit, operands))
         raise ValueError(f"a formula cannot hold {ast.unparse(node)}")
 
-    return visit(ast.parse(formula, mode="eval").body)
+    return visit(_parsed(formula))
+
+
+@cache
+def _parsed(formula: str) -> ast.expr:
+    return ast.parse(formula, mode="eval").body
 
 
 def in_numpy(formula: str, names: Mapping[str, Any], lead: Array) -> Any:

@@ -45,7 +45,7 @@ def _reshaped_back(name: str) -> Any:
 
 
 def _shape_of_shape(u: Use) -> PartialShape:
-    if any((size or 0) > np.iinfo(u.out_type).max for size in u.input.shape):
+    if max(filter(None, u.input.shape), default=0).bit_length() >= 8 * u.out_type.itemsize:
         raise wrong_shape("input", u.input, f"dimensions that fit out_type, {u.out_type.name}")
     return (u.input.rank,)
 

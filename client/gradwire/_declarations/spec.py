@@ -113,8 +113,8 @@ def same_shape(named: Iterable[tuple[str, Spec]]) -> PartialShape:
 
 def broadcast(a: PartialShape, b: PartialShape) -> PartialShape | None:
     """NumPy's rule, or None if the shapes do not fit."""
-    if a == b:
-        return a
+    if a == b or not a or not b:
+        return a or b
     dims = []
     for x, y in zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True):
         if not (x == 1 or y == 1 or agree(x, y)):

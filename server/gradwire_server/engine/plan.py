@@ -144,7 +144,7 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
     else:
         outputs, dtype = op.sized(use, op.typed(inputs, attrs)), op.value_dtype(inputs)
         kernel = op.name, outputs[0].dtype if dtype is None else dtype
-    known = not any([None in spec.shape for spec in tensors])
+    known = not [spec for spec in tensors if None in spec.shape]
     read = [(i, inputs[i].elements) for i in op.read_positions if inputs[i] is not None]
     way, scratch, work = _way(op, tensors[0], outputs, known), 0, 0
     if way is Way.COPY:
@@ -157,7 +157,7 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
         else:
             work += sum([spec.size for spec in (*tensors, *outputs)])
     uses = None
-    if known and not any([None in elements for _, elements in read]):
+    if known and not any(None in elements for _, elements in read):
         uses = [] if way is Way.FOLDED else step.tensor_slots
     checked = Checked(way, outputs, kernel, read, scratch, work, uses)
     step.last_check = tensors, checked
@@ -165,7 +165,7 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
 
 
 def _way(op: Op, first: Spec, outputs: list[Spec], known: bool) -> Way:
-    if all([output.has_all_values for output in outputs]):
+    if all(output.has_all_values for output in outputs):
         return Way.FOLDED
     if op is COPY or op is OWN:
         return Way.COPY

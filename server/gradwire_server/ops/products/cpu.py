@@ -1,43 +1,67 @@
 """BLAS on one thread, in tiles that are cut by size, so that the bits ignore the worker count."""
 
-import numpy as np
-from threadpoolctl import threadpool_limits
+from typing import Any
+
+from numba import types
 
 from gradwire._base.tensors import INTEGERS, Array
 from gradwire_server.backends.base import Workspace
-
-threadpool_limits(1, "blas")
+from gradwire_server.ops.products import cpu_blas
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.jit import SIZE
 
 # Multiplications in a tile. BLAS packs both operands afresh for each, so a tile is cut no further
 # than it must be: for cancellation at the most, and to share a small product at the least.
-_MOST_WORK, _LEAST_WORK = 1 << 28, 1 << 21
+_MOST_WORK, _LEAST_WORK = 1 << 28, 1 << 20
+# A longer product returns to Python after each tile, to see a cancellation or a small job.
+_MOST_WORK_AT_ONCE = 1 << 29
 _TILES = 4
 _SHORTEST_SIDE = 32
-# NumPy multiplies integers in a plain loop.
-_INTEGER_COST = 32
+# NumPy multiplies integers, and a column by a row, in a plain loop.
+_PLAIN_COST = 32
+_TRIPLE = types.UniTuple(SIZE, 3)
 
 
 def multiply(
     space: Workspace, a: Array, b: Array, output: Array, flip_a: bool, flip_b: bool
 ) -> None:
     a, b = (x.swapaxes(1, 2) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))
-    tile = _tile(output.shape, a.shape[2] * (_INTEGER_COST if a.dtype in INTEGERS else 1))
-    counts = [-(-size // length) for size, length in zip(output.shape, tile, strict=True)]
+    depth = a.shape[2]
+    cost = depth * (_PLAIN_COST if depth == 1 or a.dtype in INTEGERS else 1)
+    tile, count = _tile(output.shape, cost), 1
+    for size, length in zip(output.shape, tile, strict=True):
+        count *= -(-size // length)
+    addresses = tuple([x.ctypes.data for x in (a, b, output)])
+    strides = tuple([(x.strides[0] * (len(x) > 1), *x.strides[1:]) for x in (a, b, output)])
+    arguments = cpu_blas.loop_for(a.dtype), addresses, strides, output.shape, depth, tile
+    if output.size * cost <= _MOST_WORK_AT_ONCE:
+        space.together(count, 1, _tiles, *arguments)
+    else:
+        space.parallel(count, lambda number: _tiles(0, number, number + 1, 1, *arguments))
 
-    def run(number: int) -> None:
-        places = (
-            number // (counts[1] * counts[2]),
-            number // counts[2] % counts[1],
-            number % counts[2],
-        )
-        batch, rows, columns = (
-            slice(i * n, (i + 1) * n) for i, n in zip(places, tile, strict=True)
-        )
-        left, right = (x[batch] if len(x) > 1 else x for x in (a, b))
-        with np.errstate(all="ignore"):
-            np.matmul(left[:, rows], right[:, :, columns], out=output[batch, rows, columns])
 
-    space.parallel(counts[0] * counts[1] * counts[2], run)
+@jit.shared([(SIZE, _TRIPLE, types.UniTuple(_TRIPLE, 3), _TRIPLE, SIZE, _TRIPLE)])
+def _tiles(
+    loop: int,
+    addresses: Any,
+    strides: Any,
+    shape: Any,
+    depth: int,
+    tile: Any,
+    start: int,
+    stop: int,
+) -> None:
+    (a, b, output), down, across = strides, -(-shape[1] // tile[1]), -(-shape[2] // tile[2])
+    for number in range(start, stop):
+        batch = number // (down * across) * tile[0]
+        row, column = number // across % down * tile[1], number % across * tile[2]
+        corners = (
+            addresses[0] + batch * a[0] + row * a[1],
+            addresses[1] + batch * b[0] + column * b[2],
+            addresses[2] + batch * output[0] + row * output[1] + column * output[2],
+        )
+        rows, columns = min(tile[1], shape[1] - row), min(tile[2], shape[2] - column)
+        cpu_blas.run(loop, corners, (min(tile[0], shape[0] - batch), rows, depth, columns), strides)
 
 
 def _tile(shape: tuple[int, ...], depth: int) -> tuple[int, int, int]:

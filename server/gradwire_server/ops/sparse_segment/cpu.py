@@ -123,8 +123,9 @@ def _group_by_index(
     if not isinstance(weights, Reduction):
         space.charge(32 * indices.size)
         groups = cpu_groups.of_unsorted(space, indices, np.arange(indices.size))
-        sources = segment_ids[groups.sources]
-        return groups._replace(sources=sources), converted(space, weights, dtype)[groups.sources]
+        order, weights = groups.sources, converted(space, weights, dtype)
+        sources = segment_ids.take(order, mode="clip")
+        return groups._replace(sources=sources), weights.take(order, mode="clip")
     groups = cpu_groups.of_unsorted(space, indices, segment_ids)
     if weights == Reduction.Sum or grad.size == 0:
         return groups, _no_weights(grad)

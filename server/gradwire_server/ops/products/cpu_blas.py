@@ -1,0 +1,59 @@
+"""NumPy's own loop of `matmul`, and so its BLAS, for kernels that run without the GIL."""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from threadpoolctl import threadpool_limits
+
+from gradwire._base.tensors import DType
+from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.lanes import INT64
+from gradwire_server.toolkit.scalars import operation
+from gradwire_server.toolkit.vectors import on_stack
+
+threadpool_limits(1, "blas")
+
+_new_words = on_stack(16)
+
+
+class _Ufunc(ctypes.Structure):
+    """The start of PyUFuncObject, which is part of NumPy's C interface."""
+
+    _fields_ = (
+        ("head", ctypes.c_char * object.__basicsize__),
+        ("counts_and_identity", ctypes.c_int * 4),
+        ("functions", ctypes.POINTER(ctypes.c_int64)),
+    )
+
+
+@cache
+def loop_for(dtype: DType) -> int:
+    position = np.matmul.types.index(f"{dtype.char}{dtype.char}->{dtype.char}")
+    address: int = _Ufunc.from_address(id(np.matmul)).functions[position]
+    return address
+
+
+@jit.inlined_exactly
+def run(loop: int, addresses: Any, sizes: Any, strides: Any) -> None:
+    """`sizes` is batch, rows, depth and columns. The rest are of a, b and the output, in bytes."""
+    words, at = _new_words(loop), 0
+    a, b, output = strides
+    for word in (*addresses, *sizes, a[0], b[0], output[0], *a[1:], *b[1:], *output[1:]):
+        words[at] = word
+        at += 1
+    _call(loop, words)
+
+
+@operation
+def _call(typing: Any, loop: Any, words: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(words)(context, builder, arguments[1]).data
+        function = ir.FunctionType(ir.VoidType(), [data.type] * 4).as_pointer()
+        lists = [builder.gep(data, [INT64(start)]) for start in (0, 3, 7)]
+        builder.call(builder.inttoptr(arguments[0], function), [*lists, data.type(None)])
+
+    return types.void(types.int64, words), build
