@@ -2,7 +2,7 @@
 
 It tells a character's category (letter, number, symbol and so on) from the words of its name, each
 weighted by how rare it is. The names and categories are the Unicode Character Database, by the
-Unicode Consortium, which ships with Python. Control characters have no name, so their bags are empty.
+Unicode Consortium, which ships with Python. Control characters have no name: their bags are empty.
 
     pip install . matplotlib
     python examples/text_classifier.py [--state-dir DIR]

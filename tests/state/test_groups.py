@@ -121,9 +121,9 @@ def test_each_limit_is_named_and_binds_one_group(shared, red):
     furnish(red)
     with pytest.raises(gradwire.ResourceExhaustedError, match="--max-functions"):
         red.function(lambda x: {"y": x}).publish("third", 1.0)
-    with pytest.raises(gradwire.ResourceExhaustedError, match="5 variables.*--max-variables"):
+    with pytest.raises(gradwire.ResourceExhaustedError, match=r"5 variables.*--max-variables"):
         red.run(optim.Adam(1).minimize(red.variable("v")))
-    with pytest.raises(gradwire.InvalidArgumentError, match="21 characters.*--max-name-length"):
+    with pytest.raises(gradwire.InvalidArgumentError, match=r"21 characters.*--max-name-length"):
         red.variable("x" * 21, 1.0)
     with shared.client(token="blue") as blue:
         blue.variable("table", ops.fill([260_000], np.float32(1))).delete()

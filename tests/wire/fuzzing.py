@@ -49,7 +49,7 @@ REALS = [
 HANDLES = [f"handle-number-{n:04}" for n in range(3)]
 NAMES = ["v", "w", "v/adagrad/sum"]
 TEXTS = ["", "HALF_UP", "x" * 9000, "a\nb\x00é", "../v", *HANDLES, *NAMES]
-STATE_RPCS = [name for name in messages.METHODS.keys() if "Variable" in name or "Function" in name]
+STATE_RPCS = [name for name in messages.METHODS if "Variable" in name or "Function" in name]
 STATE_RPCS += ["Call"]
 
 

@@ -40,11 +40,11 @@ def loop_for(dtype: DType) -> int:
 @jit.inlined_exactly
 def run(loop: int, addresses: Any, sizes: Any, strides: Any) -> None:
     """`sizes` is batch, rows, depth and columns. The rest are of a, b and the output, in bytes."""
-    words, at = _new_words(loop), 0
+    words = _new_words(loop)
     a, b, output = strides
-    for word in (*addresses, *sizes, a[0], b[0], output[0], *a[1:], *b[1:], *output[1:]):
+    given = (*addresses, *sizes, a[0], b[0], output[0], *a[1:], *b[1:], *output[1:])
+    for at, word in enumerate(given):
         words[at] = word
-        at += 1
     _call(loop, words)
 
 
