@@ -158,13 +158,13 @@ class Execution:
 
     def _spare_input(self, step: Step, checked: Checked) -> int | None:
         """Only the CPU's elementwise loop may write where it reads."""
-        output, space = checked.outputs[0], self._space
+        space = self._space
         for slot in self._plan.program.spare_inputs.get(step, ()):
             array = self._tensors[slot]
             if (
                 array is not None
                 and array.nbytes >= _LEAST_SPARE_BYTES
-                and (array.dtype, array.shape) == output[:2]
+                and (array.dtype, array.shape) == checked.outputs[0][:2]
                 and space.ledger.holders(slot) == 1
                 and space.backend.on_host
                 and not (self._inspector and self._inspector.checks_numerics)
