@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import gradwire
 import gradwire.torch
 from gradwire import ops
+from gradwire._connection import transport
 from tests import reference
 from tests.frameworks.functions import (
     ENTRIES,
@@ -69,9 +70,12 @@ def test_the_server_keeps_tensors_exactly_as_long_as_autograd_does(server, cpu, 
     y = layer(x)
     residents_become(2)
     sent, run = [], cpu._session._transport.run
-    monkeypatch.setattr(
-        cpu._session._transport, "run", lambda p, *a: sent.append(p.array_bytes) or run(p, *a)
-    )
+
+    def counting(program, *rest):
+        sent.append(sum(map(transport._inline_bytes, program.arguments)))
+        return run(program, *rest)
+
+    monkeypatch.setattr(cpu._session._transport, "run", counting)
     y.backward(torch.ones_like(y))
     assert sent == [x.nbytes]
     residents_become(0)

@@ -24,7 +24,7 @@ extern "C" __global__ void prepare(C* numbers, const C* lr, const i64* step, dou
                         (C)keep_second, (C)(1 - keep_second), (C)eps,   (C)root};
 }
 
-template <int N> struct alignas(N * sizeof(T)) State { C at[N]; };
+template <int N> struct alignas(N == 1 ? sizeof(C) : N * sizeof(T)) State { C at[N]; };
 
 // Element `from` of the gradient is for element `at` of the rest.
 template <int N>
