@@ -31,7 +31,7 @@ def is_float(value):
 
 def float_inputs(op, example):
     """By name. A repeated input is a list."""
-    found = {x.name: example[x.name] for x in op.inputs if x.role is Role.VALUES}
+    found = {x.name: example[x.name] for x in op.inputs if x.role in (Role.VALUES, Role.WIDE)}
     return {name: value for name, value in found.items() if is_float(leaves(value)[0])}
 
 

@@ -19,6 +19,7 @@ NOT_SLOPES = (
     "QuantizeAndDequantizeV2",
     "QuantizeAndDequantizeV3",
     "QuantizeAndDequantizeV4",
+    *(name for name in OPS if name.startswith("FakeQuant") and not name.endswith("Gradient")),
 )
 DIFFERENTIABLE = [
     name

@@ -7,11 +7,15 @@ from gradwire._declarations import (
     activations,
     add,
     arithmetic,
+    batch_norm,
+    convolution,
+    fake_quant,
     indexing,
     logic,
     losses,
     lrn,
     optimizers,
+    pooling,
     products,
     quantize,
     random,
@@ -25,6 +29,7 @@ from gradwire._declarations.op import Op
 _MODULES = (
     *(quantize, lrn, sparse_segment, sparse_fill, add),
     *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
+    *(convolution, pooling, batch_norm, fake_quant),
     optimizers,
 )
 FAMILIES: dict[str, list[Op]] = {

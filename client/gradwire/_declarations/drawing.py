@@ -19,6 +19,10 @@ class Draw:
         # A typical matrix, and the side of a square one.
         self.matrix = max(1, size // _WIDTH), _WIDTH
         self.side = max(1, int(size**0.5))
+        # A typical batch of images, in NHWC.
+        side = min(16, round(size ** (1 / 3)))
+        channels = max(1, min(_WIDTH, size // side**2))
+        self.image = max(1, size // side**2 // channels), side, side, channels
 
     def __call__(self, *shape: int) -> Array:
         values = self.random.standard_normal(shape)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Array
+from gradwire._base.tensors import Array, DType
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "add",
@@ -40,6 +40,15 @@ NUMPY: dict[str, Callable[..., Any]] = {
     "erf": lambda x: np.vectorize(math.erf, [x.dtype])(x),
     # TensorFlow rounds the quotient of two floats before it takes the floor.
     "floor_divide": lambda x, y: x // y if x.dtype.kind == "i" else np.floor(x / y),
+}
+# The builders whose names are not NumPy's.
+_BUILDERS = {
+    "add": "add_v2",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "real_div",
+    "negative": "neg",
+    "where": "select_v2",
 }
 
 
@@ -80,3 +89,16 @@ def in_numpy(formula: str, names: Mapping[str, Any], lead: Array) -> Any:
     number = lead.dtype.type
     typed = {name: number(x) if type(x) is float else x for name, x in names.items()}
     return translate(formula, typed, number, lambda name, *operands: NUMPY[name](*operands))
+
+
+def in_ops(ops: Any, formula: str, names: Mapping[str, Any], dtype: DType) -> Any:
+    """For a gradient rule. Numbers take the dtype."""
+    typed = {name: dtype.type(x) if type(x) is float else x for name, x in names.items()}
+    return translate(
+        formula, typed, dtype.type, lambda f, *x: getattr(ops, _BUILDERS.get(f, f))(*x)
+    )
+
+
+def names_in(formula: str) -> list[str]:
+    found = {node.id for node in ast.walk(_parsed(formula)) if isinstance(node, ast.Name)}
+    return sorted(found - NUMPY.keys())

@@ -69,17 +69,20 @@ class Attr:
     """Its type is its default's: bool, int, float, str, a tuple of ints or a dtype."""
 
     name: str
-    # None for a dtype that must be given.
+    # None if it must be given.
     default: Any
     doc: str
     choices: tuple[Any, ...] = ()
     # TensorFlow's float attrs have 32 bits.
     is_double: bool = False
+    # The type of one with no default.
+    of_kind: type = np.dtype
 
     @property
     def kind(self) -> type:
-        is_dtype = self.default is None or isinstance(self.default, np.dtype)
-        return np.dtype if is_dtype else type(self.default)
+        if self.default is None:
+            return self.of_kind
+        return np.dtype if isinstance(self.default, np.dtype) else type(self.default)
 
     @property
     def allowed(self) -> str:

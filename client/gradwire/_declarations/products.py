@@ -12,7 +12,7 @@ from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Outpu
 from gradwire._declarations.spec import PartialShape, agree, broadcast, require_rank, wrong_shape
 
 # BLAS does about this many multiplications in the time that other kernels take for an element.
-_PRODUCTS_PER_ELEMENT = 16
+PRODUCTS_PER_ELEMENT = 16
 
 
 class _Product(NamedTuple):
@@ -48,7 +48,7 @@ class _Product(NamedTuple):
         size = math.prod([n or 0 for n in self.shape(u)])
         products = size * a.shape[-2 if flip_a else -1]
         scratch = 4 * (a.size + b.size + size) if a.dtype.itemsize == 2 else 0
-        return Cost(scratch, products if a.dtype in INTEGERS else products // _PRODUCTS_PER_ELEMENT)
+        return Cost(scratch, products if a.dtype in INTEGERS else products // PRODUCTS_PER_ELEMENT)
 
     def gradient(self, ops: Ops, u: Use, g: Any) -> dict[str, Any]:
         a, b, flip_a, flip_b = self.parts(u)

@@ -17,12 +17,20 @@ __all__ = [
     "add_n",
     "add_v2",
     "arg_max",
+    "avg_pool",
+    "avg_pool_grad",
     "batch_mat_mul_v2",
     "bias_add",
     "bias_add_grad",
     "broadcast_to",
     "cast",
     "concat_v2",
+    "conv2d",
+    "conv2d_backprop_filter",
+    "conv2d_backprop_input",
+    "depthwise_conv2d_native",
+    "depthwise_conv2d_native_backprop_filter",
+    "depthwise_conv2d_native_backprop_input",
     "div_no_nan",
     "elu",
     "elu_grad",
@@ -30,10 +38,18 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "fake_quant_with_min_max_args",
+    "fake_quant_with_min_max_args_gradient",
+    "fake_quant_with_min_max_vars",
+    "fake_quant_with_min_max_vars_gradient",
+    "fake_quant_with_min_max_vars_per_channel",
+    "fake_quant_with_min_max_vars_per_channel_gradient",
     "fill",
     "floor",
     "floor_div",
     "floor_mod",
+    "fused_batch_norm_grad_v3",
+    "fused_batch_norm_v3",
     "gather_v2",
     "greater",
     "greater_equal",
@@ -52,6 +68,9 @@ __all__ = [
     "lrn_window_sum",
     "mat_mul",
     "max",
+    "max_pool",
+    "max_pool_grad",
+    "max_pool_grad_grad",
     "maximum",
     "mean",
     "min",
@@ -160,6 +179,35 @@ class SoftmaxCrossEntropyWithLogits(NamedTuple):
 class SparseSoftmaxCrossEntropyWithLogits(NamedTuple):
     loss: Expression
     backprop: Expression
+
+
+class FusedBatchNormV3(NamedTuple):
+    y: Expression
+    batch_mean: Expression
+    batch_variance: Expression
+    reserve_space_1: Expression
+    reserve_space_2: Expression
+    reserve_space_3: Expression
+
+
+class FusedBatchNormGradV3(NamedTuple):
+    x_backprop: Expression
+    scale_backprop: Expression
+    offset_backprop: Expression
+    reserve_space_4: Expression
+    reserve_space_5: Expression
+
+
+class FakeQuantWithMinMaxVarsGradient(NamedTuple):
+    backprops_wrt_input: Expression
+    backprop_wrt_min: Expression
+    backprop_wrt_max: Expression
+
+
+class FakeQuantWithMinMaxVarsPerChannelGradient(NamedTuple):
+    backprops_wrt_input: Expression
+    backprop_wrt_min: Expression
+    backprop_wrt_max: Expression
 
 
 class MomentumUpdate(NamedTuple):
@@ -321,6 +369,7 @@ def lrn(
     bias: float = 1.0,
     alpha: float = 1.0,
     beta: float = 0.5,
+    data_format: str = 'NHWC',
 ) -> Expression:
     """Local response normalization across channels.
 
@@ -328,16 +377,18 @@ def lrn(
     channels at most `depth_radius` away.
 
     Args:
-        input: [batch, height, width, channels]. Float32, float64, float16 or bfloat16.
+        input: Rank 4, in data_format. Float32, float64, float16 or bfloat16.
         depth_radius: The window holds the channels at most this far away. Not negative. Default 5.
         bias: Added to the scaled sum of squares. Default 1.0.
         alpha: Scales the sum of squares. It is not divided by the window's size. Default 1.0.
         beta: The exponent. Default 0.5.
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
 
     Returns:
         output: Shaped like input. In the dtype of input.
     """
-    return build("LRN", (input,), (depth_radius, bias, alpha, beta,))[0]
+    return build("LRN", (input,), (depth_radius, bias, alpha, beta, data_format,))[0]
 
 
 def lrn_grad(
@@ -349,43 +400,49 @@ def lrn_grad(
     bias: float = 1.0,
     alpha: float = 1.0,
     beta: float = 0.5,
+    data_format: str = 'NHWC',
 ) -> Expression:
     """The gradient of LRN. The attrs must be those of the forward op.
 
     Args:
         input_grads: The upstream gradient, shaped like input_image. In the dtype of input_image.
-        input_image: The forward op's input, [batch, height, width, channels]. Float32, float64,
-            float16 or bfloat16.
+        input_image: The forward op's input. Rank 4, in data_format. Float32, float64, float16 or
+            bfloat16.
         output_image: The forward op's output. It is used as given, not recomputed. In the dtype of
             input_image.
         depth_radius: The window holds the channels at most this far away. Not negative. Default 5.
         bias: Added to the scaled sum of squares. Default 1.0.
         alpha: Scales the sum of squares. It is not divided by the window's size. Default 1.0.
         beta: The exponent. Default 0.5.
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
 
     Returns:
         output: The gradient for input_image. In the dtype of input_image.
     """
-    return build("LRNGrad", (input_grads, input_image, output_image,), (depth_radius, bias, alpha, beta,))[0]
+    return build("LRNGrad", (input_grads, input_image, output_image,), (depth_radius, bias, alpha, beta, data_format,))[0]
 
 
 def lrn_window_sum(
     input: Operand,
     *,
     depth_radius: int = 5,
+    data_format: str = 'NHWC',
 ) -> Expression:
     """The sum over each of LRN's windows, from which its higher derivatives are made.
 
     This op is gradwire's own: TensorFlow lacks it.
 
     Args:
-        input: [batch, height, width, channels]. Float32, float64, float16 or bfloat16.
+        input: Rank 4, in data_format. Float32, float64, float16 or bfloat16.
         depth_radius: The window holds the channels at most this far away. Not negative. Default 5.
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
 
     Returns:
         output: Shaped like input. In the dtype of input.
     """
-    return build("LRNWindowSum", (input,), (depth_radius,))[0]
+    return build("LRNWindowSum", (input,), (depth_radius, data_format,))[0]
 
 
 def sparse_segment_sum(
@@ -2237,6 +2294,580 @@ def stateless_random_normal(
         output: Of that shape. In the dtype of dtype.
     """
     return build("StatelessRandomNormal", (shape, seed,), (dtype,))[0]
+
+
+def conv2d(
+    input: Operand,
+    filter: Operand,
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+    dilations: Sequence[int] = (1, 1, 1, 1),
+) -> Expression:
+    """Slides a filter over images, without flipping it.
+
+    A filter with fewer input channels than the images splits their channels, and its own output
+    channels, into that many equal groups.
+
+    Args:
+        input: Rank 4, in data_format. Float32, float64, float16, bfloat16, int32 or int64.
+        filter: [height, width, input channels of a group, output channels]. In the dtype of input.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+        dilations: The step between the window's own places, like strides. Default [1, 1, 1, 1].
+
+    Returns:
+        output: Rank 4, in data_format. It has a row and a column for each of the window's
+            positions. In the dtype of input.
+    """
+    return build("Conv2D", (input, filter,), (strides, padding, explicit_paddings, data_format, dilations,))[0]
+
+
+def conv2d_backprop_input(
+    input_sizes: Operand,
+    filter: Operand,
+    out_backprop: Operand,
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+    dilations: Sequence[int] = (1, 1, 1, 1),
+) -> Expression:
+    """The gradient of Conv2D for its input, also called a transposed convolution.
+
+    Args:
+        input_sizes: The input's shape, or only its height and width. Integers.
+        filter: [height, width, input channels of a group, output channels]. Float32, float64,
+            float16 or bfloat16.
+        out_backprop: The upstream gradient, like the output of Conv2D. In the dtype of filter.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+        dilations: The step between the window's own places, like strides. Default [1, 1, 1, 1].
+
+    Returns:
+        output: Shaped like the input. In the dtype of filter.
+    """
+    return build("Conv2DBackpropInput", (input_sizes, filter, out_backprop,), (strides, padding, explicit_paddings, data_format, dilations,))[0]
+
+
+def conv2d_backprop_filter(
+    input: Operand,
+    filter_sizes: Operand,
+    out_backprop: Operand,
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+    dilations: Sequence[int] = (1, 1, 1, 1),
+) -> Expression:
+    """The gradient of Conv2D for its filter.
+
+    Args:
+        input: Rank 4, in data_format. Float32, float64, float16 or bfloat16.
+        filter_sizes: The filter's shape. Integers.
+        out_backprop: The upstream gradient, like the output of Conv2D. In the dtype of input.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+        dilations: The step between the window's own places, like strides. Default [1, 1, 1, 1].
+
+    Returns:
+        output: Shaped like the filter. In the dtype of input.
+    """
+    return build("Conv2DBackpropFilter", (input, filter_sizes, out_backprop,), (strides, padding, explicit_paddings, data_format, dilations,))[0]
+
+
+def depthwise_conv2d_native(
+    input: Operand,
+    filter: Operand,
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+    dilations: Sequence[int] = (1, 1, 1, 1),
+) -> Expression:
+    """Convolves each channel alone. Channel `c` gives those from `c * multiplier` on.
+
+    Args:
+        input: Rank 4, in data_format. Float32, float64, float16 or bfloat16.
+        filter: [height, width, channels, multiplier]. In the dtype of input.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+        dilations: The step between the window's own places, like strides. Default [1, 1, 1, 1].
+
+    Returns:
+        output: Rank 4, in data_format. It has a row and a column for each of the window's
+            positions. In the dtype of input.
+    """
+    return build("DepthwiseConv2dNative", (input, filter,), (strides, padding, explicit_paddings, data_format, dilations,))[0]
+
+
+def depthwise_conv2d_native_backprop_input(
+    input_sizes: Operand,
+    filter: Operand,
+    out_backprop: Operand,
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+    dilations: Sequence[int] = (1, 1, 1, 1),
+) -> Expression:
+    """The gradient of DepthwiseConv2dNative for its input, also called a transposed convolution.
+
+    Args:
+        input_sizes: The input's shape. Integers.
+        filter: [height, width, channels, multiplier]. Float32, float64, float16 or bfloat16.
+        out_backprop: The upstream gradient, like the output of DepthwiseConv2dNative. In the dtype
+            of filter.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+        dilations: The step between the window's own places, like strides. Default [1, 1, 1, 1].
+
+    Returns:
+        output: Shaped like the input. In the dtype of filter.
+    """
+    return build("DepthwiseConv2dNativeBackpropInput", (input_sizes, filter, out_backprop,), (strides, padding, explicit_paddings, data_format, dilations,))[0]
+
+
+def depthwise_conv2d_native_backprop_filter(
+    input: Operand,
+    filter_sizes: Operand,
+    out_backprop: Operand,
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+    dilations: Sequence[int] = (1, 1, 1, 1),
+) -> Expression:
+    """The gradient of DepthwiseConv2dNative for its filter.
+
+    Args:
+        input: Rank 4, in data_format. Float32, float64, float16 or bfloat16.
+        filter_sizes: The filter's shape. Integers.
+        out_backprop: The upstream gradient, like the output of DepthwiseConv2dNative. In the dtype
+            of input.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+        dilations: The step between the window's own places, like strides. Default [1, 1, 1, 1].
+
+    Returns:
+        output: Shaped like the filter. In the dtype of input.
+    """
+    return build("DepthwiseConv2dNativeBackpropFilter", (input, filter_sizes, out_backprop,), (strides, padding, explicit_paddings, data_format, dilations,))[0]
+
+
+def max_pool(
+    input: Operand,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+) -> Expression:
+    """The greatest value in each window, or NaN if it holds one.
+
+    It may instead pool channels alone, with strides like a ksize that divides them.
+
+    Args:
+        input: Rank 4, in data_format. Float32, float64, float16, bfloat16, int32 or int64.
+        ksize: The window's length along each axis, in data_format's order. Required.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+
+    Returns:
+        output: Rank 4, in data_format. It has a row and a column for each of the window's
+            positions. In the dtype of input.
+    """
+    return build("MaxPool", (input,), (ksize, strides, padding, explicit_paddings, data_format,))[0]
+
+
+def max_pool_grad(
+    orig_input: Operand,
+    orig_output: Operand,
+    grad: Operand,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    *,
+    explicit_paddings: Sequence[int] = (),
+    data_format: str = 'NHWC',
+) -> Expression:
+    """The gradient of MaxPool. Each window's goes to its first maximum, row by row.
+
+    Args:
+        orig_input: MaxPool's input. Rank 4, in data_format. Float32, float64, float16 or bfloat16.
+        orig_output: MaxPool's output. Only its shape is used. In the dtype of orig_input.
+        grad: The upstream gradient, shaped like orig_output. In the dtype of orig_input.
+        ksize: The window's length along each axis, in data_format's order. Required.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID or EXPLICIT. Required.
+        explicit_paddings: With EXPLICIT padding: the amounts before and after each axis, in
+            data_format's order. Default [].
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+
+    Returns:
+        output: Shaped like orig_input. In the dtype of orig_input.
+    """
+    return build("MaxPoolGrad", (orig_input, orig_output, grad,), (ksize, strides, padding, explicit_paddings, data_format,))[0]
+
+
+def max_pool_grad_grad(
+    orig_input: Operand,
+    orig_output: Operand,
+    grad: Operand,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    *,
+    data_format: str = 'NHWC',
+) -> Expression:
+    """The gradient of MaxPoolGrad: for each window, `grad` at its first maximum.
+
+    Args:
+        orig_input: MaxPool's input. Rank 4, in data_format. Float32, float64, float16 or bfloat16.
+        orig_output: MaxPool's output. Only its shape is used. In the dtype of orig_input.
+        grad: The upstream gradient, shaped like orig_input. In the dtype of orig_input.
+        ksize: The window's length along each axis, in data_format's order. Required.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID. Required.
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+
+    Returns:
+        output: Shaped like orig_output. In the dtype of orig_input.
+    """
+    return build("MaxPoolGradGrad", (orig_input, orig_output, grad,), (ksize, strides, padding, data_format,))[0]
+
+
+def avg_pool(
+    value: Operand,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    *,
+    data_format: str = 'NHWC',
+) -> Expression:
+    """The mean of each window, leaving out padding.
+
+    Args:
+        value: Rank 4, in data_format. Float32, float64, float16 or bfloat16.
+        ksize: The window's length along each axis, in data_format's order. Required.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID. Required.
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+
+    Returns:
+        output: Rank 4, in data_format. It has a row and a column for each of the window's
+            positions. In the dtype of value.
+    """
+    return build("AvgPool", (value,), (ksize, strides, padding, data_format,))[0]
+
+
+def avg_pool_grad(
+    orig_input_shape: Operand,
+    grad: Operand,
+    ksize: Sequence[int],
+    strides: Sequence[int],
+    padding: str,
+    *,
+    data_format: str = 'NHWC',
+) -> Expression:
+    """The gradient of AvgPool.
+
+    Args:
+        orig_input_shape: The shape of AvgPool's input. Integers.
+        grad: The upstream gradient, like the output of AvgPool. Float32, float64, float16 or
+            bfloat16.
+        ksize: The window's length along each axis, in data_format's order. Required.
+        strides: The window's step along each axis, in data_format's order. Required.
+        padding: SAME pads until there are ceil(size / stride) windows, with any odd one at the end.
+            VALID pads nothing. One of SAME or VALID. Required.
+        data_format: The order of an image's axes: batch (N), height, width and channels. One of
+            NHWC or NCHW. Default "NHWC".
+
+    Returns:
+        output: Of the shape orig_input_shape. In the dtype of grad.
+    """
+    return build("AvgPoolGrad", (orig_input_shape, grad,), (ksize, strides, padding, data_format,))[0]
+
+
+def fused_batch_norm_v3(
+    x: Operand,
+    scale: Operand,
+    offset: Operand,
+    mean: Operand,
+    variance: Operand,
+    *,
+    epsilon: float = 0.0001,
+    exponential_avg_factor: float = 1.0,
+    data_format: str = 'NHWC',
+    is_training: bool = True,
+) -> FusedBatchNormV3:
+    """Gives each channel a mean of 0 and a variance of 1, then scales it and adds the offset.
+
+    Args:
+        x: Rank 2 or more. Float32, float64, float16 or bfloat16.
+        scale: [channels]. Float64 if x is, or else float32.
+        offset: [channels]. Float64 if x is, or else float32.
+        mean: [channels]. It is ignored, and may be empty, in training with a factor of 1. Float64
+            if x is, or else float32.
+        variance: [channels]. It is ignored, and may be empty, in training with a factor of 1.
+            Float64 if x is, or else float32.
+        epsilon: Added to the variance. Default 0.0001.
+        exponential_avg_factor: The batch's share in the moving statistics. Default 1.0.
+        data_format: Channels are axis 1 in those that start with NC, and otherwise the last axis.
+            One of NHWC or NCHW or NDHWC or NCDHW. Default "NHWC".
+        is_training: Whether to use the batch's own mean and variance. Default true.
+
+    Returns:
+        y: Shaped like x. In the dtype of x.
+        batch_mean: The next moving mean, or outside training `mean`. NaN for an empty batch. In the
+            dtype of scale.
+        batch_variance: Likewise. The batch's share in it is divided by n - 1, not n. In the dtype
+            of scale.
+        reserve_space_1: The mean that was used. In the dtype of scale.
+        reserve_space_2: The variance that was used. In the dtype of scale.
+        reserve_space_3: A scalar 0. In the dtype of scale.
+    """
+    return FusedBatchNormV3(*build("FusedBatchNormV3", (x, scale, offset, mean, variance,), (epsilon, exponential_avg_factor, data_format, is_training,)))
+
+
+def fused_batch_norm_grad_v3(
+    y_backprop: Operand,
+    x: Operand,
+    scale: Operand,
+    reserve_space_1: Operand,
+    reserve_space_2: Operand,
+    reserve_space_3: Operand,
+    *,
+    epsilon: float = 0.0001,
+    data_format: str = 'NHWC',
+    is_training: bool = True,
+) -> FusedBatchNormGradV3:
+    """The gradient of FusedBatchNormV3's `y`. The attrs must be those of the forward op.
+
+    Args:
+        y_backprop: The upstream gradient, shaped like x. In the dtype of x.
+        x: The forward op's input. Float32, float64, float16 or bfloat16.
+        scale: [channels]. Float64 if x is, or else float32.
+        reserve_space_1: The mean that the forward op used. Float64 if x is, or else float32.
+        reserve_space_2: The variance that the forward op used. Float64 if x is, or else float32.
+        reserve_space_3: Ignored. Float64 if x is, or else float32.
+        epsilon: Added to the variance. Default 0.0001.
+        data_format: Channels are axis 1 in those that start with NC, and otherwise the last axis.
+            One of NHWC or NCHW or NDHWC or NCDHW. Default "NHWC".
+        is_training: Whether to use the batch's own mean and variance. Default true.
+
+    Returns:
+        x_backprop: Shaped like x. In the dtype of x.
+        scale_backprop: [channels]. In the dtype of scale.
+        offset_backprop: [channels]. In the dtype of scale.
+        reserve_space_4: Empty. In the dtype of scale.
+        reserve_space_5: Empty. In the dtype of scale.
+    """
+    return FusedBatchNormGradV3(*build("FusedBatchNormGradV3", (y_backprop, x, scale, reserve_space_1, reserve_space_2, reserve_space_3,), (epsilon, data_format, is_training,)))
+
+
+def fake_quant_with_min_max_args(
+    inputs: Operand,
+    *,
+    min: float = -6.0,
+    max: float = 6.0,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Expression:
+    """Clamps each value to a range, and rounds it to the nearest of `2 ** num_bits` points there.
+
+    The range is first moved until zero is one of the points.
+
+    Args:
+        inputs: Any shape. Float32, float64, float16 or bfloat16.
+        min: Less than max. Default -6.0.
+        max: The range's upper end. Default 6.0.
+        num_bits: 2 to 16. Default 8.
+        narrow_range: Whether the grid drops its lowest point. Default false.
+
+    Returns:
+        outputs: Shaped like inputs. A NaN stays NaN. In the dtype of inputs.
+    """
+    return build("FakeQuantWithMinMaxArgs", (inputs,), (min, max, num_bits, narrow_range,))[0]
+
+
+def fake_quant_with_min_max_args_gradient(
+    gradients: Operand,
+    inputs: Operand,
+    *,
+    min: float = -6.0,
+    max: float = 6.0,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Expression:
+    """The straight-through gradient of FakeQuantWithMinMaxArgs.
+
+    Args:
+        gradients: The upstream gradient, shaped like inputs. In the dtype of inputs.
+        inputs: Any shape. Float32, float64, float16 or bfloat16.
+        min: Less than max. Default -6.0.
+        max: The range's upper end. Default 6.0.
+        num_bits: 2 to 16. Default 8.
+        narrow_range: Whether the grid drops its lowest point. Default false.
+
+    Returns:
+        backprops: `gradients` times 1 within the nudged range, and times 0 outside. In the dtype of
+            inputs.
+    """
+    return build("FakeQuantWithMinMaxArgsGradient", (gradients, inputs,), (min, max, num_bits, narrow_range,))[0]
+
+
+def fake_quant_with_min_max_vars(
+    inputs: Operand,
+    min: Operand,
+    max: Operand,
+    *,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Expression:
+    """FakeQuantWithMinMaxArgs, with a range that gets a gradient.
+
+    With `min == max == 0` the output is zeros, and every gradient passes.
+
+    Args:
+        inputs: Any shape. Float32, float64, float16 or bfloat16.
+        min: A scalar. In the dtype of inputs.
+        max: A scalar. In the dtype of inputs.
+        num_bits: 2 to 16. Default 8.
+        narrow_range: Whether the grid drops its lowest point. Default false.
+
+    Returns:
+        outputs: Shaped like inputs. A NaN stays NaN. In the dtype of inputs.
+    """
+    return build("FakeQuantWithMinMaxVars", (inputs, min, max,), (num_bits, narrow_range,))[0]
+
+
+def fake_quant_with_min_max_vars_gradient(
+    gradients: Operand,
+    inputs: Operand,
+    min: Operand,
+    max: Operand,
+    *,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> FakeQuantWithMinMaxVarsGradient:
+    """The straight-through gradient of FakeQuantWithMinMaxVars.
+
+    Args:
+        gradients: The upstream gradient, shaped like inputs. In the dtype of inputs.
+        inputs: Any shape. Float32, float64, float16 or bfloat16.
+        min: A scalar. In the dtype of inputs.
+        max: A scalar. In the dtype of inputs.
+        num_bits: 2 to 16. Default 8.
+        narrow_range: Whether the grid drops its lowest point. Default false.
+
+    Returns:
+        backprops_wrt_input: `gradients` times 1 within the nudged range, and times 0 outside. In
+            the dtype of inputs.
+        backprop_wrt_min: The sum of `gradients` below the nudged range. In the dtype of inputs.
+        backprop_wrt_max: The sum of `gradients` above it. In the dtype of inputs.
+    """
+    return FakeQuantWithMinMaxVarsGradient(*build("FakeQuantWithMinMaxVarsGradient", (gradients, inputs, min, max,), (num_bits, narrow_range,)))
+
+
+def fake_quant_with_min_max_vars_per_channel(
+    inputs: Operand,
+    min: Operand,
+    max: Operand,
+    *,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> Expression:
+    """FakeQuantWithMinMaxVars, with a range for each place on the last axis.
+
+    Args:
+        inputs: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        min: [inputs.shape[-1]]. In the dtype of inputs.
+        max: [inputs.shape[-1]]. In the dtype of inputs.
+        num_bits: 2 to 16. Default 8.
+        narrow_range: Whether the grid drops its lowest point. Default false.
+
+    Returns:
+        outputs: Shaped like inputs. A NaN stays NaN. In the dtype of inputs.
+    """
+    return build("FakeQuantWithMinMaxVarsPerChannel", (inputs, min, max,), (num_bits, narrow_range,))[0]
+
+
+def fake_quant_with_min_max_vars_per_channel_gradient(
+    gradients: Operand,
+    inputs: Operand,
+    min: Operand,
+    max: Operand,
+    *,
+    num_bits: int = 8,
+    narrow_range: bool = False,
+) -> FakeQuantWithMinMaxVarsPerChannelGradient:
+    """The straight-through gradient of FakeQuantWithMinMaxVarsPerChannel.
+
+    Args:
+        gradients: The upstream gradient, shaped like inputs. In the dtype of inputs.
+        inputs: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        min: [inputs.shape[-1]]. In the dtype of inputs.
+        max: [inputs.shape[-1]]. In the dtype of inputs.
+        num_bits: 2 to 16. Default 8.
+        narrow_range: Whether the grid drops its lowest point. Default false.
+
+    Returns:
+        backprops_wrt_input: `gradients` times 1 within the nudged range, and times 0 outside. In
+            the dtype of inputs.
+        backprop_wrt_min: The sum of `gradients` below the nudged range. In the dtype of inputs.
+        backprop_wrt_max: The sum of `gradients` above it. In the dtype of inputs.
+    """
+    return FakeQuantWithMinMaxVarsPerChannelGradient(*build("FakeQuantWithMinMaxVarsPerChannelGradient", (gradients, inputs, min, max,), (num_bits, narrow_range,)))
 
 
 def sgd_update(

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from gradwire.v1 import tensor_pb2 as gradwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15gradwire/v1/lrn.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"\xb2\x01\n\nLRNRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x19\n\x0c\x64\x65pth_radius\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04\x62ias\x18\x03 \x01(\x02H\x01\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\x04 \x01(\x02H\x02\x88\x01\x01\x12\x11\n\x04\x62\x65ta\x18\x05 \x01(\x02H\x03\x88\x01\x01\x42\x0f\n\r_depth_radiusB\x07\n\x05_biasB\x08\n\x06_alphaB\x07\n\x05_beta\"2\n\x0bLRNResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x91\x02\n\x0eLRNGradRequest\x12(\n\x0binput_grads\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12(\n\x0binput_image\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12)\n\x0coutput_image\x18\x03 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x19\n\x0c\x64\x65pth_radius\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04\x62ias\x18\x05 \x01(\x02H\x01\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\x06 \x01(\x02H\x02\x88\x01\x01\x12\x11\n\x04\x62\x65ta\x18\x07 \x01(\x02H\x03\x88\x01\x01\x42\x0f\n\r_depth_radiusB\x07\n\x05_biasB\x08\n\x06_alphaB\x07\n\x05_beta\"6\n\x0fLRNGradResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"e\n\x13LRNWindowSumRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x19\n\x0c\x64\x65pth_radius\x18\x02 \x01(\x03H\x00\x88\x01\x01\x42\x0f\n\r_depth_radius\";\n\x14LRNWindowSumResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15gradwire/v1/lrn.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"\xdc\x01\n\nLRNRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x19\n\x0c\x64\x65pth_radius\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04\x62ias\x18\x03 \x01(\x02H\x01\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\x04 \x01(\x02H\x02\x88\x01\x01\x12\x11\n\x04\x62\x65ta\x18\x05 \x01(\x02H\x03\x88\x01\x01\x12\x18\n\x0b\x64\x61ta_format\x18\x06 \x01(\tH\x04\x88\x01\x01\x42\x0f\n\r_depth_radiusB\x07\n\x05_biasB\x08\n\x06_alphaB\x07\n\x05_betaB\x0e\n\x0c_data_format\"2\n\x0bLRNResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\xbb\x02\n\x0eLRNGradRequest\x12(\n\x0binput_grads\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12(\n\x0binput_image\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12)\n\x0coutput_image\x18\x03 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x19\n\x0c\x64\x65pth_radius\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x11\n\x04\x62ias\x18\x05 \x01(\x02H\x01\x88\x01\x01\x12\x12\n\x05\x61lpha\x18\x06 \x01(\x02H\x02\x88\x01\x01\x12\x11\n\x04\x62\x65ta\x18\x07 \x01(\x02H\x03\x88\x01\x01\x12\x18\n\x0b\x64\x61ta_format\x18\x08 \x01(\tH\x04\x88\x01\x01\x42\x0f\n\r_depth_radiusB\x07\n\x05_biasB\x08\n\x06_alphaB\x07\n\x05_betaB\x0e\n\x0c_data_format\"6\n\x0fLRNGradResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x8f\x01\n\x13LRNWindowSumRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x19\n\x0c\x64\x65pth_radius\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x18\n\x0b\x64\x61ta_format\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\x0f\n\r_depth_radiusB\x0e\n\x0c_data_format\";\n\x14LRNWindowSumResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,15 +24,15 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013gradwire.v1P\001Z\026gradwire/v1;gradwirev1'
   _globals['_LRNREQUEST']._serialized_start=65
-  _globals['_LRNREQUEST']._serialized_end=243
-  _globals['_LRNRESPONSE']._serialized_start=245
-  _globals['_LRNRESPONSE']._serialized_end=295
-  _globals['_LRNGRADREQUEST']._serialized_start=298
-  _globals['_LRNGRADREQUEST']._serialized_end=571
-  _globals['_LRNGRADRESPONSE']._serialized_start=573
-  _globals['_LRNGRADRESPONSE']._serialized_end=627
-  _globals['_LRNWINDOWSUMREQUEST']._serialized_start=629
-  _globals['_LRNWINDOWSUMREQUEST']._serialized_end=730
-  _globals['_LRNWINDOWSUMRESPONSE']._serialized_start=732
-  _globals['_LRNWINDOWSUMRESPONSE']._serialized_end=791
+  _globals['_LRNREQUEST']._serialized_end=285
+  _globals['_LRNRESPONSE']._serialized_start=287
+  _globals['_LRNRESPONSE']._serialized_end=337
+  _globals['_LRNGRADREQUEST']._serialized_start=340
+  _globals['_LRNGRADREQUEST']._serialized_end=655
+  _globals['_LRNGRADRESPONSE']._serialized_start=657
+  _globals['_LRNGRADRESPONSE']._serialized_end=711
+  _globals['_LRNWINDOWSUMREQUEST']._serialized_start=714
+  _globals['_LRNWINDOWSUMREQUEST']._serialized_end=857
+  _globals['_LRNWINDOWSUMRESPONSE']._serialized_start=859
+  _globals['_LRNWINDOWSUMRESPONSE']._serialized_end=918
 # @@protoc_insertion_point(module_scope)

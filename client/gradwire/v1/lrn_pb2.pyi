@@ -6,18 +6,20 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LRNRequest(_message.Message):
-    __slots__ = ("input", "depth_radius", "bias", "alpha", "beta")
+    __slots__ = ("input", "depth_radius", "bias", "alpha", "beta", "data_format")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     DEPTH_RADIUS_FIELD_NUMBER: _ClassVar[int]
     BIAS_FIELD_NUMBER: _ClassVar[int]
     ALPHA_FIELD_NUMBER: _ClassVar[int]
     BETA_FIELD_NUMBER: _ClassVar[int]
+    DATA_FORMAT_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     depth_radius: int
     bias: float
     alpha: float
     beta: float
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ..., bias: _Optional[float] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ...) -> None: ...
+    data_format: str
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ..., bias: _Optional[float] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., data_format: _Optional[str] = ...) -> None: ...
 
 class LRNResponse(_message.Message):
     __slots__ = ("output",)
@@ -26,7 +28,7 @@ class LRNResponse(_message.Message):
     def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class LRNGradRequest(_message.Message):
-    __slots__ = ("input_grads", "input_image", "output_image", "depth_radius", "bias", "alpha", "beta")
+    __slots__ = ("input_grads", "input_image", "output_image", "depth_radius", "bias", "alpha", "beta", "data_format")
     INPUT_GRADS_FIELD_NUMBER: _ClassVar[int]
     INPUT_IMAGE_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_IMAGE_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +36,7 @@ class LRNGradRequest(_message.Message):
     BIAS_FIELD_NUMBER: _ClassVar[int]
     ALPHA_FIELD_NUMBER: _ClassVar[int]
     BETA_FIELD_NUMBER: _ClassVar[int]
+    DATA_FORMAT_FIELD_NUMBER: _ClassVar[int]
     input_grads: _tensor_pb2.Tensor
     input_image: _tensor_pb2.Tensor
     output_image: _tensor_pb2.Tensor
@@ -41,7 +44,8 @@ class LRNGradRequest(_message.Message):
     bias: float
     alpha: float
     beta: float
-    def __init__(self, input_grads: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., input_image: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., output_image: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ..., bias: _Optional[float] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ...) -> None: ...
+    data_format: str
+    def __init__(self, input_grads: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., input_image: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., output_image: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ..., bias: _Optional[float] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., data_format: _Optional[str] = ...) -> None: ...
 
 class LRNGradResponse(_message.Message):
     __slots__ = ("output",)
@@ -50,12 +54,14 @@ class LRNGradResponse(_message.Message):
     def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class LRNWindowSumRequest(_message.Message):
-    __slots__ = ("input", "depth_radius")
+    __slots__ = ("input", "depth_radius", "data_format")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     DEPTH_RADIUS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FORMAT_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     depth_radius: int
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ...) -> None: ...
+    data_format: str
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., depth_radius: _Optional[int] = ..., data_format: _Optional[str] = ...) -> None: ...
 
 class LRNWindowSumResponse(_message.Message):
     __slots__ = ("output",)

@@ -5,11 +5,15 @@ import grpc
 from gradwire.v1 import activations_pb2 as gradwire_dot_v1_dot_activations__pb2
 from gradwire.v1 import add_pb2 as gradwire_dot_v1_dot_add__pb2
 from gradwire.v1 import arithmetic_pb2 as gradwire_dot_v1_dot_arithmetic__pb2
+from gradwire.v1 import batch_norm_pb2 as gradwire_dot_v1_dot_batch__norm__pb2
+from gradwire.v1 import convolution_pb2 as gradwire_dot_v1_dot_convolution__pb2
+from gradwire.v1 import fake_quant_pb2 as gradwire_dot_v1_dot_fake__quant__pb2
 from gradwire.v1 import indexing_pb2 as gradwire_dot_v1_dot_indexing__pb2
 from gradwire.v1 import logic_pb2 as gradwire_dot_v1_dot_logic__pb2
 from gradwire.v1 import losses_pb2 as gradwire_dot_v1_dot_losses__pb2
 from gradwire.v1 import lrn_pb2 as gradwire_dot_v1_dot_lrn__pb2
 from gradwire.v1 import optimizers_pb2 as gradwire_dot_v1_dot_optimizers__pb2
+from gradwire.v1 import pooling_pb2 as gradwire_dot_v1_dot_pooling__pb2
 from gradwire.v1 import products_pb2 as gradwire_dot_v1_dot_products__pb2
 from gradwire.v1 import quantize_pb2 as gradwire_dot_v1_dot_quantize__pb2
 from gradwire.v1 import random_pb2 as gradwire_dot_v1_dot_random__pb2
@@ -670,6 +674,101 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/StatelessRandomNormal',
                 request_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.FromString,
+                )
+        self.Conv2D = channel.unary_unary(
+                '/gradwire.v1.GradientService/Conv2D',
+                request_serializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DResponse.FromString,
+                )
+        self.Conv2DBackpropInput = channel.unary_unary(
+                '/gradwire.v1.GradientService/Conv2DBackpropInput',
+                request_serializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropInputRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropInputResponse.FromString,
+                )
+        self.Conv2DBackpropFilter = channel.unary_unary(
+                '/gradwire.v1.GradientService/Conv2DBackpropFilter',
+                request_serializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropFilterRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropFilterResponse.FromString,
+                )
+        self.DepthwiseConv2dNative = channel.unary_unary(
+                '/gradwire.v1.GradientService/DepthwiseConv2dNative',
+                request_serializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeResponse.FromString,
+                )
+        self.DepthwiseConv2dNativeBackpropInput = channel.unary_unary(
+                '/gradwire.v1.GradientService/DepthwiseConv2dNativeBackpropInput',
+                request_serializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropInputRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropInputResponse.FromString,
+                )
+        self.DepthwiseConv2dNativeBackpropFilter = channel.unary_unary(
+                '/gradwire.v1.GradientService/DepthwiseConv2dNativeBackpropFilter',
+                request_serializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropFilterRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropFilterResponse.FromString,
+                )
+        self.MaxPool = channel.unary_unary(
+                '/gradwire.v1.GradientService/MaxPool',
+                request_serializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolResponse.FromString,
+                )
+        self.MaxPoolGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/MaxPoolGrad',
+                request_serializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradResponse.FromString,
+                )
+        self.MaxPoolGradGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/MaxPoolGradGrad',
+                request_serializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradGradResponse.FromString,
+                )
+        self.AvgPool = channel.unary_unary(
+                '/gradwire.v1.GradientService/AvgPool',
+                request_serializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolResponse.FromString,
+                )
+        self.AvgPoolGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/AvgPoolGrad',
+                request_serializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolGradResponse.FromString,
+                )
+        self.FusedBatchNormV3 = channel.unary_unary(
+                '/gradwire.v1.GradientService/FusedBatchNormV3',
+                request_serializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormV3Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormV3Response.FromString,
+                )
+        self.FusedBatchNormGradV3 = channel.unary_unary(
+                '/gradwire.v1.GradientService/FusedBatchNormGradV3',
+                request_serializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormGradV3Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormGradV3Response.FromString,
+                )
+        self.FakeQuantWithMinMaxArgs = channel.unary_unary(
+                '/gradwire.v1.GradientService/FakeQuantWithMinMaxArgs',
+                request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsResponse.FromString,
+                )
+        self.FakeQuantWithMinMaxArgsGradient = channel.unary_unary(
+                '/gradwire.v1.GradientService/FakeQuantWithMinMaxArgsGradient',
+                request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsGradientRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsGradientResponse.FromString,
+                )
+        self.FakeQuantWithMinMaxVars = channel.unary_unary(
+                '/gradwire.v1.GradientService/FakeQuantWithMinMaxVars',
+                request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsResponse.FromString,
+                )
+        self.FakeQuantWithMinMaxVarsGradient = channel.unary_unary(
+                '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsGradient',
+                request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsGradientRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsGradientResponse.FromString,
+                )
+        self.FakeQuantWithMinMaxVarsPerChannel = channel.unary_unary(
+                '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannel',
+                request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelResponse.FromString,
+                )
+        self.FakeQuantWithMinMaxVarsPerChannelGradient = channel.unary_unary(
+                '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannelGradient',
+                request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.FromString,
                 )
         self.SgdUpdate = channel.unary_unary(
                 '/gradwire.v1.GradientService/SgdUpdate',
@@ -1605,6 +1704,139 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Conv2D(self, request, context):
+        """Slides a filter over images, without flipping it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Conv2DBackpropInput(self, request, context):
+        """The gradient of Conv2D for its input, also called a transposed convolution.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Conv2DBackpropFilter(self, request, context):
+        """The gradient of Conv2D for its filter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DepthwiseConv2dNative(self, request, context):
+        """Convolves each channel alone. Channel `c` gives those from `c * multiplier` on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DepthwiseConv2dNativeBackpropInput(self, request, context):
+        """The gradient of DepthwiseConv2dNative for its input, also called a transposed convolution.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DepthwiseConv2dNativeBackpropFilter(self, request, context):
+        """The gradient of DepthwiseConv2dNative for its filter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MaxPool(self, request, context):
+        """The greatest value in each window, or NaN if it holds one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MaxPoolGrad(self, request, context):
+        """The gradient of MaxPool. Each window's goes to its first maximum, row by row.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MaxPoolGradGrad(self, request, context):
+        """The gradient of MaxPoolGrad: for each window, `grad` at its first maximum.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AvgPool(self, request, context):
+        """The mean of each window, leaving out padding.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AvgPoolGrad(self, request, context):
+        """The gradient of AvgPool.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FusedBatchNormV3(self, request, context):
+        """Gives each channel a mean of 0 and a variance of 1, then scales it and adds the offset.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FusedBatchNormGradV3(self, request, context):
+        """The gradient of FusedBatchNormV3's `y`. The attrs must be those of the forward op.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FakeQuantWithMinMaxArgs(self, request, context):
+        """Clamps each value to a range, and rounds it to the nearest of `2 ** num_bits` points there.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FakeQuantWithMinMaxArgsGradient(self, request, context):
+        """The straight-through gradient of FakeQuantWithMinMaxArgs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FakeQuantWithMinMaxVars(self, request, context):
+        """FakeQuantWithMinMaxArgs, with a range that gets a gradient.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FakeQuantWithMinMaxVarsGradient(self, request, context):
+        """The straight-through gradient of FakeQuantWithMinMaxVars.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FakeQuantWithMinMaxVarsPerChannel(self, request, context):
+        """FakeQuantWithMinMaxVars, with a range for each place on the last axis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FakeQuantWithMinMaxVarsPerChannelGradient(self, request, context):
+        """The straight-through gradient of FakeQuantWithMinMaxVarsPerChannel.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SgdUpdate(self, request, context):
         """Gradient descent: `var - lr * grad`.
         """
@@ -2265,6 +2497,101 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.StatelessRandomNormal,
                     request_deserializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.SerializeToString,
+            ),
+            'Conv2D': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conv2D,
+                    request_deserializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DResponse.SerializeToString,
+            ),
+            'Conv2DBackpropInput': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conv2DBackpropInput,
+                    request_deserializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropInputRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropInputResponse.SerializeToString,
+            ),
+            'Conv2DBackpropFilter': grpc.unary_unary_rpc_method_handler(
+                    servicer.Conv2DBackpropFilter,
+                    request_deserializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropFilterRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropFilterResponse.SerializeToString,
+            ),
+            'DepthwiseConv2dNative': grpc.unary_unary_rpc_method_handler(
+                    servicer.DepthwiseConv2dNative,
+                    request_deserializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeResponse.SerializeToString,
+            ),
+            'DepthwiseConv2dNativeBackpropInput': grpc.unary_unary_rpc_method_handler(
+                    servicer.DepthwiseConv2dNativeBackpropInput,
+                    request_deserializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropInputRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropInputResponse.SerializeToString,
+            ),
+            'DepthwiseConv2dNativeBackpropFilter': grpc.unary_unary_rpc_method_handler(
+                    servicer.DepthwiseConv2dNativeBackpropFilter,
+                    request_deserializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropFilterRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropFilterResponse.SerializeToString,
+            ),
+            'MaxPool': grpc.unary_unary_rpc_method_handler(
+                    servicer.MaxPool,
+                    request_deserializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolResponse.SerializeToString,
+            ),
+            'MaxPoolGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.MaxPoolGrad,
+                    request_deserializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradResponse.SerializeToString,
+            ),
+            'MaxPoolGradGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.MaxPoolGradGrad,
+                    request_deserializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradGradResponse.SerializeToString,
+            ),
+            'AvgPool': grpc.unary_unary_rpc_method_handler(
+                    servicer.AvgPool,
+                    request_deserializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolResponse.SerializeToString,
+            ),
+            'AvgPoolGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.AvgPoolGrad,
+                    request_deserializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_pooling__pb2.AvgPoolGradResponse.SerializeToString,
+            ),
+            'FusedBatchNormV3': grpc.unary_unary_rpc_method_handler(
+                    servicer.FusedBatchNormV3,
+                    request_deserializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormV3Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormV3Response.SerializeToString,
+            ),
+            'FusedBatchNormGradV3': grpc.unary_unary_rpc_method_handler(
+                    servicer.FusedBatchNormGradV3,
+                    request_deserializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormGradV3Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormGradV3Response.SerializeToString,
+            ),
+            'FakeQuantWithMinMaxArgs': grpc.unary_unary_rpc_method_handler(
+                    servicer.FakeQuantWithMinMaxArgs,
+                    request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsResponse.SerializeToString,
+            ),
+            'FakeQuantWithMinMaxArgsGradient': grpc.unary_unary_rpc_method_handler(
+                    servicer.FakeQuantWithMinMaxArgsGradient,
+                    request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsGradientRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsGradientResponse.SerializeToString,
+            ),
+            'FakeQuantWithMinMaxVars': grpc.unary_unary_rpc_method_handler(
+                    servicer.FakeQuantWithMinMaxVars,
+                    request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsResponse.SerializeToString,
+            ),
+            'FakeQuantWithMinMaxVarsGradient': grpc.unary_unary_rpc_method_handler(
+                    servicer.FakeQuantWithMinMaxVarsGradient,
+                    request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsGradientRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsGradientResponse.SerializeToString,
+            ),
+            'FakeQuantWithMinMaxVarsPerChannel': grpc.unary_unary_rpc_method_handler(
+                    servicer.FakeQuantWithMinMaxVarsPerChannel,
+                    request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelResponse.SerializeToString,
+            ),
+            'FakeQuantWithMinMaxVarsPerChannelGradient': grpc.unary_unary_rpc_method_handler(
+                    servicer.FakeQuantWithMinMaxVarsPerChannelGradient,
+                    request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.SerializeToString,
             ),
             'SgdUpdate': grpc.unary_unary_rpc_method_handler(
                     servicer.SgdUpdate,
@@ -4446,6 +4773,329 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/StatelessRandomNormal',
             gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalRequest.SerializeToString,
             gradwire_dot_v1_dot_random__pb2.StatelessRandomNormalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Conv2D(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Conv2D',
+            gradwire_dot_v1_dot_convolution__pb2.Conv2DRequest.SerializeToString,
+            gradwire_dot_v1_dot_convolution__pb2.Conv2DResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Conv2DBackpropInput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Conv2DBackpropInput',
+            gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropInputRequest.SerializeToString,
+            gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropInputResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Conv2DBackpropFilter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Conv2DBackpropFilter',
+            gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropFilterRequest.SerializeToString,
+            gradwire_dot_v1_dot_convolution__pb2.Conv2DBackpropFilterResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DepthwiseConv2dNative(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/DepthwiseConv2dNative',
+            gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeRequest.SerializeToString,
+            gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DepthwiseConv2dNativeBackpropInput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/DepthwiseConv2dNativeBackpropInput',
+            gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropInputRequest.SerializeToString,
+            gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropInputResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DepthwiseConv2dNativeBackpropFilter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/DepthwiseConv2dNativeBackpropFilter',
+            gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropFilterRequest.SerializeToString,
+            gradwire_dot_v1_dot_convolution__pb2.DepthwiseConv2dNativeBackpropFilterResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MaxPool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MaxPool',
+            gradwire_dot_v1_dot_pooling__pb2.MaxPoolRequest.SerializeToString,
+            gradwire_dot_v1_dot_pooling__pb2.MaxPoolResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MaxPoolGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MaxPoolGrad',
+            gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MaxPoolGradGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MaxPoolGradGrad',
+            gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_pooling__pb2.MaxPoolGradGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AvgPool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/AvgPool',
+            gradwire_dot_v1_dot_pooling__pb2.AvgPoolRequest.SerializeToString,
+            gradwire_dot_v1_dot_pooling__pb2.AvgPoolResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def AvgPoolGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/AvgPoolGrad',
+            gradwire_dot_v1_dot_pooling__pb2.AvgPoolGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_pooling__pb2.AvgPoolGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FusedBatchNormV3(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FusedBatchNormV3',
+            gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormV3Request.SerializeToString,
+            gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormV3Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FusedBatchNormGradV3(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FusedBatchNormGradV3',
+            gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormGradV3Request.SerializeToString,
+            gradwire_dot_v1_dot_batch__norm__pb2.FusedBatchNormGradV3Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FakeQuantWithMinMaxArgs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxArgs',
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsRequest.SerializeToString,
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FakeQuantWithMinMaxArgsGradient(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxArgsGradient',
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsGradientRequest.SerializeToString,
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxArgsGradientResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FakeQuantWithMinMaxVars(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxVars',
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsRequest.SerializeToString,
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FakeQuantWithMinMaxVarsGradient(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsGradient',
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsGradientRequest.SerializeToString,
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsGradientResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FakeQuantWithMinMaxVarsPerChannel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannel',
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelRequest.SerializeToString,
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FakeQuantWithMinMaxVarsPerChannelGradient(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannelGradient',
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.SerializeToString,
+            gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

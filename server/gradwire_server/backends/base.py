@@ -1,6 +1,7 @@
 """What the engine asks of a device, and what a kernel may ask of the engine."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeAlias
 
 from gradwire._base.tensors import Array, DType, Shape
@@ -45,6 +46,9 @@ class Workspace(Protocol):
 
     def scratch(self, shape: Shape, dtype: DType) -> DeviceArray:
         """Uninitialised memory that lasts until the kernel returns."""
+
+    def briefly(self) -> AbstractContextManager[None]:
+        """A block whose scratch goes with it. A kernel must hold none of it afterwards."""
 
     def charge(self, size: int) -> None:
         """Accounts for bytes that the kernel is about to allocate by itself."""

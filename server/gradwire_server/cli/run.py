@@ -11,7 +11,7 @@ import numpy as np
 import gradwire
 from gradwire._base.tensors import Array
 from gradwire._declarations import OPS
-from gradwire._declarations.op import Op
+from gradwire._declarations.op import Attr, Op
 from gradwire_server.cli import array_files, comparison, connect, values
 from gradwire_server.cli.assignments import read_arguments
 
@@ -122,8 +122,12 @@ def _attrs(op: Op, given: dict[str, Any]) -> str:
         is_literal = isinstance(value, (bool, list, tuple))
         return json.dumps(value, separators=(",", ":")) if is_literal else str(value)
 
-    used = {attr.name: given.get(attr.name, attr.default) for attr in op.attrs}
-    return " ".join(f"{name}={'DTYPE' if x is None else typed(x)}" for name, x in used.items())
+    def shown(attr: Attr) -> str:
+        if (value := given.get(attr.name, attr.default)) is not None:
+            return typed(value)
+        return {tuple: "LIST", str: "|".join(map(str, attr.choices))}.get(attr.kind, "DTYPE")
+
+    return " ".join(f"{attr.name}={shown(attr)}" for attr in op.attrs)
 
 
 def _description(op: Op, builder: Callable[..., Any]) -> str:

@@ -93,6 +93,12 @@ class CallWorkspace:
         finally:
             self._outputs, self._placement, self._step_bytes, self._is_in_place = before
 
+    @contextmanager
+    def briefly(self) -> Iterator[None]:
+        before = self._step_bytes
+        yield
+        self._step_bytes = before
+
     def hold_scratch(self) -> None:
         """Keeps the step's scratch paid for until the end."""
         self.ledger.add(~self._step.outputs[0], self._step_bytes)

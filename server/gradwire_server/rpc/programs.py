@@ -264,8 +264,10 @@ def _attr(request: Any, attr: Attr) -> Any:
         require(
             len(value) <= MAX_RANK, f"the length of {attr.name}", len(value), f"0 to {MAX_RANK}"
         )
-        return tuple(value)
+        return tuple(value) if value or attr.default is None else None
     is_set = request.HasField(attr.name)
+    if attr.kind is str and attr.default is None:
+        require(is_set, attr.name, "missing", attr.allowed)
     if attr.kind is np.dtype and (is_set or attr.default is None):
         require(value in DTYPES, attr.name, value if is_set else "missing", attr.allowed)
         return DTYPES[value]

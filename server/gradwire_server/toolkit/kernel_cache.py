@@ -59,5 +59,5 @@ class _FilesByKey(NamedTuple):
 @cache
 def _digest(folder: Path) -> str:
     shared = (_TOOLKIT.parent / "ops").glob("cpu*.py")
-    sources = sorted({*_TOOLKIT.glob("*.py"), *shared, *folder.glob("cpu*.py")})
+    sources = sorted({*_TOOLKIT.glob("*.py"), *shared, *folder.glob("*.py")})
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()

@@ -130,6 +130,26 @@ def branch(condition: Lanes, then: Callable[[], Lanes], otherwise: Callable[[], 
     return condition.wrap(result)
 
 
+def load_first(place: Any, count: Lanes) -> Lanes:
+    """Part of a vector. Its other lanes hold 1, which sends no function down a slow path."""
+    ones = count.wrap(place.type.pointee(None)).like(1)
+    operands = place, INT32(1), _first_lanes(count, ones), ones.raw
+    return ones.wrap(
+        call(count.code, f"llvm.masked.load.{ones.suffix}.p0", ones.raw.type, *operands)
+    )
+
+
+def store_first(value: Lanes, place: Any, count: Lanes) -> None:
+    operands = value.raw, place, INT32(1), _first_lanes(count, value)
+    call(count.code, f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
+
+
+def _first_lanes(count: Lanes, model: Lanes) -> Any:
+    assert model.count is not None
+    numbers = count.wrap(model.type_of(INT32)(list(range(model.count))))
+    return (numbers < count.convert("trunc", INT32).spread(model.count)).raw
+
+
 def call(code: Any, name: str, result: Any, *operands: Any) -> Any:
     shape = ir.FunctionType(result, [operand.type for operand in operands])
     function = code.module.globals.get(name) or ir.Function(code.module, shape, name)

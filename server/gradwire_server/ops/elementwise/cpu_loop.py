@@ -23,7 +23,15 @@ from gradwire_server.ops.elementwise.cpu_functions import (
 )
 from gradwire_server.ops.elementwise.formulas import Formula
 from gradwire_server.toolkit import native, sharing
-from gradwire_server.toolkit.lanes import DOUBLE, INT8, INT32, INT64, Lanes, branch, call
+from gradwire_server.toolkit.lanes import (
+    DOUBLE,
+    INT8,
+    INT64,
+    Lanes,
+    branch,
+    load_first,
+    store_first,
+)
 from gradwire_server.toolkit.native import Variable, repeat
 
 # NumPy's ABI puts an array's address right after the object's header. Python takes far longer to
@@ -100,7 +108,8 @@ class _Loop:
             )
             for name, address, start, step, dtype in sources:
                 names[name] = widened(self._load(address, start, done, step, left), dtype)
-            positions = (at + done).spread(self._lanes) + self._lane_numbers(INT64)
+            lanes = at.wrap(ir.VectorType(INT64, self._lanes)(list(range(self._lanes))))
+            positions = (at + done).spread(self._lanes) + lanes
             names["position"] = as_type(positions, self._computed)
             number = at.wrap(ir.VectorType(self._computed, self._lanes)(None)).like
             value = translate(self._formula.text, names, number, lambda f, *x: FUNCTIONS[f](*x))
@@ -108,21 +117,15 @@ class _Loop:
 
     def _load(self, address: Any, start: Lanes, done: Lanes, step: Lanes, left: Lanes) -> Lanes:
         code = self._code
-        # Lanes past the end hold 1, which sends no function down a slow path.
-        ones = start.wrap(ir.VectorType(address.type.pointee, self._lanes)(None)).like(1)
-        pointer = code.bitcast(code.gep(address, [(start + done).raw]), ones.raw.type.as_pointer())
-
-        def in_part() -> Lanes:
-            operands = pointer, INT32(1), self._mask(left), ones.raw
-            return ones.wrap(
-                call(code, f"llvm.masked.load.{ones.suffix}.p0", ones.raw.type, *operands)
-            )
-
+        vector = ir.VectorType(address.type.pointee, self._lanes)
+        pointer = code.bitcast(code.gep(address, [(start + done).raw]), vector.as_pointer())
         return branch(
             step == 0,
             lambda: start.wrap(code.load(code.gep(address, [start.raw]))).spread(self._lanes),
             lambda: branch(
-                left >= self._lanes, lambda: ones.wrap(code.load(pointer, align=1)), in_part
+                left >= self._lanes,
+                lambda: start.wrap(code.load(pointer, align=1)),
+                lambda: load_first(pointer, left),
             ),
         )
 
@@ -133,14 +136,7 @@ class _Loop:
             with whole:
                 code.store(value.raw, pointer, align=1)
             with in_part:
-                operands = value.raw, pointer, INT32(1), self._mask(left)
-                call(code, f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
-
-    def _mask(self, left: Lanes) -> Any:
-        return (self._lane_numbers(INT32) < left.convert("trunc", INT32).spread(self._lanes)).raw
-
-    def _lane_numbers(self, element: Any) -> Lanes:
-        return self._start.wrap(ir.VectorType(element, self._lanes)(list(range(self._lanes))))
+                store_first(value, pointer, left)
 
     def _offsets(self, row: Lanes) -> list[Variable]:
         """Where each input's part of that row starts."""

@@ -1,9 +1,11 @@
 """Every formula that a device must be able to turn into a kernel."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gradwire._base.tensors import BOOL, EVERY_DTYPE, INT64, NUMBERS, DType
-from gradwire._declarations import OPS
+from gradwire._base.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOAT64, INT64, NUMBERS, DType
+from gradwire._declarations import OPS, batch_norm, fake_quant
+from gradwire._declarations.formulas import names_in
 from gradwire._declarations.op import Op, Role
 
 
@@ -49,4 +51,17 @@ ONE_HOT = Formula(
     EVERY_DTYPE,
     {"index": INT64, "place": INT64},
 )
+
+
+def _parts(family: str, texts: Mapping[str, str]) -> dict[str, Formula]:
+    """For an op that is a few formulas and sums. Every name is an input, even a number."""
+    return {
+        name: Formula(f"{family}_{name}", text, tuple(names_in(text)), (FLOAT32, FLOAT64))
+        for name, text in texts.items()
+    }
+
+
+FAKE_QUANT = _parts("fake_quant", fake_quant.GRID | fake_quant.EACH)
+BATCH_NORM = _parts("batch_norm", batch_norm.PARTS)
 EVERY_FORMULA = [*OF_OP.values(), *CAST_TO.values(), RANGE, ONE_HOT]
+EVERY_FORMULA += [*FAKE_QUANT.values(), *BATCH_NORM.values()]

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,15 @@ def evaluate(
     if output.size:
         part("elementwise", space.kind).evaluate(space, formula, inputs, output, numbers or [])
     return output
+
+
+def evaluate_named(
+    space: Workspace, formula: Formula, named: Mapping[str, Any], output: DeviceArray
+) -> DeviceArray:
+    """Its inputs by name: tensors, or numbers."""
+    inputs = [named[name] for name in formula.inputs]
+    inputs = [space.upload(np.array(x, output.dtype)) if type(x) is float else x for x in inputs]
+    return evaluate(space, formula, inputs, output)
 
 
 def cast_into(space: Workspace, x: DeviceArray, output: DeviceArray) -> DeviceArray:

@@ -28,26 +28,18 @@ _SLICE = jit.SLICE // 2
 _BYTES_PER_CHANNEL = 11 * 8 + 4
 
 
-def lrn(space: Workspace, input: Array, attrs: Any) -> tuple[Array]:
-    return (_by_rows(space, _forward, [input], attrs),)
+def normalize(space: Workspace, attrs: Any, *images: Array) -> None:
+    _by_rows(space, _forward if len(images) == 2 else _backward, attrs, *images)
 
 
-def lrn_grad(
-    space: Workspace, input_grads: Array, input_image: Array, output_image: Array, attrs: Any
-) -> tuple[Array]:
-    return (_by_rows(space, _backward, [input_grads, input_image, output_image], attrs),)
-
-
-def lrn_window_sum(space: Workspace, input: Array, attrs: Any) -> tuple[Array]:
+def window_sums(space: Workspace, attrs: Any, input: Array, output: Array) -> None:
     # The kernel ignores them.
     numbers = SimpleNamespace(depth_radius=attrs.depth_radius, bias=0.0, alpha=1.0, beta=1.0)
-    return (_by_rows(space, _window_sums, [input], numbers),)
+    _by_rows(space, _window_sums, numbers, input, output)
 
 
-def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: Any) -> Array:
-    output: Array = space.output(inputs[0].shape, inputs[0].dtype)
-    if output.size == 0:
-        return output
+def _by_rows(space: Workspace, kernel: Any, attrs: Any, *images: Array) -> None:
+    output = images[-1]
     depth = output.shape[3]
     tile = min(output.size, max(1, _TILE // depth) * depth)
     if depth > _SLICE:
@@ -64,7 +56,7 @@ def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: Any) -> 
             )
         )
 
-    matrices = [array.reshape(-1, depth) for array in (*inputs, output)]
+    matrices = [array.reshape(-1, depth) for array in images]
 
     def run(start: int, stop: int) -> None:
         *sources, result = (matrix[start:stop] for matrix in matrices)
@@ -78,7 +70,6 @@ def _by_rows(space: Workspace, kernel: Any, inputs: list[Array], attrs: Any) -> 
             result[rows] = redone.astype(result.dtype)
 
     jit.in_slices(space, len(matrices[0]), run, max(1, _SLICE // depth))
-    return output
 
 
 def _signatures(inputs: int) -> list[tuple[Any, ...]]:
@@ -185,6 +176,3 @@ def _window_sums(
         for i in range(x.size):
             finite &= _store(window_sum(terms, far, channels, i, depth, radius), y, i)
     return finite
-
-
-KERNELS = {"LRN": lrn, "LRNGrad": lrn_grad, "LRNWindowSum": lrn_window_sum}

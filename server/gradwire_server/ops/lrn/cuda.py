@@ -14,48 +14,25 @@ _WIDEST_ONE_PASS_RADIUS = 32
 _HALO_MULTIPLE = 16
 
 
-def lrn(space: Workspace, input: DeviceArray, attrs: Any) -> tuple[DeviceArray]:
-    return (_normalize(space, None, input, None, attrs),)
+def window_sums(space: Workspace, attrs: Any, input: DeviceArray, output: DeviceArray) -> None:
+    dtype, size, depth = input.dtype, input.size, input.shape[3]
+    window, scans = (depth, radius_within(attrs, depth)), [None, None]
+    if window[1] > _WIDEST_ONE_PASS_RADIUS:
+        scans = [space.scratch((size,), FLOAT64) for _ in range(2)]
+        pieces = size // depth * -(-depth // (2 * window[1] + 1))
+        terms = converted(space, input, FLOAT64)
+        _KERNELS.launch("scan_pieces", dtype, pieces, None, terms, *scans, size // depth, *window)
+    _KERNELS.launch("window_sums", dtype, size, input, *scans, output, size, *window)
 
 
-def lrn_grad(
-    space: Workspace,
-    input_grads: DeviceArray,
-    input_image: DeviceArray,
-    output_image: DeviceArray,
-    attrs: Any,
-) -> tuple[DeviceArray]:
-    return (_normalize(space, input_grads, input_image, output_image, attrs),)
-
-
-def lrn_window_sum(space: Workspace, input: DeviceArray, attrs: Any) -> tuple[DeviceArray]:
-    output, dtype, size = space.result(), input.dtype, input.size
-    if size:
-        depth = input.shape[3]
-        window, scans = (depth, radius_within(attrs, depth)), [None, None]
-        if window[1] > _WIDEST_ONE_PASS_RADIUS:
-            scans = [space.scratch((size,), FLOAT64) for _ in range(2)]
-            pieces = size // depth * -(-depth // (2 * window[1] + 1))
-            terms = converted(space, input, FLOAT64)
-            _KERNELS.launch(
-                "scan_pieces", dtype, pieces, None, terms, *scans, size // depth, *window
-            )
-        _KERNELS.launch("window_sums", dtype, size, input, *scans, output, size, *window)
-    return (output,)
-
-
-def _normalize(
-    space: Workspace, g: DeviceArray, x: DeviceArray, y: DeviceArray, attrs: Any
-) -> DeviceArray:
-    """The forward op has no `g` and no `y`."""
-    output = space.output(x.shape, x.dtype)
-    if x.size == 0:
-        return output
+def normalize(space: Workspace, attrs: Any, *images: DeviceArray) -> None:
+    # The forward op has no `g` and no `y`.
+    g, x, y, output = images if len(images) == 4 else (None, images[0], None, images[1])
     depth = x.shape[3]
     radius = radius_within(attrs, depth)
     if radius > _WIDEST_ONE_PASS_RADIUS:
         _with_wide_windows(space, g, x, y, output, attrs)
-        return output
+        return
     name, inputs, reach = (
         ("forward", [x], radius) if g is None else ("backward", [g, x, y], 2 * radius)
     )
@@ -63,7 +40,6 @@ def _normalize(
     threads = -(-x.size // (_SPAN - 2 * halo)) * BLOCK
     numbers = attrs.bias, attrs.alpha, attrs.beta, safe_norm(attrs)
     _KERNELS.launch(name, x.dtype, threads, *inputs, output, x.size, depth, radius, halo, *numbers)
-    return output
 
 
 def _with_wide_windows(
@@ -91,6 +67,3 @@ def _with_wide_windows(
         _KERNELS.launch(
             "wide_gradient", dtype, size, g, x, *scans, powers, output, size, *window, factor
         )
-
-
-KERNELS = {"LRN": lrn, "LRNGrad": lrn_grad, "LRNWindowSum": lrn_window_sum}

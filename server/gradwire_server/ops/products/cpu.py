@@ -6,7 +6,7 @@ from numba import types
 
 from gradwire._base.tensors import INTEGERS, Array
 from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.products import cpu_blas
+from gradwire_server.ops import cpu_blas
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.jit import SIZE
 

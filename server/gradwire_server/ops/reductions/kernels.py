@@ -25,21 +25,24 @@ def _of_nothing(name: str, dtype: DType) -> float:
 
 
 def _reduce(name: str, space: Workspace, input: DeviceArray, axes: Iterable[int]) -> Any:
-    output = space.result()
+    return (reduce_into(name, space, input, axes, space.result()),)
+
+
+def reduce_into(
+    name: str, space: Workspace, input: DeviceArray, axes: Iterable[int], output: DeviceArray
+) -> DeviceArray:
+    """`name` is Sum, Mean, Max or Min."""
     if input.size == 0:
-        return (
-            copy(
-                space, space.upload(np.array(_of_nothing(name, input.dtype), input.dtype)), output
-            ),
-        )
+        nothing = np.array(_of_nothing(name, input.dtype), input.dtype)
+        return copy(space, space.upload(nothing), output)
     passes = partial(_in_passes, name, space, {axis % input.ndim for axis in axes})
     if name == "Mean" and input.dtype == INT32:
         # The sum may overflow where the mean does not.
         wide = space.scratch(output.shape, INT64)
         passes(converted(space, input, INT64), wide)
-        return (cast_into(space, wide, output),)
+        return cast_into(space, wide, output)
     in_float32(space, passes, [input], [output])
-    return (output,)
+    return output
 
 
 def _in_passes(

@@ -1,0 +1,74 @@
+"""Brings each convolution to NHWC, 32 bits or more, and one of three ways to compute it."""
+
+from functools import partial
+from typing import Any
+
+from gradwire._base.tensors import INTEGERS, Shape, compute_dtype
+from gradwire._declarations.convolution import slides
+from gradwire._declarations.images import in_nhwc
+from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.ops import part
+from gradwire_server.ops.elementwise.formulas import OF_OP
+from gradwire_server.ops.elementwise.kernels import converted, evaluate
+from gradwire_server.ops.images import by_images
+from gradwire_server.ops.shapes.kernels import zeroed
+from gradwire_server.ops.widening import in_float32
+from gradwire_server.ops.windows import pointwise
+from gradwire_server.ops.windows.layout import Layout
+
+
+def _way(name: str, space: Workspace, attrs: Any, x: DeviceArray, filter: Shape, y: Any) -> Any:
+    """That function of the fitting module. It takes the two given tensors, then the third."""
+    image, filters = in_nhwc(x.shape, attrs.data_format), in_nhwc(y.shape, attrs.data_format)[3]
+    # The filter's size tells the groups of either kind of op.
+    groups = image[3] * filters // (filter[2] * filter[3])
+    layout = Layout.of(slides(attrs, image, filter), image[3], filters, groups)
+    if pointwise.fits(layout):
+        module: Any = pointwise
+    elif 1 < groups == layout.channels and x.dtype not in INTEGERS:
+        module = part("windows", space.kind).depthwise
+    else:
+        module = part("windows", space.kind).unfolded
+    return partial(getattr(module, name), space, layout)
+
+
+def forward(space: Workspace, input: DeviceArray, filter: DeviceArray, attrs: Any) -> Any:
+    output = space.result()
+    if not (input.size and output.size):
+        return (zeroed(space, output),)
+    way = _way("forward", space, attrs, input, filter.shape, output)
+    weights = converted(space, filter, compute_dtype(filter.dtype))
+    by_images(space, attrs.data_format, partial(way, weights), [input], output)
+    return (output,)
+
+
+def for_input(space: Workspace, sizes: Any, filter: DeviceArray, g: DeviceArray, attrs: Any) -> Any:
+    output = space.result()
+    if not (g.size and output.size):
+        return (zeroed(space, output),)
+    way = _way("for_input", space, attrs, output, filter.shape, g)
+    weights = converted(space, filter, compute_dtype(filter.dtype))
+    by_images(space, attrs.data_format, partial(way, weights), [g], output)
+    return (output,)
+
+
+def for_filter(space: Workspace, input: DeviceArray, sizes: Any, g: DeviceArray, attrs: Any) -> Any:
+    output = space.result()
+    if not (input.size and g.size):
+        return (zeroed(space, output),)
+    way = _way("for_filter", space, attrs, input, output.shape, g)
+
+    def compute(total: DeviceArray) -> None:
+        is_first = True
+
+        def add(*images: DeviceArray) -> None:
+            nonlocal is_first
+            way(*images, term := total if is_first else space.scratch(total.shape, total.dtype))
+            if not is_first:
+                evaluate(space, OF_OP["AddV2"], [total, term], total)
+            is_first = False
+
+        by_images(space, attrs.data_format, add, [input, g])
+
+    in_float32(space, compute, [], [output])
+    return (output,)

@@ -1,0 +1,128 @@
+"""A depthwise convolution as a direct loop. Its gradients only add to another of its three tensors."""
+
+from functools import partial
+from typing import Any
+
+from gradwire._base.tensors import Array
+from gradwire_server.backends.base import Workspace
+from gradwire_server.ops.shapes.kernels import zeroed
+from gradwire_server.ops.windows.cpu_slices import LAYOUT, PartialSums, Tiles, corner, scattering
+from gradwire_server.ops.windows.layout import Layout
+from gradwire_server.toolkit import jit, runs
+from gradwire_server.toolkit.jit import SIZE, WIDE_FLOAT_TYPES, reads, writes
+
+# Multiplications in a slice, and what a short run costs at the least.
+_WORK, _LEAST_RUN = 1 << 22, 32
+# The most terms in a row that a filter's gradient adds in its own precision.
+_MOST_TERMS = 4096
+
+_add_products = runs.over_runs(lambda total, a, b: a.intrinsic("fmuladd", b, total))
+
+
+def _step(layout: Layout) -> int:
+    return max(1, _WORK // (layout.taps * max(_LEAST_RUN, layout.filters)))
+
+
+def _zeros(space: Workspace, layout: Layout, like: Array) -> Array:
+    """A pixel of padding, which turns an infinity into NaN as in any other convolution."""
+    zeros: Array = zeroed(space, space.scratch((layout.channels,), like.dtype))
+    return zeros
+
+
+def forward(space: Workspace, layout: Layout, filter: Array, x: Array, y: Array) -> None:
+    run = partial(_forward, layout, _zeros(space, layout, x), x.ravel(), filter.ravel(), y.ravel())
+    jit.in_slices(space, y.size // layout.filters, run, _step(layout))
+
+
+def for_input(space: Workspace, layout: Layout, filter: Array, g: Array, dx: Array) -> None:
+    run = partial(_for_input, layout, filter.ravel(), g.ravel(), zeroed(space, dx).ravel())
+    scattering(space, layout, g.size // layout.filters, run, _step(layout))
+
+
+def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array) -> None:
+    most = min(_MOST_TERMS, _step(layout))
+    plan = PartialSums(g.size // layout.filters, filter.size, 1, (-(-most // 16), most))
+    tiles = Tiles(space, plan.slices, filter.size, x.dtype)
+    given = layout, _zeros(space, layout, x), x.ravel(), g.ravel()
+
+    def add(sums: Array, block: int, is_first: bool, start: int, stop: int) -> None:
+        with tiles.borrowed() as terms:
+            _for_filter(*given, sums if is_first else terms, start, stop)
+            if not is_first:
+                _add(sums, terms)
+
+    plan.compute(space, filter, add)
+
+
+@jit.inlined_exactly
+def _place(layout: Layout, start: Any, down: int, across: int) -> int:
+    """Of that tap's first channel in the images, or -1 in the padding."""
+    image, top, left = start
+    row, column = top + down * layout.row_dilation, left + across * layout.column_dilation
+    if 0 <= row < layout.height and 0 <= column < layout.width:
+        return int(((image + row) * layout.width + column) * layout.channels)
+    return -1
+
+
+@jit.inlined_exactly
+def _add_scaled(layout: Layout, totals: Array, x: Array, factors: Array) -> None:
+    """Each of x's channels scales its share of the factors, which are as many as the totals."""
+    if layout.filters == layout.channels:
+        _add_products((totals, x, factors))
+        return
+    multiplier = layout.filters // layout.channels
+    for channel in range(layout.channels):
+        for i in range(channel * multiplier, (channel + 1) * multiplier):
+            totals[i] += x[channel] * factors[i]
+
+
+@jit.kernel((LAYOUT, *[reads(t)] * 3, writes(t), SIZE, SIZE) for t in WIDE_FLOAT_TYPES)
+def _forward(
+    layout: Layout, zeros: Array, x: Array, filter: Array, y: Array, start: int, stop: int
+) -> None:
+    filters = layout.filters
+    for pixel in range(start, stop):
+        window, totals, tap = corner(layout, pixel), y[pixel * filters : (pixel + 1) * filters], 0
+        runs.clear((totals,))
+        for down in range(layout.window_height):
+            for across in range(layout.window_width):
+                at = _place(layout, window, down, across)
+                _add_scaled(layout, totals, x[at:] if at >= 0 else zeros[0:], filter[tap:])
+                tap += filters
+
+
+@jit.kernel((LAYOUT, *[reads(t)] * 3, writes(t), SIZE, SIZE) for t in WIDE_FLOAT_TYPES)
+def _for_filter(
+    layout: Layout, zeros: Array, x: Array, g: Array, sums: Array, start: int, stop: int
+) -> None:
+    filters = layout.filters
+    runs.clear((sums,))
+    for pixel in range(start, stop):
+        window, upstream, tap = corner(layout, pixel), g[pixel * filters : (pixel + 1) * filters], 0
+        for down in range(layout.window_height):
+            for across in range(layout.window_width):
+                at = _place(layout, window, down, across)
+                _add_scaled(layout, sums[tap:], x[at:] if at >= 0 else zeros[0:], upstream)
+                tap += filters
+
+
+@jit.kernel((LAYOUT, *[reads(t)] * 2, writes(t), SIZE, SIZE) for t in WIDE_FLOAT_TYPES)
+def _for_input(layout: Layout, filter: Array, g: Array, dx: Array, start: int, stop: int) -> None:
+    filters, multiplier = layout.filters, layout.filters // layout.channels
+    for pixel in range(start, stop):
+        window, upstream, tap = corner(layout, pixel), g[pixel * filters : (pixel + 1) * filters], 0
+        for down in range(layout.window_height):
+            for across in range(layout.window_width):
+                at, weights = _place(layout, window, down, across), filter[tap:]
+                if at >= 0 and multiplier == 1:
+                    _add_products((dx[at:], weights, upstream))
+                elif at >= 0:
+                    for channel in range(layout.channels):
+                        for i in range(channel * multiplier, (channel + 1) * multiplier):
+                            dx[at + channel] += weights[i] * upstream[i]
+                tap += filters
+
+
+@jit.kernel((writes(t), reads(t)) for t in WIDE_FLOAT_TYPES)
+def _add(sums: Array, terms: Array) -> None:
+    runs.add((sums, terms))

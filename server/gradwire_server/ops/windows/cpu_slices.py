@@ -1,0 +1,104 @@
+"""How the output's pixels are shared among workers. The cuts ignore how many those are."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from numba import types
+
+from gradwire._base.tensors import Array, DType
+from gradwire_server.backends.base import Workspace
+from gradwire_server.ops.reductions.cpu import total
+from gradwire_server.ops.windows.layout import Layout
+from gradwire_server.toolkit import jit
+
+LAYOUT = types.NamedUniTuple(types.int64, len(Layout._fields), Layout)
+
+# However many workers there are, their tiles take no more than this, or than one of them.
+_MOST_TILE_BYTES = 64 << 20
+# A filter's gradient is cut into this many pieces of work, if its partial sums stay this small.
+_PIECES, _MOST_PARTIAL_ELEMENTS = 16, 1 << 22
+
+
+class Tiles:
+    """A buffer for each slice that runs at once."""
+
+    def __init__(self, space: Workspace, slices: int, size: int, dtype: DType) -> None:
+        self._free: SimpleQueue[Array] = SimpleQueue()
+        fitting = max(1, _MOST_TILE_BYTES // (size * dtype.itemsize))
+        for _ in range(min(space.workers, slices, fitting)):
+            self._free.put(space.scratch((size,), dtype))
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Array]:
+        tile = self._free.get()
+        try:
+            yield tile
+        finally:
+            self._free.put(tile)
+
+
+def evenly(count: int, most: int) -> int:
+    """The length of the fewest equal pieces of `count` that are no longer than `most`."""
+    return -(-count // -(-count // max(1, most)))
+
+
+def scattering(
+    space: Workspace, layout: Layout, pixels: int, run: Callable[[int, int], Any], step: int
+) -> None:
+    """Like `in_slices`, for slices that add to their windows. Those that overlap take turns."""
+    each, reach = layout.rows * layout.columns, 0
+    if step >= each:
+        step -= step % each
+    else:
+        down = (layout.window_height - 1) * layout.row_dilation // layout.row_stride
+        across = (layout.window_width - 1) * layout.column_dilation // layout.column_stride
+        reach = min(each - 1, down * layout.columns + across)
+    turns = 1 + -(-reach // step)
+
+    def run_one(starts: range, number: int) -> None:
+        run(starts[number], min(pixels, starts[number] + step))
+
+    for first in range(0, min(pixels, turns * step), step):
+        starts = range(first, pixels, turns * step)
+        space.parallel(len(starts), partial(run_one, starts))
+
+
+class PartialSums:
+    """A filter's gradient. Each of its blocks is summed in parts, and each part in order."""
+
+    def __init__(self, pixels: int, size: int, blocks: int, lengths: tuple[int, int]) -> None:
+        """`lengths` are the least and the most pixels that make a slice."""
+        parts = max(1, min(-(-_PIECES // blocks), _MOST_PARTIAL_ELEMENTS // size))
+        self._step = max(lengths[0], evenly(-(-pixels // parts), lengths[1]))
+        self._pixels, self._blocks = pixels, blocks
+        self._parts = min(parts, -(-pixels // self._step))
+        self.slices = self._parts * blocks
+
+    def compute(self, space: Workspace, output: Array, add: Callable[..., Any]) -> None:
+        """Calls `add(sums, block, is_first, start, stop)`. At first, `sums` is uninitialised."""
+        parts, step, whole = self._parts, self._step, output.reshape(1, -1)
+        sums = whole if parts == 1 else space.scratch((parts, output.size), output.dtype)
+
+        def run(starts: range, number: int) -> None:
+            part, block = divmod(number, self._blocks)
+            start = starts[part]
+            add(sums[part], block, starts[0] == 0, start, min(self._pixels, start + step))
+
+        for first in range(0, self._pixels, parts * step):
+            starts = range(first, self._pixels, step)[:parts]
+            space.parallel(len(starts) * self._blocks, partial(run, starts))
+        if parts > 1:
+            total(space, sums[None], whole, 1)
+
+
+@jit.inlined_exactly
+def corner(layout: Layout, pixel: int) -> tuple[int, int, int]:
+    """The number of its image's first row, and the row and column where its window starts."""
+    line = pixel // layout.columns
+    image = line // layout.rows
+    top = (line - image * layout.rows) * layout.row_stride - layout.top
+    left = (pixel - line * layout.columns) * layout.column_stride - layout.left
+    return image * layout.height, top, left
