@@ -20,7 +20,7 @@ from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
 
 _CALLS = "Calls, in milliseconds"
-_PARTS = ["steps", "kernels", "model-kernels", "calls", "programs"]
+_PARTS = ["steps", "kernels", "model-kernels", "convolutions", "calls", "programs"]
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -65,7 +65,7 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
 
 
 def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
-    from benchmarks import calls, kernels, model_kernels, programs, steps
+    from benchmarks import calls, convolutions, kernels, model_kernels, programs, steps
 
     engine, tables = Engine(CpuBackend(), Limits()), {}
     if part in (None, "steps"):
@@ -74,6 +74,8 @@ def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
         tables["Kernels, in milliseconds"] = kernels.measure(engine, only)
     if part in (None, "model-kernels"):
         tables["Model kernels, in milliseconds"] = model_kernels.measure(engine, only)
+    if part in (None, "convolutions"):
+        tables |= convolutions.measure(engine, only)
     if part in (None, "programs") and not only:
         tables["Programs, in milliseconds"] = programs.measure()
     if part in (None, "calls"):

@@ -38,6 +38,8 @@ class DirectOp:
         self._backend, self._kernels, self._pool = backend, kernels, pool
         self._arrays: dict[int, DeviceArray] = {}
         self._specs: list[Spec] = []
+        # The outputs and the scratch of the last call.
+        self.peak_bytes = 0
         inputs, attrs = split_example(op, example)
         slots = [self._slots(x, input.is_read) for input, x in zip(op.inputs, inputs, strict=True)]
         count = len(self._arrays)
@@ -54,6 +56,7 @@ class DirectOp:
         space.allow(self._pool, float("inf"))
         execution = Execution(inputs, space, self._kernels)
         compiling_here(execution.advance)
+        self.peak_bytes = space.peak_bytes
         return execution.tensors(self._outputs)
 
     def results(self) -> list[Array]:

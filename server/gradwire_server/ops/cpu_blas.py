@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from gradwire._base.tensors import DType
 from gradwire_server.toolkit import jit
@@ -16,6 +16,12 @@ from gradwire_server.toolkit.scalars import operation
 from gradwire_server.toolkit.vectors import on_stack
 
 threadpool_limits(1, "blas")
+
+# With these kernels OpenBLAS does not pack the operands of a product of up to a million
+# multiplications, unless the second is transposed. That is a quarter faster, in strips of six rows.
+_UNPACKED = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+_MOST_UNPACKED_WORK, STRIP = 10**6, 6
+_has_unpacked = any(library.get("architecture") in _UNPACKED for library in threadpool_info())
 
 _new_words = on_stack(16)
 
@@ -35,6 +41,13 @@ def loop_for(dtype: DType) -> int:
     position = np.matmul.types.index(f"{dtype.char}{dtype.char}->{dtype.char}")
     address: int = _Ufunc.from_address(id(np.matmul)).functions[position]
     return address
+
+
+def unpacked_rows(depth: int, columns: int, dtype: DType) -> int:
+    """The most rows of such a product that go without packing, or 0 if that is too few to pay."""
+    if not _has_unpacked or dtype.kind != "f":
+        return 0
+    return _MOST_UNPACKED_WORK // (depth * columns) // STRIP * STRIP
 
 
 @jit.inlined_exactly

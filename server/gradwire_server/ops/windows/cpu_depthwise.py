@@ -41,7 +41,7 @@ def for_input(space: Workspace, layout: Layout, filter: Array, g: Array, dx: Arr
 
 def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array) -> None:
     most = min(_MOST_TERMS, _step(layout))
-    plan = PartialSums(g.size // layout.filters, filter.size, 1, (-(-most // 16), most))
+    plan = PartialSums(g.size // layout.filters, filter.size, 1, -(-most // 16), most)
     tiles = Tiles(space, plan.slices, filter.size, x.dtype)
     given = layout, _zeros(space, layout, x), x.ravel(), g.ravel()
 

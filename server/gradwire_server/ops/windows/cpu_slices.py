@@ -69,10 +69,10 @@ def scattering(
 class PartialSums:
     """A filter's gradient. Each of its blocks is summed in parts, and each part in order."""
 
-    def __init__(self, pixels: int, size: int, blocks: int, lengths: tuple[int, int]) -> None:
-        """`lengths` are the least and the most pixels that make a slice."""
+    def __init__(self, pixels: int, size: int, blocks: int, least: int, most: int) -> None:
+        """`least` and `most` are the pixels that make a slice."""
         parts = max(1, min(-(-_PIECES // blocks), _MOST_PARTIAL_ELEMENTS // size))
-        self._step = max(lengths[0], evenly(-(-pixels // parts), lengths[1]))
+        self._step = max(least, evenly(-(-pixels // parts), most))
         self._pixels, self._blocks = pixels, blocks
         self._parts = min(parts, -(-pixels // self._step))
         self.slices = self._parts * blocks

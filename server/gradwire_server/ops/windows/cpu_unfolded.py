@@ -1,11 +1,11 @@
 """A convolution as products: each tile of windows is unfolded into a matrix, a row for a window."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from gradwire._base.tensors import INTEGERS, Array
+from gradwire._base.tensors import INTEGERS, Array, DType
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops import cpu_blas
-from gradwire_server.ops.shapes.kernels import zeroed
+from gradwire_server.ops.shapes.kernels import copy, zeroed
 from gradwire_server.ops.windows.cpu_slices import (
     LAYOUT,
     PartialSums,
@@ -18,50 +18,71 @@ from gradwire_server.ops.windows.layout import Layout
 from gradwire_server.toolkit import jit, runs
 from gradwire_server.toolkit.jit import FLAG, SIZE, WIDE_FLOAT_TYPES, reads, writes
 
-# A tile should stay in the L2 cache. But BLAS packs the filter afresh for each, which a large one
-# repays only over many rows.
-_CACHED_ELEMENTS, _MOST_ELEMENTS, _FULL_ROWS = 1 << 16, 1 << 21, 256
+import os
+E=lambda n,d:int(os.environ.get(n,d))
+# A tile should stay in the L2 cache. But BLAS may pack the filter afresh for each, which a large
+# one repays only over many rows.
+_CACHED_ELEMENTS, _MOST_ELEMENTS, _FULL_ROWS = 1 << 16, 1 << 21, E("FULL",256)
+# A tile that BLAS does not pack need only be as large as this.
+_UNPACKED_ELEMENTS = E("UNP",1 << 12)
 # Multiplications in a slice.
-_LEAST_WORK, _USUAL_WORK, _MOST_WORK = 1 << 21, 1 << 26, 1 << 30
+_LEAST_WORK, _USUAL_WORK, _MOST_WORK = 1 << 21, 1 << E("USUAL",26), 1 << 30
 _SLICES = 4
-# The rows of the filter whose gradient is summed at once.
-_BLOCK_DEPTH = 512
+# A filter's gradient is summed for this many of its rows, over this many pixels, at once.
+_BLOCK_DEPTH, _BLOCK_PIXELS = E("BD",512), E("BP",128)
 # In multiplications: unfolding an element, and a product in NumPy's plain loop.
 _MOVE_COST = _PLAIN_COST = 32
 
 
-def _cut(layout: Layout, pixels: int, depth: int, dtype: Any) -> tuple[int, int, int]:
-    """The pixels in a tile, and the least and the most in a slice."""
+class _Cut(NamedTuple):
+    # The pixels in a tile, and the least and the most in a slice.
+    rows: int
+    least: int
+    most: int
+
+
+def _cut(layout: Layout, pixels: int, depth: int, dtype: DType, wanted_rows: int) -> _Cut:
     work = depth * (layout.filters + layout.groups * _MOVE_COST)
     work *= _PLAIN_COST if dtype in INTEGERS else 1
-    rows = max(_CACHED_ELEMENTS // depth, min(_FULL_ROWS, 2 * layout.filters // layout.groups))
+    rows = wanted_rows or max(
+        _CACHED_ELEMENTS // depth, min(_FULL_ROWS, 2 * layout.filters // layout.groups)
+    )
     rows = max(1, min(rows, pixels, _MOST_ELEMENTS // depth, _MOST_WORK // work))
-    return rows, max(1, _LEAST_WORK // work), max(rows, _USUAL_WORK // work)
+    return _Cut(rows, max(1, _LEAST_WORK // work), max(rows, _USUAL_WORK // work))
 
 
-def _tiled(space: Workspace, kernel: Any, layout: Layout, *tensors: Array, pixels: int) -> Any:
+def _strip(layout: Layout, depth: int, dtype: DType) -> int:
+    return cpu_blas.unpacked_rows(depth, layout.filters // layout.groups, dtype)
+
+
+def _tiled(space: Workspace, kernel: Any, layout: Layout, pixels: int, *tensors: Array) -> Any:
     """A function that runs a slice, and the pixels in one."""
-    dtype, flat = tensors[0].dtype, [x.ravel() for x in tensors]
-    rows, least, most = _cut(layout, pixels, layout.depth, dtype)
-    step = max(least, evenly(-(-pixels // _SLICES), most))
-    tiles = Tiles(space, -(-pixels // step), rows * layout.depth, dtype)
+    dtype, depth, flat = tensors[0].dtype, layout.depth, [x.ravel() for x in tensors]
+    strip = _strip(layout, depth, dtype)
+    small = min(strip, cpu_blas.STRIP * max(1, _UNPACKED_ELEMENTS // depth // cpu_blas.STRIP))
+    cut = _cut(layout, pixels, depth, dtype, small)
+    step = max(cut.least, evenly(-(-pixels // _SLICES), cut.most))
+    tiles = Tiles(space, -(-pixels // step), cut.rows * depth, dtype)
 
     def run(start: int, stop: int) -> None:
+        rows = cut.rows if strip else evenly(stop - start, cut.rows)
         with tiles.borrowed() as tile:
-            count = evenly(stop - start, rows)
-            kernel(cpu_blas.loop_for(dtype), layout, *flat, tile, count, start, stop)
+            kernel(cpu_blas.loop_for(dtype), layout, *flat, tile, rows, strip, start, stop)
 
     return run, step
 
 
 def forward(space: Workspace, layout: Layout, filter: Array, x: Array, y: Array) -> None:
     pixels = y.size // layout.filters
-    jit.in_slices(space, pixels, *_tiled(space, _forward, layout, filter, x, y, pixels=pixels))
+    jit.in_slices(space, pixels, *_tiled(space, _forward, layout, pixels, filter, x, y))
 
 
 def for_input(space: Workspace, layout: Layout, filter: Array, g: Array, dx: Array) -> None:
     pixels = g.size // layout.filters
-    slices = _tiled(space, _for_input, layout, filter, g, zeroed(space, dx), pixels=pixels)
+    if _strip(layout, layout.depth, g.dtype):
+        transposed = filter.reshape(layout.depth, layout.filters).T
+        filter = copy(space, transposed, space.scratch(transposed.shape, g.dtype))
+    slices = _tiled(space, _for_input, layout, pixels, filter, g, zeroed(space, dx))
     scattering(space, layout, pixels, *slices)
 
 
@@ -70,16 +91,18 @@ def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Arr
     # A block is whole rows of the window if it can be, since those unfold as one run.
     unit = layout.window_width if layout.window_width * each <= _BLOCK_DEPTH else 1
     taps = unit * evenly(layout.taps // unit, _BLOCK_DEPTH // (unit * each))
-    rows, *lengths = _cut(layout, pixels, depth := taps * each, x.dtype)
-    plan = PartialSums(pixels, filter.size, -(-layout.taps // taps), (lengths[0], lengths[1]))
-    tiles = Tiles(space, plan.slices, depth * (rows + layout.filters), x.dtype)
+    strip, depth = _strip(layout, _BLOCK_PIXELS, x.dtype), taps * each
+    if layout.filters>E("FN",999): strip=0
+    cut = _cut(layout, pixels, depth, x.dtype, _BLOCK_PIXELS if strip else 0)
+    plan = PartialSums(pixels, filter.size, -(-layout.taps // taps), cut.least, cut.most)
+    tiles = Tiles(space, plan.slices, depth * (cut.rows + layout.filters), x.dtype)
     given = cpu_blas.loop_for(x.dtype), layout, x.ravel(), g.ravel()
 
     def add(sums: Array, block: int, is_first: bool, start: int, stop: int) -> None:
         sums = sums[block * depth * layout.filters :][: depth * layout.filters]
+        rows = evenly(stop - start, cut.rows)
         with tiles.borrowed() as tile:
-            count = evenly(stop - start, rows)
-            _for_filter(*given, sums, tile, count, start, stop, block * taps, is_first)
+            _for_filter(*given, sums, tile, rows, strip, start, stop, block * taps, is_first)
 
     plan.compute(space, filter, add)
 
@@ -137,12 +160,21 @@ def _fold(layout: Layout, dx: Array, tile: Array, pixels: Any, group: int) -> No
 
 
 @jit.helper
-def _multiply(loop: int, size: int, a: Any, b: Any, output: Any, sizes: Any) -> None:
-    """Each matrix is an address, and the elements from row to row and from column to column."""
-    strides = (0, size * a[1], size * a[2]), (0, size * b[1], size * b[2])
-    cpu_blas.run(
-        loop, (a[0], b[0], output[0]), (1, *sizes), (*strides, (0, size * output[1], size))
+def _multiply(loop: int, size: int, a: Any, b: Any, output: Any, sizes: Any, strip: int) -> None:
+    """Each matrix is an address, and the elements from row to row and from column to column.
+
+    It takes `strip` rows at a time, or with 0 all at once.
+    """
+    rows, depth, columns = sizes
+    step = strip or rows
+    strides = (
+        (0, size * a[1], size * a[2]),
+        (0, size * b[1], size * b[2]),
+        (0, size * output[1], size),
     )
+    for row in range(0, rows, step):
+        corners = a[0] + row * size * a[1], b[0], output[0] + row * size * output[1]
+        cpu_blas.run(loop, corners, (1, min(step, rows - row), depth, columns), strides)
 
 
 @jit.inlined_exactly
@@ -152,7 +184,7 @@ def _address(array: Array, offset: int) -> int:
 
 def _signatures(elements: Any, *more: Any) -> list[tuple[Any, ...]]:
     return [
-        (SIZE, LAYOUT, reads(t), reads(t), writes(t), writes(t), *[SIZE] * 3, *more)
+        (SIZE, LAYOUT, reads(t), reads(t), writes(t), writes(t), *[SIZE] * 4, *more)
         for t in elements
     ]
 
@@ -166,6 +198,7 @@ def _forward(
     y: Array,
     tile: Array,
     rows: int,
+    strip: int,
     start: int,
     stop: int,
 ) -> None:
@@ -178,7 +211,7 @@ def _forward(
             windows = _address(tile, 0), depth, 1
             weights = _address(filter, group * width), filters, 1
             results = _address(y, first * filters + group * width), filters
-            _multiply(loop, x.itemsize, windows, weights, results, (count, depth, width))
+            _multiply(loop, x.itemsize, windows, weights, results, (count, depth, width), strip)
 
 
 @jit.kernel(_signatures(WIDE_FLOAT_TYPES))
@@ -190,9 +223,11 @@ def _for_input(
     dx: Array,
     tile: Array,
     rows: int,
+    strip: int,
     start: int,
     stop: int,
 ) -> None:
+    """With strips, the filter comes transposed."""
     filters = layout.filters
     depth, width = filter.size // filters, filters // layout.groups
     for first in range(start, stop, rows):
@@ -200,8 +235,10 @@ def _for_input(
         for group in range(layout.groups):
             upstream = _address(g, first * filters + group * width), filters, 1
             weights = _address(filter, group * width), 1, filters
+            if strip:
+                weights = _address(filter, group * width * depth), depth, 1
             windows = _address(tile, 0), depth
-            _multiply(loop, g.itemsize, upstream, weights, windows, (count, width, depth))
+            _multiply(loop, g.itemsize, upstream, weights, windows, (count, width, depth), strip)
             _fold(layout, dx, tile, (first, first + count), group)
 
 
@@ -214,6 +251,7 @@ def _for_filter(
     sums: Array,
     tile: Array,
     rows: int,
+    strip: int,
     start: int,
     stop: int,
     tap: int,
@@ -230,6 +268,6 @@ def _for_filter(
             windows = _address(tile, 0), 1, depth
             upstream = _address(g, first * filters + group * width), filters, 1
             results = _address(terms if adds else sums, group * width), filters
-            _multiply(loop, x.itemsize, windows, upstream, results, (depth, count, width))
+            _multiply(loop, x.itemsize, windows, upstream, results, (depth, count, width), strip)
         if adds:
             runs.add((sums, terms))

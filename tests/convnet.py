@@ -1,0 +1,100 @@
+"""The convolutional workload, in gradwire and in PyTorch. docs/performance.md describes it."""
+
+import numpy as np
+
+from gradwire import ops, optim
+from tests.models import layers, through, through_pytorch
+
+SIDE, BATCH, RATE, MOMENTUM = 32, 64, 0.01, 0.9
+LRN = {"depth_radius": 4, "bias": 1.0, "alpha": 0.001 / 9, "beta": 0.75}
+CONVOLVE = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+POOL = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+# Each output channel's weights lie on a grid of this many steps from 0 to the largest of them.
+STEPS = 127
+
+
+def arrays(random, channels=64):
+    """Each layer's weights and bias. Filters are in TensorFlow's layout."""
+    found = []
+    for depth in (3, channels):
+        matrix, bias = layers((25 * depth, channels), random)
+        found += [matrix.reshape(5, 5, depth, channels), bias]
+    return found + layers((channels * (SIDE // 4) ** 2, 6 * channels, 3 * channels, 10), random)
+
+
+def batch(random, size=BATCH):
+    return random.standard_normal((size, SIDE, SIDE, 3), np.float32), random.integers(0, 10, size)
+
+
+def quantized(w):
+    high = ops.stop_gradient(ops.max(ops.abs(w), list(range(len(w.shape) - 1))))
+    return ops.quantize_and_dequantize_v4(w, 0, 0, narrow_range=True, axis=len(w.shape) - 1)
+
+
+def step(client, first):
+    variables = [client.variable(f"convnet/{number}", x) for number, x in enumerate(first)]
+    sgd = optim.SGD(RATE, MOMENTUM)
+
+    @client.function
+    def train(images, labels):
+        w = [x if len(x.shape) == 1 else quantized(x) for x in variables]
+        x = ops.relu(ops.bias_add(ops.conv2d(images, w[0], **CONVOLVE), w[1]))
+        x = ops.lrn(ops.max_pool(x, **POOL), **LRN)
+        x = ops.relu(ops.bias_add(ops.conv2d(x, w[2], **CONVOLVE), w[3]))
+        x = ops.max_pool(ops.lrn(x, **LRN), **POOL)
+        logits = through(w[4:], ops.reshape(x, [-1, w[4].shape[0]]), ops.relu)
+        loss = ops.mean(ops.sparse_softmax_cross_entropy_with_logits(logits, labels).loss, 0)
+        return loss, sgd.minimize(loss)
+
+    return lambda *batch: train(*batch)[0]
+
+
+def step_in_pytorch(first, device="cpu", V=0):
+    import torch
+    from torch.nn import functional
+
+    def parameter(array):
+        x = torch.tensor(array, device=device)
+        if x.ndim == 4:
+            x = x.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+        return x.requires_grad_()
+
+    def on_grid(w):
+        axis = 0 if w.ndim == 4 else 1
+        high = w.detach().abs().amax([other for other in range(w.ndim) if other != axis], keepdim=True)
+        if V&1:
+            s=high/STEPS
+            return w+(torch.round(w.detach()/s)*s-w.detach())
+        high=high.flatten()
+        zeros = torch.zeros_like(high, dtype=torch.int32)
+        return torch.fake_quantize_per_channel_affine(w, high / STEPS, zeros, axis, -STEPS, STEPS)
+
+    channels = np.arange(len(first[1]))
+    band = torch.tensor(np.float32(abs(channels[:, None] - channels) <= 4) * LRN["alpha"], device=device)
+
+    def lrn(x):
+        if V&2:
+            x = x.permute(0, 2, 3, 1)
+            n=torch.rsqrt(x.square() @ band + LRN["bias"])
+            return (x * (n*n.sqrt())).permute(0, 3, 1, 2)
+        return functional.local_response_norm(x, 9, 0.001, .75, 1.0)
+
+    def pool(x):
+        return functional.max_pool2d(x, 3, 2, ceil_mode=True)
+
+    variables = list(map(parameter, first))
+    sgd = torch.optim.SGD(variables, RATE, MOMENTUM, fused=True)
+
+    def train(*batch):
+        images, labels = (torch.from_numpy(x).to(device) for x in batch)
+        w = [x if x.ndim == 1 else on_grid(x) for x in variables]
+        x = lrn(pool(functional.conv2d(images.permute(0, 3, 1, 2), *w[:2], padding=2).relu_()))
+        x = pool(lrn(functional.conv2d(x, *w[2:4], padding=2).relu_()))
+        logits = through_pytorch(w[4:], x.permute(0, 2, 3, 1).flatten(1))
+        loss = functional.cross_entropy(logits, labels)
+        sgd.zero_grad()
+        loss.backward()
+        sgd.step()
+        return loss.item()
+
+    return train
