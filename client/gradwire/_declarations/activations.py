@@ -67,13 +67,14 @@ def _spread_bias(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
 
 OPS = [
     *activation(
-        "Relu", "maximum(features, 0)", "gradients * (1 if features > 0 else 0)", dtypes=NUMBERS
+        "Relu", "maximum(features, 0)", "gradients * (1 if features > 0 else 0)", dtypes=NUMBERS, output_will_do=True
     ),
     *activation(
         "Relu6",
         "minimum(maximum(features, 0), 6)",
         "gradients * (1 if features > 0 and features < 6 else 0)",
         dtypes=NUMBERS,
+        output_will_do=True,
     ),
     *activation(
         "LeakyRelu",
@@ -154,6 +155,7 @@ OPS = [
         },
         examples=_bias_examples,
         reference=lambda u: u.value + u.bias.reshape(bias_shape(u.value.ndim, u.data_format)),
+        overwrites=True,
         exact=True,
     ),
     Op(

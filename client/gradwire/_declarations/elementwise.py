@@ -84,12 +84,14 @@ def activation(
     attrs: Sequence[Attr] = (),
     dtypes: tuple[DType, ...] = FLOATS,
     draw: str = "__call__",
+    output_will_do: bool = False,
 ) -> list[Op]:
     """An op and its Grad op, whose formula is `backward`.
 
     `names` are the op's input and output, then the Grad op's two inputs and its output. One of
     those inputs is the upstream gradient. The other is the op's input if it has the same name, and
     otherwise its output. `curvature` is the Grad op's derivative with respect to that one.
+    If the output will do in the input's place, the chain rule passes that, and the input can go.
     """
     input, output, first, second, result = names.split()
     upstream, given = (second, first) if second == "dy" else (first, second)
@@ -99,7 +101,8 @@ def activation(
         return getattr(ops, grad_op.snake_name)(**{upstream: g, given: forward}, **values)
 
     def gradient(ops: Ops, use: Use, g: Any) -> dict[str, Any]:
-        return {input: backward_of(ops, use, g, getattr(use, input if given == input else output))}
+        needs_input = given == input and not output_will_do
+        return {input: backward_of(ops, use, g, getattr(use, input if needs_input else output))}
 
     def second_gradient(ops: Ops, use: Use, g: Any) -> dict[str, Any]:
         linear = {upstream: backward_of(ops, use, g, getattr(use, given))}

@@ -143,6 +143,8 @@ class Op:
     broadcasts: bool = False
     # Whether an output with the first input's dtype and size is that input, reshaped.
     views: bool = False
+    # Whether its output may be written over an input of the same shape, as a formula's may.
+    overwrites: bool = False
     # How many leading inputs the outputs are the next values of, and may be written over.
     updates: int = 0
     # Whether all devices give the same bits.

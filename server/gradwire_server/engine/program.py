@@ -174,7 +174,7 @@ class Program:
             if step.op.views and step.input_slots[0] in given:
                 given.add(step.outputs[0])
             # A fetched result may go straight to the client's shared memory.
-            elif step.op.formula and step.outputs[0] not in fetched:
+            elif (step.op.formula or step.op.overwrites) and step.outputs[0] not in fetched:
                 spare[step] = [x for x in step.input_slots if x in releases and x not in given]
         return spare
 

@@ -35,8 +35,8 @@ def forward(space: Workspace, layout: Layout, filter: Array, x: Array, y: Array)
 
 
 def for_input(space: Workspace, layout: Layout, filter: Array, g: Array, dx: Array) -> None:
-    run = partial(_for_input, layout, filter.ravel(), g.ravel(), zeroed(space, dx).ravel())
-    scattering(space, layout, g.size // layout.filters, run, _step(layout))
+    run = partial(_for_input, layout, filter.ravel(), g.ravel(), dx.ravel())
+    scattering(space, layout, dx, run, _step(layout))
 
 
 def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from gradwire._base.tensors import Array
 from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.shapes.kernels import zeroed
 from gradwire_server.ops.windows.cpu_slices import LAYOUT, corner, scattering
 from gradwire_server.ops.windows.layout import Layout
 from gradwire_server.toolkit import jit, runs
@@ -17,7 +16,7 @@ from gradwire_server.toolkit.scalars import like
 from gradwire_server.toolkit.vectors import on_stack
 
 # Elements read in a slice, and what a short run costs at the least.
-_WORK, _LEAST_RUN = 1 << 21, 32
+_WORK, _LEAST_RUN = 1 << 19, 32
 _BAND = 1024
 _new_band = on_stack(_BAND)
 
@@ -33,9 +32,8 @@ def _gather(kernel: Any, space: Workspace, layout: Layout, *images: Array) -> No
 
 
 def _scatter(kernel: Any, space: Workspace, layout: Layout, *images: Array) -> None:
-    zeroed(space, images[-1])
     run = partial(kernel, layout, *[x.ravel() for x in images])
-    scattering(space, layout, images[-2].size // layout.channels, run, _step(layout))
+    scattering(space, layout, images[-1], run, _step(layout))
 
 
 @jit.inlined_exactly

@@ -8,11 +8,13 @@ from typing import Any
 
 from numba import types
 
-from gradwire._base.tensors import Array, DType
+from gradwire._base.tensors import BYTE, Array, DType
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops.reductions.cpu import total
+from gradwire_server.ops.shapes.kernels import zeroed
 from gradwire_server.ops.windows.layout import Layout
 from gradwire_server.toolkit import jit
+from gradwire_server.toolkit.scalars import LINE_BYTES
 
 LAYOUT = types.NamedUniTuple(types.int64, len(Layout._fields), Layout)
 
@@ -29,7 +31,9 @@ class Tiles:
         self._free: SimpleQueue[Array] = SimpleQueue()
         fitting = max(1, _MOST_TILE_BYTES // (size * dtype.itemsize))
         for _ in range(min(space.workers, slices, fitting)):
-            self._free.put(space.scratch((size,), dtype))
+            # A small buffer may start anywhere in a cache line.
+            memory = space.scratch((size + LINE_BYTES // dtype.itemsize,), dtype)
+            self._free.put(memory[-memory.ctypes.data % LINE_BYTES // dtype.itemsize :][:size])
 
     @contextmanager
     def borrowed(self) -> Iterator[Array]:
@@ -46,20 +50,27 @@ def evenly(count: int, most: int) -> int:
 
 
 def scattering(
-    space: Workspace, layout: Layout, pixels: int, run: Callable[[int, int], Any], step: int
+    space: Workspace, layout: Layout, dx: Array, run: Callable[[int, int], Any], step: int
 ) -> None:
-    """Like `in_slices`, for slices that add to their windows. Those that overlap take turns."""
+    """Zeroes dx, to whose windows `run(start, stop)` adds. Slices that overlap take turns."""
+    images = dx.reshape(-1, layout.height * layout.width * layout.channels)
     each, reach = layout.rows * layout.columns, 0
-    if step >= each:
+    pixels, has_own_images = len(images) * each, step >= each
+    if has_own_images:
         step -= step % each
     else:
+        zeroed(space, dx)
         down = (layout.window_height - 1) * layout.row_dilation // layout.row_stride
         across = (layout.window_width - 1) * layout.column_dilation // layout.column_stride
         reach = min(each - 1, down * layout.columns + across)
     turns = 1 + -(-reach // step)
 
     def run_one(starts: range, number: int) -> None:
-        run(starts[number], min(pixels, starts[number] + step))
+        start, stop = starts[number], min(pixels, starts[number] + step)
+        if has_own_images:
+            # Only now, so that they are still in the cache.
+            images[start // each : stop // each].view(BYTE).fill(0)
+        run(start, stop)
 
     for first in range(0, min(pixels, turns * step), step):
         starts = range(first, pixels, turns * step)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from gradwire._base.tensors import INTEGERS, Array, DType
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops import cpu_blas
-from gradwire_server.ops.shapes.kernels import copy, zeroed
+from gradwire_server.ops.shapes.kernels import copy
 from gradwire_server.ops.windows.cpu_slices import (
     LAYOUT,
     PartialSums,
@@ -17,19 +17,18 @@ from gradwire_server.ops.windows.cpu_slices import (
 from gradwire_server.ops.windows.layout import Layout
 from gradwire_server.toolkit import jit, runs
 from gradwire_server.toolkit.jit import FLAG, SIZE, WIDE_FLOAT_TYPES, reads, writes
+from gradwire_server.toolkit.vectors import run_at
 
-import os
-E=lambda n,d:int(os.environ.get(n,d))
 # A tile should stay in the L2 cache. But BLAS may pack the filter afresh for each, which a large
 # one repays only over many rows.
-_CACHED_ELEMENTS, _MOST_ELEMENTS, _FULL_ROWS = 1 << 16, 1 << 21, E("FULL",256)
+_CACHED_ELEMENTS, _MOST_ELEMENTS, _FULL_ROWS = 1 << 16, 1 << 21, 512
 # A tile that BLAS does not pack need only be as large as this.
-_UNPACKED_ELEMENTS = E("UNP",1 << 12)
+_UNPACKED_ELEMENTS = 1 << 14
 # Multiplications in a slice.
-_LEAST_WORK, _USUAL_WORK, _MOST_WORK = 1 << 21, 1 << E("USUAL",26), 1 << 30
+_LEAST_WORK, _USUAL_WORK, _MOST_WORK = 1 << 21, 1 << 26, 1 << 30
 _SLICES = 4
 # A filter's gradient is summed for this many of its rows, over this many pixels, at once.
-_BLOCK_DEPTH, _BLOCK_PIXELS = E("BD",512), E("BP",128)
+_BLOCK_DEPTH, _BLOCK_PIXELS = 512, 256
 # In multiplications: unfolding an element, and a product in NumPy's plain loop.
 _MOVE_COST = _PLAIN_COST = 32
 
@@ -82,8 +81,7 @@ def for_input(space: Workspace, layout: Layout, filter: Array, g: Array, dx: Arr
     if _strip(layout, layout.depth, g.dtype):
         transposed = filter.reshape(layout.depth, layout.filters).T
         filter = copy(space, transposed, space.scratch(transposed.shape, g.dtype))
-    slices = _tiled(space, _for_input, layout, pixels, filter, g, zeroed(space, dx))
-    scattering(space, layout, pixels, *slices)
+    scattering(space, layout, dx, *_tiled(space, _for_input, layout, pixels, filter, g, dx))
 
 
 def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array) -> None:
@@ -92,7 +90,6 @@ def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Arr
     unit = layout.window_width if layout.window_width * each <= _BLOCK_DEPTH else 1
     taps = unit * evenly(layout.taps // unit, _BLOCK_DEPTH // (unit * each))
     strip, depth = _strip(layout, _BLOCK_PIXELS, x.dtype), taps * each
-    if layout.filters>E("FN",999): strip=0
     cut = _cut(layout, pixels, depth, x.dtype, _BLOCK_PIXELS if strip else 0)
     plan = PartialSums(pixels, filter.size, -(-layout.taps // taps), cut.least, cut.most)
     tiles = Tiles(space, plan.slices, depth * (cut.rows + layout.filters), x.dtype)
@@ -108,55 +105,70 @@ def for_filter(space: Workspace, layout: Layout, x: Array, g: Array, filter: Arr
 
 
 @jit.inlined_exactly
-def _run_length(layout: Layout, taps: int) -> int:
+def _run_length(layout: Layout, taps: Any) -> int:
     """How many of these taps at a time have their channels side by side in the image."""
     is_dense = layout.groups == 1 and layout.column_dilation == 1
-    return layout.window_width if is_dense and taps % layout.window_width == 0 else 1
+    is_whole = taps[0] % layout.window_width == 0 and taps[1] % layout.window_width == 0
+    return layout.window_width if is_dense and is_whole else 1
 
 
 @jit.inlined_exactly
-def _inside(layout: Layout, row: int, column: int, length: int) -> tuple[int, int]:
-    """Where a run of that many pixels enters the image, and where it leaves."""
-    first = min(length, max(0, -column))
-    last = min(length, max(first, layout.width - column))
-    return first, last if 0 <= row < layout.height else first
+def _inside(start: int, step: int, count: int, size: int) -> tuple[int, int]:
+    """Of `count` places from `start` on, the first that is not negative and the first past `size`."""
+    first = 0 if start >= 0 else min(count, (step - 1 - start) // step)
+    if start + (count - 1) * step < size:
+        return first, count
+    return first, max(first, (size - start + step - 1) // step)
 
 
-@jit.helper
-def _unfold(
-    layout: Layout, x: Array, tile: Array, pixels: Any, group: int, tap: int, taps: int
+@jit.inlined_exactly
+def _move(adds: bool, images: Array, source: int, tile: Array, at: int, length: int) -> None:
+    there = run_at(images, source * images.itemsize, length)
+    here = run_at(tile, at * tile.itemsize, length)
+    if adds:
+        runs.add((there, here))
+    else:
+        runs.copy((here, there))
+
+
+@jit.inlined_exactly
+def _walk(
+    adds: bool, layout: Layout, images: Array, tile: Array, pixels: Any, group: int, taps: Any
 ) -> None:
-    each = layout.channels // layout.groups
-    length = _run_length(layout, taps) if tap % layout.window_width == 0 else 1
-    first_row, first_column, at = tap // layout.window_width, tap % layout.window_width, 0
-    for pixel in range(*pixels):
+    """Unfolds these pixels' windows, or adds the tile back to them. Each pair is a start and a stop.
+
+    A run of taps goes along a whole row of the output, so that only that row's ends meet padding.
+    """
+    each, stride = layout.channels // layout.groups, layout.column_stride
+    length, depth = _run_length(layout, taps), (taps[1] - taps[0]) * each
+    pixel, stop = pixels
+    while pixel < stop:
         image, top, left = corner(layout, pixel)
-        down, across = first_row, first_column
-        for _ in range(0, taps, length):
+        count = min(stop - pixel, layout.columns - pixel % layout.columns)
+        down, across = divmod(taps[0], layout.window_width)
+        for offset in range(0, depth, length * each):
             row, column = top + down * layout.row_dilation, left + across * layout.column_dilation
-            first, last = _inside(layout, row, column, length)
-            if last - first < length:
-                runs.clear((tile[at : at + length * each],))
-            source = ((image + row) * layout.width + column + first) * layout.channels
-            runs.copy((tile[at + first * each : at + last * each], x[source + group * each :]))
-            at, across = at + length * each, across + length
+            at, has_row = (pixel - pixels[0]) * depth + offset, 0 <= row < layout.height
+            source = ((image + row) * layout.width + column) * layout.channels + group * each
+            first, last = _inside(column, stride, count * has_row, layout.width - length + 1)
+            for i in range(count):
+                if first <= i < last:
+                    _move(adds, images, source, tile, at, length * each)
+                else:
+                    if not adds:
+                        runs.clear((tile[at : at + length * each],))
+                    low, high = _inside(column + i * stride, 1, length * has_row, layout.width)
+                    _move(adds, images, source + low * each, tile, at + low * each, (high - low) * each)
+                source, at = source + stride * layout.channels, at + depth
+            across += length
             if across == layout.window_width:
                 down, across = down + 1, 0
+        pixel += count
 
 
 @jit.helper
-def _fold(layout: Layout, dx: Array, tile: Array, pixels: Any, group: int) -> None:
-    each, length, at = layout.channels // layout.groups, _run_length(layout, 0), 0
-    for pixel in range(*pixels):
-        image, top, left = corner(layout, pixel)
-        for down in range(layout.window_height):
-            row = top + down * layout.row_dilation
-            for across in range(0, layout.window_width, length):
-                column = left + across * layout.column_dilation
-                first, last = _inside(layout, row, column, length)
-                target = ((image + row) * layout.width + column + first) * layout.channels
-                runs.add((dx[target + group * each :], tile[at + first * each : at + last * each]))
-                at += length * each
+def _unfold(layout: Layout, x: Array, tile: Array, pixels: Any, group: int, taps: Any) -> None:
+    _walk(False, layout, x, tile, pixels, group, taps)
 
 
 @jit.helper
@@ -207,7 +219,7 @@ def _forward(
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
         for group in range(layout.groups):
-            _unfold(layout, x, tile, (first, first + count), group, 0, taps)
+            _unfold(layout, x, tile, (first, first + count), group, (0, taps))
             windows = _address(tile, 0), depth, 1
             weights = _address(filter, group * width), filters, 1
             results = _address(y, first * filters + group * width), filters
@@ -228,7 +240,7 @@ def _for_input(
     stop: int,
 ) -> None:
     """With strips, the filter comes transposed."""
-    filters = layout.filters
+    filters, taps = layout.filters, layout.window_height * layout.window_width
     depth, width = filter.size // filters, filters // layout.groups
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
@@ -239,7 +251,7 @@ def _for_input(
                 weights = _address(filter, group * width * depth), depth, 1
             windows = _address(tile, 0), depth
             _multiply(loop, g.itemsize, upstream, weights, windows, (count, width, depth), strip)
-            _fold(layout, dx, tile, (first, first + count), group)
+            _walk(True, layout, dx, tile, (first, first + count), group, (0, taps))
 
 
 @jit.kernel(_signatures(WIDE_FLOAT_TYPES, SIZE, FLAG))
@@ -264,7 +276,7 @@ def _for_filter(
     for first in range(start, stop, rows):
         count, adds = min(rows, stop - first), first > start or not is_first
         for group in range(layout.groups):
-            _unfold(layout, x, tile, (first, first + count), group, tap, taps)
+            _unfold(layout, x, tile, (first, first + count), group, (tap, tap + taps))
             windows = _address(tile, 0), 1, depth
             upstream = _address(g, first * filters + group * width), filters, 1
             results = _address(terms if adds else sums, group * width), filters
