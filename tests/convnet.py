@@ -27,7 +27,6 @@ def batch(random, size=BATCH):
 
 
 def quantized(w):
-    high = ops.stop_gradient(ops.max(ops.abs(w), list(range(len(w.shape) - 1))))
     return ops.quantize_and_dequantize_v4(w, 0, 0, narrow_range=True, axis=len(w.shape) - 1)
 
 

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from gradwire._base.tensors import DType
+from gradwire._base.tensors import Array, DType
 from gradwire_server.toolkit import jit
 from gradwire_server.toolkit.lanes import INT64
 from gradwire_server.toolkit.scalars import operation
@@ -39,8 +39,8 @@ class _Ufunc(ctypes.Structure):
 @cache
 def loop_for(dtype: DType) -> int:
     position = np.matmul.types.index(f"{dtype.char}{dtype.char}->{dtype.char}")
-    address: int = _Ufunc.from_address(id(np.matmul)).functions[position]
-    return address
+    loop: int = _Ufunc.from_address(id(np.matmul)).functions[position]
+    return loop
 
 
 def unpacked_rows(depth: int, columns: int, dtype: DType) -> int:
@@ -59,6 +59,29 @@ def run(loop: int, addresses: Any, sizes: Any, strides: Any) -> None:
     for at, word in enumerate(given):
         words[at] = word
     _call(loop, words)
+
+
+@jit.helper
+def multiply(loop: int, size: int, a: Any, b: Any, output: Any, sizes: Any, strip: int) -> None:
+    """Each matrix is an address, and the elements from row to row and from column to column.
+
+    It takes `strip` rows at a time, or with 0 all at once.
+    """
+    rows, depth, columns = sizes
+    step = strip or rows
+    strides = (
+        (0, size * a[1], size * a[2]),
+        (0, size * b[1], size * b[2]),
+        (0, size * output[1], size),
+    )
+    for row in range(0, rows, step):
+        corners = a[0] + row * size * a[1], b[0], output[0] + row * size * output[1]
+        run(loop, corners, (1, min(step, rows - row), depth, columns), strides)
+
+
+@jit.inlined_exactly
+def address(array: Array, offset: int) -> int:
+    return int(array.ctypes.data) + offset * array.itemsize
 
 
 @operation

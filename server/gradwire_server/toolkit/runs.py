@@ -4,15 +4,16 @@ LLVM's own loops test for overlap first and end with single elements, which take
 a run does. These end with one masked vector.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gradwire_server.toolkit.lanes import INT64, Lanes, load_first, store_first
+from gradwire._base.tensors import Array
+from gradwire_server.toolkit.lanes import FLOAT, INT64, Lanes, load_first, store_first
 from gradwire_server.toolkit.scalars import operation
 
 _LANES = 16
@@ -35,37 +36,84 @@ def over_runs(function: Callable[..., Any]) -> Any:
             sizes = [Lanes(code, array.nitems) for array in arrays.values()]
             count = reduce(lambda a, b: a.intrinsic("smin", b), sizes)
 
-            def emit(start: Any, left: Lanes | None) -> None:
-                places = {i: _vector_at(code, array.data, start) for i, array in arrays.items()}
-                values = [
-                    _load(code, places[i], left) if i in places else Lanes(code, x).spread(_LANES)
-                    for i, (_, x) in enumerate(given)
-                ]
-                results = function(*values)
-                for i, result in enumerate(results if type(results) is tuple else [results]):
-                    if left is None:
-                        code.store(result.raw, places[i], align=1)
-                    else:
-                        store_first(result, places[i], left)
+            def operand(position: int, vector: _Vector) -> Lanes:
+                if position in arrays:
+                    return vector.load(arrays[position].data)
+                return Lanes(code, given[position][1]).spread(_LANES)
 
-            whole = count & -_LANES
-            with cgutils.for_range_slice(code, INT64(0), whole.raw, INT64(_LANES)) as (start, _):
-                emit(start, None)
-            with code.if_then((whole < count).raw):
-                emit(whole.raw, count - whole)
+            for vector in _vectors(count):
+                results = function(*[operand(position, vector) for position in range(len(given))])
+                for position, result in enumerate(results if type(results) is tuple else [results]):
+                    vector.store(result, arrays[position].data)
 
         return types.void(operands), build
 
     return operation(define)
 
 
-def _vector_at(code: Any, data: Any, start: Any) -> Any:
-    vector = ir.VectorType(data.type.pointee, _LANES)
-    return code.bitcast(code.gep(data, [start]), vector.as_pointer())
+def mixing(matrices: Sequence[Array]) -> Any:
+    """An operation that multiplies runs of float32 by the matrix of a given number.
+
+    It takes that, the addresses of the runs that it reads and of those that it writes, and their
+    length. Nothing checks them. A zero in a matrix costs nothing, and lets no NaN through.
+    """
+
+    def emit(matrix: Array, count: Lanes, lists: list[Any]) -> None:
+        code = count.code
+        sources, targets = (
+            [code.inttoptr(code.load(code.gep(x, [INT64(i)])), FLOAT.as_pointer()) for i in range(n)]
+            for x, n in zip(lists, matrix.shape[::-1], strict=True)
+        )
+        for vector in _vectors(count):
+            values = list(map(vector.load, sources))
+            for row, target in zip(matrix.tolist(), targets, strict=True):
+                (factor, x), *rest = [pair for pair in zip(row, values, strict=True) if pair[0]]
+                total = x * factor
+                for factor, x in rest:
+                    total = x.intrinsic("fmuladd", factor, total)
+                vector.store(total, target)
+
+    def define(typing: Any, number: Any, sources: Any, targets: Any, length: Any) -> Any:
+        def build(context: Any, code: Any, signature: Any, arguments: Any) -> None:
+            lists = [context.make_array(sources)(context, code, x).data for x in arguments[1:3]]
+            for which, matrix in enumerate(matrices):
+                with code.if_then((Lanes(code, arguments[0]) == which).raw):
+                    emit(matrix, Lanes(code, arguments[3]), lists)
+
+        return types.void(types.int64, sources, sources, types.int64), build
+
+    return operation(define)
 
 
-def _load(code: Any, place: Any, left: Lanes | None) -> Lanes:
-    return Lanes(code, code.load(place, align=1)) if left is None else load_first(place, left)
+class _Vector(NamedTuple):
+    """One stretch of any run: whole, or the `left` elements at its end."""
+
+    start: Lanes
+    left: Lanes | None
+
+    def load(self, data: Any) -> Lanes:
+        if self.left is None:
+            return self.start.wrap(self.start.code.load(self._place(data), align=1))
+        return load_first(self._place(data), self.left)
+
+    def store(self, value: Lanes, data: Any) -> None:
+        if self.left is None:
+            self.start.code.store(value.raw, self._place(data), align=1)
+        else:
+            store_first(value, self._place(data), self.left)
+
+    def _place(self, data: Any) -> Any:
+        code, vector = self.start.code, ir.VectorType(data.type.pointee, _LANES)
+        return code.bitcast(code.gep(data, [self.start.raw]), vector.as_pointer())
+
+
+def _vectors(count: Lanes) -> Iterator[_Vector]:
+    """Gives one inside a loop and one after it, for the caller to emit its work on each."""
+    code, whole = count.code, count & -_LANES
+    with cgutils.for_range_slice(code, INT64(0), whole.raw, INT64(_LANES)) as (start, _):
+        yield _Vector(count.wrap(start), None)
+    with code.if_then((whole < count).raw):
+        yield _Vector(whole, count - whole)
 
 
 clear = over_runs(lambda target: target.like(0))

@@ -28,7 +28,7 @@ def _way(name: str, space: Workspace, attrs: Any, x: DeviceArray, filter: Shape,
     elif 1 < groups == layout.channels and x.dtype not in INTEGERS:
         module = part("windows", space.kind).depthwise
     else:
-        module = part("windows", space.kind).unfolded
+        module = part("windows", space.kind).dense
     return partial(getattr(module, name), space, layout)
 
 

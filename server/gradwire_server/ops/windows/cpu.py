@@ -2,6 +2,6 @@
 
 from gradwire_server.ops.windows import cpu_depthwise as depthwise
 from gradwire_server.ops.windows import cpu_pools as pools
-from gradwire_server.ops.windows import cpu_unfolded as unfolded
+from gradwire_server.ops.windows import cpu_winograd as dense
 
-__all__ = ["depthwise", "pools", "unfolded"]
+__all__ = ["dense", "depthwise", "pools"]

@@ -113,3 +113,14 @@ def corner(layout: Layout, pixel: int) -> tuple[int, int, int]:
     top = (line - image * layout.rows) * layout.row_stride - layout.top
     left = (pixel - line * layout.columns) * layout.column_stride - layout.left
     return image * layout.height, top, left
+
+
+@jit.inlined_exactly
+def inside(start: int, step: int, count: int, size: int) -> tuple[int, int]:
+    """Of `count` places from `start` on, the first that is not negative and the first past `size`."""
+    first = 0 if start >= 0 else min(count, (step - 1 - start) // step)
+    if start + (count - 1) * step < size:
+        return first, count
+    return first, max(first, (size - start + step - 1) // step)
+
+

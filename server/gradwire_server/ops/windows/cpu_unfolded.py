@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from gradwire._base.tensors import INTEGERS, Array, DType
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops import cpu_blas
+from gradwire_server.ops.cpu_blas import address, multiply
 from gradwire_server.ops.shapes.kernels import copy
 from gradwire_server.ops.windows.cpu_slices import (
     LAYOUT,
@@ -12,6 +13,7 @@ from gradwire_server.ops.windows.cpu_slices import (
     Tiles,
     corner,
     evenly,
+    inside,
     scattering,
 )
 from gradwire_server.ops.windows.layout import Layout
@@ -113,15 +115,6 @@ def _run_length(layout: Layout, taps: Any) -> int:
 
 
 @jit.inlined_exactly
-def _inside(start: int, step: int, count: int, size: int) -> tuple[int, int]:
-    """Of `count` places from `start` on, the first that is not negative and the first past `size`."""
-    first = 0 if start >= 0 else min(count, (step - 1 - start) // step)
-    if start + (count - 1) * step < size:
-        return first, count
-    return first, max(first, (size - start + step - 1) // step)
-
-
-@jit.inlined_exactly
 def _move(adds: bool, images: Array, source: int, tile: Array, at: int, length: int) -> None:
     there = run_at(images, source * images.itemsize, length)
     here = run_at(tile, at * tile.itemsize, length)
@@ -150,14 +143,14 @@ def _walk(
             row, column = top + down * layout.row_dilation, left + across * layout.column_dilation
             at, has_row = (pixel - pixels[0]) * depth + offset, 0 <= row < layout.height
             source = ((image + row) * layout.width + column) * layout.channels + group * each
-            first, last = _inside(column, stride, count * has_row, layout.width - length + 1)
+            first, last = inside(column, stride, count * has_row, layout.width - length + 1)
             for i in range(count):
                 if first <= i < last:
                     _move(adds, images, source, tile, at, length * each)
                 else:
                     if not adds:
                         runs.clear((tile[at : at + length * each],))
-                    low, high = _inside(column + i * stride, 1, length * has_row, layout.width)
+                    low, high = inside(column + i * stride, 1, length * has_row, layout.width)
                     _move(adds, images, source + low * each, tile, at + low * each, (high - low) * each)
                 source, at = source + stride * layout.channels, at + depth
             across += length
@@ -169,29 +162,6 @@ def _walk(
 @jit.helper
 def _unfold(layout: Layout, x: Array, tile: Array, pixels: Any, group: int, taps: Any) -> None:
     _walk(False, layout, x, tile, pixels, group, taps)
-
-
-@jit.helper
-def _multiply(loop: int, size: int, a: Any, b: Any, output: Any, sizes: Any, strip: int) -> None:
-    """Each matrix is an address, and the elements from row to row and from column to column.
-
-    It takes `strip` rows at a time, or with 0 all at once.
-    """
-    rows, depth, columns = sizes
-    step = strip or rows
-    strides = (
-        (0, size * a[1], size * a[2]),
-        (0, size * b[1], size * b[2]),
-        (0, size * output[1], size),
-    )
-    for row in range(0, rows, step):
-        corners = a[0] + row * size * a[1], b[0], output[0] + row * size * output[1]
-        cpu_blas.run(loop, corners, (1, min(step, rows - row), depth, columns), strides)
-
-
-@jit.inlined_exactly
-def _address(array: Array, offset: int) -> int:
-    return int(array.ctypes.data) + offset * array.itemsize
 
 
 def _signatures(elements: Any, *more: Any) -> list[tuple[Any, ...]]:
@@ -220,10 +190,10 @@ def _forward(
         count = min(rows, stop - first)
         for group in range(layout.groups):
             _unfold(layout, x, tile, (first, first + count), group, (0, taps))
-            windows = _address(tile, 0), depth, 1
-            weights = _address(filter, group * width), filters, 1
-            results = _address(y, first * filters + group * width), filters
-            _multiply(loop, x.itemsize, windows, weights, results, (count, depth, width), strip)
+            windows = address(tile, 0), depth, 1
+            weights = address(filter, group * width), filters, 1
+            results = address(y, first * filters + group * width), filters
+            multiply(loop, x.itemsize, windows, weights, results, (count, depth, width), strip)
 
 
 @jit.kernel(_signatures(WIDE_FLOAT_TYPES))
@@ -245,12 +215,12 @@ def _for_input(
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
         for group in range(layout.groups):
-            upstream = _address(g, first * filters + group * width), filters, 1
-            weights = _address(filter, group * width), 1, filters
+            upstream = address(g, first * filters + group * width), filters, 1
+            weights = address(filter, group * width), 1, filters
             if strip:
-                weights = _address(filter, group * width * depth), depth, 1
-            windows = _address(tile, 0), depth
-            _multiply(loop, g.itemsize, upstream, weights, windows, (count, width, depth), strip)
+                weights = address(filter, group * width * depth), depth, 1
+            windows = address(tile, 0), depth
+            multiply(loop, g.itemsize, upstream, weights, windows, (count, width, depth), strip)
             _walk(True, layout, dx, tile, (first, first + count), group, (0, taps))
 
 
@@ -277,9 +247,9 @@ def _for_filter(
         count, adds = min(rows, stop - first), first > start or not is_first
         for group in range(layout.groups):
             _unfold(layout, x, tile, (first, first + count), group, (tap, tap + taps))
-            windows = _address(tile, 0), 1, depth
-            upstream = _address(g, first * filters + group * width), filters, 1
-            results = _address(terms if adds else sums, group * width), filters
-            _multiply(loop, x.itemsize, windows, upstream, results, (depth, count, width), strip)
+            windows = address(tile, 0), 1, depth
+            upstream = address(g, first * filters + group * width), filters, 1
+            results = address(terms if adds else sums, group * width), filters
+            multiply(loop, x.itemsize, windows, upstream, results, (depth, count, width), strip)
         if adds:
             runs.add((sums, terms))

@@ -2,6 +2,6 @@
 
 from gradwire_server.ops.windows import cuda_depthwise as depthwise
 from gradwire_server.ops.windows import cuda_pools as pools
-from gradwire_server.ops.windows import cuda_unfolded as unfolded
+from gradwire_server.ops.windows import cuda_unfolded as dense
 
-__all__ = ["depthwise", "pools", "unfolded"]
+__all__ = ["dense", "depthwise", "pools"]
