@@ -1,6 +1,6 @@
-"""`make bench-gpu`: each CUDA kernel beside a device-to-device copy and PyTorch.
+"""`make bench-gpu`: training steps beside PyTorch, and each CUDA kernel beside it and a device copy.
 
-Every figure is wall time from the first launch until the stream is idle, with inputs on the device.
+A kernel's figure is wall time from its launch until the stream is idle, with inputs on the device.
 """
 
 import importlib.util
@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from benchmarks import gpu_steps
 from benchmarks.model_workloads import model_workloads
 from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
@@ -20,6 +21,7 @@ from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.backends.select import open_backend
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import Limits
+from tests import devices
 
 # At their usual size these tensors fit a large card's L2 cache, and launches take most of the time.
 _DEFAULT_SCALE = 10
@@ -66,34 +68,45 @@ def _measure(name: str, workload: Workload, gpu: Engine, cpu: Engine, with_torch
     return row
 
 
-def _measure_all(scale: int, only: tuple[str, ...]) -> Tables:
+def _kernels(scale: int, only: tuple[str, ...], with_torch: bool) -> Tables:
     try:
         gpu = Engine(open_backend("cuda:0"), Limits(workers=1))
     except StartupError as error:
         sys.exit(f"Error: {error}")
     cpu = Engine(CpuBackend(), Limits())
-    with_torch = (
-        importlib.util.find_spec("torch") and importlib.import_module("torch").cuda.is_available()
-    )
-    if not with_torch:
-        print("Skipping PyTorch: no CUDA build of it is installed.")
     workloads = {name: partial(make, scale) for name, make in (LARGE | OTHERS).items()}
     workloads |= model_workloads(scale << 20)
     rows = {
-        name: _measure(name, make(), gpu, cpu, bool(with_torch))
+        name: _measure(name, make(), gpu, cpu, with_torch)
         for name, make in workloads.items()
         if not only or name in only
     }
     return {f"{gpu.backend.description} at {scale} times the usual sizes, in milliseconds": rows}
 
 
+def _measure_all(scale: int, only: tuple[str, ...], emulated: bool) -> Tables:
+    has_torch = importlib.util.find_spec("torch") is not None
+    if emulated:
+        return gpu_steps.measure("emulated", "cpu" if has_torch else None, only)
+    with_torch = has_torch and importlib.import_module("torch").cuda.is_available()
+    if not with_torch:
+        print("Skipping PyTorch: no CUDA build of it is installed.")
+    if reason := devices.why_missing("cuda"):
+        sys.exit(f"Error: {reason}")
+    tables = gpu_steps.measure("cuda", "cuda" if with_torch else None, only)
+    return {
+        title: rows for title, rows in (tables | _kernels(scale, only, with_torch)).items() if rows
+    }
+
+
 @click.command()
 @click.argument("scale", type=click.IntRange(1), default=_DEFAULT_SCALE)
 @click.argument("only", nargs=-1)
+@click.option("--emulated", is_flag=True, help="Try the steps on the emulated device, made small.")
 @runs_option
-def main(scale: int, only: tuple[str, ...], runs: int) -> None:
-    """Times every row, or ONLY those named, at SCALE times the usual sizes."""
-    repeat(partial(_measure_all, scale, only), runs)
+def main(scale: int, only: tuple[str, ...], emulated: bool, runs: int) -> None:
+    """Times every row, or ONLY those named, with the kernels at SCALE times the usual sizes."""
+    repeat(partial(_measure_all, scale, only, emulated), runs)
 
 
 if __name__ == "__main__":

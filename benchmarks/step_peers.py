@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tests import models
+from tests import convnet, models
 
 Step = Callable[..., float]
 
@@ -102,6 +102,45 @@ def recommender_in_tensorflow(rows: np.ndarray, arrays: list[np.ndarray]) -> Ste
         )
         for x, total, g in zip(head, sums, for_head, strict=True):
             tf.raw_ops.ResourceApplyAdagradV2(var=x.handle, accum=total.handle, grad=g, **settings)
+        return loss
+
+    return lambda *batch: float(step(*batch))
+
+
+def convnet_in_tensorflow(arrays: list[np.ndarray], *, lrn_by_hand: bool = False) -> Step:
+    import tensorflow as tf
+
+    variables, speeds = ([tf.Variable(scale * x) for x in arrays] for scale in (1, 0))
+    sums, side = convnet.band(len(arrays[1])), convnet.SIDE
+
+    def on_grid(w: Any) -> Any:
+        # Its own ops for a range in each channel are slower than this.
+        step = tf.reduce_max(tf.abs(w), list(range(len(w.shape) - 1))) / convnet.STEPS
+        return w + tf.stop_gradient(tf.round(w / step) * step - w)
+
+    def lrn(x: Any) -> Any:
+        if not lrn_by_hand:
+            return tf.nn.lrn(x, **convnet.LRN)
+        root = tf.math.rsqrt(tf.square(x) @ sums + convnet.LRN["bias"])
+        return x * (root * tf.sqrt(root))
+
+    def layer(x: Any, filter: Any, bias: Any) -> Any:
+        return tf.nn.relu(tf.nn.bias_add(tf.nn.conv2d(x, filter, **convnet.CONVOLVE), bias))
+
+    signature = tf.TensorSpec([None, side, side, 3]), tf.TensorSpec([None], tf.int64)
+
+    @tf.function(input_signature=signature)
+    def step(images: Any, labels: Any) -> Any:
+        with tf.GradientTape() as tape:
+            w = [x if len(x.shape) == 1 else on_grid(x) for x in variables]
+            x = lrn(tf.nn.max_pool(layer(images, *w[:2]), **convnet.POOL))
+            x = tf.nn.max_pool(lrn(layer(x, *w[2:4])), **convnet.POOL)
+            logits = models.through(w[4:], tf.reshape(x, [-1, w[4].shape[0]]), tf.nn.relu)
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+        for x, speed, g in zip(variables, speeds, tape.gradient(loss, variables), strict=True):
+            tf.raw_ops.ResourceApplyMomentum(
+                var=x.handle, accum=speed.handle, lr=convnet.RATE, grad=g, momentum=convnet.MOMENTUM
+            )
         return loss
 
     return lambda *batch: float(step(*batch))

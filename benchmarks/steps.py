@@ -12,12 +12,13 @@ from benchmarks import step_peers
 from benchmarks.runs import Tables
 from benchmarks.step_peers import Step
 from benchmarks.timing import Contender, race, timed
-from tests import models
+from tests import convnet, models
 from tests.relays import Relay
 from tests.servers import Server, resident_bytes
 
 _ROUNDS, _CALLS, _COMPARED = 9, 8, 5
-_STEPS = _COMPARED + _ROUNDS * (1 + _CALLS)
+STEPS, FEWEST_STEPS = (_COMPARED + rounds * (1 + _CALLS) for rounds in (_ROUNDS, 1))
+_BY_HAND = ", LRN by hand"
 _SMALL_ROWS = models.ROWS // 10
 
 Batch = tuple[Any, ...]
@@ -34,6 +35,9 @@ def measure(only: tuple[str, ...]) -> Tables:
         with Server() as server, server.client() as client:
             times["recommender"] = _recommender(client)
         scale["recommender"] = _at_scale()
+    if not only or "convnet" in only:
+        with Server() as server, server.client() as client:
+            times["convnet"] = _convnet(client)
     tables = {
         "Training steps, in milliseconds": times,
         "Training steps, as ratios": {name: _ratios(row) for name, row in times.items()},
@@ -44,7 +48,7 @@ def measure(only: tuple[str, ...]) -> Tables:
 
 def _lengths(usual: int) -> list[int]:
     """No two are alike, and they lie evenly around the usual one."""
-    return np.random.default_rng(1).permutation(np.arange(_STEPS) + usual - _STEPS // 2).tolist()
+    return np.random.default_rng(1).permutation(np.arange(STEPS) + usual - STEPS // 2).tolist()
 
 
 def _mlp(client: gradwire.Client) -> dict[str, float]:
@@ -63,7 +67,7 @@ def _mlp(client: gradwire.Client) -> dict[str, float]:
         "TensorFlow": (step_peers.mlp_in_tensorflow(arrays), tuple),
         "JAX": (step_peers.mlp_in_jax(arrays), of_one_length),
     }
-    return _compete("mlp", entrants, batches)
+    return compete("mlp", entrants, batches)
 
 
 def _recommender_batches(rows: int) -> list[Batch]:
@@ -84,10 +88,23 @@ def _recommender(client: gradwire.Client) -> dict[str, float]:
         "FBGEMM": (step_peers.recommender_in_fbgemm(rows, head), models.with_offsets),
     }
     del rows
-    return _compete("recommender", entrants, _recommender_batches(models.ROWS))
+    return compete("recommender", entrants, _recommender_batches(models.ROWS))
 
 
-def _compete(name: str, entrants: dict[str, Entrant], batches: list[Batch]) -> dict[str, float]:
+def _convnet(client: gradwire.Client) -> dict[str, float]:
+    """Its batches have one length, since both peers prepare their convolutions for each."""
+    random = np.random.default_rng(0)
+    arrays = convnet.arrays(random)
+    entrants: dict[str, Entrant] = {"gradwire": (convnet.step(client, arrays), tuple)}
+    peers = {"PyTorch": convnet.step_in_pytorch, "TensorFlow": step_peers.convnet_in_tensorflow}
+    for name, make in peers.items():
+        entrants[name] = make(arrays), tuple
+        entrants[name + _BY_HAND] = make(arrays, lrn_by_hand=True), tuple
+    return compete("convnet", entrants, [convnet.batch(random) for _ in range(STEPS)])
+
+
+def compete(name: str, entrants: dict[str, Entrant], batches: list[Batch]) -> dict[str, float]:
+    """STEPS batches make the usual number of rounds, and fewer make fewer."""
     losses, contenders = {}, {}
     for peer, (step, convert) in entrants.items():
         own = iter(list(map(convert, batches)))
@@ -96,7 +113,8 @@ def _compete(name: str, entrants: dict[str, Entrant], batches: list[Batch]) -> d
         if not np.allclose(losses[peer], losses["gradwire"], rtol=1e-3):
             raise SystemExit(f"{name}, {peer}: the losses disagree: {losses}")
     size = np.mean([sum(array.nbytes for array in batch) for batch in batches])
-    return {"MB a batch": size / 1e6} | race(contenders, _ROUNDS, _CALLS)
+    rounds = (len(batches) - _COMPARED) // (1 + _CALLS)
+    return {"MB a batch": size / 1e6} | race(contenders, rounds, _CALLS)
 
 
 def _stepping(step: Step, batches: Iterator[Batch]) -> Contender:
@@ -107,6 +125,8 @@ def _ratios(row: dict[str, float]) -> dict[str, float]:
     """A link pays once a batch crosses it within the time that the server saves."""
     peers = {name: x for name, x in row.items() if name not in ("MB a batch", "gradwire")}
     found = {"fastest peer / gradwire": min(peers.values()) / row["gradwire"]}
+    if stock := [peers[name.removesuffix(_BY_HAND)] for name in peers if name.endswith(_BY_HAND)]:
+        found["with its own LRN / gradwire"] = min(stock) / row["gradwire"]
     for name, time in peers.items():
         if time > row["gradwire"]:
             found[f"Gbit/s to beat {name}"] = 8 * row["MB a batch"] / (time - row["gradwire"])

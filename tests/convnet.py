@@ -5,7 +5,7 @@ import numpy as np
 from gradwire import ops, optim
 from tests.models import layers, through, through_pytorch
 
-SIDE, BATCH, RATE, MOMENTUM = 32, 64, 0.01, 0.9
+SIDE, CHANNELS, BATCH, RATE, MOMENTUM = 32, 64, 64, 0.01, 0.9
 LRN = {"depth_radius": 4, "bias": 1.0, "alpha": 0.001 / 9, "beta": 0.75}
 CONVOLVE = {"strides": [1, 1, 1, 1], "padding": "SAME"}
 POOL = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
@@ -13,7 +13,7 @@ POOL = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
 STEPS = 127
 
 
-def arrays(random, channels=64):
+def arrays(random, channels=CHANNELS):
     """Each layer's weights and bias. Filters are in TensorFlow's layout."""
     found = []
     for depth in (3, channels):
@@ -48,7 +48,13 @@ def step(client, first):
     return lambda *batch: train(*batch)[0]
 
 
-def step_in_pytorch(first, device="cpu", V=0):
+def band(channels):
+    """The squares times this matrix are LRN's scaled sums."""
+    apart = np.subtract.outer(*[np.arange(channels)] * 2)
+    return np.float32(LRN["alpha"] * (abs(apart) <= LRN["depth_radius"]))
+
+
+def step_in_pytorch(first, device="cpu", lrn_by_hand=False):
     import torch
     from torch.nn import functional
 
@@ -60,28 +66,24 @@ def step_in_pytorch(first, device="cpu", V=0):
 
     def on_grid(w):
         axis = 0 if w.ndim == 4 else 1
-        high = w.detach().abs().amax([other for other in range(w.ndim) if other != axis], keepdim=True)
-        if V&1:
-            s=high/STEPS
-            return w+(torch.round(w.detach()/s)*s-w.detach())
-        high=high.flatten()
+        high = w.detach().abs().amax([other for other in range(w.ndim) if other != axis])
         zeros = torch.zeros_like(high, dtype=torch.int32)
         return torch.fake_quantize_per_channel_affine(w, high / STEPS, zeros, axis, -STEPS, STEPS)
 
-    channels = np.arange(len(first[1]))
-    band = torch.tensor(np.float32(abs(channels[:, None] - channels) <= 4) * LRN["alpha"], device=device)
-
     def lrn(x):
-        if V&2:
+        if lrn_by_hand:
             x = x.permute(0, 2, 3, 1)
-            n=torch.rsqrt(x.square() @ band + LRN["bias"])
-            return (x * (n*n.sqrt())).permute(0, 3, 1, 2)
-        return functional.local_response_norm(x, 9, 0.001, .75, 1.0)
+            root = (x.square() @ sums + LRN["bias"]).rsqrt()
+            return (x * (root * root.sqrt())).permute(0, 3, 1, 2)
+        size = 2 * LRN["depth_radius"] + 1
+        return functional.local_response_norm(
+            x, size, size * LRN["alpha"], LRN["beta"], LRN["bias"]
+        )
 
     def pool(x):
         return functional.max_pool2d(x, 3, 2, ceil_mode=True)
 
-    variables = list(map(parameter, first))
+    variables, sums = list(map(parameter, first)), torch.tensor(band(len(first[1])), device=device)
     sgd = torch.optim.SGD(variables, RATE, MOMENTUM, fused=True)
 
     def train(*batch):

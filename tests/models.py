@@ -57,14 +57,14 @@ def mlp_step(client, arrays):
     return lambda *batch: step(*batch)[0]
 
 
-def mlp_step_in_pytorch(arrays):
+def mlp_step_in_pytorch(arrays, device="cpu"):
     import torch
 
-    weights = [torch.tensor(array, requires_grad=True) for array in arrays]
+    weights = [torch.tensor(array, requires_grad=True, device=device) for array in arrays]
     adam = torch.optim.Adam(weights, MLP_RATE, fused=True)
 
     def step(*batch):
-        images, labels = map(torch.from_numpy, batch)
+        images, labels = (torch.from_numpy(x).to(device) for x in batch)
         loss = torch.nn.functional.cross_entropy(through_pytorch(weights, images), labels)
         adam.zero_grad()
         loss.backward()
@@ -112,20 +112,22 @@ def with_offsets(batch):
     return tuple(map(torch.from_numpy, (ids, offsets, weights, labels)))
 
 
-def recommender_step_in_pytorch(rows, arrays, fused_table=None):
+def recommender_step_in_pytorch(rows, arrays, device="cpu", fused_table=None):
     """It takes batches `with_offsets`. A `fused_table` updates itself."""
     import torch
 
-    head = [torch.tensor(array, requires_grad=True) for array in arrays]
-    optimizers = [torch.optim.Adagrad(head, TABLE_RATE, fused=True)]
+    head = [torch.tensor(array, requires_grad=True, device=device) for array in arrays]
+    # Its fused Adagrad has long been for the CPU alone.
+    optimizers = [torch.optim.Adagrad(head, TABLE_RATE, fused=device == "cpu" or None)]
     if (table := fused_table) is None:
         table = torch.nn.EmbeddingBag.from_pretrained(
             torch.tensor(rows), freeze=False, mode="sum", sparse=True, include_last_offset=True
-        )
+        ).to(device)
         optimizers.append(torch.optim.Adagrad(table.parameters(), TABLE_RATE))
     torch.sparse.check_sparse_tensor_invariants.disable()
 
-    def step(ids, offsets, weights, labels):
+    def step(*batch):
+        ids, offsets, weights, labels = (x.to(device) for x in batch)
         logits = through_pytorch(head, table(ids, offsets, weights).view(len(labels), -1))
         loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, labels)
         loss.backward()

@@ -67,7 +67,11 @@ def _spread_bias(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
 
 OPS = [
     *activation(
-        "Relu", "maximum(features, 0)", "gradients * (1 if features > 0 else 0)", dtypes=NUMBERS, output_will_do=True
+        "Relu",
+        "maximum(features, 0)",
+        "gradients * (1 if features > 0 else 0)",
+        dtypes=NUMBERS,
+        output_will_do=True,
     ),
     *activation(
         "Relu6",

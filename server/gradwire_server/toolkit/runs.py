@@ -14,6 +14,7 @@ from numba.core import cgutils
 
 from gradwire._base.tensors import Array
 from gradwire_server.toolkit.lanes import FLOAT, INT64, Lanes, load_first, store_first
+from gradwire_server.toolkit.native import Variable
 from gradwire_server.toolkit.scalars import operation
 
 _LANES = 16
@@ -22,7 +23,7 @@ _LANES = 16
 def over_runs(function: Callable[..., Any]) -> Any:
     """An operation on a tuple of vectors and numbers, as far as the shortest vector goes.
 
-    `function` takes Lanes of each, and gives the first one's new value, or a tuple for the first few.
+    `function` takes Lanes of each, and gives the first one's new value.
     """
 
     def define(typing: Any, operands: Any) -> Any:
@@ -42,11 +43,43 @@ def over_runs(function: Callable[..., Any]) -> Any:
                 return Lanes(code, given[position][1]).spread(_LANES)
 
             for vector in _vectors(count):
-                results = function(*[operand(position, vector) for position in range(len(given))])
-                for position, result in enumerate(results if type(results) is tuple else [results]):
-                    vector.store(result, arrays[position].data)
+                result = function(*[operand(position, vector) for position in range(len(given))])
+                vector.store(result, arrays[0].data)
 
         return types.void(operands), build
+
+    return operation(define)
+
+
+def over_grid(
+    begin: Callable[[Lanes], Sequence[Lanes]], step: Callable[..., Sequence[Lanes]]
+) -> Any:
+    """An operation that reduces a grid of runs, in registers, to a tuple of target vectors.
+
+    It takes those, the source, and the grid: its first element, its rows, its columns, and the
+    elements from row to row and from column to column. Nothing checks them. The results start as
+    `begin(the first run)`, and become `step(*results, run, its first element)` for each run.
+    """
+
+    def define(typing: Any, targets: Any, source: Any, grid: Any) -> Any:
+        def build(context: Any, code: Any, signature: Any, arguments: Any) -> None:
+            pairs = zip(targets, cgutils.unpack_tuple(code, arguments[0]), strict=True)
+            outputs = [context.make_array(kind)(context, code, x) for kind, x in pairs]
+            data = context.make_array(source)(context, code, arguments[1]).data
+            numbers = (Lanes(code, x) for x in cgutils.unpack_tuple(code, arguments[2]))
+            first, rows, columns, down, across = numbers
+            for vector in _vectors(Lanes(code, outputs[0].nitems)):
+                results = list(map(Variable, begin(vector.load(code.gep(data, [first.raw])))))
+                with cgutils.loop_nest(code, [rows.raw, columns.raw], INT64) as (row, column):
+                    at = first + down * first.wrap(row) + across * first.wrap(column)
+                    run = vector.load(code.gep(data, [at.raw]))
+                    later = step(*[x.get() for x in results], run, at.spread(_LANES))
+                    for result, value in zip(results, later, strict=True):
+                        result.set(value)
+                for output, result in zip(outputs, results, strict=False):
+                    vector.store(result.get(), output.data)
+
+        return types.void(targets, source, grid), build
 
     return operation(define)
 
@@ -61,7 +94,10 @@ def mixing(matrices: Sequence[Array]) -> Any:
     def emit(matrix: Array, count: Lanes, lists: list[Any]) -> None:
         code = count.code
         sources, targets = (
-            [code.inttoptr(code.load(code.gep(x, [INT64(i)])), FLOAT.as_pointer()) for i in range(n)]
+            [
+                code.inttoptr(code.load(code.gep(x, [INT64(i)])), FLOAT.as_pointer())
+                for i in range(n)
+            ]
             for x, n in zip(lists, matrix.shape[::-1], strict=True)
         )
         for vector in _vectors(count):

@@ -122,5 +122,3 @@ def inside(start: int, step: int, count: int, size: int) -> tuple[int, int]:
     if start + (count - 1) * step < size:
         return first, count
     return first, max(first, (size - start + step - 1) // step)
-
-

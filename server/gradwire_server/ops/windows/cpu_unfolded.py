@@ -151,7 +151,14 @@ def _walk(
                     if not adds:
                         runs.clear((tile[at : at + length * each],))
                     low, high = inside(column + i * stride, 1, length * has_row, layout.width)
-                    _move(adds, images, source + low * each, tile, at + low * each, (high - low) * each)
+                    _move(
+                        adds,
+                        images,
+                        source + low * each,
+                        tile,
+                        at + low * each,
+                        (high - low) * each,
+                    )
                 source, at = source + stride * layout.channels, at + depth
             across += length
             if across == layout.window_width:

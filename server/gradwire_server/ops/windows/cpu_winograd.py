@@ -72,7 +72,9 @@ def _transformed(space: Workspace, matrix: Array, source: Array, target: Array) 
     return target
 
 
-def _convolved(space: Workspace, layout: Layout, filter: Array, x: Array, y: Array, back: bool) -> bool:
+def _convolved(
+    space: Workspace, layout: Layout, filter: Array, x: Array, y: Array, back: bool
+) -> bool:
     """Whether it has. The gradient for the input is a convolution by the filter turned round."""
     patches, corner = _Patches(layout, x, y), (layout.top, layout.left)
     if not patches.pay(x.dtype, _MOST_ELEMENTS):
