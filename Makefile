@@ -27,11 +27,14 @@ demo: .venvs/demo/ready ## Check the ops on a photograph and on text, then train
 test: .venvs/test/ready ## Test on the CPU, an emulated GPU and any real one; ARGS go to pytest
 	$(TEST)/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
-conformance: .venvs/peers/ready ## Compare every op and the chain rule with TensorFlow
-	$(PEERS)/python -m pytest tests/conformance $(ARGS)
+# The frameworks' environment has no CuPy, so the other one runs the emulated GPU.
+PEER_TESTS = EMULATOR_PYTHON=$(CURDIR)/$(TEST)/python $(PEERS)/python -m pytest --devices cpu,emulated
 
-test-frameworks: .venvs/peers/ready ## Test the adapters, the examples and the porting guide
-	$(PEERS)/python -m pytest tests/frameworks $(ARGS)
+conformance: .venvs/peers/ready .venvs/test/ready ## Compare every op and the chain rule with TensorFlow
+	$(PEER_TESTS) tests/conformance $(ARGS)
+
+test-frameworks: .venvs/peers/ready .venvs/test/ready ## Test the adapters, the examples and the porting guide
+	$(PEER_TESTS) tests/frameworks $(ARGS)
 
 test-releases: .venvs/peers/ready ## Test each released client, server and manual against today's
 	$(PEERS)/python -m pytest tests/releases $(ARGS)

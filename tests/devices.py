@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from tests.servers import GRADWIRE, ROOT, Server
 
 # "sanitized" is the emulated GPU under AddressSanitizer, with its threads in the other order.
 NAMES = ("cpu", "emulated", "sanitized", "cuda")
-EMULATOR = [sys.executable, "-m", "tests.emulator"]
+# Another environment may lend its CuPy to one that has the frameworks.
+EMULATOR = [os.environ.get("EMULATOR_PYTHON", sys.executable), "-m", "tests.emulator"]
 EMULATOR_ENV = {"CUPY_CACHE_DIR": str(ROOT / "build" / "emulator-cache")}
 _SERVER_PACKAGES = (
     "click",
@@ -24,7 +26,8 @@ _SERVER_PACKAGES = (
 
 @functools.cache
 def why_missing(device):
-    if not importlib.util.find_spec("cupy"):
+    is_lent = device != "cuda" and "EMULATOR_PYTHON" in os.environ
+    if not (is_lent or importlib.util.find_spec("cupy")):
         return "CuPy is not installed"
     if device != "cuda":
         return None if shutil.which("g++") else "the emulated GPU needs g++"

@@ -6,14 +6,24 @@ from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import map_leaves
-from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, DType, compute_dtype, dtype_names
+from gradwire._base.tensors import (
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    DType,
+    compute_dtype,
+    dtype_names,
+)
 from gradwire._declarations.spec import agree, require
 from gradwire._graph import builders as ops
-from gradwire._graph.nodes import Expression
+from gradwire._graph.nodes import Expression, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
-from gradwire._graph.rule_kit import as_dtype, dims, shape_of
+from gradwire._graph.rule_kit import as_dtype, dims, shape_of, size
+from gradwire._graph.updates import Assignable
 
 __all__ = [
+    "batch_norm",
     "clip_by_global_norm",
     "dropout",
     "embedding_bag",
@@ -88,6 +98,55 @@ def layer_norm(x: Operand, scale: Operand, offset: Operand, *, epsilon: float = 
     centered = wide - ops.mean(wide, -1, keep_dims=True)
     variance = ops.mean(ops.square(centered), -1, keep_dims=True)
     return _narrowed(centered * ops.rsqrt(variance + epsilon) * scale + offset, x)
+
+
+def batch_norm(
+    x: Operand,
+    scale: Operand,
+    offset: Operand,
+    moving_mean: Operand,
+    moving_variance: Operand,
+    *,
+    training: bool = True,
+    momentum: float = 0.1,
+    epsilon: float = 1e-5,
+    data_format: str = "NHWC",
+) -> tuple[Expression, Update]:
+    """Normalizes each channel. Gives the result, and the update of the moving statistics.
+
+    In training it uses the batch's own statistics, and the moving ones must be variables. As in
+    PyTorch, `momentum` is the batch's share in them, and an empty batch leaves them alone.
+    Otherwise it uses the moving ones, and the update changes nothing. They never get a gradient.
+    """
+    require(isinstance(training, bool), "batch_norm: training", training, "True or False")
+    valid = isinstance(momentum, numbers.Real) and 0 <= momentum <= 1
+    require(valid, "batch_norm: momentum", momentum, "a number in [0, 1]")
+    x, moving = _floats("batch_norm: x", x), (moving_mean, moving_variance)
+    labels = [
+        f"batch_norm: {name}" for name in ("scale", "offset", "moving_mean", "moving_variance")
+    ]
+    wide = compute_dtype(x.dtype)
+    vectors = [_floats(*pair, wide) for pair in zip(labels, (scale, offset, *moving), strict=True)]
+    found = ops.fused_batch_norm_v3(
+        x,
+        *vectors[:2],
+        *map(ops.stop_gradient, vectors[2:]),
+        epsilon=epsilon,
+        exponential_avg_factor=momentum,
+        data_format=data_format,
+        is_training=training,
+    )
+    updates = []
+    for label, variable, value in zip(
+        labels[2:], moving if training else (), found[1:], strict=False
+    ):
+        if not isinstance(variable, Assignable):
+            raise InvalidArgumentError(
+                f"{label} is {type(variable).__name__}, expected a variable, since training is True"
+            )
+        has_values = ops.greater(size(x), INT64.type(0))
+        updates.append(variable.assign(ops.select_v2(has_values, value, variable)))
+    return found.y, Update._joined(updates)
 
 
 def gelu(x: Operand) -> Expression:

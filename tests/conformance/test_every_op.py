@@ -18,8 +18,10 @@ from tests.reference import TOLERANCE, normal
 THEIRS = [name for name, op in OPS.items() if not op.own]
 # test_ops.py has their values, with the differences that docs/ops.md lists.
 HEAVY = ("LRN", "QuantizeAndDequantizeV4", "SparseSegment", "SparseFill")
+# test_convnets.py has their values and gradients, since TensorFlow lacks kernels for some examples.
+CONVNETS = ("Conv2D", "Depthwise", "MaxPool", "AvgPool", "FusedBatchNorm", "FakeQuant")
 SEEDS = range(3)
-STEERS_ONLY_TENSORFLOW = ("name", "grad_a", "grad_b", "grad_x", "grad_y")
+STEERS_ONLY_TENSORFLOW = ("name", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu")
 # TensorFlow raises or gives None for these. tests/ops/test_derivatives.py has them.
 NO_GRADIENT_THERE = {
     *(name for name in THEIRS if name.startswith("Sparse") and "Grad" in name),
@@ -39,6 +41,7 @@ def test_names_order_and_defaults_are_those_of_raw_ops(op):
         return list(default) if isinstance(default, tuple) else default
 
     raw, optional = getattr(tf.raw_ops, op.name), [x.name for x in op.inputs if x.optional]
+    optional += ["data_format"] * op.name.startswith("LRN")
     assert parameters(builder(op), optional) == parameters(raw, STEERS_ONLY_TENSORFLOW)
     assert op.snake_name == raw.__name__.lstrip("_")
     with tf.Graph().as_default() as graph:
@@ -109,7 +112,7 @@ def assert_agrees(came, theirs, is_exact, dtype):
     np.testing.assert_allclose(came, right, rtol=0, atol=allowed)
 
 
-@each_op([name for name in THEIRS if not name.startswith((*HEAVY, "Stateless"))])
+@each_op([name for name in THEIRS if not name.startswith((*HEAVY, *CONVNETS, "Stateless"))])
 def test_values(cpu, op):
     for dtype in op.dtypes:
         found = list(variants(op, dtype))
@@ -137,6 +140,7 @@ def test_random_shapes_and_dtypes(cpu, op):
 
 def has_gradient(op):
     takes_floats = op.lead_position is not None and np.float32 in op.dtypes
+    takes_floats &= not op.name.startswith(CONVNETS)
     return takes_floats and any(output.dtype in (None, "DstT") for output in op.outputs)
 
 
@@ -155,7 +159,7 @@ def test_gradients(cpu, op):
 
 def compare_gradients(cpu, op, example, dtype):
     arrays = declared.float_inputs(op, example)
-    if op.name == "LRN" and not np.isfinite(example["input"]).all():
+    if op.name == "LRN" and ("data_format" in example or not np.isfinite(example["input"]).all()):
         return 0
     if op.name == "QuantizeAndDequantizeV4" and not example.get("range_given"):
         return 0

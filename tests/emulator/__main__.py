@@ -1,6 +1,6 @@
 """Settings come from the environment:
 
-EMULATOR_SANITIZE   AddressSanitizer, and threads in reverse order
+EMULATOR_SANITIZE   AddressSanitizer, threads in reverse order, and images in tiny tiles
 EMULATOR_CONTROL    a folder: `seen` there counts what the device was asked, a status in `fault` is
                     raised, and waits last for as long as `hang` exists
 EMULATOR_STUCK_SECONDS  how long a wait lasts before the device counts as stuck
@@ -29,6 +29,11 @@ def install():
 
     compiler.install(cupy.cuda.nvrtc, sanitize)
     cublas.install(device)
+    if sanitize:
+        from gradwire_server.ops import images
+        from gradwire_server.ops.windows import cuda_unfolded
+
+        images.CONVERTED_ELEMENTS = cuda_unfolded._TILE_ELEMENTS = 256
     if "EMULATOR_MEMORY" in os.environ:
         limit_memory(int(os.environ["EMULATOR_MEMORY"]), device, cupy.cuda.runtime)
     if "EMULATOR_CONTROL" in os.environ:

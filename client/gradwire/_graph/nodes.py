@@ -226,6 +226,13 @@ class Update(Node):
         self._targets = tuple(targets)
         self._operands = tuple(values)
 
+    @staticmethod
+    def _joined(updates: Sequence[Update]) -> Update:
+        return Update(
+            [target for update in updates for target in update._targets],
+            [value for update in updates for value in update._operands],
+        )
+
     def __repr__(self) -> str:
         return f"<gradwire update of {', '.join(repr(x.name) for x in self._targets):.200}>"
 

@@ -37,7 +37,7 @@ class _Values(dict[str, Any]):
 def _forward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
     x, scale, offset, *moving, attrs = arguments
     outputs = list(map(space.result, range(6)))
-    moved, used = outputs[1:3], outputs[3:5]
+    moved, used, zero = outputs[1:3], outputs[3:5], zeroed(space, outputs[5])
 
     def compute(x: DeviceArray, y: DeviceArray) -> None:
         values = _Values(
@@ -48,7 +48,7 @@ def _forward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
             values.reduce("Mean", values.compute("square", y), used[1])
             factor, n = attrs.exponential_avg_factor, values["n"]
             corrections = 1.0, n / max(1, n - 1)
-            olds = (0.0, 0.0) if factor == 1 else moving
+            olds = moving if factor != 1 else [zero] * 2
             for output, old, new, correction in zip(moved, olds, used, corrections, strict=True):
                 values.compute(
                     "moved", output, old=old, new=new, factor=factor, correction=correction
@@ -60,7 +60,6 @@ def _forward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
         values.compute("y", y)
 
     in_float32(space, compute, [x], outputs[:1])
-    zeroed(space, outputs[5])
     return outputs
 
 

@@ -53,15 +53,18 @@ ONE_HOT = Formula(
 )
 
 
-def _parts(family: str, texts: Mapping[str, str]) -> dict[str, Formula]:
-    """For an op that is a few formulas and sums. Every name is an input, even a number."""
-    return {
-        name: Formula(f"{family}_{name}", text, tuple(names_in(text)), (FLOAT32, FLOAT64))
-        for name, text in texts.items()
-    }
+def _parts(family: str, texts: Mapping[str, str], numbers: set[str]) -> dict[str, Formula]:
+    """For an op that is a few formulas and sums."""
+
+    def part(name: str, text: str) -> Formula:
+        inputs = tuple(x for x in names_in(text) if x not in numbers)
+        given = tuple(x for x in names_in(text) if x in numbers)
+        return Formula(f"{family}_{name}", text, inputs, (FLOAT32, FLOAT64), numbers=given)
+
+    return {name: part(name, text) for name, text in texts.items()}
 
 
-FAKE_QUANT = _parts("fake_quant", fake_quant.GRID | fake_quant.EACH)
-BATCH_NORM = _parts("batch_norm", batch_norm.PARTS)
+FAKE_QUANT = _parts("fake_quant", fake_quant.GRID | fake_quant.EACH, {"first", "last"})
+BATCH_NORM = _parts("batch_norm", batch_norm.PARTS, {"n", "epsilon", "factor", "correction"})
 EVERY_FORMULA = [*OF_OP.values(), *CAST_TO.values(), RANGE, ONE_HOT]
 EVERY_FORMULA += [*FAKE_QUANT.values(), *BATCH_NORM.values()]

@@ -31,10 +31,8 @@ def evaluate(
 def evaluate_named(
     space: Workspace, formula: Formula, named: Mapping[str, Any], output: DeviceArray
 ) -> DeviceArray:
-    """Its inputs by name: tensors, or numbers."""
-    inputs = [named[name] for name in formula.inputs]
-    inputs = [space.upload(np.array(x, output.dtype)) if type(x) is float else x for x in inputs]
-    return evaluate(space, formula, inputs, output)
+    inputs, numbers = ([named[name] for name in x] for x in (formula.inputs, formula.numbers))
+    return evaluate(space, formula, inputs, output, numbers)
 
 
 def cast_into(space: Workspace, x: DeviceArray, output: DeviceArray) -> DeviceArray:

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gradwire._declarations.fake_quant import GRID, KINDS, SHARES, Kind, grid_ends
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.formulas import FAKE_QUANT
@@ -13,8 +15,8 @@ from gradwire_server.ops.widening import in_float32
 
 def _grid(space: Workspace, attrs: Any, x: DeviceArray, bounds: Any, each: str) -> dict[str, Any]:
     """What that formula needs of the ranges. With no `bounds`, they are the attrs."""
-    low, high = bounds or (attrs.min, attrs.max)
-    named, shape = {"min": low, "max": high} | grid_ends(attrs), low.shape if bounds else ()
+    low, high = bounds or [space.upload(np.array(end, x.dtype)) for end in (attrs.min, attrs.max)]
+    named, shape = {"min": low, "max": high} | grid_ends(attrs), low.shape
     return {
         name: evaluate_named(space, FAKE_QUANT[name], named, space.scratch(shape, x.dtype))
         for name in FAKE_QUANT[each].inputs

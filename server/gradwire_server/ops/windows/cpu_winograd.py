@@ -17,7 +17,7 @@ from gradwire_server.ops.cpu_blas import address, multiply
 from gradwire_server.ops.products import cpu as products
 from gradwire_server.ops.shapes.kernels import copy
 from gradwire_server.ops.windows import cpu_unfolded
-from gradwire_server.ops.windows.cpu_slices import PartialSums, Tiles, evenly
+from gradwire_server.ops.windows.cpu_slices import PartialSums, Tiles
 from gradwire_server.ops.windows.cpu_transforms import OF_FILTER, expand, shrink
 from gradwire_server.ops.windows.layout import Layout
 from gradwire_server.toolkit import jit, runs
@@ -27,11 +27,11 @@ from gradwire_server.toolkit.jit import FLAG, SIZE, reads, writes
 _LEAST_CHANNELS, _LEAST_PATCHES = 32, 64
 # Of a filter at its points. Its gradient must leave room for several partial sums.
 _MOST_ELEMENTS, _MOST_SUMMED_ELEMENTS = 1 << 22, 1 << 20
-# Multiplications in a slice.
-_LEAST_WORK, _USUAL_WORK = 1 << 21, 1 << 26
+# A slice has this many patches at the least, and about this many multiplications at the most.
+_LEAST_SLICE, _USUAL_WORK = 32, 1 << 25
 _SLICES = 4
 # The patches in a tile: if BLAS packs nothing, if it does, and for a filter's gradient.
-_FEW_PATCHES, _MANY_PATCHES, _SUMMED_PATCHES = 24, 96, 64
+_FEW_PATCHES, _MANY_PATCHES, _SUMMED_PATCHES = 48, 96, 64
 
 
 class _Patches:
@@ -81,8 +81,8 @@ def _convolved(
         return False
     strip = cpu_blas.unpacked_rows(*patches.channels, FLOAT32)
     tile = _FEW_PATCHES if strip else _MANY_PATCHES
-    least, most = (max(tile, x // patches.filter_size) for x in (_LEAST_WORK, _USUAL_WORK))
-    step, shapes = evenly(max(least, -(-patches.count // _SLICES)), most), patches.shapes(tile)
+    most = tile * max(1, _USUAL_WORK // (tile * patches.filter_size))
+    step, shapes = min(most, max(_LEAST_SLICE, -(-patches.count // _SLICES))), patches.shapes(tile)
     failures = []
 
     def run(start: int, stop: int) -> None:
@@ -109,8 +109,8 @@ def _summed(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array)
     if not patches.pay(x.dtype, _MOST_SUMMED_ELEMENTS):
         return False
     strip = cpu_blas.unpacked_rows(_SUMMED_PATCHES, layout.filters, FLOAT32)
-    most = max(_SUMMED_PATCHES, _USUAL_WORK // patches.filter_size)
-    plan = PartialSums(patches.count, patches.filter_size, 1, _FEW_PATCHES, most)
+    most = max(_SUMMED_PATCHES, 2 * _USUAL_WORK // patches.filter_size)
+    plan = PartialSums(patches.count, patches.filter_size, 1, _LEAST_SLICE, most)
     shapes = [*patches.shapes(_SUMMED_PATCHES), (math.prod(patches.channels),)]
     given = cpu_blas.loop_for(FLOAT32), strip, patches.grid, (layout.top, layout.left)
 
