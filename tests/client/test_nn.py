@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import gradwire
 from gradwire import InvalidArgumentError, constant, grad, nn, ops
 from tests.reference import FLOATS, assert_close, normal
 
@@ -104,3 +105,33 @@ def test_clip_by_global_norm(cpu, limit, factor):
     assert clipped["table"].sorted_unique_indices.tolist() == [8]
     assert_close(clipped["rest"][0], np.array([12 * factor]), "float16")
     assert np.isnan(cpu.run(nn.clip_by_global_norm([np.float32([1, np.inf])], limit))).all()
+
+
+def test_batch_norm_moves_its_statistics_only_in_training_on_some_values(owner):
+    mean, variance = (
+        owner.variable(name, np.full(3, 2, np.float32)) for name in ("mean", "variance")
+    )
+
+    @owner.function
+    def layer(x, training):
+        return nn.batch_norm(
+            x, [1, 2, 3], [0, 0, 1], mean, variance, training=training, epsilon=0.5
+        )
+
+    x = normal((5, 3))
+    assert_close(layer(x, False)[0], (x - 2) / 2.5**0.5 * [1, 2, 3] + [0, 0, 1])
+    assert layer(x[:0], True)[0].shape == (0, 3)
+    assert mean.numpy().tolist() == variance.numpy().tolist() == [2, 2, 2]
+    assert_close(
+        layer(x, True)[0], (x - x.mean(0)) / np.sqrt(x.var(0) + 0.5) * [1, 2, 3] + [0, 0, 1]
+    )
+    assert_close(mean.numpy(), 1.8 + 0.1 * x.mean(0))
+    assert_close(variance.numpy(), 1.8 + 0.1 * x.var(0, ddof=1))
+
+
+def test_batch_norm_cannot_train_on_statistics_that_are_no_variables():
+    vector = np.ones(3, np.float32)
+    with pytest.raises(
+        gradwire.InvalidArgumentError, match="moving_mean is ndarray, expected a variable"
+    ):
+        nn.batch_norm(normal((5, 3)), *[vector] * 4)

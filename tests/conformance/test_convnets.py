@@ -34,8 +34,8 @@ def in_gradwire(client, function, arrays, orders):
     found = [leaves(function(*inputs))]
     for order in range(orders):
         weights = [normal(y.shape, y.dtype.name, 1000 + order) for y in found[-1]]
-        terms = [gradwire.grad(y, inputs, g) for y, g in zip(found[-1], weights, strict=True)]
-        found.append([ops.add_n(list(parts)) for parts in zip(*terms, strict=True)])
+        terms = [ops.sum_to_shape(y * g, []) for y, g in zip(found[-1], weights, strict=True)]
+        found.append(gradwire.grad(ops.add_n(terms), inputs))
     return client.run(found), [[(y.shape, y.dtype.name) for y in level] for level in found]
 
 
@@ -86,8 +86,11 @@ def padded_in_pytorch(windows, x, value=0):
 def convolution_in_pytorch(windows, is_depthwise, x, w):
     w = w.flatten(2)[:, :, None] if is_depthwise else w
     settings = windows.strides, 0, windows.dilations, x.shape[3] // w.shape[2]
-    y = torch.conv2d(padded_in_pytorch(windows, x), w.permute(3, 2, 0, 1), None, *settings)
-    return y.permute(0, 2, 3, 1)
+    x, w = (
+        tensor.clone(memory_format=torch.contiguous_format)
+        for tensor in (padded_in_pytorch(windows, x), w.permute(3, 2, 0, 1))
+    )
+    return torch.conv2d(x, w, None, *settings).permute(0, 2, 3, 1)
 
 
 def convolution_in_tensorflow(windows, is_depthwise, x, w):
@@ -95,6 +98,15 @@ def convolution_in_tensorflow(windows, is_depthwise, x, w):
     return op(
         input=x, filter=w, **windows._replace(data_format="NHWC").attrs(dilations="dilations")
     )
+
+
+def orders_in_tensorflow(windows, filter, is_depthwise):
+    """How many of the value and its two derivatives it has."""
+    is_plain = windows.dilations == (1, 1) and filter[2] == windows.image[3]
+    if not is_depthwise:
+        return 3 if is_plain else 1
+    # For an empty batch, its filter's gradient is uninitialised.
+    return (3 if windows.image[0] else 1) * (is_plain and len(set(windows.strides)) == 1)
 
 
 @pytest.mark.parametrize("is_depthwise", [False, True], ids=["Conv2D", "Depthwise"])
@@ -107,19 +119,11 @@ def test_convolutions(client, is_depthwise):
         came, kinds = in_gradwire(client, ours, arrays, 2)
         theirs = in_pytorch(partial(convolution_in_pytorch, windows, is_depthwise), arrays, kinds)
         assert_agrees(came, theirs, dtype, note)
-        is_plain = windows.dilations == (1, 1) and filter[2] == windows.image[3]
-        if is_plain or not is_depthwise:
-            if is_depthwise and len(set(windows.strides)) > 1:
-                continue
-            # It has no gradients for dilations or groups.
-            orders, function = (
-                3 if is_plain else 1,
-                partial(convolution_in_tensorflow, windows, is_depthwise),
-            )
-            assert_agrees(
-                came[:orders], in_tensorflow(function, arrays, kinds[:orders], "f8"), dtype, note
-            )
-            met_tensorflow += is_plain
+        if orders := orders_in_tensorflow(windows, filter, is_depthwise):
+            function = partial(convolution_in_tensorflow, windows, is_depthwise)
+            theirs = in_tensorflow(function, arrays, kinds[:orders], "f8")
+            assert_agrees(came[:orders], theirs, dtype, note)
+            met_tensorflow += orders > 1
     assert met_tensorflow > CASES / 5
 
 
@@ -186,6 +190,7 @@ def test_integers_and_pooled_channels(client):
         ),
     ):
         came = client.run(getattr(ops, OPS[op].snake_name)(**inputs))
+        inputs["input"] = tf.constant(inputs["input"])
         assert_same_bits(came, getattr(tf.raw_ops, op)(**inputs).numpy())
 
 

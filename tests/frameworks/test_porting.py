@@ -24,8 +24,7 @@ def random(*shape):
 
 def remote_lrn(cpu, size, alpha, beta, k):
     attrs = {"depth_radius": size // 2, "alpha": alpha / size, "beta": beta, "bias": k}
-    layer = gradwire.torch.remote(cpu, lambda x: ops.lrn(x, **attrs))
-    return lambda x: layer(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+    return gradwire.torch.remote(cpu, lambda x: ops.lrn(x, **attrs, data_format="NCHW"))
 
 
 @pytest.mark.parametrize("size", [1, 3, 4, 5])
@@ -39,11 +38,6 @@ def test_pytorch_lrn_maps_for_odd_sizes_only(cpu, size):
     assert all(torch.allclose(a, b, atol=1e-5) for a, b in zip(ours, theirs, strict=True)) == (
         size % 2 == 1
     )
-
-
-def test_channels_last_makes_the_permute_free():
-    x = random(2, 7, 3, 3).contiguous(memory_format=torch.channels_last)
-    assert x.permute(0, 2, 3, 1).is_contiguous()
 
 
 @pytest.mark.parametrize("size", [3, 4, 5])
