@@ -1,4 +1,4 @@
-"""`make bench-gpu`: training steps beside PyTorch, and each CUDA kernel beside it and a device copy.
+"""`make bench-gpu`: training steps and CUDA kernels beside PyTorch, and kernels beside a copy.
 
 A kernel's figure is wall time from its launch until the stream is idle, with inputs on the device.
 """

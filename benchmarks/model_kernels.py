@@ -7,6 +7,7 @@ from benchmarks import tensorflow_peer, torch_peer
 from benchmarks.model_workloads import model_workloads
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import Workload
+from gradwire._base.structure import leaves
 from gradwire._declarations import OPS
 from gradwire_server.engine.engine import Engine
 
@@ -37,7 +38,8 @@ def _race(name: str, workload: Workload, engine: Engine) -> dict[str, float]:
     may_differ = 1.0 if name.startswith("Stateless") else 1e-5 * name.startswith("Floor")
     if not OPS[workload.op].own:
         call = tensorflow_peer.in_process(workload)
-        require_agreement(f"{name}, TensorFlow", results, call(), may_differ)
+        # Batch norm's reserve spaces are each kernel's own affair.
+        require_agreement(f"{name}, TensorFlow", results[:3], leaves(call())[:3], may_differ)
         contenders["TensorFlow"] = timed(call)
     if peer := torch_peer.equivalent(workload, "cpu"):
         require_agreement(f"{name}, PyTorch", results[0], peer.call().float(), may_differ)

@@ -51,8 +51,10 @@ def require_agreement(label: str, came: Any, expected: Any, may_differ: float = 
     """To 1e-4 of the largest value. `may_differ` is the share that may lie further off."""
     for ours, theirs in zip(leaves(came), leaves(expected), strict=True):
         ours, theirs = np.asarray(ours, np.float32), np.asarray(theirs, np.float32)
-        close = ours.shape == theirs.shape and np.abs(ours - theirs) <= 1e-4 * np.abs(theirs).max()
-        if np.mean(close) < 1 - may_differ:
+        close = ours.shape == theirs.shape and np.abs(ours - theirs) <= 1e-4 * np.abs(theirs).max(
+            initial=0
+        )
+        if np.sum(close) < (1 - may_differ) * np.size(close):
             raise SystemExit(f"{label}: the results disagree")
 
 

@@ -43,6 +43,39 @@ def _slice_grad(shape: Any, begin: Any, end: Any, strides: Any, dy: torch.Tensor
     return aten.slice_backward(dy, shape, 1, begin[1], end[1], 1)
 
 
+def _on_images(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """For an op on the first example's NHWC images and window. They are "channels last" to it."""
+
+    def call(*inputs: Any, **attrs: Any) -> torch.Tensor:
+        given = [x.permute(0, 3, 1, 2) if getattr(x, "ndim", 0) == 4 else x for x in inputs]
+        return function(*given).permute(0, 2, 3, 1)
+
+    return call
+
+
+def _convolutions(name: str, order: tuple[int, ...], is_depthwise: bool) -> dict[str, Any]:
+    """`order` turns a filter into PyTorch's."""
+    grad, back = torch.nn.grad, np.argsort(order).tolist()
+
+    def with_filter(function: Any, shape: Any, w: torch.Tensor, *rest: Any) -> torch.Tensor:
+        groups = w.shape[2] if is_depthwise else 1
+        return function(shape, w.permute(order), *rest, padding=1, groups=groups)
+
+    def forward(x: Any, w: Any, **attrs: Any) -> Any:
+        return _on_images(lambda x: with_filter(torch.conv2d, x, w))(x)
+
+    def for_input(sizes: Any, w: Any, g: Any, **attrs: Any) -> Any:
+        shape = [sizes[axis] for axis in (0, 3, 1, 2)]
+        return _on_images(lambda g: with_filter(grad.conv2d_input, shape, w, g))(g)
+
+    def for_filter(x: Any, sizes: Any, g: Any, **attrs: Any) -> Any:
+        x, g, shape = x.permute(0, 3, 1, 2), g.permute(0, 3, 1, 2), [sizes[axis] for axis in order]
+        groups = sizes[2] if is_depthwise else 1
+        return grad.conv2d_weight(x, shape, g, padding=1, groups=groups).permute(back)
+
+    return {name: forward, f"{name}BackpropInput": for_input, f"{name}BackpropFilter": for_filter}
+
+
 EQUIVALENTS: dict[str, Callable[..., Any]] = {
     **{
         _BY_SNAKE_NAME[entry.partition(":")[0]]: getattr(torch, entry.rpartition(":")[2])
@@ -92,6 +125,15 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "StatelessRandomUniform": lambda shape, seed, dtype: torch.rand(shape, device=seed.device),
     "StatelessRandomNormal": lambda shape, seed, dtype: torch.randn(shape, device=seed.device),
     "SparseSegmentWeightedSum": _rows,
+    **_convolutions("Conv2D", (3, 2, 0, 1), is_depthwise=False),
+    **_convolutions("DepthwiseConv2dNative", (2, 3, 0, 1), is_depthwise=True),
+    "MaxPool": _on_images(lambda x: functional.max_pool2d(x, 3, 2, ceil_mode=True)),
+    "AvgPool": _on_images(lambda x: functional.avg_pool2d(x, 3, 2, ceil_mode=True)),
+    "FusedBatchNormV3": _on_images(
+        lambda x, scale, offset, *_: functional.batch_norm(
+            x, None, None, scale, offset, True, 0, 1e-4
+        )
+    ),
 }
 
 

@@ -1,7 +1,7 @@
 """Trains a small convolutional net with LRN twice: in float32, and in 4 bits with learned ranges.
 
-All of it runs on a gradwire server; this process only sends batches. The data is scikit-learn's copy
-of the UCI handwritten digits, by E. Alpaydin and C. Kaynak (CC BY 4.0).
+All of it runs on a gradwire server; this process only sends batches. The data is scikit-learn's
+copy of the UCI handwritten digits, by E. Alpaydin and C. Kaynak (CC BY 4.0).
 
     pip install . matplotlib scikit-learn
     python examples/quantization_aware_training.py [--address HOST:PORT]

@@ -1,4 +1,4 @@
-"""Convolutions and pools against their plain formulas: small random ones, and large awkward ones."""
+"""Convolutions and pools against plain formulas: small random ones, and large awkward ones."""
 
 import contextlib
 import json
@@ -141,6 +141,7 @@ LARGE = {
     "blocks of the filter": (Windows((9, 9, 8, 300), (3, 2), (2, 1), padding=UNEVEN), (300, 130)),
     "groups": (Windows((5, 41, 40, 48), (3, 3), (1, 2)), (16, 51)),
     "a product": (Windows((5, 41, 40, 48), (1, 1)), (48, 51)),
+    "a deep product": (Windows((11, 41, 40, 48), (1, 1)), (48, 51)),
     "depthwise": (Windows((3, 130, 131, 35), (3, 3)), (1, 35)),
     "depthwise, doubling": (Windows((3, 90, 91, 20), (3, 2), (1, 2), (2, 1)), (1, 40)),
     "converted in parts": (Windows((75, 31, 30, 17), (2, 3), data_format="NCHW"), (17, 18)),

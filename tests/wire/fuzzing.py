@@ -196,9 +196,12 @@ class Fuzzer:
             getattr(message, field.name),
         )
         try:
-            target.append(value) if hasattr(target, "append") else setattr(
-                message, field.name, value
-            )
+            if not hasattr(target, "append"):
+                setattr(message, field.name, value)
+            elif target and self.chance(0.7):
+                target[self.random.randrange(len(target))] = value
+            else:
+                target.append(value)
         except ValueError:
             message.ClearField(field.name)
 

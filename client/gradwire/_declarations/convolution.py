@@ -2,12 +2,13 @@
 
 output[n, i, j, m] = sum(input[n, i * stride + y * dilation, j * ..., c] * filter[y, x, c, m])
 
-A depthwise convolution has a group for each channel, and only writes its filter's shape otherwise.
+A depthwise convolution has a group for each channel, and merely another shape for its filter.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,7 +124,7 @@ class _Family(NamedTuple):
         attrs = {attr.name: getattr(u, attr.name) for attr in _ATTRS}
         names = "input", "filter", "out_backprop"
         x, w, y = (getattr(u, name, g) for name in names)
-        rules = (
+        rules: tuple[Callable[[], Any], ...] = (
             lambda: ops.named(f"{self.name}BackpropInput")(ops.shape_of(x), w, y, **attrs),
             lambda: ops.named(f"{self.name}BackpropFilter")(x, ops.shape_of(w), y, **attrs),
             lambda: ops.named(self.name)(x, w, **attrs),
@@ -131,9 +132,7 @@ class _Family(NamedTuple):
         return {name: rule() for name, rule in zip(names, rules, strict=True) if hasattr(u, name)}
 
     def reference(self, u: Use) -> Any:
-        given = {name: _as_spec(value) for name, value in vars(u).items()}
-        given |= {name: _as_sizes(vars(u)[name]) for name in given if name.endswith("_sizes")}
-        image, filter, output, along = self.checked(type(u)(**given))
+        image, filter, output, along = self.checked(_with_specs(vars(u)))
         lead = u.filter if hasattr(u, "filter") else u.input
         dtype = lead.dtype if lead.dtype.kind == "i" else np.dtype("f8")
 
@@ -166,11 +165,11 @@ class _Family(NamedTuple):
 
     def examples(self, draw: Draw) -> Iterator[Example]:
         """They have all three tensors."""
-        depth = draw.image[3]
+        typical, depth = draw.image[:3], draw.image[3]
         uneven = {"strides": [2, 3], "explicit_paddings": [(2, 0), (1, 4)]}
         # The filter's height and width, groups, channels in and out of each, and the attrs.
         for image, window, (groups, each, out), data_format, attrs in (
-            (draw.image[:3], (3, 3), (1, depth, depth), "NHWC", {}),
+            (typical, (3, 3), (1, depth, depth), "NHWC", {}),
             ((2, 5, 4), (2, 3), (1, 3, 2), "NHWC", uneven),
             ((2, 7, 5), (3, 2), (2, 2, 3), "NCHW", {"dilations": [2, 3], "padding": "VALID"}),
             ((1, 6, 5), (3, 3), (3, 1, 2), "NHWC", {"strides": [2, 2]}),
@@ -181,13 +180,15 @@ class _Family(NamedTuple):
         ):
             channels, inner = groups * each, groups * out
             if self.is_depthwise:
-                each, inner = channels, 1 if image == draw.image[:3] else out
-            example = {"input": draw(*image, channels), "filter": draw(*window, each, inner)}
+                each, inner = channels, 1 if image is typical else out
+            example: Example = {
+                "input": draw(*image, channels),
+                "filter": draw(*window, each, inner),
+            }
             example |= {"strides": [1, 1], "padding": "SAME", **attrs}
             example = windows.in_format(example, data_format, ["input"])
-            use = type("Use", (), {attr.name: attr.default for attr in _ATTRS})()
-            vars(use).update({name: _as_spec(value) for name, value in example.items()})
-            yield example | {"out_backprop": draw(*arranged(self.checked(use).output, data_format))}
+            output = self.checked(_with_specs(example)).output
+            yield example | {"out_backprop": draw(*arranged(output, data_format))}
 
     def ops(self, doc: str, filter: str, dtypes: tuple[DType, ...]) -> list[Op]:
         def op(suffix: str, doc: str, inputs: list[Input], about: str, **more: Any) -> Op:
@@ -230,12 +231,16 @@ class _Family(NamedTuple):
         ]
 
 
-def _as_spec(value: Any) -> Any:
-    return Spec(value.dtype, value.shape) if isinstance(value, np.ndarray) else value
+def _with_specs(arguments: Mapping[str, Any]) -> Use:
+    """Arrays and lists as a shape rule sees them."""
 
+    def described(name: str, value: Any) -> Any:
+        if name.endswith("_sizes"):
+            return Spec(INTEGERS[0], (len(value),), tuple(value))
+        return Spec(value.dtype, value.shape) if isinstance(value, np.ndarray) else value
 
-def _as_sizes(numbers: list[int]) -> Spec:
-    return Spec(INTEGERS[0], (len(numbers),), tuple(numbers))
+    given = {name: described(name, value) for name, value in arguments.items()}
+    return SimpleNamespace(**{attr.name: attr.default for attr in _ATTRS} | given)
 
 
 OPS = [

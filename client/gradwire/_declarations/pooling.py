@@ -131,9 +131,8 @@ def _maxima(u: Use, x: Array) -> tuple[Array, Array]:
     best = values.max(0)
     wins = (places >= 0) & ((values == best) | (values != values))
     first = np.take_along_axis(places, wins.argmax(0)[None], 0)[0]
-    return channels_last(best, u.data_format, undo=True), channels_last(
-        first, u.data_format, undo=True
-    )
+    in_format = partial(channels_last, data_format=u.data_format, undo=True)
+    return in_format(best), in_format(first)
 
 
 def _max_grad_reference(u: Use) -> Any:
@@ -148,7 +147,7 @@ def _avg_reference(u: Use) -> Any:
     along, _ = slides(u, x.shape, False)
     counts = sum(values for *_, values in windows.each_tap(np.ones_like(x), along, 0))
     if is_forward:
-        result = sum(values for *_, values in windows.each_tap(x, along, 0)) / counts
+        result: Any = sum(values for *_, values in windows.each_tap(x, along, 0)) / counts
     else:
         dx, shares = windows.padded(x, 0), channels_last(u.grad, u.data_format) / counts
         for _, index, _ in windows.each_tap(x, along, 0):
@@ -174,11 +173,11 @@ def _examples(name: str, draw: Draw) -> Iterator[Example]:
     for number, (shape, data_format, attrs) in enumerate(cases):
         # Ties, but not in the type whose finite differences are taken.
         x = draw.indices(3, *shape, dtype=draw.dtype) if number == 2 else draw(*shape)
-        example = {"x": draw(*shape) if draw.dtype == FLOAT64 else x}
+        example: Example = {"x": draw(*shape) if draw.dtype == FLOAT64 else x}
         example |= {"strides": [1, 1], "padding": "SAME", **attrs}
         example = windows.in_format(example, data_format, ["x"])
         x, use = example.pop("x"), SimpleNamespace(**{"data_format": data_format} | example)
-        pooled = _pooled(use, shape, True)
+        pooled: Any = _pooled(use, shape, True)
         if name in ("MaxPool", "AvgPool"):
             yield example | {"input" if name == "MaxPool" else "value": x}
         elif name == "AvgPoolGrad":

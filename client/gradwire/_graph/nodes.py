@@ -222,7 +222,7 @@ class Update(Node):
 
     __slots__ = ("_targets",)
 
-    def __init__(self, targets: Iterable[Target], values: Iterable[Expression]) -> None:
+    def __init__(self, targets: Iterable[Target], values: Iterable[Node]) -> None:
         self._targets = tuple(targets)
         self._operands = tuple(values)
 

@@ -125,7 +125,9 @@ def _attrs(op: Op, given: dict[str, Any]) -> str:
     def shown(attr: Attr) -> str:
         if (value := given.get(attr.name, attr.default)) is not None:
             return typed(value)
-        return {tuple: "LIST", str: "|".join(map(str, attr.choices))}.get(attr.kind, "DTYPE")
+        if attr.kind is str:
+            return "|".join(attr.choices)
+        return "LIST" if attr.kind is tuple else "DTYPE"
 
     return " ".join(f"{attr.name}={shown(attr)}" for attr in op.attrs)
 

@@ -1,4 +1,4 @@
-"""Made of the declaration's formulas, and of sums. An output like x holds each sum's terms first."""
+"""Made of the declaration's formulas and of sums, whose terms go through the first output."""
 
 import math
 from typing import Any

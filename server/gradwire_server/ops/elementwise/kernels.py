@@ -13,6 +13,7 @@ from gradwire._declarations.spec import broadcast
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.formulas import CAST_TO, OF_OP, RANGE, Formula
+from gradwire_server.ops.shapes.kernels import copy
 
 
 def evaluate(
@@ -33,6 +34,13 @@ def evaluate_named(
 ) -> DeviceArray:
     inputs, numbers = ([named[name] for name in x] for x in (formula.inputs, formula.numbers))
     return evaluate(space, formula, inputs, output, numbers)
+
+
+def add_to(space: Workspace, total: DeviceArray, term: DeviceArray) -> None:
+    """Through scratch, since a GPU's loop may not write where it reads."""
+    with space.briefly():
+        both = evaluate(space, OF_OP["AddV2"], [total, term], space.scratch(term.shape, term.dtype))
+        copy(space, both, total)
 
 
 def cast_into(space: Workspace, x: DeviceArray, output: DeviceArray) -> DeviceArray:

@@ -8,8 +8,7 @@ from gradwire._declarations.convolution import slides
 from gradwire._declarations.images import in_nhwc
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops import part
-from gradwire_server.ops.elementwise.formulas import OF_OP
-from gradwire_server.ops.elementwise.kernels import converted, evaluate
+from gradwire_server.ops.elementwise.kernels import add_to, converted
 from gradwire_server.ops.images import by_images
 from gradwire_server.ops.shapes.kernels import zeroed
 from gradwire_server.ops.widening import in_float32
@@ -65,7 +64,7 @@ def for_filter(space: Workspace, input: DeviceArray, sizes: Any, g: DeviceArray,
             nonlocal is_first
             way(*images, term := total if is_first else space.scratch(total.shape, total.dtype))
             if not is_first:
-                evaluate(space, OF_OP["AddV2"], [total, term], total)
+                add_to(space, total, term)
             is_first = False
 
         by_images(space, attrs.data_format, add, [input, g])

@@ -1,4 +1,4 @@
-"""A depthwise convolution as a direct loop. Its gradients only add to another of its three tensors."""
+"""A depthwise convolution and its gradients as direct loops."""
 
 from functools import partial
 from typing import Any

@@ -117,7 +117,7 @@ def corner(layout: Layout, pixel: int) -> tuple[int, int, int]:
 
 @jit.inlined_exactly
 def inside(start: int, step: int, count: int, size: int) -> tuple[int, int]:
-    """Of `count` places from `start` on, the first that is not negative and the first past `size`."""
+    """Which of `count` places from `start` on lie in range(size), as a start and a stop."""
     first = 0 if start >= 0 else min(count, (step - 1 - start) // step)
     if start + (count - 1) * step < size:
         return first, count

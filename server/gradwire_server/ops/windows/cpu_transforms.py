@@ -1,8 +1,8 @@
-"""Winograd's F(2x2, 3x3) and F(2x2, 5x5). For a patch d of the input, a filter w and their 2x2 output y:
+"""Winograd's F(2x2, 3x3) and F(2x2, 5x5). A patch d of the input and a filter w give 2x2 outputs:
 
 y = A' ((G w G') * (B d B')) A
 
-The product * is by elements, and so a matrix product over the channels for each of a patch's points.
+The product * is by elements, and so at each of a patch's points a matrix product over the channels.
 With outputs this small, no value reaches an output whose window does not hold it.
 """
 
@@ -54,7 +54,7 @@ def _number(points: int, which: int) -> int:
 
 @jit.inlined_exactly
 def _row_of_patches(grid: Any, patch: int, stop: int) -> tuple[int, int, int, int]:
-    """Its image, its first row and column in the output, and how many patches follow in that row."""
+    """Its image, its first row and column in the output, and the patches left in that row."""
     line, column = divmod(patch, grid[1])
     image, row = divmod(line, grid[0])
     return image, 2 * row, 2 * column, min(stop - patch, grid[1] - column)
@@ -67,8 +67,8 @@ def expand(
     """Takes patches of the input, or with a side of 2 of the output's gradient, to their points.
 
     `corner` is the padding above and to the left, and `grid` the patches down and across an image.
-    `planes` is [points down, points across, patch, channel]. `lines` is for a row of patches, with a
-    line for each point down, and then one of zeros.
+    `planes` is [points down, points across, patch, channel]. `lines` is for a row of patches, with
+    a line for each point down, and then one of zeros.
     """
     (_, height, width, channels), points = images.shape, len(planes)
     number = _number(points, _OF_GRADIENT if side == 2 else _OF_INPUT)

@@ -128,7 +128,7 @@ def _move(adds: bool, images: Array, source: int, tile: Array, at: int, length: 
 def _walk(
     adds: bool, layout: Layout, images: Array, tile: Array, pixels: Any, group: int, taps: Any
 ) -> None:
-    """Unfolds these pixels' windows, or adds the tile back to them. Each pair is a start and a stop.
+    """Unfolds some pixels' windows, or adds the tile to them. Each pair is a start and a stop.
 
     A run of taps goes along a whole row of the output, so that only that row's ends meet padding.
     """

@@ -83,7 +83,7 @@ def _convolved(
     tile = _FEW_PATCHES if strip else _MANY_PATCHES
     most = tile * max(1, _USUAL_WORK // (tile * patches.filter_size))
     step, shapes = min(most, max(_LEAST_SLICE, -(-patches.count // _SLICES))), patches.shapes(tile)
-    failures = []
+    failures: list[int] = []
 
     def run(start: int, stop: int) -> None:
         with tiles.borrowed() as memory:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.ops.elementwise.formulas import OF_OP
-from gradwire_server.ops.elementwise.kernels import evaluate
+from gradwire_server.ops.elementwise.kernels import add_to
 from gradwire_server.ops.products.cuda import multiply
 from gradwire_server.ops.shapes.kernels import copy, zeroed
 from gradwire_server.ops.windows.cuda_launch import launch
@@ -21,7 +20,7 @@ def _tiles(
 ) -> Iterator[tuple[int, DeviceArray, DeviceArray, DeviceArray]]:
     """Each one's first pixel, room for its windows, and its rows of a tensor like the output.
 
-    Those come twice, by group: as a view, and as contiguous memory, which is that view for one group.
+    Those come twice, by group: as a view, and as contiguous memory. For one group they are one.
     """
     groups, depth, width = layout.groups, layout.depth, layout.filters // layout.groups
     whole = pooled.reshape(-1, groups, width)
@@ -91,5 +90,5 @@ def for_filter(
         launch("unfold", layout, windows.size, windows, x, first, windows.shape[1])
         multiply(space, windows, _move(space, view, packed), terms if first else sums, True, False)
         if first:
-            evaluate(space, OF_OP["AddV2"], [sums, terms], sums)
+            add_to(space, sums, terms)
     copy(space, sums, target)

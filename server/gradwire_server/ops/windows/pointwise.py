@@ -4,6 +4,9 @@ from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.windows.layout import Layout
 
+# A product is not cut along its depth, so a deeper one is shared in tiles too narrow for BLAS.
+_MOST_TERMS = 1 << 14
+
 
 def fits(layout: Layout) -> bool:
     steps = layout.taps, layout.groups, layout.row_stride, layout.column_stride
@@ -30,4 +33,7 @@ def for_input(
 def for_filter(
     space: Workspace, layout: Layout, x: DeviceArray, g: DeviceArray, filter: DeviceArray
 ) -> None:
-    _multiply(space, x, g, filter, flip_a=True, flip_b=False)
+    if x.size // layout.channels <= _MOST_TERMS:
+        _multiply(space, x, g, filter, flip_a=True, flip_b=False)
+    else:
+        part("windows", space.kind).dense.for_filter(space, layout, x, g, filter)
