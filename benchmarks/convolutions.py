@@ -1,4 +1,4 @@
-"""ResNet-18's distinct convolutions and a depthwise one, each forward and with both gradients."""
+"""ResNet-18's distinct convolutions and two depthwise ones, each forward and with both gradients."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ LAYERS = [Layer(224, 3, 64, 7, 2), Layer(56, 64, 64, 3, 1)]
 for _side, _channels in ((56, 64), (28, 128), (14, 256)):
     LAYERS += [Layer(_side, _channels, 2 * _channels, window, 2) for window in (3, 1)]
     LAYERS += [Layer(_side // 2, 2 * _channels, 2 * _channels, 3, 1)]
-LAYERS += [Layer(56, 128, 0, 3, 1)]
+LAYERS += [Layer(112, 32, 0, 3, 1), Layer(56, 128, 0, 3, 1)]
 
 
 def workloads(layer: Layer, batch: int = _BATCH) -> list[Workload]:

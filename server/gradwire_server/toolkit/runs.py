@@ -84,6 +84,35 @@ def over_grid(
     return operation(define)
 
 
+@operation
+def add_products(typing: Any, target: Any, counts: Any, a: Any, b: Any) -> Any:
+    """Adds the products of two grids of runs to the target, summing in registers.
+
+    `counts` are the grids' rows and columns. Each is a vector that starts with its first run, and
+    the elements from row to row and from column to column. Nothing checks them.
+    """
+
+    def build(context: Any, code: Any, signature: Any, arguments: Any) -> None:
+        output = context.make_array(target)(context, code, arguments[0])
+        grids = [cgutils.unpack_tuple(code, grid) for grid in arguments[2:]]
+        starts = [
+            context.make_array(kind[0])(context, code, grid[0]).data
+            for kind, grid in zip((a, b), grids, strict=True)
+        ]
+        for vector in _vectors(Lanes(code, output.nitems)):
+            total = Variable(vector.load(output.data))
+            with cgutils.loop_nest(code, cgutils.unpack_tuple(code, arguments[1]), INT64) as place:
+                moves = (map(code.mul, place, grid[1:]) for grid in grids)
+                x, y = (
+                    vector.load(code.gep(start, [code.add(*move)]))
+                    for start, move in zip(starts, moves, strict=True)
+                )
+                total.set(x.intrinsic("fmuladd", y, total.get()))
+            vector.store(total.get(), output.data)
+
+    return types.void(target, counts, a, b), build
+
+
 def mixing(matrices: Sequence[Array]) -> Any:
     """An operation that multiplies runs of float32 by the matrix of a given number.
 

@@ -6,7 +6,14 @@ from typing import Any
 from gradwire._base.tensors import Array
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops.shapes.kernels import zeroed
-from gradwire_server.ops.windows.cpu_slices import LAYOUT, PartialSums, Tiles, corner, scattering
+from gradwire_server.ops.windows.cpu_slices import (
+    LAYOUT,
+    PartialSums,
+    Tiles,
+    corner,
+    inside,
+    scattering,
+)
 from gradwire_server.ops.windows.layout import Layout
 from gradwire_server.toolkit import jit, runs
 from gradwire_server.toolkit.jit import SIZE, WIDE_FLOAT_TYPES, reads, writes
@@ -16,7 +23,7 @@ _WORK, _LEAST_RUN = 1 << 22, 32
 # The most terms in a row that a filter's gradient adds in its own precision.
 _MOST_TERMS = 4096
 
-_add_products = runs.over_runs(lambda total, a, b: a.intrinsic("fmuladd", b, total))
+_add_product = runs.over_runs(lambda total, a, b: a.intrinsic("fmuladd", b, total))
 
 
 def _step(layout: Layout) -> int:
@@ -68,7 +75,7 @@ def _place(layout: Layout, start: Any, down: int, across: int) -> int:
 def _add_scaled(layout: Layout, totals: Array, x: Array, factors: Array) -> None:
     """Each of x's channels scales its share of the factors, which are as many as the totals."""
     if layout.filters == layout.channels:
-        _add_products((totals, x, factors))
+        _add_product((totals, x, factors))
         return
     multiplier = layout.filters // layout.channels
     for channel in range(layout.channels):
@@ -76,19 +83,44 @@ def _add_scaled(layout: Layout, totals: Array, x: Array, factors: Array) -> None
             totals[i] += x[channel] * factors[i]
 
 
+@jit.inlined_exactly
+def _plain_part(layout: Layout, pixel: int, stop: int) -> tuple[int, int, int]:
+    """In the rest of its row: where the pixels that need no padding start and stop, and its end.
+
+    Those are summed in registers, unless channels are multiplied.
+    """
+    _, top, left = corner(layout, pixel)
+    count = min(stop - pixel, layout.columns - pixel % layout.columns)
+    bottom = top + (layout.window_height - 1) * layout.row_dilation
+    is_plain = top >= 0 and bottom < layout.height and layout.filters == layout.channels
+    room = layout.width - (layout.window_width - 1) * layout.column_dilation
+    first, last = inside(left, layout.column_stride, count * is_plain, room)
+    return pixel + first, pixel + last, pixel + count
+
+
 @jit.kernel((LAYOUT, *[reads(t)] * 3, writes(t), SIZE, SIZE) for t in WIDE_FLOAT_TYPES)
 def _forward(
     layout: Layout, zeros: Array, x: Array, filter: Array, y: Array, start: int, stop: int
 ) -> None:
-    filters = layout.filters
-    for pixel in range(start, stop):
-        window, totals, tap = corner(layout, pixel), y[pixel * filters : (pixel + 1) * filters], 0
-        runs.clear((totals,))
-        for down in range(layout.window_height):
-            for across in range(layout.window_width):
-                at = _place(layout, window, down, across)
-                _add_scaled(layout, totals, x[at:] if at >= 0 else zeros[0:], filter[tap:])
-                tap += filters
+    filters, taps = layout.filters, (layout.window_height, layout.window_width)
+    steps = layout.row_dilation * layout.width * filters, layout.column_dilation * filters
+    while start < stop:
+        first, last, end = _plain_part(layout, start, stop)
+        for pixel in range(start, end):
+            window, totals = corner(layout, pixel), y[pixel * filters : (pixel + 1) * filters]
+            runs.clear((totals,))
+            if first <= pixel < last:
+                weights = filter, taps[1] * filters, filters
+                runs.add_products(
+                    totals, taps, (x[_place(layout, window, 0, 0) :], *steps), weights
+                )
+                continue
+            for down in range(taps[0]):
+                for across in range(taps[1]):
+                    at, tap = _place(layout, window, down, across), down * taps[1] + across
+                    values = x[at:] if at >= 0 else zeros[0:]
+                    _add_scaled(layout, totals, values, filter[tap * filters :])
+        start = end
 
 
 @jit.kernel((LAYOUT, *[reads(t)] * 3, writes(t), SIZE, SIZE) for t in WIDE_FLOAT_TYPES)
@@ -97,13 +129,23 @@ def _for_filter(
 ) -> None:
     filters = layout.filters
     runs.clear((sums,))
-    for pixel in range(start, stop):
-        window, upstream, tap = corner(layout, pixel), g[pixel * filters : (pixel + 1) * filters], 0
-        for down in range(layout.window_height):
-            for across in range(layout.window_width):
-                at = _place(layout, window, down, across)
-                _add_scaled(layout, sums[tap:], x[at:] if at >= 0 else zeros[0:], upstream)
-                tap += filters
+    while start < stop:
+        first, last, end = _plain_part(layout, start, stop)
+        for pixel in range(start, end):
+            # The first plain pixel stands for all of them.
+            if first < pixel < last:
+                continue
+            window, upstream, tap = corner(layout, pixel), g[pixel * filters :], 0
+            for down in range(layout.window_height):
+                for across in range(layout.window_width):
+                    at, totals = _place(layout, window, down, across), sums[tap : tap + filters]
+                    if first <= pixel < last:
+                        values = x[at:], 0, layout.column_stride * filters
+                        runs.add_products(totals, (1, last - first), values, (upstream, 0, filters))
+                    else:
+                        _add_scaled(layout, totals, x[at:] if at >= 0 else zeros[0:], upstream)
+                    tap += filters
+        start = end
 
 
 @jit.kernel((LAYOUT, *[reads(t)] * 2, writes(t), SIZE, SIZE) for t in WIDE_FLOAT_TYPES)
@@ -115,7 +157,7 @@ def _for_input(layout: Layout, filter: Array, g: Array, dx: Array, start: int, s
             for across in range(layout.window_width):
                 at, weights = _place(layout, window, down, across), filter[tap:]
                 if at >= 0 and multiplier == 1:
-                    _add_products((dx[at:], weights, upstream))
+                    _add_product((dx[at:], weights, upstream))
                 elif at >= 0:
                     for channel in range(layout.channels):
                         for i in range(channel * multiplier, (channel + 1) * multiplier):
