@@ -143,6 +143,8 @@ LARGE = {
     "a product": (Windows((5, 41, 40, 48), (1, 1)), (48, 51)),
     "a deep product": (Windows((11, 41, 40, 48), (1, 1)), (48, 51)),
     "depthwise": (Windows((3, 130, 131, 35), (3, 3)), (1, 35)),
+    "depthwise, striding": (Windows((2, 130, 131, 35), (5, 3), (2, 1), padding=UNEVEN), (1, 35)),
+    "depthwise, dilated": (Windows((1, 20, 21, 1000), (3, 3), (1, 1), (2, 3), UNEVEN), (1, 1000)),
     "depthwise, doubling": (Windows((3, 90, 91, 20), (3, 2), (1, 2), (2, 1)), (1, 40)),
     "converted in parts": (Windows((75, 31, 30, 17), (2, 3), data_format="NCHW"), (17, 18)),
     "Winograd 3": (Windows((7, 41, 38, 35), (3, 3), padding=UNEVEN), (35, 50)),

@@ -6,6 +6,7 @@ a run does. These end with one masked vector.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -70,7 +71,7 @@ def over_grid(
             first, rows, columns, down, across = numbers
             for vector in _vectors(Lanes(code, outputs[0].nitems)):
                 results = list(map(Variable, begin(vector.load(code.gep(data, [first.raw])))))
-                with cgutils.loop_nest(code, [rows.raw, columns.raw], INT64) as (row, column):
+                for row, column in _places(code, rows.raw, columns.raw):
                     at = first + down * first.wrap(row) + across * first.wrap(column)
                     run = vector.load(code.gep(data, [at.raw]))
                     later = step(*[x.get() for x in results], run, at.spread(_LANES))
@@ -101,7 +102,7 @@ def add_products(typing: Any, target: Any, counts: Any, a: Any, b: Any) -> Any:
         ]
         for vector in _vectors(Lanes(code, output.nitems)):
             total = Variable(vector.load(output.data))
-            with cgutils.loop_nest(code, cgutils.unpack_tuple(code, arguments[1]), INT64) as place:
+            for place in _places(code, *cgutils.unpack_tuple(code, arguments[1])):
                 moves = (map(code.mul, place, grid[1:]) for grid in grids)
                 x, y = (
                     vector.load(code.gep(start, [code.add(*move)]))
@@ -179,6 +180,16 @@ def _vectors(count: Lanes) -> Iterator[_Vector]:
         yield _Vector(count.wrap(start), None)
     with code.if_then((whole < count).raw):
         yield _Vector(whole, count - whole)
+
+
+def _places(code: Any, rows: Any, columns: Any) -> Iterator[Any]:
+    """Like `_vectors`, for a grid's rows and columns. The usual 3x3 is spelled out."""
+    is_usual = (Lanes(code, rows) == 3) & (Lanes(code, columns) == 3)
+    with code.if_else(is_usual.raw) as (usual, other):
+        with usual:
+            yield from product(map(INT64, range(3)), repeat=2)
+        with other, cgutils.loop_nest(code, [rows, columns], INT64) as place:
+            yield place
 
 
 clear = over_runs(lambda target: target.like(0))

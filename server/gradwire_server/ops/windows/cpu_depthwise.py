@@ -5,7 +5,7 @@ from typing import Any
 
 from gradwire._base.tensors import Array
 from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.shapes.kernels import zeroed
+from gradwire_server.ops.shapes.kernels import copy, zeroed
 from gradwire_server.ops.windows.cpu_slices import (
     LAYOUT,
     PartialSums,
@@ -19,7 +19,7 @@ from gradwire_server.toolkit import jit, runs
 from gradwire_server.toolkit.jit import SIZE, WIDE_FLOAT_TYPES, reads, writes
 
 # Multiplications in a slice, and what a short run costs at the least.
-_WORK, _LEAST_RUN = 1 << 22, 32
+_WORK, _LEAST_RUN = 1 << 21, 32
 # The most terms in a row that a filter's gradient adds in its own precision.
 _MOST_TERMS = 4096
 
@@ -41,7 +41,24 @@ def forward(space: Workspace, layout: Layout, filter: Array, x: Array, y: Array)
     jit.in_slices(space, y.size // layout.filters, run, _step(layout))
 
 
+def _backwards(layout: Layout) -> Layout:
+    return layout._replace(
+        height=layout.rows,
+        width=layout.columns,
+        rows=layout.height,
+        columns=layout.width,
+        top=(layout.window_height - 1) * layout.row_dilation - layout.top,
+        left=(layout.window_width - 1) * layout.column_dilation - layout.left,
+    )
+
+
 def for_input(space: Workspace, layout: Layout, filter: Array, g: Array, dx: Array) -> None:
+    if layout.row_stride == layout.column_stride == 1 and layout.filters == layout.channels:
+        # A convolution by the filter turned round. With no zeros, it leaves the padding out.
+        turned = copy(space, filter[::-1, ::-1], space.scratch(filter.shape, filter.dtype)).ravel()
+        run = partial(_forward, _backwards(layout), turned[:0], g.ravel(), turned, dx.ravel())
+        jit.in_slices(space, dx.size // layout.channels, run, _step(layout))
+        return
     run = partial(_for_input, layout, filter.ravel(), g.ravel(), dx.ravel())
     scattering(space, layout, dx, run, _step(layout))
 
