@@ -47,8 +47,8 @@ _ATTRS = [
     DATA_FORMAT,
     Attr("dilations", (1, 1, 1, 1), "The step between the window's own places, like strides."),
 ]
-# About what the tiles of a few workers take.
-_TILE_ELEMENTS = 1 << 22
+# About what the tiles of a few workers take, and the most that a filter's partial sums do.
+_TILE_ELEMENTS, _SUMMED_ELEMENTS = 1 << 19, 5 << 20
 
 
 class Convolution(NamedTuple):
@@ -115,7 +115,8 @@ class _Family(NamedTuple):
         dtype = (u.filter if hasattr(u, "filter") else u.input).dtype
         x, w, y = (Spec(dtype, shape) for shape in (image, filter, output))
         products = y.size * math.prod(w.dims[: 2 if self.is_depthwise else 3])
-        scratch = max(4, dtype.itemsize) * min(_TILE_ELEMENTS + w.size, 2 * products)
+        elements = _TILE_ELEMENTS + 3 * w.size + min(32 * w.size, _SUMMED_ELEMENTS)
+        scratch = max(4, dtype.itemsize) * min(elements, 2 * products)
         scratch += conversion_bytes(u.data_format, x, y) + 4 * w.size * (dtype.itemsize == 2)
         return Cost(scratch, products // (1 if dtype in INTEGERS else PRODUCTS_PER_ELEMENT // 2))
 

@@ -123,9 +123,11 @@ def _forward(
     steps = layout.row_dilation * layout.width * filters, layout.column_dilation * filters
     while start < stop:
         first, last, end = _plain_part(layout, start, stop)
+        image, top, left = corner(layout, start)
+        runs.clear((y[start * filters : end * filters],))
         for pixel in range(start, end):
-            window, totals = corner(layout, pixel), y[pixel * filters : (pixel + 1) * filters]
-            runs.clear((totals,))
+            window = image, top, left + (pixel - start) * layout.column_stride
+            totals = y[pixel * filters : (pixel + 1) * filters]
             if first <= pixel < last:
                 weights = filter, taps[1] * filters, filters
                 runs.add_products(
