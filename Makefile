@@ -98,5 +98,5 @@ test-gpu: ## Run the op suite on a real GPU, then under compute-sanitizer with n
 			--error-exitcode 1 $(PYTHON) $(GPU_TESTS) || exit 1; \
 	done; else echo "Skipped memcheck and racecheck: compute-sanitizer is not on PATH."; fi
 
-bench-gpu: ## Time training steps and CUDA kernels beside PyTorch; ARGS=--emulated needs no GPU
+bench-gpu: ## Time training steps and CUDA kernels beside PyTorch
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
