@@ -1,4 +1,4 @@
-"""ResNet-18's distinct convolutions and two depthwise ones, each forward and with both gradients."""
+"""ResNet-18's distinct convolutions and two depthwise ones, each with both its gradients."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -81,7 +81,10 @@ def test_the_verdict_names_the_attrs_and_the_largest_error(run):
     np.save("mine.npy", mine)
     result = run("LRN input=x.npy depth_radius=2 --expect mine.npy")
     assert result.exit_code == 0
-    assert "attrs: depth_radius=2 bias=1.0 alpha=1.0 beta=0.5\noutput matches" in result.output
+    assert (
+        "attrs: depth_radius=2 bias=1.0 alpha=1.0 beta=0.5 data_format=NHWC\noutput matches"
+        in result.output
+    )
 
     mine[0, 1, 2, 3] += 0.25
     np.save("mine.npy", mine)

@@ -34,8 +34,8 @@ def test_every_kind_of_reference(stub):
     [
         ({"program": {"steps": [{}]}}, "step 0 has no op"),
         (
-            {"program": {"steps": [Step.FromString(b"\xfa\x07\x00")]}},
-            "step 0 has the unknown field 127",
+            {"program": {"steps": [Step.FromString(b"\xfa\xff\x07\x00")]}},
+            "step 0 has the unknown field 16383",
         ),
         ({"program": Program.FromString(b"\x78\x01")}, "the program has the unknown field 15"),
         (
