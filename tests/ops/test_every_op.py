@@ -8,6 +8,7 @@ import pytest
 import gradwire
 from gradwire._base.structure import leaves
 from gradwire._declarations import OPS
+from gradwire._declarations.op import Role
 from gradwire._declarations.references import expected
 from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.engine.direct import DirectOp
@@ -72,6 +73,16 @@ def test_nan_and_infinity(client, op):
 def test_sizes_and_axes_that_only_the_run_knows(client, op):
     found = [x for x in examples(op, op.dtypes[0]) if op.name != "Squeeze" or "axis" in x]
     run_all(client, op, found, lambda example: declared.hidden(client, op, example))
+
+
+@each_op([name for name, op in OPS.items() if any(x.is_read for x in op.inputs)])
+def test_sizes_that_a_kernel_computes_beside_tensors_of_known_shape(cpu, op):
+    def computed(value):
+        return gradwire.ops.cast(gradwire.ops.neg(-np.array(value, np.float64)), np.int64)
+
+    names = {x.name for x in op.inputs if x.is_read and x.role is Role.INDICES}
+    found = examples(op, op.dtypes[0])
+    run_all(cpu, op, found, lambda x: x | {name: computed(x[name]) for name in names & x.keys()})
 
 
 @pytest.fixture(scope="module")

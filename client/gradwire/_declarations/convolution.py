@@ -112,6 +112,8 @@ class _Family(NamedTuple):
 
     def cost(self, u: Use) -> Cost:
         image, filter, output, _ = self.checked(u)
+        if None in image + filter:
+            return Cost()
         dtype = (u.filter if hasattr(u, "filter") else u.input).dtype
         x, w, y = (Spec(dtype, shape) for shape in (image, filter, output))
         products = y.size * math.prod(w.dims[: 2 if self.is_depthwise else 3])
