@@ -8,9 +8,9 @@ import torch
 
 from benchmarks import tensorflow_peer
 from benchmarks.runs import Tables
-from benchmarks.timing import Contender, race, require_agreement, timed
+from benchmarks.timing import Contender, race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import Workload
-from gradwire_server.engine.direct import DirectOp, on_worker
+from gradwire_server.engine.direct import DirectOp
 from gradwire_server.engine.engine import Engine
 
 _BATCH = 16
@@ -72,8 +72,7 @@ def _in_pytorch(layer: Layer, parts: list[Workload], memory: Any) -> Callable[[]
 
 
 def _in_turn(engine: Engine, kernels: list[DirectOp]) -> Contender:
-    run = timed(lambda: [kernel() for kernel in kernels])
-    return lambda calls: on_worker(engine.pool, lambda: run(calls))
+    return timed_on_worker(engine, lambda: [kernel() for kernel in kernels])
 
 
 def _scratch(kernels: list[DirectOp]) -> int:

@@ -39,7 +39,9 @@ def _race(name: str, workload: Workload, engine: Engine) -> dict[str, float]:
     if not OPS[workload.op].own:
         call = tensorflow_peer.in_process(workload)
         # Batch norm's reserve spaces are each kernel's own affair.
-        require_agreement(f"{name}, TensorFlow", results[:3], leaves(call())[:3], may_differ)
+        compared = slice(3 if name.startswith("FusedBatchNorm") else None)
+        theirs = leaves(call())[compared]
+        require_agreement(f"{name}, TensorFlow", results[compared], theirs, may_differ)
         contenders["TensorFlow"] = timed(call)
     if peer := torch_peer.equivalent(workload, "cpu"):
         require_agreement(f"{name}, PyTorch", results[0], peer.call().float(), may_differ)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwire._base.structure import leaves
-from gradwire_server.engine.direct import DirectOp, on_worker
+from gradwire_server.engine.direct import on_worker
 from gradwire_server.engine.engine import Engine
 
 # A contender runs this many calls, and gives the seconds that each took.
@@ -31,7 +31,7 @@ def timed(call: Callable[[], Any]) -> Contender:
     return run
 
 
-def timed_on_worker(engine: Engine, kernel: DirectOp) -> Contender:
+def timed_on_worker(engine: Engine, kernel: Callable[[], Any]) -> Contender:
     return lambda calls: on_worker(engine.pool, lambda: timed(kernel)(calls))
 
 

@@ -10,12 +10,9 @@ from gradwire import ops
 from gradwire._base.structure import leaves, map_leaves
 from gradwire._declarations import OPS
 from tests.reference import FLOATS, NUMBERS, TOLERANCE, assert_same_bits
+from tests.windows import pick
 
 CASES = int(os.environ.get("CONFORMANCE_CASES", 300))
-
-
-def pick(random, *choices):
-    return choices[random.integers(len(choices))]
 
 
 def values(random, shape, dtype, scale=1.0):

@@ -23,7 +23,7 @@ _DATA_FORMAT = Attr(
 
 
 def channel_axis(rank: int, data_format: str) -> int:
-    return 1 if data_format == "NCHW" else rank - 1
+    return 1 if data_format.startswith("NC") else rank - 1
 
 
 def bias_shape(rank: int, data_format: str) -> list[int]:

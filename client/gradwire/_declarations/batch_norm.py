@@ -10,8 +10,20 @@ from typing import Any
 import numpy as np
 
 from gradwire._base.tensors import INT64, compute_dtype
+from gradwire._declarations.activations import channel_axis
 from gradwire._declarations.drawing import Draw
-from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Role, Use
+from gradwire._declarations.op import (
+    Attr,
+    Cost,
+    Example,
+    Input,
+    Op,
+    Ops,
+    Output,
+    Role,
+    Use,
+    attr_values,
+)
 from gradwire._declarations.spec import PartialShape, require_rank, require_shape, same_shape
 
 # What the kernels are made of, besides sums.
@@ -36,24 +48,17 @@ _IS_TRAINING = Attr("is_training", True, "Whether to use the batch's own mean an
 _MOVING = "[channels]. It is ignored, and may be empty, in training with a factor of 1."
 
 
-def channel_axis(u: Use, rank: int) -> int:
-    return 1 if u.data_format.startswith("NC") else rank - 1
-
-
-def reads_moving(u: Use) -> bool:
-    return bool(not u.is_training or u.exponential_avg_factor != 1)
-
-
 def _channels(u: Use, names: str) -> PartialShape:
     require_rank("x", u.x, 2, or_more=True)
-    channels: PartialShape = (u.x.shape[channel_axis(u, u.x.rank)],)
+    channels: PartialShape = (u.x.shape[channel_axis(u.x.rank, u.data_format)],)
     for name in names.split():
         channels = require_shape(name, getattr(u, name), channels, "to match the channels of x")
     return channels
 
 
 def _shapes(u: Use) -> list[PartialShape]:
-    channels = _channels(u, "scale offset" + " mean variance" * reads_moving(u))
+    reads_moving = not u.is_training or u.exponential_avg_factor != 1
+    channels = _channels(u, "scale offset" + " mean variance" * reads_moving)
     return [u.x.shape, *[channels] * 4, ()]
 
 
@@ -72,7 +77,7 @@ class _Channels:
 
     def __init__(self, ops: Ops, u: Use) -> None:
         self._ops, self.dtype, rank = ops, u.scale.dtype, len(u.x.shape)
-        axis = channel_axis(u, rank)
+        axis = channel_axis(rank, u.data_format)
         self._others = [other for other in range(rank) if other != axis]
         self._trailing = [1] * (rank - 1 - axis)
         dims = ops.dims(u.x)
@@ -98,7 +103,7 @@ def _gradient(ops: Ops, u: Use, g: Any, *statistics: Any) -> dict[str, Any]:
     by = _Channels(ops, u)
     if g is not None:
         reserves = u.reserve_space_1, u.reserve_space_2, u.reserve_space_3
-        attrs = {x.name: getattr(u, x.name) for x in (_EPSILON, _DATA_FORMAT, _IS_TRAINING)}
+        attrs = attr_values(u, [_EPSILON, _DATA_FORMAT, _IS_TRAINING])
         found = ops.fused_batch_norm_grad_v3(g, u.x, u.scale, *reserves, **attrs)
         for name, gradient in zip(terms, found[:3], strict=False):
             terms[name].append(gradient)
@@ -152,12 +157,12 @@ def _second_gradient(ops: Ops, u: Use, v: Any, a: Any, b: Any, *_: Any) -> dict[
 
 def _as_columns(u: Use, x: Any) -> Any:
     """One row for each of the n values."""
-    moved = np.moveaxis(x.astype("f8"), channel_axis(u, x.ndim), -1)
+    moved = np.moveaxis(x.astype("f8"), channel_axis(x.ndim, u.data_format), -1)
     return moved.reshape(np.prod(moved.shape[:-1]), moved.shape[-1])
 
 
 def _like_x(u: Use, columns: Any) -> Any:
-    axis = channel_axis(u, u.x.ndim)
+    axis = channel_axis(u.x.ndim, u.data_format)
     return np.moveaxis(columns.reshape(np.moveaxis(u.x, axis, -1).shape), -1, axis)
 
 

@@ -25,7 +25,18 @@ from gradwire._declarations.images import (
     image_shape,
     in_nhwc,
 )
-from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use, sizes
+from gradwire._declarations.op import (
+    Attr,
+    Cost,
+    Example,
+    Input,
+    Op,
+    Ops,
+    Output,
+    Use,
+    attr_values,
+    sizes,
+)
 from gradwire._declarations.products import PRODUCTS_PER_ELEMENT
 from gradwire._declarations.spec import (
     PartialShape,
@@ -62,7 +73,7 @@ class Convolution(NamedTuple):
 
 def slides(u: Use, image: PartialShape, filter: PartialShape) -> list[Slide]:
     steps = (windows.per_axis(u, name) for name in ("strides", "dilations"))
-    return windows.slides(u, ("the input", image), ("the filter", filter), *steps)
+    return windows.slides(u, image, ("the filter", filter), *steps)
 
 
 class _Family(NamedTuple):
@@ -124,7 +135,7 @@ class _Family(NamedTuple):
 
     def gradient(self, ops: Ops, u: Use, g: Any) -> dict[str, Any]:
         """Each is linear in both its tensors, so the other two ops give its gradients."""
-        attrs = {attr.name: getattr(u, attr.name) for attr in _ATTRS}
+        attrs = attr_values(u, _ATTRS)
         names = "input", "filter", "out_backprop"
         x, w, y = (getattr(u, name, g) for name in names)
         rules: tuple[Callable[[], Any], ...] = (
@@ -189,7 +200,7 @@ class _Family(NamedTuple):
                 "filter": draw(*window, each, inner),
             }
             example |= {"strides": [1, 1], "padding": "SAME", **attrs}
-            example = windows.in_format(example, data_format, ["input"])
+            example = windows.in_format(example, data_format, "input")
             output = self.checked(_with_specs(example)).output
             yield example | {"out_backprop": draw(*arranged(output, data_format))}
 

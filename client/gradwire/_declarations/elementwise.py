@@ -6,7 +6,7 @@ from typing import Any
 from gradwire._base.tensors import BOOL, FLOATS, DType
 from gradwire._declarations import formulas
 from gradwire._declarations.drawing import Draw
-from gradwire._declarations.op import Attr, Example, Input, Op, Ops, Output, Role, Use
+from gradwire._declarations.op import Attr, Example, Input, Op, Ops, Output, Role, Use, attr_values
 from gradwire._declarations.spec import require_broadcast, same_shape
 
 # Shapes for a first input and for the others.
@@ -97,7 +97,7 @@ def activation(
     upstream, given = (second, first) if second == "dy" else (first, second)
 
     def backward_of(ops: Ops, use: Use, g: Any, forward: Any) -> Any:
-        values = {attr.name: getattr(use, attr.name) for attr in attrs}
+        values = attr_values(use, attrs)
         return getattr(ops, grad_op.snake_name)(**{upstream: g, given: forward}, **values)
 
     def gradient(ops: Ops, use: Use, g: Any) -> dict[str, Any]:

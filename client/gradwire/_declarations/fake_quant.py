@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gradwire._base.tensors import compute_dtype
 from gradwire._declarations import formulas
 from gradwire._declarations.drawing import Draw
-from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use
+from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use, attr_values
 from gradwire._declarations.spec import (
     PartialShape,
     require,
@@ -87,7 +87,7 @@ class Kind(NamedTuple):
         return Cost(grid + widened, 2 * u.inputs.size)
 
     def gradient(self, ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-        attrs = {attr.name: getattr(u, attr.name) for attr in _GRID_ATTRS}
+        attrs = attr_values(u, _GRID_ATTRS)
         found = ops.named(f"{self.name}Gradient")(g, u.inputs, min=u.min, max=u.max, **attrs)
         if self.bounds_rank is None:
             return {"inputs": found}

@@ -20,7 +20,7 @@ from gradwire._declarations.images import (
     conversion_bytes,
     image_shape,
 )
-from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use
+from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use, attr_values
 from gradwire._declarations.spec import PartialShape, Spec, require, same_shape
 
 _ATTRS = [
@@ -42,10 +42,6 @@ def _image_shape(name: str, image: Spec, u: Use) -> PartialShape:
 def _grad_shape(u: Use) -> PartialShape:
     _image_shape("input_image", u.input_image, u)
     return same_shape((n, getattr(u, n)) for n in ("input_image", "input_grads", "output_image"))
-
-
-def _attrs(u: Use) -> dict[str, Any]:
-    return {attr.name: getattr(u, attr.name) for attr in _ATTRS}
 
 
 def _window_sum(ops: Ops, u: Use, terms: Any) -> Any:
@@ -125,7 +121,9 @@ OPS = [
         [Output("output", "Shaped like input.")],
         attrs=_ATTRS,
         shape=lambda u: _image_shape("input", u.input, u),
-        gradient=lambda ops, u, g: {"input": ops.lrn_grad(g, u.input, u.output, **_attrs(u))},
+        gradient=lambda ops, u, g: {
+            "input": ops.lrn_grad(g, u.input, u.output, **attr_values(u, _ATTRS))
+        },
         examples=lambda draw: [{"input": x, **attrs} for x, attrs in _images(draw)],
         reference=lambda u: u.input * _norms(u.input, u) ** -u.beta,
         cost=lambda u: _cost(u, 4, u.input, 2),

@@ -265,6 +265,11 @@ def _require_readable(name: str, spec: Spec | None) -> None:
         raise wrong_shape(name, spec, f"at most {MOST_KNOWN_VALUES} elements")
 
 
+def attr_values(use: Use, attrs: Iterable[Attr]) -> dict[str, Any]:
+    """For a gradient rule to hand on."""
+    return {attr.name: getattr(use, attr.name) for attr in attrs}
+
+
 def named_entries(name: str, given: Any) -> list[tuple[str, Any]]:
     """The tensors of one input, as errors call them."""
     if type(given) is list:

@@ -19,7 +19,18 @@ from gradwire._declarations.images import (
     image_shape,
     in_nhwc,
 )
-from gradwire._declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use, sizes
+from gradwire._declarations.op import (
+    Attr,
+    Cost,
+    Example,
+    Input,
+    Op,
+    Ops,
+    Output,
+    Use,
+    attr_values,
+    sizes,
+)
 from gradwire._declarations.spec import (
     PartialShape,
     Spec,
@@ -55,7 +66,7 @@ def slides(u: Use, image: PartialShape, is_max: bool) -> tuple[list[Slide], int]
     for pair, length in zip(windows.explicit_pairs(u), ksize, strict=False):
         if max(pair) >= length:
             require(False, "explicit_paddings", list(u.explicit_paddings), "less than ksize")
-    return windows.slides(u, ("the input", image), ("ksize", ksize), strides), depth
+    return windows.slides(u, image, ("ksize", ksize), strides), depth
 
 
 def _pooled(u: Use, image: PartialShape, is_max: bool) -> PartialShape:
@@ -102,16 +113,8 @@ def _cost(u: Use, image: Spec, is_max: bool, scratch_each: int = 0) -> Cost:
     return Cost(scratch, pooled.size * taps)
 
 
-def _given(u: Use, attrs: list[Attr]) -> dict[str, Any]:
-    return {attr.name: getattr(u, attr.name) for attr in attrs if hasattr(u, attr.name)}
-
-
-def _to_maxima(ops: Ops, u: Use, x: Any, y: Any, g: Any) -> Any:
-    return ops.max_pool_grad(x, y, g, **_given(u, _MAX_ATTRS))
-
-
 def _from_maxima(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    x, attrs = u.orig_input, _given(u, _ATTRS)
+    x, attrs = u.orig_input, attr_values(u, _ATTRS)
     if u.padding == "EXPLICIT":
         # MaxPoolGradGrad has no such padding. No value may tie with the one that stands for it.
         pairs, lowest = np.reshape(u.explicit_paddings, (4, 2)), x.dtype.type(-np.inf)
@@ -175,7 +178,7 @@ def _examples(name: str, draw: Draw) -> Iterator[Example]:
         x = draw.indices(3, *shape, dtype=draw.dtype) if number == 2 else draw(*shape)
         example: Example = {"x": draw(*shape) if draw.dtype == FLOAT64 else x}
         example |= {"strides": [1, 1], "padding": "SAME", **attrs}
-        example = windows.in_format(example, data_format, ["x"])
+        example = windows.in_format(example, data_format, "x")
         x, use = example.pop("x"), SimpleNamespace(**{"data_format": data_format} | example)
         pooled: Any = _pooled(use, shape, True)
         if name in ("MaxPool", "AvgPool"):
@@ -206,7 +209,9 @@ OPS = [
         attrs=_MAX_ATTRS,
         dtypes=NUMBERS,
         shape=lambda u: _pooled(u, image_shape("input", u.input, u.data_format), True),
-        gradient=lambda ops, u, g: {"input": _to_maxima(ops, u, u.input, u.output, g)},
+        gradient=lambda ops, u, g: {
+            "input": ops.max_pool_grad(u.input, u.output, g, **attr_values(u, _MAX_ATTRS))
+        },
         reference=lambda u: _maxima(u, u.input)[0],
         cost=lambda u: _cost(u, u.input, True),
         exact=True,
@@ -229,7 +234,9 @@ OPS = [
         "Shaped like orig_output.",
         attrs=_ATTRS,
         shape=_max_grad_grad_shape,
-        gradient=lambda ops, u, g: {"grad": _to_maxima(ops, u, u.orig_input, u.orig_output, g)},
+        gradient=lambda ops, u, g: {
+            "grad": ops.max_pool_grad(u.orig_input, u.orig_output, g, **attr_values(u, _ATTRS))
+        },
         reference=lambda u: u.grad.ravel()[_maxima(u, u.orig_input)[1]],
         cost=lambda u: _cost(u, u.orig_input, True),
         exact=True,
@@ -242,7 +249,7 @@ OPS = [
         attrs=_ATTRS,
         shape=lambda u: _pooled(u, image_shape("value", u.value, u.data_format), False),
         gradient=lambda ops, u, g: {
-            "value": ops.avg_pool_grad(ops.shape_of(u.value), g, **_given(u, _ATTRS))
+            "value": ops.avg_pool_grad(ops.shape_of(u.value), g, **attr_values(u, _ATTRS))
         },
         reference=_avg_reference,
         cost=lambda u: _cost(u, u.value, False),
@@ -257,7 +264,7 @@ OPS = [
         "Of the shape orig_input_shape.",
         attrs=_ATTRS,
         shape=_avg_grad_shape,
-        gradient=lambda ops, u, g: {"grad": ops.avg_pool(g, **_given(u, _ATTRS))},
+        gradient=lambda ops, u, g: {"grad": ops.avg_pool(g, **attr_values(u, _ATTRS))},
         reference=_avg_reference,
         cost=lambda u: _cost(u, Spec(u.grad.dtype, u.orig_input_shape.elements), False),
     ),

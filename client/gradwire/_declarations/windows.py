@@ -78,15 +78,15 @@ def explicit_pairs(u: Use) -> list[tuple[int, int]]:
 
 def slides(
     u: Use,
-    image: tuple[str, PartialShape],
+    image: PartialShape,
     window: tuple[str, Sequence[Dim]],
     strides: Sequence[int],
     dilations: Sequence[int] = (1, 1),
 ) -> list[Slide]:
-    """Along both axes of an image in NHWC's order. It and the window come with their names."""
+    """Along both axes of an image in NHWC's order. The window comes with its name."""
     found = []
     for at, (before, after) in enumerate(explicit_pairs(u)):
-        size, length, stride = image[1][1 + at], window[1][at], strides[at]
+        size, length, stride = image[1 + at], window[1][at], strides[at]
         label = f"the {('height', 'width')[at]} of {window[0]}"
         require(length != 0, label, length, "1 or more")
         span = None if length is None else (length - 1) * dilations[at] + 1
@@ -100,7 +100,7 @@ def slides(
             room = size + before + after
             # As in TensorFlow, a window that is only a little too large gives an empty result.
             fits = span < room + 2 * stride
-            require(fits, label, span, f"at most {room}, that of {image[0]} with its padding")
+            require(fits, label, span, f"at most {room}, that of the input with its padding")
             count = max(0, (room - span) // stride + 1)
         found.append(Slide(size, length, stride, dilations[at], before, count))
     return found
@@ -120,9 +120,9 @@ def padded(x: Array, padding: float) -> Array:
     return np.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)], constant_values=padding)
 
 
-def in_format(example: Example, data_format: str, images: Sequence[str]) -> Example:
+def in_format(example: Example, data_format: str, image: str) -> Example:
     """An example that is written in NHWC, with lists for the height and the width alone."""
-    changed = {name: channels_last(example[name], data_format, undo=True) for name in images}
+    changed = {image: channels_last(example[image], data_format, undo=True)}
     for name in example.keys() & {"ksize", "strides", "dilations"}:
         changed[name] = list(arranged([1, *example[name], 1][:4], data_format))
     if pairs := example.get("explicit_paddings"):

@@ -55,21 +55,21 @@ def over_runs(function: Callable[..., Any]) -> Any:
 def over_grid(
     begin: Callable[[Lanes], Sequence[Lanes]], step: Callable[..., Sequence[Lanes]]
 ) -> Any:
-    """An operation that reduces a grid of runs, in registers, to a tuple of target vectors.
+    """An operation that reduces a grid of runs, in registers, to a target vector.
 
-    It takes those, the source, and the grid: its first element, its rows, its columns, and the
+    It takes that, the source, and the grid: its first element, its rows, its columns, and the
     elements from row to row and from column to column. Nothing checks them. The results start as
     `begin(the first run)`, and become `step(*results, run, its first element)` for each run.
+    The first of them is stored.
     """
 
-    def define(typing: Any, targets: Any, source: Any, grid: Any) -> Any:
+    def define(typing: Any, target: Any, source: Any, grid: Any) -> Any:
         def build(context: Any, code: Any, signature: Any, arguments: Any) -> None:
-            pairs = zip(targets, cgutils.unpack_tuple(code, arguments[0]), strict=True)
-            outputs = [context.make_array(kind)(context, code, x) for kind, x in pairs]
+            output = context.make_array(target)(context, code, arguments[0])
             data = context.make_array(source)(context, code, arguments[1]).data
             numbers = (Lanes(code, x) for x in cgutils.unpack_tuple(code, arguments[2]))
             first, rows, columns, down, across = numbers
-            for vector in _vectors(Lanes(code, outputs[0].nitems)):
+            for vector in _vectors(Lanes(code, output.nitems)):
                 results = list(map(Variable, begin(vector.load(code.gep(data, [first.raw])))))
                 for row, column in _places(code, rows.raw, columns.raw):
                     at = first + down * first.wrap(row) + across * first.wrap(column)
@@ -77,10 +77,9 @@ def over_grid(
                     later = step(*[x.get() for x in results], run, at.spread(_LANES))
                     for result, value in zip(results, later, strict=True):
                         result.set(value)
-                for output, result in zip(outputs, results, strict=False):
-                    vector.store(result.get(), output.data)
+                vector.store(results[0].get(), output.data)
 
-        return types.void(targets, source, grid), build
+        return types.void(target, source, grid), build
 
     return operation(define)
 

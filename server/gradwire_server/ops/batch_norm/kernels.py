@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from gradwire._declarations.batch_norm import channel_axis
+from gradwire._declarations.activations import channel_axis
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.formulas import BATCH_NORM, OF_OP
 from gradwire_server.ops.elementwise.kernels import evaluate, evaluate_named
@@ -16,7 +16,7 @@ class _Values(dict[str, Any]):
     """By the names in the formulas. Vectors are shaped to broadcast with x."""
 
     def __init__(self, space: Workspace, attrs: Any, x: DeviceArray, **vectors: Any) -> None:
-        axis = channel_axis(attrs, x.ndim)
+        axis = channel_axis(x.ndim, attrs.data_format)
         self._space, self._others = space, [other for other in range(x.ndim) if other != axis]
         self._shape = x.shape[axis], *[1] * (x.ndim - 1 - axis)
         count = math.prod([x.shape[other] for other in self._others])

@@ -31,24 +31,26 @@ def _way(name: str, space: Workspace, attrs: Any, x: DeviceArray, filter: Shape,
     return partial(getattr(module, name), space, layout)
 
 
-def forward(space: Workspace, input: DeviceArray, filter: DeviceArray, attrs: Any) -> Any:
+def _through_filter(
+    name: str, space: Workspace, given: DeviceArray, filter: DeviceArray, attrs: Any
+) -> Any:
+    """From one of the two images to the other."""
     output = space.result()
-    if not (input.size and output.size):
+    if not (given.size and output.size):
         return (zeroed(space, output),)
-    way = _way("forward", space, attrs, input, filter.shape, output)
+    x, y = (given, output) if name == "forward" else (output, given)
+    way = _way(name, space, attrs, x, filter.shape, y)
     weights = converted(space, filter, compute_dtype(filter.dtype))
-    by_images(space, attrs.data_format, partial(way, weights), [input], output)
+    by_images(space, attrs.data_format, partial(way, weights), [given], output)
     return (output,)
+
+
+def forward(space: Workspace, input: DeviceArray, filter: DeviceArray, attrs: Any) -> Any:
+    return _through_filter("forward", space, input, filter, attrs)
 
 
 def for_input(space: Workspace, sizes: Any, filter: DeviceArray, g: DeviceArray, attrs: Any) -> Any:
-    output = space.result()
-    if not (g.size and output.size):
-        return (zeroed(space, output),)
-    way = _way("for_input", space, attrs, output, filter.shape, g)
-    weights = converted(space, filter, compute_dtype(filter.dtype))
-    by_images(space, attrs.data_format, partial(way, weights), [g], output)
-    return (output,)
+    return _through_filter("for_input", space, g, filter, attrs)
 
 
 def for_filter(space: Workspace, input: DeviceArray, sizes: Any, g: DeviceArray, attrs: Any) -> Any:

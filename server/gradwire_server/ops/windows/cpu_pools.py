@@ -82,7 +82,7 @@ _share = runs.over_runs(lambda share, g, count: g / count)
 def _maximum(layout: Layout, x: Array, y: Array, start: int, stop: int) -> None:
     channels = layout.channels
     for pixel in range(start, stop):
-        _greatest((y[pixel * channels : (pixel + 1) * channels],), x, _window(layout, pixel, 0))
+        _greatest(y[pixel * channels : (pixel + 1) * channels], x, _window(layout, pixel, 0))
 
 
 @jit.shared((LAYOUT, reads(t), reads(t), writes(t), FLAG) for t in WIDE_FLOAT_TYPES)
@@ -93,7 +93,7 @@ def _follow_maxima(
     for pixel in range(start, stop):
         for band in range(0, channels, _BAND):
             places, window = all_places[: channels - band], _window(layout, pixel, band)
-            _place_of_greatest((places,), x, window)
+            _place_of_greatest(places, x, window)
             for i in range(places.size):
                 own = np.uint64(pixel * channels + band + i)
                 best = np.uint64(max(places[i], window[0]) + i)
@@ -109,7 +109,7 @@ def _mean(layout: Layout, x: Array, y: Array, start: int, stop: int) -> None:
     for pixel in range(start, stop):
         for band in range(0, channels, _BAND):
             sums, window = all_sums[: channels - band], _window(layout, pixel, band)
-            _total((sums,), x, window)
+            _total(sums, x, window)
             _divide((y[pixel * channels + band :], sums, float(window[1] * window[2])))
 
 

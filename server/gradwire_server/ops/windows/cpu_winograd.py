@@ -66,10 +66,9 @@ def _carved(memory: Array, shapes: list[tuple[int, ...]]) -> list[Array]:
     return parts
 
 
-def _transformed(space: Workspace, matrix: Array, source: Array, target: Array) -> Array:
+def _transform(space: Workspace, matrix: Array, source: Array, target: Array) -> None:
     operands = source.reshape(1, matrix.shape[1], -1), target.reshape(1, len(matrix), -1)
     products.multiply(space, np.ascontiguousarray(matrix)[None], *operands, False, False)
-    return target
 
 
 def _convolved(
@@ -97,7 +96,7 @@ def _convolved(
             filter = copy(space, swapped, space.scratch(swapped.shape, FLOAT32))
             corner = patches.side - 1 - corner[0], patches.side - 1 - corner[1]
         weights = space.scratch((patches.points, patches.points, *patches.channels), FLOAT32)
-        _transformed(space, OF_FILTER[patches.side][:, :: -1 if back else 1], filter, weights)
+        _transform(space, OF_FILTER[patches.side][:, :: -1 if back else 1], filter, weights)
         tiles = Tiles(space, -(-patches.count // step), sum(map(math.prod, shapes)), FLOAT32)
         jit.in_slices(space, patches.count, run, step)
     return not failures
@@ -121,7 +120,7 @@ def _summed(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array)
     with space.briefly():
         tiles = Tiles(space, plan.slices, sum(map(math.prod, shapes)), FLOAT32)
         plan.compute(space, at_points := space.scratch((patches.filter_size,), FLOAT32), add)
-        _transformed(space, OF_FILTER[patches.side].T, at_points, filter)
+        _transform(space, OF_FILTER[patches.side].T, at_points, filter)
     return bool(np.isfinite(filter).all())
 
 
