@@ -16,7 +16,7 @@ _WIDTH = 1024
 _HEAVY = ("LRN", "QuantizeAndDequantizeV4", "AddN", "SparseFill")
 _HEAVY += tuple(f"SparseSegment{name}" for name in ("Sum", "Mean", "SqrtN"))
 # These run no kernel.
-_VIEWS = ("Shape", "Reshape", "ExpandDims", "Squeeze", "StopGradient")
+_VIEWS = ("Shape", "Reshape", "ExpandDims", "Squeeze", "StopGradient", "RequireShape")
 # Other common forms, as changes to the first example.
 _FORMS: dict[str, Callable[[Draw], dict[str, Any]]] = {
     "AddV2, a row": lambda draw: {"y": draw(_WIDTH)},

@@ -49,8 +49,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # An adapter imports its framework, so it loads only when asked for.
-    if name in ("jax", "tensorflow", "torch"):
+    # Each of these imports a large package, so it loads only when asked for.
+    if name in ("jax", "onnx", "tensorflow", "torch"):
         import importlib
 
         return importlib.import_module(f"gradwire.{name}")

@@ -15,6 +15,7 @@ from gradwire._connection.session import Session
 from gradwire._declarations.spec import MOST_KNOWN_VALUES, require
 from gradwire._graph.nodes import Constant, Expression, Kept, Resident, Update
 from gradwire._graph.operands import require_text
+from gradwire._graph.program import Program
 from gradwire._graph.traces import Arguments, Trace, trace
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import Parameter, Publication
@@ -71,18 +72,8 @@ class BaseFunction:
     def _publish(self, name: str, given: inspect.BoundArguments, call: Call) -> None:
         require_text("publish: name", name)
         traced, arguments = self._traced(given)
-        read, names = traced.trace, self._input_names(given, arguments)
-        inputs = [
-            Parameter(name=name, dtype=DTYPE_CODES[input.dtype], rank=len(input.shape))
-            for name, input in zip(names, read.inputs, strict=True)
-        ]
-        publication = Publication(name=name, inputs=inputs, outputs=_output_names(read.structure))
-        large = {at: x for at, x in read.closed_over.items() if not _is_literal(x)}
-        places = _places(read, {at: len(inputs) + i for i, at in enumerate(large)})
-        encoded = read.compiler.encode(places) + RunRequest(publish=publication).SerializeToString()
-        program = read.compiler.program(encoded, list(large.values()))
-        program.may_update = False
-        self._session.execute(program, call)
+        names = self._input_names(given, arguments)
+        self._session.execute(publication_of(traced.trace, name, names), call)
 
     def _input_names(self, given: inspect.BoundArguments, arguments: Arguments) -> list[str]:
         for tensor in arguments.tensors:
@@ -133,6 +124,23 @@ class BaseFunction:
         places = _places(read, {at: Tensor(resident=x._handle) for at, x in residents.items()})
         brief = RunRequest(program_id=secrets.token_bytes(16)).SerializeToString()
         return _Sendable(read.compiler.encode(places) + brief, brief, list(copies.values()))
+
+
+def publication_of(read: Trace, name: str, input_names: list[str], source: str = "") -> Program:
+    inputs = [
+        Parameter(name=name, dtype=DTYPE_CODES[input.dtype], rank=len(input.shape))
+        for name, input in zip(input_names, read.inputs, strict=True)
+    ]
+    outputs = _output_names(read.structure)
+    request = RunRequest(
+        publish=Publication(name=name, inputs=inputs, outputs=outputs, source=source)
+    )
+    large = {at: x for at, x in read.closed_over.items() if not _is_literal(x)}
+    places = _places(read, {at: len(inputs) + i for i, at in enumerate(large)})
+    encoded = read.compiler.encode(places) + request.SerializeToString()
+    program = read.compiler.program(encoded, list(large.values()))
+    program.may_update = False
+    return program
 
 
 def _is_literal(tensor: Constant | Resident) -> bool:

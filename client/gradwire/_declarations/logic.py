@@ -9,7 +9,7 @@ from gradwire._base.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOATS, INTEGERS,
 from gradwire._declarations.drawing import Draw
 from gradwire._declarations.elementwise import binary, elementwise
 from gradwire._declarations.op import Attr, Example, Input, Op, Output, Role, Use
-from gradwire._declarations.references import fold_moved
+from gradwire._declarations.references import fold_computed, fold_moved
 from gradwire._declarations.spec import (
     PartialShape,
     UnknownRankError,
@@ -28,7 +28,7 @@ def dropped_bits(source: Any, target: Any) -> int:
 
 
 def _comparison(name: str, formula: str) -> Op:
-    return binary(name, formula, gives=BOOL, dtypes=NUMBERS)
+    return binary(name, formula, gives=BOOL, dtypes=NUMBERS, fold=fold_computed)
 
 
 def _equality_shape(u: Use) -> PartialShape:
@@ -43,7 +43,12 @@ def _equality_shape(u: Use) -> PartialShape:
 def _equality(name: str, formula: str) -> Op:
     doc = "If false, shapes that do not broadcast count as unequal, and the result is a scalar."
     attrs = [Attr("incompatible_shape_error", True, doc)]
-    return binary(name, formula, gives=BOOL, dtypes=EVERY_DTYPE, attrs=attrs, shape=_equality_shape)
+    rules: dict[str, Any] = {"shape": _equality_shape, "fold": _fold_equality}
+    return binary(name, formula, gives=BOOL, dtypes=EVERY_DTYPE, attrs=attrs, **rules)
+
+
+def _fold_equality(op: Op, u: Use) -> tuple[Any, ...] | None:
+    return fold_computed(op, u) if u.incompatible_shape_error else None
 
 
 def _cast_examples(draw: Draw) -> Iterator[Example]:
@@ -68,9 +73,9 @@ def _cast(u: Use) -> Array:
 
 
 def _fold_cast(op: Op, u: Use) -> tuple[Any, ...] | None:
-    if u.x.values is None or u.x.dtype not in INTEGERS:
+    if u.x.values is None or u.x.dtype in FLOATS:
         return None
-    return tuple([None if n is None else int(np.int64(n).astype(u.DstT)) for n in u.x.values])
+    return tuple([None if n is None else np.int64(n).astype(u.DstT).item() for n in u.x.values])
 
 
 OPS = [
@@ -80,9 +85,9 @@ OPS = [
     _comparison("GreaterEqual", "x >= y"),
     _equality("Equal", "x == y"),
     _equality("NotEqual", "x != y"),
-    binary("LogicalAnd", "x and y", dtypes=(BOOL,)),
-    binary("LogicalOr", "x or y", dtypes=(BOOL,)),
-    elementwise("LogicalNot", "not x", dtypes=(BOOL,)),
+    binary("LogicalAnd", "x and y", dtypes=(BOOL,), fold=fold_computed),
+    binary("LogicalOr", "x or y", dtypes=(BOOL,), fold=fold_computed),
+    elementwise("LogicalNot", "not x", dtypes=(BOOL,), fold=fold_computed),
     elementwise(
         "SelectV2",
         "t if condition else e",
@@ -93,6 +98,7 @@ OPS = [
         inputs=(Input("condition", "The inputs' shapes broadcast.", Role.FLAGS), "t", "e"),
         output="output",
         dtypes=EVERY_DTYPE,
+        fold=fold_computed,
         broadcasts=True,
         exact=True,
     ),

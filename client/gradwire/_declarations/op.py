@@ -135,7 +135,7 @@ class Op:
     formula: str | None = None
     # An input, and the least and the greatest integer that it must not hold.
     refuses: tuple[str, int, int] | None = None
-    # fold(op, use) gives the elements of a small integer output before the run.
+    # fold(op, use) gives the elements of a small output of integers or flags before the run.
     fold: Callable[..., tuple[Any, ...] | None] | None = None
     # Whether only the first input's shape is used, and not its elements.
     measures: bool = False
@@ -232,7 +232,7 @@ class Op:
             spec = Spec(dtype, shape)
             if (
                 self.fold
-                and dtype.kind == "i"
+                and dtype.kind in "ib"
                 and (self.measures or 0 < spec.size <= MOST_KNOWN_VALUES)
             ):
                 spec = Spec(dtype, shape, self.fold(self, use))

@@ -70,6 +70,15 @@ def _reshape_shape(u: Use) -> PartialShape:
     return tuple([size // given if n == -1 else n for n in dims])
 
 
+def _required_shape(u: Use) -> PartialShape:
+    require(u.label.isprintable() and len(u.label) <= 400, "label", u.label, "a short line of text")
+    require_rank("shape", u.shape, 1)
+    dims = u.shape.elements
+    require(all(n is None or n >= -1 for n in dims), "shape", list(dims), "nothing below -1")
+    wanted = tuple([None if n == -1 else n for n in dims])
+    return require_shape(u.label, u.input, wanted, "")
+
+
 def _transpose_shape(u: Use) -> PartialShape:
     rank, perm = u.x.rank, u.perm.elements
     require_shape("perm", u.perm, (rank,), "to match the rank of x")
@@ -262,6 +271,23 @@ OPS = [
         **_VIEWS,
     ),
     Op(
+        "RequireShape",
+        "Gives its input, and fails unless it has this shape. It costs nothing at run time.",
+        [Input("input", "Any shape."), sizes("shape", "A vector. A -1 stands for any length.")],
+        [Output("output", "The input.")],
+        attrs=[Attr("label", "input", "What an error calls the input.")],
+        shape=_required_shape,
+        gradient=lambda ops, u, g: {"input": g},
+        examples=lambda draw: [
+            {"input": draw(*draw.matrix), "shape": [-1, draw.matrix[1]]},
+            {"input": draw(), "shape": [], "label": "rate"},
+            {"input": draw(0, 3), "shape": [0, -1]},
+        ],
+        reference=lambda u: u.input,
+        own=True,
+        **_VIEWS,
+    ),
+    Op(
         "Transpose",
         "Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.",
         [Input("x", "Any shape."), sizes("perm", "Each axis of x once.")],
@@ -275,6 +301,7 @@ OPS = [
             {"x": draw(0, 2), "perm": [1, 0]},
         ],
         reference=lambda u: u.x.transpose(u.perm),
+        fold=fold_moved,
         **_MOVES,
     ),
     Op(
@@ -385,6 +412,7 @@ OPS = [
             {"dims": dims, "value": draw()} for dims in (list(draw.matrix), [], [2, 0])
         ],
         reference=lambda u: np.full(u.dims, u.value),
+        fold=fold_moved,
         **_MOVES,
     ),
     Op(

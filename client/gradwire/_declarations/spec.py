@@ -99,7 +99,7 @@ def require_shape(name: str, spec: Spec, shape: PartialShape, reason: str) -> Pa
     if spec.shape == shape:
         return shape
     if spec.rank != len(shape) or not all(map(agree, spec.shape, shape)):
-        raise wrong_shape(name, spec, f"{list(shape)} {reason}")
+        raise wrong_shape(name, spec, f"{list(shape)} {reason}".strip())
     return tuple([b if a is None else a for a, b in zip(spec.shape, shape, strict=True)])
 
 

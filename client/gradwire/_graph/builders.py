@@ -95,6 +95,7 @@ __all__ = [
     "relu6",
     "relu6_grad",
     "relu_grad",
+    "require_shape",
     "reshape",
     "round",
     "rsqrt",
@@ -1972,6 +1973,27 @@ def reshape(
         output: Of that shape. In the dtype of tensor.
     """
     return build("Reshape", (tensor, shape,), ())[0]
+
+
+def require_shape(
+    input: Operand,
+    shape: Operand,
+    *,
+    label: str = 'input',
+) -> Expression:
+    """Gives its input, and fails unless it has this shape. It costs nothing at run time.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+        shape: A vector. A -1 stands for any length. Integers.
+        label: What an error calls the input. Default "input".
+
+    Returns:
+        output: The input. In the dtype of input.
+    """
+    return build("RequireShape", (input, shape,), (label,))[0]
 
 
 def transpose(

@@ -22,7 +22,7 @@ from gradwire._graph.nodes import (
     in_order,
 )
 from gradwire._graph.operands import Operand, to_expression
-from gradwire._graph.origins import differentiating
+from gradwire._graph.origins import building_for
 from gradwire._graph.sums import Gradient, dense, total
 
 
@@ -111,12 +111,9 @@ def backpropagate(
             origin = step.origin
             if origin is not None and origin.gradient_of is None:
                 origin = origin._replace(gradient_of=step.op.name)
-            outside = differentiating.set(origin)
-            try:
+            with building_for(origin):
                 for operand, gradient in _through(step, terms, live, tables):
                     terms[value_of(operand)].append(gradient)
-            finally:
-                differentiating.reset(outside)
     return [total(terms[value_of(target)], target) for target in targets]
 
 

@@ -1,6 +1,8 @@
 """Where in the user's code an op was built, for errors and profiles."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
@@ -8,7 +10,8 @@ from typing import NamedTuple
 
 class Origin(NamedTuple):
     file: str
-    line: int
+    # Or the node of a model's file.
+    line: int | str
     # The op that was built there, if this one is part of its gradient.
     gradient_of: str | None = None
 
@@ -17,12 +20,21 @@ class Origin(NamedTuple):
         return f"the gradient of {self.gradient_of} at {place}" if self.gradient_of else place
 
 
-# Set by the chain rule, since the line that asked for a gradient says little.
-differentiating: ContextVar[Origin | None] = ContextVar("differentiating", default=None)
+_chosen: ContextVar[Origin | None] = ContextVar("origin", default=None)
+
+
+@contextmanager
+def building_for(origin: Origin | None) -> Iterator[None]:
+    """For the chain rule and imported models, since the line that asked for those says little."""
+    outside = _chosen.set(origin)
+    try:
+        yield
+    finally:
+        _chosen.reset(outside)
 
 
 def find_origin() -> Origin | None:
-    if (origin := differentiating.get()) is not None:
+    if (origin := _chosen.get()) is not None:
         return origin
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:

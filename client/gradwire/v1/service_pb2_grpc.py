@@ -595,6 +595,11 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeResponse.FromString,
                 )
+        self.RequireShape = channel.unary_unary(
+                '/gradwire.v1.GradientService/RequireShape',
+                request_serializer=gradwire_dot_v1_dot_shapes__pb2.RequireShapeRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_shapes__pb2.RequireShapeResponse.FromString,
+                )
         self.Transpose = channel.unary_unary(
                 '/gradwire.v1.GradientService/Transpose',
                 request_serializer=gradwire_dot_v1_dot_shapes__pb2.TransposeRequest.SerializeToString,
@@ -1592,6 +1597,13 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RequireShape(self, request, context):
+        """Gives its input, and fails unless it has this shape. It costs nothing at run time.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Transpose(self, request, context):
         """Reorders the axes: axis `i` of the result is axis `perm[i]` of `x`.
         """
@@ -2417,6 +2429,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.Reshape,
                     request_deserializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_shapes__pb2.ReshapeResponse.SerializeToString,
+            ),
+            'RequireShape': grpc.unary_unary_rpc_method_handler(
+                    servicer.RequireShape,
+                    request_deserializer=gradwire_dot_v1_dot_shapes__pb2.RequireShapeRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_shapes__pb2.RequireShapeResponse.SerializeToString,
             ),
             'Transpose': grpc.unary_unary_rpc_method_handler(
                     servicer.Transpose,
@@ -4501,6 +4518,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Reshape',
             gradwire_dot_v1_dot_shapes__pb2.ReshapeRequest.SerializeToString,
             gradwire_dot_v1_dot_shapes__pb2.ReshapeResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def RequireShape(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/RequireShape',
+            gradwire_dot_v1_dot_shapes__pb2.RequireShapeRequest.SerializeToString,
+            gradwire_dot_v1_dot_shapes__pb2.RequireShapeResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

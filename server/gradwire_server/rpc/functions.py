@@ -18,6 +18,8 @@ from gradwire_server.engine.program import Argument, Program
 from gradwire_server.engine.transaction import Identity
 from gradwire_server.rpc.programs import ParsedProgram, refuse_unknown_fields
 
+_LONGEST_SOURCE = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Function:
@@ -122,8 +124,11 @@ def read_publication(message: Publication, limits: Limits) -> FunctionInfo:
         refuse_unknown_fields(input, label)
         require(input.dtype in DTYPES, f"{label}'s dtype", input.dtype, "one of gradwire's")
         require(input.rank <= MAX_RANK, f"{label}'s rank", input.rank, f"at most {MAX_RANK}")
+    source = message.source
+    is_short = len(source) <= _LONGEST_SOURCE and source.isprintable()
+    require(is_short, "publish: source", source, f"up to {_LONGEST_SOURCE} printable characters")
     outputs = [Parameter(name=name) for name in message.outputs]
-    return FunctionInfo(name=message.name, inputs=message.inputs, outputs=outputs)
+    return FunctionInfo(name=message.name, inputs=message.inputs, outputs=outputs, source=source)
 
 
 class Publishing(Job):
