@@ -23,7 +23,7 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 def save(session: Session, path: FilePath, prefix: str, call: Call) -> None:
     request = SaveVariablesRequest(prefix=require_text("save: prefix", prefix, may_be_empty=True))
-    target = Path(os.path.realpath(_checked("save", path)))
+    target = Path(os.path.realpath(checked_path("save", path)))
     draft = target.with_name(f".gradwire-{secrets.token_hex(8)}.partial")
     try:
         with draft.open("xb") as file, _progress("saving") as bar:
@@ -41,7 +41,7 @@ def save(session: Session, path: FilePath, prefix: str, call: Call) -> None:
 
 def load(session: Session, path: FilePath, prefix: str, call: Call) -> None:
     require_text("load: prefix", prefix, may_be_empty=True)
-    with open(_checked("load", path), "rb", buffering=0) as file, _progress("loading") as bar:
+    with open(checked_path("load", path), "rb", buffering=0) as file, _progress("loading") as bar:
         entries = weight_files.read_entries(path, EVERY_DTYPE)
         if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
             raise InvalidArgumentError(f"load: {os.fspath(path)!r} was replaced while it was read")
@@ -77,7 +77,7 @@ def _download(session: Session, request: bytes, file: IO[bytes], bar: Any, call:
         raise GradwireError(f"save: the server sent {file.tell()} bytes, expected {size}")
 
 
-def _checked(method: str, path: Any) -> FilePath:
+def checked_path(method: str, path: Any) -> FilePath:
     require(isinstance(path, (str, os.PathLike)), f"{method}: path", path, "the path of a file")
     is_other = os.path.exists(path) and not os.path.isfile(path)
     require(os.fspath(path) and not is_other, f"{method}: path", path, "that of a regular file")

@@ -1,0 +1,1 @@
+"""Reads ONNX files into expressions, and publishes their functions."""

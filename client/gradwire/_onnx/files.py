@@ -1,0 +1,106 @@
+"""Reads an ONNX file's bytes and tensors, and trusts none of the sizes or paths in it."""
+
+import math
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto, helper, numpy_helper
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import EVERY_DTYPE, Array, DType
+from gradwire._declarations.spec import MAX_RANK, require
+from gradwire._onnx.operators.quantize import NARROW
+
+# Protobuf's own limit.
+LARGEST_FILE = 2**31 - 1
+_LARGEST_TENSOR = 16 << 30
+_KNOWN = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*EVERY_DTYPE, *NARROW)}
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    found = path.stat()
+    require(stat.S_ISREG(found.st_mode), "it", "no regular file", "one")
+    require(found.st_size <= LARGEST_FILE, "its size", found.st_size, "under 2 GiB")
+    data = path.read_bytes()
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        model = onnx.ModelProto()
+    # The list of opsets stands after the graph, so a file that is cut anywhere lacks it.
+    if not (model.ir_version and model.graph.output and model.opset_import):
+        hint = " but a pointer of Git LFS" * data.startswith(b"version https://git-lfs")
+        raise InvalidArgumentError(f"it is not a whole ONNX model{hint or ', or is cut short'}")
+    return model
+
+
+def dtype_of(code: int) -> DType | None:
+    """None for one that gradwire cannot read."""
+    return _KNOWN.get(code)
+
+
+def dtype_name(code: int) -> str:
+    is_named = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if is_named else f"dtype {code}"
+
+
+def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        for attr in node.attribute:
+            if attr.HasField("t"):
+                yield attr.t
+            if attr.HasField("g"):
+                yield from tensors_in(attr.g)
+
+
+class TensorReader:
+    def __init__(self, model_path: Path) -> None:
+        self._folder = Path(os.path.realpath(model_path.parent))
+        self._regions: dict[Any, Array] = {}
+        self._taken: Counter[int] = Counter()
+
+    def read(self, tensor: TensorProto) -> Array:
+        """Its dtype is one that `dtype_of` knows."""
+        label, dims = f"the tensor {tensor.name!r:.100}", list(tensor.dims)
+        dtype = _KNOWN[tensor.data_type]
+        is_valid = len(dims) <= MAX_RANK and min(dims, default=0) >= 0
+        is_valid = is_valid and math.prod(filter(None, dims)) * dtype.itemsize <= _LARGEST_TENSOR
+        require(is_valid, f"the shape of {label}", dims, f"up to {MAX_RANK} axes and 16 GiB")
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(label, tensor, dtype).reshape(dims)
+        try:
+            return np.array(numpy_helper.to_array(tensor))
+        except (ValueError, TypeError, OverflowError):
+            raise InvalidArgumentError(
+                f"{label} does not hold the {math.prod(dims)} elements of its shape, {dims}"
+            ) from None
+
+    def _external(self, label: str, tensor: TensorProto, dtype: DType) -> Array:
+        fields = {entry.key: str(entry.value) for entry in tensor.external_data}
+        location, count = fields.get("location", ""), math.prod(tensor.dims)
+        label, size = f"the data of {label}", count * dtype.itemsize
+        path = Path(os.path.realpath(self._folder / location.replace("\0", "\ufffd")))
+        is_inside = path.is_relative_to(self._folder) and not os.path.isabs(location)
+        require(is_inside, f"the file with {label}", location, "one inside the model's folder")
+        require(os.path.isfile(path), f"the file with {label}", location, "one that exists")
+        offset, length = fields.get("offset", "0"), fields.get("length", str(size))
+        is_number = offset.isascii() and offset.isdigit() and len(offset) < 20
+        require(is_number, f"the offset of {label}", offset, "a number of bytes")
+        require(length == str(size), f"the length of {label}", length, f"{size} for its shape")
+        found = path.stat()
+        key = found.st_ino, int(offset), count, dtype
+        if key not in self._regions:
+            # Tensors that overlap could make a small file fill the memory.
+            self._taken[found.st_ino] += size
+            needed = max(int(offset) + size, self._taken[found.st_ino])
+            name = f"the size of {location!r:.100}"
+            require(needed <= found.st_size, name, found.st_size, f"{needed} or more for {label}")
+            self._regions[key] = np.fromfile(path, dtype, count, offset=int(offset))
+        return self._regions[key]

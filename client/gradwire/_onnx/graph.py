@@ -1,0 +1,259 @@
+"""An ONNX graph as plain nodes in order, checked against ONNX's rules and gradwire's table."""
+
+import graphlib
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, checker, helper
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import EVERY_DTYPE, FLOAT32, INT64, Array, DType
+from gradwire._declarations.spec import MAX_RANK, PartialShape, require
+from gradwire._onnx.files import TensorReader, dtype_name, dtype_of
+from gradwire._onnx.operators import OPERATORS
+from gradwire._onnx.operators.quantize import DEQUANTIZE, NARROW, QUANTIZE
+from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
+from gradwire._onnx.operators.windows import SPATIAL_AXES
+
+_DOMAINS = ("", "ai.onnx")
+_BRANCHES = ("then_branch", "else_branch")
+_CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
+_CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
+# These build no ops: their attrs, and their limits for the manual.
+STRUCTURAL = {
+    "Constant": (tuple(_CONSTANTS), ""),
+    "Identity": ((), ""),
+    "If": (_BRANCHES, "Constants and declared sizes must decide it, as in PyTorch's export of LRN."),
+}
+
+
+class Declared(NamedTuple):
+    dtype: DType
+    # None if even the rank is left open.
+    shape: PartialShape | None
+
+
+@dataclass
+class Node:
+    label: str
+    kind: str
+    # An optional one that is left out has no name.
+    inputs: list[str]
+    outputs: list[str]
+    attrs: dict[str, Any]
+
+    @property
+    def branches(self) -> list["Graph"]:
+        return [x for x in self.attrs.values() if isinstance(x, Graph)]
+
+    @property
+    def needs(self) -> list[str]:
+        """With what its branches take from outside."""
+        return [*filter(None, self.inputs), *(x for graph in self.branches for x in graph.outside)]
+
+
+@dataclass
+class Graph:
+    inputs: dict[str, Declared] = field(default_factory=dict)
+    initializers: dict[str, Array] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    # The names that it uses and does not define.
+    outside: list[str] = field(default_factory=list)
+
+    def uses(self) -> Iterator[tuple[str, Node | None, int]]:
+        """Each value, the node that reads it and its position there. It sees through Identity."""
+        sources: dict[str, str] = {}
+        for node in self.nodes:
+            if node.kind == "Identity" and node.inputs and node.outputs:
+                sources[node.outputs[0]] = sources.get(node.inputs[0], node.inputs[0])
+                continue
+            for position, name in enumerate(node.inputs):
+                yield sources.get(name, name), node, position
+            for name, inner, position in (use for x in node.branches for use in x.uses()):
+                yield sources.get(name, name), inner, position
+        for position, name in enumerate(self.outputs):
+            yield sources.get(name, name), None, position
+
+
+class Reader:
+    def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
+        versions = [x.version for x in model.opset_import if x.domain in _DOMAINS]
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        self.opset: int = max(versions, default=newest)
+        require(OLDEST_OPSET <= self.opset <= newest, "its opset", self.opset, f"7 to {newest}")
+        self._tensors = tensors
+        self._context = checker.C.CheckerContext()
+        self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": self.opset}
+        # What gradwire lacks, in the order found.
+        self._lacks: dict[str, None] = {}
+
+    def whole(self, proto: onnx.GraphProto) -> Graph:
+        graph = self._graph(proto)
+        self._check_uses(graph)
+        if self._lacks:
+            raise InvalidArgumentError(f"it uses what gradwire lacks: {'; '.join(self._lacks)}")
+        if graph.outside:
+            raise InvalidArgumentError(f"nothing in it defines {graph.outside[0]!r:.100}")
+        return graph
+
+    def _lack(self, words: str) -> None:
+        self._lacks[words if words.isprintable() else ascii(words)] = None
+
+    def _graph(self, proto: onnx.GraphProto) -> Graph:
+        graph = Graph(outputs=[_text(x.name) for x in proto.output])
+        if proto.sparse_initializer:
+            self._lack("sparse initializers")
+        for tensor in proto.initializer:
+            name = _text(tensor.name)
+            require(name not in graph.initializers, "an initializer", name, "each name once")
+            graph.initializers[name] = self._array(tensor, "an initializer")
+        for value in proto.input:
+            if (name := _text(value.name)) not in graph.initializers:
+                require(name not in graph.inputs, "an input", name, "each name once")
+                graph.inputs[name] = self._declared(name, value.type)
+        _put_in_order(graph, [self._node(*entry) for entry in enumerate(proto.node)])
+        return graph
+
+    def _dtype(self, code: int, words: str, *, may_be_narrow: bool = False) -> DType:
+        dtype = dtype_of(code)
+        if dtype is None or not (may_be_narrow or dtype in EVERY_DTYPE):
+            self._lack(f"{words} {dtype_name(code)}")
+        return FLOAT32 if dtype is None else dtype
+
+    def _array(self, tensor: onnx.TensorProto, owner: str, *, may_be_narrow: bool = True) -> Array:
+        self._dtype(tensor.data_type, f"{owner} of", may_be_narrow=may_be_narrow)
+        return np.zeros(()) if dtype_of(tensor.data_type) is None else self._tensors.read(tensor)
+
+    def _declared(self, name: str, type: onnx.TypeProto) -> Declared:
+        if not type.HasField("tensor_type"):
+            self._lack(f"an input that is not a tensor ({name:.100})")
+            return Declared(FLOAT32, None)
+        tensor = type.tensor_type
+        dims = [x.dim_value if x.HasField("dim_value") else -1 for x in tensor.shape.dim]
+        require(len(dims) <= MAX_RANK, f"the rank of {name!r:.100}", len(dims), "at most 32")
+        shape = tuple([None if size < 0 else size for size in dims])
+        dtype = self._dtype(tensor.elem_type, "an input of")
+        return Declared(dtype, shape if tensor.HasField("shape") else None)
+
+    def _node(self, position: int, proto: onnx.NodeProto) -> Node:
+        kind = _text(proto.op_type)
+        if _text(proto.domain) not in _DOMAINS:
+            kind = f"{proto.domain}.{kind}"
+        label = f"node {f'{_text(proto.name)!r:.200}' if proto.name else position} ({kind:.100})"
+        node = Node(label, kind, [*map(_text, proto.input)], [*map(_text, proto.output)], {})
+        if kind not in OPERATORS and kind not in STRUCTURAL:
+            self._lack(f"the operator {kind:.100}")
+            return node
+        known = OPERATORS[kind].attrs if kind in OPERATORS else dict.fromkeys(STRUCTURAL[kind][0], ())
+        if unknown := [x.name for x in proto.attribute if x.name not in known]:
+            for name in unknown:
+                self._lack(f"{kind}'s attr {_text(name):.100}")
+            return node
+        self._check_against_onnx(label, proto)
+        for attr in proto.attribute:
+            node.attrs[attr.name] = value = self._attr(kind, attr)
+            if known[attr.name] and value not in known[attr.name]:
+                self._lack(f"{kind} with {attr.name}={value!r:.100}")
+        if kind == "Constant":
+            require(len(node.attrs) == 1, f"{label}: the attrs", list(node.attrs), "one value")
+            ((name, value),) = node.attrs.items()
+            node.attrs = {"value": np.asarray(value, _CONSTANTS[name])}
+        if (count := len(node.attrs.get("kernel_shape", ()))) > SPATIAL_AXES.get(kind, 0):
+            self._lack(f"{kind} over {count} spatial axes")
+        if kind == "LRN" and node.attrs["size"] % 2 == 0:
+            self._lack("LRN with an even size")
+        return node
+
+    def _check_against_onnx(self, label: str, proto: onnx.NodeProto) -> None:
+        """Its tensors and branches are checked apart, so the checker gets empty ones."""
+        bare = helper.make_node(proto.op_type, proto.input, proto.output)
+        for attr in proto.attribute:
+            if attr.type == AttributeProto.TENSOR:
+                attr = helper.make_attribute(attr.name, helper.make_tensor("", 1, [0], []))
+            elif attr.type == AttributeProto.GRAPH:
+                attr = helper.make_attribute(attr.name, onnx.GraphProto(name="branch"))
+            bare.attribute.append(attr)
+        try:
+            checker.check_node(bare, self._context)
+        except (checker.ValidationError, ValueError) as error:
+            reason = str(error).partition("\n")[0]
+            raise InvalidArgumentError(
+                f"{label} is not valid in opset {self.opset}: {reason!r:.300}"
+            ) from None
+
+    def _attr(self, kind: str, attr: AttributeProto) -> Any:
+        require(not attr.ref_attr_name, f"{kind}'s {attr.name}", "a reference", "a value")
+        if attr.type == AttributeProto.TENSOR:
+            return self._array(attr.t, f"a {kind}", may_be_narrow=kind == "Constant")
+        if attr.type == AttributeProto.GRAPH:
+            return self._graph(attr.g)
+        if attr.name == "to" or (attr.name == "output_dtype" and attr.i):
+            return self._dtype(attr.i, f"{kind} to", may_be_narrow=kind == QUANTIZE)
+        if attr.type == AttributeProto.STRING:
+            return attr.s.decode(errors="replace")
+        return None if attr.name == "output_dtype" else helper.get_attribute_value(attr)
+
+    def _check_uses(self, graph: Graph) -> None:
+        constants, makers = constants_of(graph), _makers(graph)
+        for name, node, position in graph.uses():
+            kind, array = node.kind if node else "an output", constants.get(name)
+            if array is not None and array.dtype in NARROW and not (
+                kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2)
+            ):
+                self._lack(f"{array.dtype.name} in {kind:.100}")
+            if (kind, position) == ("Dropout", 2) and array is not None and array.any():
+                self._lack("Dropout with training_mode")
+            maker, index = makers.get(name, ("", 0))
+            if maker == QUANTIZE and (kind, position) != (DEQUANTIZE, 0):
+                self._lack(f"{QUANTIZE} into {kind:.100}, not into {DEQUANTIZE}")
+            if maker == "MaxPool" and index:
+                self._lack("MaxPool's output Indices")
+        # Before opset 14, more outputs are what asks for training.
+        if any(kind == "BatchNormalization" and index for kind, index in makers.values()):
+            self._lack("BatchNormalization with the outputs of training_mode")
+
+
+def _every_graph(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes:
+        for branch in node.branches:
+            yield from _every_graph(branch)
+
+
+def constants_of(graph: Graph) -> dict[str, Array]:
+    found = [x.initializers for x in _every_graph(graph)]
+    nodes = [node for x in _every_graph(graph) for node in x.nodes if node.kind == "Constant"]
+    given = {name: x.attrs["value"] for x in nodes if x.attrs for name in x.outputs}
+    return dict(ChainMap(given, *found))
+
+
+def _makers(graph: Graph) -> dict[str, tuple[str, int]]:
+    nodes = [node for x in _every_graph(graph) for node in x.nodes]
+    return {name: (x.kind, i) for x in nodes for i, name in enumerate(x.outputs) if name}
+
+
+def _text(name: str | bytes) -> str:
+    if not isinstance(name, str):
+        raise InvalidArgumentError(f"a name in it is {name!r:.100}, expected UTF-8")
+    return name
+
+
+def _put_in_order(graph: Graph, nodes: list[Node]) -> None:
+    given, makers = {*graph.inputs, *graph.initializers}, dict[str, int]()
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            is_new = name not in makers and name not in given
+            require(is_new, f"an output of {node.label}", name, "a name that is not taken")
+            makers[name] = position
+    earlier = {i: [makers[x] for x in node.needs if x in makers] for i, node in enumerate(nodes)}
+    try:
+        graph.nodes = [nodes[i] for i in graphlib.TopologicalSorter(earlier).static_order()]
+    except graphlib.CycleError as error:
+        raise InvalidArgumentError(f"it has a cycle through {nodes[error.args[1][0]].label}") from None
+    needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *graph.outputs])
+    graph.outside = [name for name in needed if name not in makers and name not in given]

@@ -1,0 +1,143 @@
+"""A model that has been read from a file."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType, bytes_of
+from gradwire._connection.weights import FilePath
+from gradwire._declarations.spec import PartialShape, agree, require
+from gradwire._graph import builders as ops
+from gradwire._graph.inference import known_shape
+from gradwire._graph.nodes import Constant, Expression
+from gradwire._graph.operands import (
+    Operand,
+    converted_numbers,
+    has_dtype,
+    to_expression,
+    to_tensor,
+)
+from gradwire._onnx import files
+from gradwire._onnx.building import Builder
+from gradwire._onnx.graph import Reader
+from gradwire._onnx.operators import OPERATORS
+from gradwire._onnx.tensors import Tensor, constant, vector
+
+
+class Model:
+    """An ONNX model, as a function from expressions to expressions. `load` gives one."""
+
+    inputs: list[str]
+    outputs: list[str]
+    # The float initializers by name, in ONNX's layout.
+    weights: dict[str, Array]
+    # Those that are worth training.
+    trainable: list[str]
+
+    def __init__(self, path: Path) -> None:
+        proto, tensors = files.read_model(path), files.TensorReader(path)
+        reader = Reader(proto, tensors)
+        self._graph = graph = reader.whole(proto.graph)
+        self._file, self._opset = path.name, reader.opset
+        self.inputs, self.outputs = list(graph.inputs), list(dict.fromkeys(graph.outputs))
+        self.weights = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
+        self._declared = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
+        frozen, used = set(), set()
+        for name, node, position in graph.uses():
+            operator = OPERATORS.get(node.kind) if node else None
+            (frozen if operator and position in operator.frozen else used).add(name)
+        worth = used - frozen
+        self.trainable = [k for k, x in self.weights.items() if x.size > 1 and k in worth]
+        self._skeleton = _without_weights(proto, tensors, self.weights)
+
+    def __call__(
+        self, inputs: Mapping[str, Operand], weights: Mapping[str, Operand] | None = None
+    ) -> dict[str, Expression]:
+        """The outputs by name. Weights that are not given are those in `self.weights`."""
+        require_names("the inputs", inputs, self.inputs, every=True)
+        given = {
+            name: Tensor(checked(f"the input {name!a:.300}", inputs[name], *declared))
+            for name, declared in self._graph.inputs.items()
+        }
+        given |= {name: Tensor(x) for name, x in self._checked_weights(weights).items()}
+        outputs = Builder(self._file, self._opset).outputs(self._graph, given, {})
+        return {name: x.plain for name, x in zip(self._graph.outputs, outputs, strict=True)}
+
+    def __repr__(self) -> str:
+        return f"<gradwire.onnx.Model {self._file!r}: {self.inputs} to {self.outputs}>"
+
+    def _checked_weights(self, weights: Mapping[str, Operand] | None) -> dict[str, Expression]:
+        weights = {} if weights is None else weights
+        require_names("the weights", weights, list(self._declared), every=False)
+        values: dict[str, Any] = {**self.weights, **weights}
+        return {
+            name: checked(f"the weight {name!a:.300}", values.get(name), *declared)
+            for name, declared in self._declared.items()
+        }
+
+    def _digest(self) -> str:
+        """Of the graph and its weights, wherever the file keeps those."""
+        digest = hashlib.sha256(self._skeleton)
+        for array in self.weights.values():
+            digest.update(bytes_of(array))
+        return f"onnx sha256:{digest.hexdigest()}"
+
+
+def load(path: FilePath) -> Model:
+    """Reads an ONNX file, and any data files in its own folder. It needs no server."""
+    require(isinstance(path, (str, os.PathLike)), "load: path", path, "the path of a file")
+    try:
+        return Model(Path(path))
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"cannot load {os.fspath(path)!r}: {error}") from None
+
+
+def _without_weights(
+    proto: onnx.ModelProto, tensors: files.TensorReader, weights: Mapping[str, Array]
+) -> bytes:
+    """All that `save` needs beside them."""
+    for tensor in proto.graph.initializer:
+        if tensor.name in weights:
+            kept = {"name": tensor.name, "dims": tensor.dims, "data_type": tensor.data_type}
+            tensor.CopyFrom(onnx.TensorProto(**kept))
+    for tensor in files.tensors_in(proto.graph):
+        if tensor.data_location == tensor.EXTERNAL:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(tensors.read(tensor), tensor.name))
+    skeleton: bytes = proto.SerializeToString(deterministic=True)
+    return skeleton
+
+
+def require_names(label: str, given: Any, names: list[str], *, every: bool) -> None:
+    require(isinstance(given, Mapping), label, type(given).__name__, "a dict by name")
+    allowed = set(names)
+    if unknown := [name for name in given if name not in allowed]:
+        raise InvalidArgumentError(f"{label} include {unknown!r:.300}, expected only {names!r:.300}")
+    if every and (missing := [name for name in names if name not in given]):
+        raise InvalidArgumentError(f"{label} lack {missing!r:.300}, expected all of {names!r:.300}")
+
+
+def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) -> Expression:
+    """What only the run can tell of its shape, the server checks."""
+    x = to_tensor(label, value) if has_dtype(value) else to_expression(label, value, dtype)
+    if x.dtype != dtype and x.dtype in INTEGERS and dtype in INTEGERS:
+        if isinstance(x, Constant):
+            x = Constant(converted_numbers(label, x.array, dtype), dtype)
+        elif x.dtype.itemsize < dtype.itemsize:
+            x = ops.cast(x, dtype)
+    came = known_shape(x)
+    fits = came is None or shape is None or (len(came) == len(shape) and all(map(agree, came, shape)))
+    if x.dtype != dtype or not fits:
+        found, wanted = ("" if dims is None else list(dims) for dims in (came, shape))
+        raise InvalidArgumentError(
+            f"{label} is {x.dtype.name}{found}, expected {dtype.name}{wanted}"
+        )
+    if x is not value and isinstance(x, Constant) and (dtype not in FLOATS or x.array.size == 1):
+        return constant(x.array.astype(dtype, copy=False))
+    if shape is None or came == shape or (came and all(a == b or b is None for a, b in zip(came, shape, strict=True))):
+        return x
+    return ops.require_shape(x, vector([-1 if n is None else n for n in shape]), label=label)

@@ -1,0 +1,158 @@
+"""Operators on each element."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import BOOL, FLOAT64, FLOATS, compute_dtype
+from gradwire._graph import builders as ops
+from gradwire._graph.nodes import Expression
+from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
+from gradwire._onnx.tensors import Tensor, value_of
+
+each = partial(operator, takes=Takes.ELEMENTS)
+
+_SAME: dict[str, Callable[..., Expression]] = {
+    "Abs": ops.abs,
+    "Add": ops.add_v2,
+    "And": ops.logical_and,
+    "Equal": ops.equal,
+    "Erf": ops.erf,
+    "Exp": ops.exp,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "IsNaN": lambda x: ops.not_equal(x, x),
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Log": ops.log,
+    "Max": lambda *inputs: reduce(ops.maximum, inputs),
+    "Min": lambda *inputs: reduce(ops.minimum, inputs),
+    "Mul": ops.mul,
+    "Neg": ops.neg,
+    "Not": ops.logical_not,
+    "Or": ops.logical_or,
+    "Reciprocal": ops.reciprocal,
+    "Relu": ops.relu,
+    "Sigmoid": ops.sigmoid,
+    "Softplus": ops.softplus,
+    "Sqrt": ops.sqrt,
+    "Sub": ops.sub,
+    "Sum": lambda *inputs: reduce(ops.add_v2, inputs),
+    "Tanh": ops.tanh,
+    "Where": ops.select_v2,
+}
+
+
+def _without_attrs(builder: Callable[..., Expression]) -> Operator:
+    return Operator(lambda *inputs: builder(*inputs), Takes.ELEMENTS)
+
+
+OPERATORS |= {name: _without_attrs(builder) for name, builder in _SAME.items()}
+
+
+@each("Cast", limits="`saturate` and `round_mode` concern only dtypes that gradwire lacks.")
+def _cast(x: Expression, *, to: Any, saturate: Flag = 1, round_mode: str = "up") -> Any:
+    return as_dtype(x, to)
+
+
+@each("Div")
+def _div(a: Expression, b: Expression) -> Expression:
+    if a.dtype in FLOATS:
+        return a / b
+    # ONNX rounds toward zero.
+    floor = ops.floor_div(a, b)
+    return ops.select_v2(ops.logical_and(floor < 0, ops.not_equal(floor * b, a)), floor + 1, floor)
+
+
+@each("Mod")
+def _mod(a: Expression, b: Expression, *, fmod: Flag = 0) -> Expression:
+    if not fmod:
+        return ops.floor_mod(a, b)
+    if a.dtype in FLOATS:
+        return ops.sign(a) * ops.floor_mod(ops.abs(a), ops.abs(b))
+    rest = ops.floor_mod(a, b)
+    return ops.select_v2(ops.sign(rest) * ops.sign(a) < 0, rest - b, rest)
+
+
+@each("Pow")
+def _pow(x: Expression, y: Expression) -> Any:
+    if value_of(y) == 2 and len(y.shape) <= len(x.shape):
+        return ops.square(x)
+    dtype = x.dtype
+    if y.dtype != dtype and FLOAT64 in (dtype, y.dtype):
+        dtype = FLOAT64
+    elif y.dtype != dtype:
+        dtype = compute_dtype(dtype) if dtype in FLOATS else np.result_type(dtype, y.dtype)
+    return as_dtype(ops.pow(as_dtype(x, dtype), as_dtype(y, dtype)), x.dtype)
+
+
+@each("Clip")
+def _clip(x: Expression, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    bounds = [value_of(low) if min is None else min, value_of(high) if max is None else max]
+    if bounds == [0, 6]:
+        return ops.relu6(x)
+    return clipped(x, low if min is None else min, high if max is None else max)
+
+
+def clipped(x: Expression, low: Any, high: Any) -> Expression:
+    x = x if low is None else ops.maximum(x, low)
+    return x if high is None else ops.minimum(x, high)
+
+
+@each("LeakyRelu")
+def _leaky_relu(x: Expression, *, alpha: float = 0.01) -> Expression:
+    return ops.leaky_relu(x, alpha=alpha)
+
+
+@each("Elu", widens=True)
+def _elu(x: Expression, *, alpha: float = 1.0) -> Expression:
+    return ops.elu(x) if alpha == 1 else ops.select_v2(x > 0, x, alpha * ops.elu(x))
+
+
+@each("Selu", widens=True)
+def _selu(x: Expression, *, alpha: float = 1.67326319217682, gamma: float = 1.05070102214813) -> Any:
+    return gamma * _elu(x, alpha=alpha)
+
+
+@each("HardSigmoid", widens=True)
+def _hard_sigmoid(x: Expression, *, alpha: float = 0.2, beta: float = 0.5) -> Expression:
+    return clipped(alpha * x + beta, 0, 1)
+
+
+@each("HardSwish", widens=True)
+def _hard_swish(x: Expression) -> Expression:
+    return x * (ops.relu6(x + 3) / 6)
+
+
+@each("Gelu", widens=True)
+def _gelu(x: Expression, *, approximate: Literal["none", "tanh"] = "none") -> Expression:
+    if approximate == "none":
+        return x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
+    return x * ops.sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * ops.square(x))))
+
+
+@operator(
+    "Dropout",
+    Takes.TENSORS,
+    limits="As in inference: `training_mode` must be a constant false.",
+    frozen=(1,),
+)
+def _dropout(
+    x: Tensor,
+    rate: Tensor | None = None,
+    training_mode: Tensor | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+    use: Use,
+) -> list[Tensor]:
+    if training_mode is not None and (mode := value_of(training_mode.stored)) is not False:
+        came = "known only at run time" if mode is None else "true"
+        raise InvalidArgumentError(f"training_mode is {came}, expected false")
+    kept = (BOOL if use.opset >= 10 else x.dtype).type(1)
+    return [x, x.like(ops.fill(shape_of(x.stored), kept))]

@@ -1,0 +1,172 @@
+"""Products, reductions and normalizations."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from gradwire._base.tensors import BOOL, FLOAT32, FLOATS, INT32, compute_dtype
+from gradwire._declarations.spec import require, require_axis
+from gradwire._graph import builders as ops
+from gradwire._graph.nodes import Expression
+from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._onnx.operators.shapes import flattened, sliced, without_axes
+from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
+from gradwire._onnx.tensors import Tensor, distinct_axes, vector
+
+
+def _matrices(x: Tensor, is_flipped: bool) -> tuple[Expression, bool]:
+    """A product reads transposed matrices as they are."""
+    order = list(range(x.rank))
+    is_swapped = x.order[-1] == x.rank - 2
+    if is_swapped:
+        order[-2:] = order[:-3:-1]
+    return x.arranged(order), is_swapped != is_flipped
+
+
+def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Expression:
+    (x, flip_x), (y, flip_y) = _matrices(a, flip_a), _matrices(b, flip_b)
+    if a.rank == b.rank == 2:
+        return ops.mat_mul(x, y, transpose_a=flip_x, transpose_b=flip_y)
+    return ops.batch_mat_mul_v2(x, y, adj_x=flip_x, adj_y=flip_y)
+
+
+@operator("MatMul", Takes.TENSORS)
+def _mat_mul(a: Tensor, b: Tensor) -> Expression:
+    return a.plain @ b.plain if min(a.rank, b.rank) < 2 else _product(a, b)
+
+
+@operator("Gemm", Takes.TENSORS, widens=True)
+def _gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: Flag = 0,
+    transB: Flag = 0,
+) -> Expression:
+    require(a.rank == b.rank == 2, "the ranks of A and B", [a.rank, b.rank], "2")
+    y = _product(a, b, bool(transA), bool(transB))
+    y = y if alpha == 1 else alpha * y
+    if c is None or beta == 0:
+        return y
+    require(c.rank <= 2, "the rank of C", c.rank, "at most 2")
+    return y + (c.plain if beta == 1 else beta * c.plain)
+
+
+def _reduction(builder: Callable[..., Expression]) -> Operator:
+    def reduce(
+        x: Tensor,
+        given: Tensor | None = None,
+        *,
+        axes: Sequence[int] = (),
+        keepdims: Flag = 1,
+        noop_with_empty_axes: Flag = 0,
+    ) -> Tensor:
+        chosen = distinct_axes(axes if given is None else given.plain, x.rank)
+        if not chosen and noop_with_empty_axes:
+            return x
+        chosen = chosen or list(range(x.rank))
+        values = as_dtype(x.stored, INT32) if x.dtype == BOOL else x.stored
+        y = builder(values, [*map(x.place, chosen)], keep_dims=bool(keepdims))
+        y = y > 0 if x.dtype == BOOL else y
+        return x.like(y) if keepdims else without_axes(x, y, chosen)
+
+    return Operator(reduce, Takes.TENSORS, "`axes` must be a constant.")
+
+
+OPERATORS |= {
+    f"Reduce{name}": _reduction(getattr(ops, name.lower())) for name in ("Max", "Mean", "Min", "Sum")
+}
+
+
+@operator("GlobalAveragePool", Takes.TENSORS)
+def _global_average_pool(x: Tensor) -> Tensor:
+    return x.like(ops.mean(x.stored, [*map(x.place, range(2, x.rank))], keep_dims=True))
+
+
+@operator("ArgMax", Takes.TENSORS, limits="A NaN counts as minus infinity.")
+def _arg_max(
+    x: Tensor, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0
+) -> Tensor:
+    place, axis = x.place(axis), axis % max(1, x.rank)
+    if select_last_index:
+        backward = sliced(x, {axis: slice(None, None, -1)})
+        found = x.dims[axis] - 1 - ops.arg_max(backward.stored, place)
+    else:
+        found = ops.arg_max(x.stored, place)
+    return x.like(ops.expand_dims(found, place)) if keepdims else without_axes(x, found, [axis])
+
+
+def _softmax(builder: Callable[[Expression], Expression]) -> Operator:
+    def normalize(x: Tensor, *, axis: int | None = None, use: Use) -> Any:
+        usual = -1 if use.opset >= 13 else 1
+        axis = require_axis("axis", usual if axis is None else axis, x.rank)
+        if use.opset < 13 and axis != x.rank - 1:
+            # All the axes from there on count as one.
+            return ops.reshape(builder(flattened(x, axis)), vector(x.dims))
+        order = *(other for other in x.order if other != axis), axis
+        return Tensor(builder(x.arranged(order)), order)
+
+    return Operator(normalize, Takes.TENSORS)
+
+
+OPERATORS |= {"Softmax": _softmax(ops.softmax), "LogSoftmax": _softmax(ops.log_softmax)}
+
+
+@operator("LayerNormalization", widens=True)
+def _layer_normalization(
+    x: Expression,
+    scale: Expression,
+    bias: Expression | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> list[Expression]:
+    require(x.dtype in FLOATS, "the dtype of X", x.dtype.name, "a float")
+    axes = list(range(require_axis("axis", axis, len(x.shape)), len(x.shape)))
+    mean = ops.mean(x, axes, keep_dims=True)
+    centered = x - mean
+    inverse = ops.rsqrt(ops.mean(ops.square(centered), axes, keep_dims=True) + epsilon)
+    y = centered * inverse * scale
+    return [y if bias is None else y + bias, as_dtype(mean, FLOAT32), as_dtype(inverse, FLOAT32)]
+
+
+@operator(
+    "BatchNormalization",
+    Takes.TENSORS,
+    limits="As in inference, so `momentum` has no effect.",
+    frozen=(3, 4),
+)
+def _batch_normalization(
+    x: Tensor,
+    *vectors: Tensor,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: Literal[1] = 1,
+    training_mode: Literal[0] = 0,
+) -> Tensor:
+    is_last = x.rank < 2 or x.order[-1] == 1
+    image = ops.expand_dims(x.stored, -1) if x.rank < 2 else x.stored if is_last else x.plain
+    y = ops.fused_batch_norm_v3(
+        image,
+        *[as_dtype(vector.plain, compute_dtype(x.dtype)) for vector in vectors],
+        epsilon=epsilon,
+        data_format="NHWC" if is_last else "NCHW",
+        is_training=False,
+    ).y
+    if x.rank < 2:
+        return Tensor(ops.reshape(y, shape_of(x.stored)))
+    return x.like(y) if is_last else Tensor(y)
+
+
+@operator("LRN", Takes.TENSORS, limits="Rank 4 and an odd `size`.")
+def _lrn(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(size > 0 and size % 2, "size", size, "an odd number")
+    require(x.rank == 4, "the rank of X", x.rank, "4")
+    attrs: dict[str, Any] = {"alpha": alpha / size, "beta": beta, "bias": bias}
+    y = ops.lrn(x.arranged(x.channels_last), depth_radius=size // 2, **attrs)
+    return Tensor(y, x.channels_last)

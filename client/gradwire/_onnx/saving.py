@@ -1,0 +1,87 @@
+"""Writes a model with other weights."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import Array, bytes_of
+from gradwire._connection.session import Handle
+from gradwire._connection.variables import BaseVariable
+from gradwire._connection.weights import FilePath, checked_path
+from gradwire._declarations.spec import require
+from gradwire._graph.nodes import Constant
+from gradwire._onnx import files
+from gradwire._onnx.model import Model
+
+# For each weight's length and tags.
+_FIELD_BYTES = 32
+
+
+def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
+    """Writes the model with these weights, and its own for the rest.
+
+    A weight is an array, a `Variable` or a `RemoteTensor`. Those on one server are read in one
+    view. Past 2 GiB the weights go into a second file, whose name ends in `.data`.
+    """
+    require(isinstance(model, Model), "save: model", model, "what gradwire.onnx.load gives")
+    target = Path(os.path.realpath(checked_path("save", path)))
+    arrays, proto = _fetched(model, weights), onnx.ModelProto.FromString(model._skeleton)
+    tensors = [tensor for tensor in proto.graph.initializer if tensor.name in arrays]
+    size = len(model._skeleton) + sum([x.nbytes + _FIELD_BYTES for x in arrays.values()])
+    contents: dict[Path, Iterable[Any]] = {}
+    if size <= files.LARGEST_FILE:
+        for tensor in tensors:
+            tensor.raw_data = arrays[tensor.name].tobytes()
+    else:
+        beside, offset = target.with_name(f"{target.name}.data"), 0
+        contents[beside] = [bytes_of(arrays[tensor.name]) for tensor in tensors]
+        for tensor in tensors:
+            length, tensor.data_location = arrays[tensor.name].nbytes, tensor.EXTERNAL
+            for key, value in ("location", beside.name), ("offset", offset), ("length", length):
+                tensor.external_data.add(key=key, value=str(value))
+            offset += length
+    try:
+        _write_all(contents | {target: [proto.SerializeToString()]})
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _fetched(model: Model, weights: Mapping[str, Any]) -> dict[str, Array]:
+    arrays: dict[str, Array] = {}
+    by_session: dict[Any, dict[str, Any]] = {}
+    for name, x in model._checked_weights(weights).items():
+        if isinstance(x, Constant):
+            arrays[name] = np.ascontiguousarray(x.array, x.dtype)
+        elif isinstance(x, (BaseVariable, Handle)):
+            by_session.setdefault(x._session, {})[name] = x
+        else:
+            raise InvalidArgumentError(
+                f"save: the weight {name!r} is {x!r}, expected an array, a Variable or a RemoteTensor"
+            )
+    for session, remote in by_session.items():
+        arrays |= session.run(remote, session.long_call(None))
+    return arrays
+
+
+def _write_all(contents: Mapping[Path, Iterable[Any]]) -> None:
+    """No older file is touched until all are on disk."""
+    drafts = {x: x.with_name(f".gradwire-{secrets.token_hex(8)}.partial") for x in contents}
+    try:
+        for target, parts in contents.items():
+            with drafts[target].open("xb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+        for target, draft in drafts.items():
+            draft.replace(target)
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()

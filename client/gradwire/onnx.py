@@ -1,0 +1,13 @@
+"""Models from ONNX files, as functions of expressions. This needs the extra `onnx`."""
+
+import importlib.util
+
+if importlib.util.find_spec("onnx") is None:
+    raise ModuleNotFoundError(
+        "ONNX files need the package onnx: pip install 'gradwire[onnx]'", name="onnx"
+    )
+
+from gradwire._onnx.model import Model, load
+from gradwire._onnx.saving import save
+
+__all__ = ["Model", "load", "save"]
