@@ -127,7 +127,10 @@ def trace(function: Callable[[dict[str, Any]], Any], arguments: Arguments) -> Tr
         )
         for _, value, tensor in arguments.tensors
     ]
-    structure = function(arguments.replaced(inputs))
+    return compiled(inputs, function(arguments.replaced(inputs)))
+
+
+def compiled(inputs: list[Placeholder], structure: Any) -> Trace:
     compiler = Compiler(inputs)
     compiler.add_roots("function: it returned", [x for x in leaves(structure) if x is not None])
     closed_over = {

@@ -83,9 +83,10 @@ class Graph:
 class Reader:
     def __init__(self, model: onnx.ModelProto, tensors: TensorReader) -> None:
         versions = [x.version for x in model.opset_import if x.domain in _DOMAINS]
-        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        newest = onnx.defs.onnx_opset_version()
         self.opset: int = max(versions, default=newest)
-        require(OLDEST_OPSET <= self.opset <= newest, "its opset", self.opset, f"7 to {newest}")
+        known = f"one up to {newest}, the newest that onnx {onnx.__version__} knows"
+        require(0 < self.opset <= newest, "its opset", self.opset, known)
         self._tensors = tensors
         self._context = checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": self.opset}
@@ -148,6 +149,9 @@ class Reader:
         node = Node(label, kind, [*map(_text, proto.input)], [*map(_text, proto.output)], {})
         if kind not in OPERATORS and kind not in STRUCTURAL:
             self._lack(f"the operator {kind:.100}")
+            return node
+        if not _is_as_compared(kind, self.opset):
+            self._lack(f"{kind} of opset {self.opset}, outside {OLDEST_OPSET} to {NEWEST_OPSET}")
             return node
         known = OPERATORS[kind].attrs if kind in OPERATORS else dict.fromkeys(STRUCTURAL[kind][0], ())
         if unknown := [x.name for x in proto.attribute if x.name not in known]:
@@ -216,6 +220,13 @@ class Reader:
         # Before opset 14, more outputs are what asks for training.
         if any(kind == "BatchNormalization" and index for kind, index in makers.values()):
             self._lack("BatchNormalization with the outputs of training_mode")
+
+
+def _is_as_compared(kind: str, opset: int) -> bool:
+    """Whether the operator is the same in the nearest opset that its rule is for."""
+    both = opset, min(max(opset, OLDEST_OPSET), NEWEST_OPSET)
+    has_both = all(onnx.defs.has(kind, version) for version in both)
+    return not has_both or len({onnx.defs.get_schema(kind, x).since_version for x in both}) == 1
 
 
 def _every_graph(graph: Graph) -> Iterator[Graph]:

@@ -45,12 +45,15 @@ def _gemm(
     transA: Flag = 0,
     transB: Flag = 0,
 ) -> Expression:
-    require(a.rank == b.rank == 2, "the ranks of A and B", [a.rank, b.rank], "2")
-    y = _product(a, b, bool(transA), bool(transB))
+    require(b.rank == 2, "the rank of B", b.rank, "2")
+    if a.rank < 2:
+        y = a.plain @ b.arranged((1, 0) if transB else (0, 1))
+    else:
+        y = _product(a, b, bool(transA), bool(transB))
     y = y if alpha == 1 else alpha * y
     if c is None or beta == 0:
         return y
-    require(c.rank <= 2, "the rank of C", c.rank, "at most 2")
+    require(c.rank <= a.rank, "the rank of C", c.rank, f"at most {a.rank} like A")
     return y + (c.plain if beta == 1 else beta * c.plain)
 
 

@@ -224,21 +224,26 @@ def _pad(
     amounts, count = entries("pads", _either(given, pads)), len(chosen)
     require(len(amounts) == 2 * count, "the length of pads", len(amounts), str(2 * count))
     pairs = dict(zip(chosen, zip(amounts, amounts[count:], strict=False), strict=True))
+    added = {axis: (larger(before, 0), larger(after, 0)) for axis, (before, after) in pairs.items()}
+    if mode == "constant":
+        fill = x.dtype.type(value) if filler is None else ops.reshape(filler.stored, [])
+        return _cropped(padded(x, added, fill), pairs)
+    x = _cropped(x, pairs)
+    for axis, (before, after) in added.items():
+        if not is_nothing(before, after):
+            places = ops.range(scalar(-before), scalar(x.dims[axis] + after), 1)
+            x = x.like(ops.gather_v2(x.stored, _within(places, x.dims[axis], mode), x.place(axis)))
+    return x
+
+
+def _cropped(x: Tensor, pairs: Mapping[int, tuple[Any, Any]]) -> Tensor:
+    """By the pads that are negative."""
     crops = {
         axis: slice(larger(-before, 0), larger(x.dims[axis] - larger(-after, 0), 0))
         for axis, (before, after) in pairs.items()
         if not (is_number(before) and is_number(after) and min(before, after) >= 0)
     }
-    x = sliced(x, crops) if crops else x
-    pairs = {axis: (larger(before, 0), larger(after, 0)) for axis, (before, after) in pairs.items()}
-    if mode == "constant":
-        fill = x.dtype.type(value) if filler is None else ops.reshape(filler.stored, [])
-        return padded(x, pairs, fill)
-    for axis, (before, after) in pairs.items():
-        if not is_nothing(before, after):
-            places = ops.range(scalar(-before), scalar(x.dims[axis] + after), 1)
-            x = x.like(ops.gather_v2(x.stored, _within(places, x.dims[axis], mode), x.place(axis)))
-    return x
+    return sliced(x, crops) if crops else x
 
 
 def is_nothing(*amounts: Any) -> bool:

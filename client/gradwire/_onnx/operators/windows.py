@@ -190,7 +190,12 @@ def _max_pool(
     return _pooled(ops.max_pool, x, slides)
 
 
-@operator("AveragePool", Takes.TENSORS, limits=_POOLS, widens=True)
+@operator(
+    "AveragePool",
+    Takes.TENSORS,
+    limits=f"{_POOLS} Not `dilations`, `ceil_mode` and `count_include_pad` all at once.",
+    widens=True,
+)
 def _average_pool(
     x: Tensor,
     *,
@@ -202,6 +207,9 @@ def _average_pool(
     pads: _Numbers = None,
     strides: _Numbers = None,
 ) -> Tensor:
+    # ONNX's own cases count what such a window overhangs, and PyTorch never counts that.
+    is_clear = not (ceil_mode and count_include_pad and max(dilations or [1]) > 1)
+    require(is_clear, "dilations", dilations, "none beside ceil_mode and count_include_pad")
     given, slides = _pool_slides(x, kernel_shape, ceil_mode, auto_pad, dilations, pads, strides)
     means = _pooled(ops.avg_pool, _padded(x, slides, 0), _unpadded(slides))
     has_padding = not is_nothing(*[n for slide in slides.values() for n in slide[3:]])

@@ -89,6 +89,12 @@ def _softmax(
             x, y, scale = logits[at:], output[at:], like(1, peak) / sums[row]
             excess = log(sums[row]) if logarithm or losses.size else scale
             if logarithm:
+                if sums[row] < 1.5:
+                    # The peak's 1 would round the others away.
+                    others = 0.0
+                    for i in range(depth):
+                        others = add_in_any_order(others, y[i] if y[i] < 1 else like(0, peak))
+                    excess = like(np.log1p(others), peak)
                 for i in range(depth):
                     y[i] = x[i] - peak - excess
             elif labels.size:

@@ -18,7 +18,14 @@ extern "C" __global__ void softmax(const T* __restrict__ logits, const T* __rest
   // A row may be too long for one float32 sum in each lane.
   double share = 0;
   for (i64 i = first; i < end; i += 32) share += exp(logits[i] - peak);
-  const T sum = warp_sum(share), excess = log(sum);
+  const T sum = warp_sum(share);
+  T excess = log(sum);
+  if (logarithm && sum < T(1.5)) {
+    // The peak's 1 would round the others away.
+    share = 0;
+    for (i64 i = first; i < end; i += 32) share += logits[i] < peak ? exp(logits[i] - peak) : T(0);
+    excess = log1p(warp_sum(share));
+  }
 
   const i64 chosen = classes ? row * depth + classes[row] : -1;
   T loss = 0;
