@@ -8,7 +8,7 @@ import gradwire
 from tests.servers import ROOT
 
 # Each may import only itself and those before it.
-CLIENT = ["v1", "_base", "_declarations", "_graph", "_connection", "_adapters"]
+CLIENT = ["v1", "_base", "_declarations", "_graph", "_connection", "_adapters", "_onnx"]
 SERVER = ["backends", "toolkit", "ops", "engine", "storage", "rpc", "loadtest", "cli"]
 SHARED = {"v1", "_base", "_declarations"}
 
@@ -42,6 +42,7 @@ def test_the_server(layer):
     folder = ROOT / "server" / "gradwire_server"
     assert {path.parent.name for path in folder.glob("*/__init__.py")} == set(SERVER)
     assert_only(folder / layer, "gradwire_server", SERVER[: SERVER.index(layer) + 1])
-    assert_only(folder / layer, "gradwire", {*SHARED, *gradwire.__all__, "__version__", None})
+    shared = SHARED | {"_onnx"} if layer == "cli" else SHARED
+    assert_only(folder / layer, "gradwire", {*shared, *gradwire.__all__, "__version__", None})
     if layer != "rpc":
         assert_only(folder / layer, "grpc", ())

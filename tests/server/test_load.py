@@ -57,7 +57,7 @@ def test_every_op_gives_the_answer_that_the_tester_expects(server, tmp_path):
     with server.client() as client:
         for op in OPS:
             case = case_for(op, 40 << 10)
-            assert case.is_right(client.run(case.expression)), op
+            assert case.is_right(case.send(client, client._session.call(None))), op
     assert (tmp_path / "out.html").read_text().count("<polyline") == 2
 
 

@@ -48,9 +48,12 @@ class Published:
         request = DeleteFunctionRequest(name=require_text("unpublish: name", name))
         self._session.ask_once("DeleteFunction", request, call)
 
+    def listed(self, name: str, call: Call) -> ListFunctionsResponse:
+        request = ListFunctionsRequest(name=require_text("the function's name", name))
+        return ListFunctionsResponse.FromString(self._session.ask("ListFunctions", request, call))
+
     def _describe(self, name: str, call: Call) -> tuple[dict[str, DType], int]:
-        reply = self._session.ask("ListFunctions", ListFunctionsRequest(name=name), call)
-        listed = ListFunctionsResponse.FromString(reply)
+        listed = self.listed(name, call)
         known = {x.name: DTYPES[x.dtype] for x in listed.functions[0].inputs}, listed.epoch
         if len(self._known) >= _MOST_KNOWN:
             self._known.clear()

@@ -60,5 +60,7 @@ class Builder:
         graph = node.attrs["then_branch" if condition else "else_branch"]
         counts = len(graph.inputs), len(graph.outputs)
         wanted = 0, len(node.outputs)
-        require(counts == wanted, "the count of the branch's inputs and outputs", counts, str(wanted))
+        require(
+            counts == wanted, "the count of the branch's inputs and outputs", counts, str(wanted)
+        )
         return self.outputs(graph, {}, {name: values[name] for name in graph.outside})

@@ -21,7 +21,9 @@ from gradwire._onnx.operators.quantize import NARROW
 # Protobuf's own limit.
 LARGEST_FILE = 2**31 - 1
 _LARGEST_TENSOR = 16 << 30
-_KNOWN = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*EVERY_DTYPE, *NARROW)}
+_KNOWN: dict[int, DType] = {
+    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*EVERY_DTYPE, *NARROW)
+}
 
 
 def read_model(path: Path) -> onnx.ModelProto:

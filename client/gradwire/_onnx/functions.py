@@ -18,7 +18,6 @@ from gradwire._graph.traces import Trace, compiled
 from gradwire._onnx.model import Model
 from gradwire._onnx.tensors import vector
 
-LOSSES = ("cross-entropy", "mse")
 FUNCTIONS = ("forward", "input_gradients", "gradients", "train")
 
 
@@ -94,10 +93,3 @@ def _objective(
         terms = ops.sparse_softmax_cross_entropy_with_logits(logits, ops.reshape(target, [-1])).loss
     mean = ops.mean(terms, np.arange(len(terms.shape)))
     return given, mean, OnesLike(mean)
-
-
-def gives_probabilities(model: Model) -> bool:
-    """Whether a Softmax makes its first output."""
-    graph = model._graph
-    first = next(name for name, node, _ in graph.uses() if node is None)
-    return any(node.kind == "Softmax" and first in node.outputs for node in graph.nodes)

@@ -27,7 +27,10 @@ _CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
 STRUCTURAL = {
     "Constant": (tuple(_CONSTANTS), ""),
     "Identity": ((), ""),
-    "If": (_BRANCHES, "Constants and declared sizes must decide it, as in PyTorch's export of LRN."),
+    "If": (
+        _BRANCHES,
+        "Constants and declared sizes must decide it, as in PyTorch's export of LRN.",
+    ),
 }
 
 
@@ -153,7 +156,9 @@ class Reader:
         if not _is_as_compared(kind, self.opset):
             self._lack(f"{kind} of opset {self.opset}, outside {OLDEST_OPSET} to {NEWEST_OPSET}")
             return node
-        known = OPERATORS[kind].attrs if kind in OPERATORS else dict.fromkeys(STRUCTURAL[kind][0], ())
+        known = (
+            OPERATORS[kind].attrs if kind in OPERATORS else dict.fromkeys(STRUCTURAL[kind][0], ())
+        )
         if unknown := [x.name for x in proto.attribute if x.name not in known]:
             for name in unknown:
                 self._lack(f"{kind}'s attr {_text(name):.100}")
@@ -206,8 +211,10 @@ class Reader:
         constants, makers = constants_of(graph), _makers(graph)
         for name, node, position in graph.uses():
             kind, array = node.kind if node else "an output", constants.get(name)
-            if array is not None and array.dtype in NARROW and not (
-                kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2)
+            if (
+                array is not None
+                and array.dtype in NARROW
+                and not (kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2))
             ):
                 self._lack(f"{array.dtype.name} in {kind:.100}")
             if (kind, position) == ("Dropout", 2) and array is not None and array.any():
@@ -265,6 +272,8 @@ def _put_in_order(graph: Graph, nodes: list[Node]) -> None:
     try:
         graph.nodes = [nodes[i] for i in graphlib.TopologicalSorter(earlier).static_order()]
     except graphlib.CycleError as error:
-        raise InvalidArgumentError(f"it has a cycle through {nodes[error.args[1][0]].label}") from None
+        raise InvalidArgumentError(
+            f"it has a cycle through {nodes[error.args[1][0]].label}"
+        ) from None
     needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *graph.outputs])
     graph.outside = [name for name in needed if name not in makers and name not in given]

@@ -47,7 +47,7 @@ class Model:
         self.inputs, self.outputs = list(graph.inputs), list(dict.fromkeys(graph.outputs))
         self.weights = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
         self._declared = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
-        frozen, used = set(), set()
+        frozen, used = set[str](), set[str]()
         for name, node, position in graph.uses():
             operator = OPERATORS.get(node.kind) if node else None
             (frozen if operator and position in operator.frozen else used).add(name)
@@ -80,6 +80,10 @@ class Model:
             for name, declared in self._declared.items()
         }
 
+    def _gives_probabilities(self) -> bool:
+        first = next(name for name, node, _ in self._graph.uses() if node is None)
+        return any(node.kind == "Softmax" and first in node.outputs for node in self._graph.nodes)
+
     def _digest(self) -> str:
         """Of the graph and its weights, wherever the file keeps those."""
         digest = hashlib.sha256(self._skeleton)
@@ -103,7 +107,7 @@ def _without_weights(
     """All that `save` needs beside them."""
     for tensor in proto.graph.initializer:
         if tensor.name in weights:
-            kept = {"name": tensor.name, "dims": tensor.dims, "data_type": tensor.data_type}
+            kept: Any = {"name": tensor.name, "dims": tensor.dims, "data_type": tensor.data_type}
             tensor.CopyFrom(onnx.TensorProto(**kept))
     for tensor in files.tensors_in(proto.graph):
         if tensor.data_location == tensor.EXTERNAL:
@@ -116,7 +120,9 @@ def require_names(label: str, given: Any, names: list[str], *, every: bool) -> N
     require(isinstance(given, Mapping), label, type(given).__name__, "a dict by name")
     allowed = set(names)
     if unknown := [name for name in given if name not in allowed]:
-        raise InvalidArgumentError(f"{label} include {unknown!r:.300}, expected only {names!r:.300}")
+        raise InvalidArgumentError(
+            f"{label} include {unknown!r:.300}, expected only {names!r:.300}"
+        )
     if every and (missing := [name for name in names if name not in given]):
         raise InvalidArgumentError(f"{label} lack {missing!r:.300}, expected all of {names!r:.300}")
 
@@ -130,7 +136,9 @@ def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) ->
         elif x.dtype.itemsize < dtype.itemsize:
             x = ops.cast(x, dtype)
     came = known_shape(x)
-    fits = came is None or shape is None or (len(came) == len(shape) and all(map(agree, came, shape)))
+    fits = (
+        came is None or shape is None or (len(came) == len(shape) and all(map(agree, came, shape)))
+    )
     if x.dtype != dtype or not fits:
         found, wanted = ("" if dims is None else list(dims) for dims in (came, shape))
         raise InvalidArgumentError(
@@ -138,6 +146,10 @@ def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) ->
         )
     if x is not value and isinstance(x, Constant) and (dtype not in FLOATS or x.array.size == 1):
         return constant(x.array.astype(dtype, copy=False))
-    if shape is None or came == shape or (came and all(a == b or b is None for a, b in zip(came, shape, strict=True))):
+    if (
+        shape is None
+        or came == shape
+        or (came and all(a == b or b is None for a, b in zip(came, shape, strict=True)))
+    ):
         return x
     return ops.require_shape(x, vector([-1 if n is None else n for n in shape]), label=label)

@@ -63,7 +63,8 @@ def _fetched(model: Model, weights: Mapping[str, Any]) -> dict[str, Array]:
             by_session.setdefault(x._session, {})[name] = x
         else:
             raise InvalidArgumentError(
-                f"save: the weight {name!r} is {x!r}, expected an array, a Variable or a RemoteTensor"
+                f"save: the weight {name!r} is {x!r}, expected an array, a Variable or a "
+                "RemoteTensor"
             )
     for session, remote in by_session.items():
         arrays |= session.run(remote, session.long_call(None))

@@ -22,6 +22,11 @@ _SUFFIXES = (".npy", ".npz", ".safetensors")
 _NAMED = re.compile(r"(?is)(.*?\.(?:npz|safetensors)):(.+)")
 _MOST_LISTED = 20
 _DAMAGE = (ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error)
+_MOST_PRINTED = 32
+
+OUT = click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help=f"Save the outputs ({FORMATS})."
+)
 
 
 class Source(NamedTuple):
@@ -64,14 +69,27 @@ def read(label: str, source: Source, *, only_one: bool) -> dict[str, Array]:
         raise click.ClickException(f"{label}: cannot read {source.path}: {reason}") from None
 
 
-def require_writable(path: Path, names: Sequence[str]) -> None:
+def report(arrays: dict[str, Array], out: Path | None, *, briefly: bool = False) -> None:
+    """Saves them if there is a file to save to, and otherwise prints their values too."""
+    if out is not None:
+        write(out, arrays)
+    for name, array in arrays.items():
+        line = f"{name}: {array.dtype.name}{list(array.shape)}"
+        if not (out or briefly) or (name == "loss" and not array.ndim):
+            line += f" = {np.array2string(array, threshold=_MOST_PRINTED, separator=', ')}"
+        click.echo(line)
+
+
+def require_writable(path: Path | None, names: Sequence[str]) -> None:
+    if path is None:
+        return
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
         raise click.UsageError(f"--out is {str(path)!r}, expected a {FORMATS} file")
     if suffix == ".npy" and len(names) > 1:
         raise click.UsageError(
             f"--out is a .npy file, which holds one array, but there are {len(names)} "
-            f"({', '.join(names)}); use .npz or .safetensors"
+            f"({', '.join(names):.200}); use .npz or .safetensors"
         )
     values.require_folder_of(path)
 
@@ -86,7 +104,11 @@ def write(path: Path, arrays: dict[str, Array]) -> None:
             if suffix == ".npy":
                 np.save(file, next(iter(arrays.values())))
             elif suffix == ".npz":
-                np.savez(file, **arrays)  # type: ignore[arg-type]
+                # `savez` would take an array named "file" for its own parameter.
+                with zipfile.ZipFile(file, "w") as archive:
+                    for name, array in arrays.items():
+                        with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                            np.save(entry, array)
             else:
                 file.write(safetensors.numpy.save(arrays))
         partial.replace(target)

@@ -1,4 +1,4 @@
-"""Reads NAME=VALUE arguments for an op's builder."""
+"""Reads NAME=VALUE arguments, for an op's builder or a function."""
 
 import ast
 import json
@@ -35,6 +35,27 @@ def read_arguments(op: Op, texts: Sequence[str]) -> dict[str, Any]:
     if missing := [f"{name}=VALUE" for name in required if name not in arguments]:
         raise click.UsageError(f"{op.name}: missing {', '.join(missing)}")
     return arguments
+
+
+def read_inputs(
+    owner: str, names: Sequence[str], texts: Sequence[str], hint: str = ""
+) -> dict[str, Any]:
+    expected = f"{' '.join(f'{name}=VALUE' for name in names)!r:.500}{hint}"
+    inputs: dict[str, Any] = {}
+    for assignment in texts:
+        # A name may hold an equals sign, and so may a file's.
+        parts = assignment.split("=")
+        splits = [("=".join(parts[:at]), "=".join(parts[at:])) for at in range(1, len(parts))]
+        found = [(x if x in names else x.strip(), text) for x, text in splits[::-1]]
+        name, text = next((pair for pair in found if pair[0] in names), (None, ""))
+        if name is None:
+            raise click.UsageError(f"{owner!r}: got {assignment!r:.200}, expected {expected}")
+        if name in inputs:
+            raise click.UsageError(f"{owner!r}: {name!r} is given twice")
+        inputs[name] = _value(f"the input {name!r}", text.strip(), False)
+    if missing := [name for name in names if name not in inputs]:
+        raise click.UsageError(f"{owner!r}: missing {missing!r:.300}, expected {expected}")
+    return inputs
 
 
 def _value(label: str, text: str, takes_words: bool) -> Any:

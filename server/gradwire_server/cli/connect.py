@@ -1,6 +1,7 @@
 """The flags with which a command reaches a server."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,12 +9,14 @@ import click
 
 from gradwire import Client
 from gradwire.v1.service_pb2 import GetInfoResponse
+from gradwire.v1.state_pb2 import FunctionInfo
 from gradwire_server.cli import values
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-DEFAULT_ADDRESS = "127.0.0.1:50051"
+ADDRESS = click.option("--address", default="127.0.0.1:50051", help="The server: any gRPC target.")
+USUAL_TIMEOUT = 60
 
 
 def connection_options(timeout: float | None) -> Callable[[_Command], _Command]:
@@ -57,3 +60,19 @@ def client_arguments(
 def describe_server(address: str, arguments: dict[str, Any]) -> GetInfoResponse:
     with Client(address, **arguments) as client:
         return client.info()
+
+
+def describe_function(client: Client, name: str) -> FunctionInfo:
+    info: FunctionInfo = client._published.listed(name, client._session.call(None)).functions[0]
+    return info
+
+
+@contextmanager
+def connected(address: str, timeout: float | None, **rest: Any) -> Iterator[Client]:
+    # A transfer with no timeout still gives up on a server that has gone.
+    arguments = client_arguments(timeout or USUAL_TIMEOUT, **rest)
+    try:
+        with Client(address, **arguments) as client:
+            yield client
+    except OSError as error:
+        raise click.ClickException(str(error)) from None

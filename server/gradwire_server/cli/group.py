@@ -4,8 +4,10 @@ import click
 
 from gradwire import GradwireError, __version__
 from gradwire_server.backends.base import StartupError
+from gradwire_server.cli.call import call
 from gradwire_server.cli.info import info
 from gradwire_server.cli.load import load
+from gradwire_server.cli.models import export, grad, publish
 from gradwire_server.cli.run import run
 from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
@@ -22,7 +24,20 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[serve, run, load, info, selfcheck, variables, save, load_weights],
+    commands=[
+        serve,
+        run,
+        load,
+        info,
+        selfcheck,
+        variables,
+        save,
+        load_weights,
+        publish,
+        call,
+        grad,
+        export,
+    ],
     context_settings={
         "auto_envvar_prefix": "GRADWIRE",
         "help_option_names": ["-h", "--help"],
@@ -32,7 +47,7 @@ class _Group(click.Group):
 )
 @click.version_option(__version__, prog_name="gradwire", allow_from_autoenv=False)
 def gradwire() -> None:
-    """TensorFlow's gradient ops as a gRPC service.
+    """Gradients and training as a gRPC service, for ONNX models and TensorFlow's ops.
 
     Every flag is also an environment variable: `serve --port` is GRADWIRE_SERVE_PORT.
     """

@@ -8,7 +8,7 @@ from gradwire_server.engine.limits import format_size
 
 
 @click.command()
-@click.option("--address", default=connect.DEFAULT_ADDRESS, help="The server: any gRPC target.")
+@connect.ADDRESS
 @click.option("--json", "as_json", is_flag=True, envvar="GRADWIRE_INFO_JSON", help="Print JSON.")
 @connect.connection_options(timeout=5)
 def info(address: str, as_json: bool, **connection: Any) -> None:

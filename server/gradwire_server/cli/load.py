@@ -4,15 +4,21 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
+from click.core import ParameterSource
 
+from gradwire import Client
 from gradwire_server.backends import host
 from gradwire_server.cli import connect, values
+from gradwire_server.cli.assignments import read_inputs
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
 @click.command()
-@click.option("--address", default=connect.DEFAULT_ADDRESS, help="The server: any gRPC target.")
+@click.argument("assignments", nargs=-1, metavar="[INPUT=VALUE...]")
+@connect.ADDRESS
+@click.option("--function", metavar="NAME", help="Call this published function on the inputs.")
 @click.option("--op", default="LRNGrad", help="An op, or a mix with weights: LRN,LRNGrad=3.")
 @click.option(
     "--size", type=values.size(least=4), default="256KiB", help="Of the op's main tensor."
@@ -44,7 +50,9 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 )
 @connect.connection_options(timeout=10)
 def load(
+    assignments: tuple[str, ...],
     address: str,
+    function: str | None,
     op: str,
     size: int,
     concurrency: int | None,
@@ -76,9 +84,19 @@ def load(
         raise click.UsageError("--sweep needs a latency target, such as --max-p99 50ms")
     for path in (json_path, html_path):
         values.require_folder_of(path)
-    mix, arguments = _mix(op), connect.client_arguments(**connection)
+    source = click.get_current_context().get_parameter_source
+    if function is None and assignments:
+        raise click.UsageError(f"got {assignments[0]!r}, but inputs need --function")
+    if function is not None and ParameterSource.COMMANDLINE in map(source, ("op", "size")):
+        raise click.UsageError("--function cannot be used with --op or --size")
+    mix, case, arguments = _mix(op), None, connect.client_arguments(**connection)
     connect.describe_server(address, arguments)
-    plan = Load(address, arguments, mix, size, duration, warm_up, retry, concurrency or 8, rate)
+    if function is not None:
+        case = _function_case(address, arguments, function, assignments)
+        mix, size = {function: 1}, sum(np.asarray(x).nbytes for x in case.inputs.values())
+    plan = Load(
+        address, arguments, mix, size, duration, warm_up, retry, concurrency or 8, rate, case
+    )
     with Runner(processes or min(8, host.usable_cores())) as runner:
         outcomes = (
             runner.sweep(plan, max_p99, max_error_rate) if sweep and max_p99 else [runner.run(plan)]
@@ -97,6 +115,17 @@ def load(
     failed = [outcome for outcome in outcomes if outcome.tally.errors[WRONG] or not passed]
     if failed:
         raise click.ClickException("; ".join(failed[0].misses(max_p99, max_error_rate)))
+
+
+def _function_case(address: str, arguments: Any, name: str, assignments: tuple[str, ...]) -> Any:
+    from gradwire_server.loadtest.cases import FunctionCase
+
+    with Client(address, **arguments) as client:
+        info = connect.describe_function(client, name)
+        inputs = read_inputs(name, [x.name for x in info.inputs], assignments)
+        # The first call may wait for kernels to compile.
+        first = client._published.call(name, inputs, client._session.long_call(None))
+    return FunctionCase(name, inputs, info.updates, first)
 
 
 def _mix(text: str) -> dict[str, float]:

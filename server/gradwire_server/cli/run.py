@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 import gradwire
 from gradwire._base.tensors import Array
@@ -14,8 +13,6 @@ from gradwire._declarations import OPS
 from gradwire._declarations.op import Attr, Op
 from gradwire_server.cli import array_files, comparison, connect, values
 from gradwire_server.cli.assignments import read_arguments
-
-_MOST_PRINTED = 32
 
 
 def _tolerance(context: click.Context, option: click.Parameter, value: float | None) -> Any:
@@ -27,11 +24,7 @@ def _tolerance(context: click.Context, option: click.Parameter, value: float | N
 @click.command(add_help_option=False)
 @click.argument("op", required=False)
 @click.argument("assignments", nargs=-1, metavar="NAME=VALUE...")
-@click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Save the outputs ({array_files.FORMATS}).",
-)
+@array_files.OUT
 @click.option("--expect", metavar="FILE", help="Compare with these outputs; exit 1 on a mismatch.")
 @click.option("--rtol", type=float, callback=_tolerance, help="For --expect. Default: by dtype.")
 @click.option("--atol", type=float, callback=_tolerance, help="For --expect. Default: by dtype.")
@@ -79,8 +72,7 @@ def run(
         return
     if expect is None and (rtol is not None or atol is not None):
         raise click.UsageError("--rtol and --atol need --expect")
-    if out is not None:
-        array_files.require_writable(out, output_names)
+    array_files.require_writable(out, output_names)
     expected = None if expect is None else comparison.read_expected(expect, output_names)
     arguments = read_arguments(declared, assignments)
     expression, options = builder(**arguments), connect.client_arguments(**connection)
@@ -88,13 +80,7 @@ def run(
         results = client.run(expression, options["timeout"])
     results = results if isinstance(results, tuple) else [results]
     outputs = dict(zip(output_names, results, strict=True))
-    for output, array in outputs.items():
-        line = f"{output}: {array.dtype.name}{list(array.shape)}"
-        if not (out or expected):
-            line += f" = {np.array2string(array, threshold=_MOST_PRINTED, separator=', ')}"
-        click.echo(line)
-    if out is not None:
-        array_files.write(out, outputs)
+    array_files.report(outputs, out, briefly=bool(expected))
     if expected is not None:
         click.echo(f"attrs: {_attrs(declared, arguments) or 'none'}")
         _judge(outputs, expected, rtol, atol)

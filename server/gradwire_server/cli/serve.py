@@ -8,6 +8,8 @@ from typing import Any
 import click
 
 from gradwire_server.cli import environment, logs, values
+from gradwire_server.cli.models import Training, training_options
+from gradwire_server.cli.served_models import ServedModels
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.listeners import Listeners
 
@@ -108,6 +110,12 @@ _COUNT = click.IntRange(min=1)
     "--stateless", is_flag=True, help="Refuse variables and publishing, as a replica must."
 )
 @click.option(
+    "--model", multiple=True, metavar="NAME=FILE", help="Publish this ONNX model before serving."
+)
+@click.option("--model-group", help="The group that owns the models, if there are several.")
+@training_options
+@click.option("--replace", is_flag=True, help="Let a model replace another file's of its name.")
+@click.option(
     "--idle-timeout",
     type=values.duration(0.1),
     default=Limits.idle_timeout,
@@ -152,6 +160,12 @@ def serve(
     shutdown_grace: float,
     slow_call: float,
     log_format: str,
+    model: tuple[str, ...],
+    model_group: str | None,
+    loss: str | None,
+    optimizer: str | None,
+    lr: float | None,
+    replace: bool,
     **flags: Any,
 ) -> None:
     """Start a server. It prints `listening on HOST:PORT` once it is ready."""
@@ -162,6 +176,7 @@ def serve(
     from gradwire_server.backends.select import choose_backend, report_fallback
     from gradwire_server.cli.startup import start_engine
     from gradwire_server.rpc.checkpoints import Storage
+    from gradwire_server.rpc.own_client import Preparation
     from gradwire_server.rpc.server import Server
 
     logs.configure(log_format)
@@ -177,7 +192,12 @@ def serve(
         raise click.UsageError("--resume-from needs --state-dir")
     if storage.state_dir is not None and limits.stateless:
         raise click.UsageError("--stateless and --state-dir exclude each other")
+    if not model and (model_group or loss or replace):
+        raise click.UsageError("--model-group, --loss and --replace need --model")
+    training = Training.of_flags(loss, optimizer, lr)
+    models = ServedModels(model, training, replace=replace, stateless=limits.stateless)
     server = Server(Listeners(**flags), shutdown_grace, slow_call, storage)
+    preparation = Preparation(_owner(model_group, server.groups), models.publish) if model else None
     signal.signal(signal.SIGHUP, lambda *_: server.reload())
     backend, reason = choose_backend(device, memory_limit)
     server.log_settings()
@@ -185,7 +205,19 @@ def serve(
         _log.warning("%s", warning)
     report_fallback(reason)
     engine = start_engine(backend, limits, warm=warm)
-    sys.exit(uvloop.run(server.serve(engine, _print_addresses)))
+    sys.exit(uvloop.run(server.serve(engine, _print_addresses, preparation)))
+
+
+def _owner(wanted: str | None, groups: set[str]) -> str:
+    if wanted is None and len(groups) == 1:
+        return next(iter(groups))
+    if wanted is None or wanted not in groups:
+        named = ", ".join(sorted(group for group in groups if ":" not in group))
+        raise click.UsageError(
+            f"--model-group is {'missing' if wanted is None else repr(wanted)}, expected a group "
+            f"that --token-file names: {named or 'it names none'}"
+        )
+    return wanted
 
 
 def _print_addresses(addresses: list[str]) -> None:

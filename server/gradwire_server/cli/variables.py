@@ -1,50 +1,32 @@
 """The commands that list, save and load a server's variables."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gradwire import Client
 from gradwire._base.tensors import byte_count
 from gradwire_server.cli import connect
 from gradwire_server.engine.limits import format_size
 
 _Command = Callable[..., None]
 
-_USUAL_TIMEOUT = 60
-
 
 def _options(prefix_help: str, timeout: float | None) -> Callable[[_Command], _Command]:
-    address = click.option(
-        "--address", default=connect.DEFAULT_ADDRESS, help="The server: any gRPC target."
-    )
     prefix = click.option("--prefix", default="", help=prefix_help)
-    return lambda command: address(prefix(connect.connection_options(timeout)(command)))
-
-
-@contextmanager
-def _connected(address: str, timeout: float | None, **rest: Any) -> Iterator[Client]:
-    # A transfer with no timeout still gives up on a server that has gone.
-    arguments = connect.client_arguments(timeout or _USUAL_TIMEOUT, **rest)
-    try:
-        with Client(address, **arguments) as client:
-            yield client
-    except OSError as error:
-        raise click.ClickException(str(error)) from None
+    return lambda command: connect.ADDRESS(prefix(connect.connection_options(timeout)(command)))
 
 
 @click.command()
-@_options("Only those whose names begin with this.", timeout=_USUAL_TIMEOUT)
+@_options("Only those whose names begin with this.", timeout=connect.USUAL_TIMEOUT)
 @click.option(
     "--json", "as_json", is_flag=True, envvar="GRADWIRE_VARIABLES_JSON", help="Print JSON."
 )
 def variables(prefix: str, as_json: bool, **connection: Any) -> None:
     """List the variables of the token's group."""
-    with _connected(**connection) as client:
+    with connect.connected(**connection) as client:
         found: list[dict[str, Any]] = [
             {
                 "name": name,
@@ -77,7 +59,7 @@ def _table(found: list[dict[str, Any]]) -> str:
 @_options("Only those whose names begin with this.", timeout=None)
 def save(file: Path, prefix: str, **connection: Any) -> None:
     """Download variables to a safetensors FILE."""
-    with _connected(**connection) as client:
+    with connect.connected(**connection) as client:
         client.save(file, prefix, timeout=connection["timeout"])
 
 
@@ -86,5 +68,5 @@ def save(file: Path, prefix: str, **connection: Any) -> None:
 @_options("Put this before each name.", timeout=None)
 def load_weights(file: Path, prefix: str, **connection: Any) -> None:
     """Create or overwrite variables from a safetensors FILE."""
-    with _connected(**connection) as client:
+    with connect.connected(**connection) as client:
         client.load(file, prefix, timeout=connection["timeout"])

@@ -29,6 +29,8 @@ class Caller(NamedTuple):
     # With no token file, this is the one group.
     group: str = "default"
     is_read_only: bool = False
+    # The server's own process, which publishes its models even if it is stateless.
+    is_server: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -120,7 +122,8 @@ class Groups:
             )
 
     def require_writer(self, caller: Caller, deed: str) -> None:
-        self.require_stateful()
+        if not caller.is_server:
+            self.require_stateful()
         if caller.is_read_only:
             raise PermissionDeniedError(f"the token is read-only, so it cannot {deed}")
 

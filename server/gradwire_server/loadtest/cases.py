@@ -1,10 +1,13 @@
-"""The request that a load test sends for one op, and the check of its answers."""
+"""The request that a load test sends for an op or a function, and the check of its answers."""
 
+from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 import gradwire
+from gradwire._base.call import Call
 from gradwire._base.structure import leaves
 from gradwire._base.tensors import FLOATS, Array
 from gradwire._declarations import OPS
@@ -15,12 +18,17 @@ _TOLERANCE = 1e-4
 
 
 class Case:
+    fault = "the result differs from the op's formula"
+
     def __init__(self, name: str, size: int) -> None:
         op = OPS[name]
         example = next(iter(op.examples(Draw(op.dtypes[0], size // 4))))
-        self.expression = getattr(gradwire.ops, op.snake_name)(**example)
+        self._expression = getattr(gradwire.ops, op.snake_name)(**example)
         self._expected = expected(op, example)
         self._accepted: list[Array] = []
+
+    def send(self, client: gradwire.Client, call: Call) -> Any:
+        return client._session.run(self._expression, call)
 
     def is_right(self, result: object) -> bool:
         arrays = leaves(result)
@@ -31,6 +39,26 @@ class Case:
             self._accepted = arrays
             return True
         return False
+
+
+@dataclass(frozen=True)
+class FunctionCase:
+    name: str
+    inputs: dict[str, Any]
+    # With updates, only the shapes of its results can be known.
+    updates: bool
+    first: dict[str, Array]
+    fault = "the result differs from that of a call before the test"
+
+    def send(self, client: gradwire.Client, call: Call) -> Any:
+        return client._published.call(self.name, self.inputs, call)
+
+    def is_right(self, result: dict[str, Array]) -> bool:
+        return result.keys() == self.first.keys() and all(
+            result[name].shape == x.shape
+            and (self.updates or result[name].tobytes() == x.tobytes() or _agrees(result[name], x))
+            for name, x in self.first.items()
+        )
 
 
 def _agrees(came: Array, expected: Array) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from gradwire import Client, GradwireError
 from gradwire._base.call import Call
 from gradwire._base.errors import BusyError
-from gradwire_server.loadtest.cases import case_for
+from gradwire_server.loadtest.cases import FunctionCase, case_for
 from gradwire_server.loadtest.tally import WRONG, Tally
 
 MOST_IN_FLIGHT = 256
@@ -32,6 +32,8 @@ class Load:
     # With a rate, the loop is open and `concurrency` does not apply.
     concurrency: int
     rate: float | None = None
+    # In place of the ops.
+    function: FunctionCase | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class _OneAttempt(Call):
 class _Generator:
     def __init__(self, load: Load, client: Client, index: int) -> None:
         self._load, self._client, self._index = load, client, index
-        self._cases = [case_for(op, load.size) for op in load.mix]
+        self._cases = [load.function or case_for(op, load.size) for op in load.mix]
         self._weights = list(itertools.accumulate(load.mix.values()))
         self._random = random.Random(index)
         self._tally, self._lock = Tally(), threading.Lock()
@@ -108,10 +110,10 @@ class _Generator:
         # The deadline runs from when the call was due, so that a backlog soon ends.
         call.started -= sent - due
         try:
-            result = self._client._session.run(case.expression, call)
+            result = case.send(self._client, call)
             answered = time.perf_counter()
             if not case.is_right(result):
-                status, message = WRONG, "the result differs from the op's formula"
+                status, message = WRONG, case.fault
         except Exception as error:
             answered, status, message = time.perf_counter(), _status(error), str(error)
         with self._lock:

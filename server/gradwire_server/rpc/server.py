@@ -27,6 +27,7 @@ from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.listeners import Listeners, missing_protection
 from gradwire_server.rpc.metrics import Metrics
+from gradwire_server.rpc.own_client import Preparation, prepare
 from gradwire_server.rpc.probes import ProbeServer
 from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
@@ -90,7 +91,17 @@ class Server:
         else:
             _log.info("read the tokens and certificates again")
 
-    async def serve(self, engine: Engine, on_ready: Callable[[list[str]], None]) -> int:
+    @property
+    def groups(self) -> set[str]:
+        """Those that callers can belong to."""
+        return self._access.tokens.groups if self._access.tokens else {Caller().group}
+
+    async def serve(
+        self,
+        engine: Engine,
+        on_ready: Callable[[list[str]], None],
+        preparation: Preparation | None = None,
+    ) -> int:
         """Serves until SIGTERM, SIGINT, `stop` or a device fault, and returns the exit status."""
         loop = asyncio.get_running_loop()
         grpc_tasks.install()
@@ -102,6 +113,8 @@ class Server:
         checkpoints = await self._resume(engine, functions, snapshots)
         methods = Servicer(engine, callers, regions, functions).methods() | standard.methods()
         methods |= StateService(engine, callers, functions, snapshots, checkpoints).methods()
+        if preparation is not None:
+            await prepare(preparation, methods, callers, engine.limits)
         if self._metrics is not None:
             rpcs = [method.name for method in methods.values() if method.name]
             self._metrics.watch(engine, functions, checkpoints, rpcs)
@@ -159,9 +172,8 @@ class Server:
             return None
         self._checkpoints = Checkpoints(engine, functions, snapshots, self._folder, self._storage)
         await self._checkpoints.resume()
-        known = self._access.tokens.groups if self._access.tokens else {Caller().group}
         for name, group in engine.groups.by_name.items():
-            if group.bytes and name not in known:
+            if group.bytes and name not in self.groups:
                 _log.warning(
                     "no token has group=%s, which holds %s", name, format_size(group.bytes)
                 )

@@ -92,7 +92,9 @@ def _pow(x: Expression, y: Expression) -> Any:
 
 
 @each("Clip")
-def _clip(x: Expression, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def _clip(
+    x: Expression, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
+) -> Any:
     bounds = [value_of(low) if min is None else min, value_of(high) if max is None else max]
     if bounds == [0, 6]:
         return ops.relu6(x)
@@ -115,7 +117,9 @@ def _elu(x: Expression, *, alpha: float = 1.0) -> Expression:
 
 
 @each("Selu", widens=True)
-def _selu(x: Expression, *, alpha: float = 1.67326319217682, gamma: float = 1.05070102214813) -> Any:
+def _selu(
+    x: Expression, *, alpha: float = 1.67326319217682, gamma: float = 1.05070102214813
+) -> Any:
     return gamma * _elu(x, alpha=alpha)
 
 

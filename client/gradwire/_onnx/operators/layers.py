@@ -79,7 +79,8 @@ def _reduction(builder: Callable[..., Expression]) -> Operator:
 
 
 OPERATORS |= {
-    f"Reduce{name}": _reduction(getattr(ops, name.lower())) for name in ("Max", "Mean", "Min", "Sum")
+    f"Reduce{name}": _reduction(getattr(ops, name.lower()))
+    for name in ("Max", "Mean", "Min", "Sum")
 }
 
 

@@ -206,7 +206,9 @@ def with_length(x: Tensor, axis: int, length: Any, label: str) -> Tensor:
         require(x.shape[axis] == length, f"axis {axis} of {label}", x.shape[axis], str(length))
         return x
     wanted = vector([length if own == axis else -1 for own in x.order])
-    return x.like(ops.require_shape(x.stored, wanted, label=label + " (transposed)" * (not x.is_plain)))
+    return x.like(
+        ops.require_shape(x.stored, wanted, label=label + " (transposed)" * (not x.is_plain))
+    )
 
 
 @operator("Pad", Takes.TENSORS, limits=_CONSTANT_AXES)

@@ -92,7 +92,9 @@ def _on_images(builder: Any, x: Tensor, along: Sequence[_Slide], *more: Any, **a
     image = x.stored if x.rank == 4 else ops.expand_dims(x.stored, 1)
     rows, columns = [_Slide(), *along][-2:]
     pads = [0, 0, rows.before, rows.after, columns.before, columns.after, 0, 0]
-    attrs |= {"padding": "EXPLICIT", "explicit_paddings": pads} if any(pads) else {"padding": "VALID"}
+    attrs |= (
+        {"padding": "EXPLICIT", "explicit_paddings": pads} if any(pads) else {"padding": "VALID"}
+    )
     if builder is ops.conv2d:
         attrs["dilations"] = [1, rows.dilation, columns.dilation, 1]
     else:
@@ -184,7 +186,8 @@ def _max_pool(
     require(x.dtype in FLOATS, "the dtype of X", x.dtype.name, "a float")
     _, slides = _pool_slides(x, kernel_shape, ceil_mode, auto_pad, dilations, pads, strides)
     if not _is_one_op(slides) or not all(
-        slide.is_fixed and max(slide.before, slide.after) < slide.window for slide in slides.values()
+        slide.is_fixed and max(slide.before, slide.after) < slide.window
+        for slide in slides.values()
     ):
         x, slides = _padded(x, slides, -np.inf), _unpadded(slides)
     return _pooled(ops.max_pool, x, slides)

@@ -1,0 +1,44 @@
+"""`serve --model`."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from gradwire import Client, GradwireError
+from gradwire_server.backends.base import StartupError
+from gradwire_server.cli.models import Training, publisher_of, read_model
+
+_log = logging.getLogger(__name__)
+
+
+class ServedModels:
+    def __init__(
+        self, given: Sequence[str], training: Training, *, replace: bool, stateless: bool
+    ) -> None:
+        """Reads the files, so that a bad one stops the server before it takes its time to start."""
+        if stateless and training.optimizer is not None:
+            raise click.UsageError("--stateless and --optimizer exclude each other")
+        self._training, self._replace, self._stateless = training, replace, stateless
+        self._models: dict[str, object] = {}
+        for text in given:
+            name, _, file = (part.strip() for part in text.partition("="))
+            if not (name and file) or name in self._models:
+                raise click.UsageError(f"--model is {text!r}, expected NAME=FILE with a new name")
+            self._models[name] = read_model(Path(file), training.loss)
+
+    def publish(self, client: Client) -> None:
+        while self._models:
+            name, model = self._models.popitem()
+            try:
+                publisher = publisher_of(client, model, name, self._training)
+                if self._stateless:
+                    lines = publisher.with_constants()
+                else:
+                    # The flag stays on the command line, and a restart must not undo training.
+                    lines = publisher.with_variables(replace=self._replace and publisher.is_taken())
+            except GradwireError as error:
+                raise StartupError(f"--model {name!r}: {error}") from None
+            for line in lines:
+                _log.info("%s", line)
