@@ -12,7 +12,7 @@ from benchmarks import step_peers
 from benchmarks.runs import Tables
 from benchmarks.step_peers import Step
 from benchmarks.timing import Contender, race, timed
-from tests import convnet, models
+from tests import convnet, encoder, models
 from tests.relays import Relay
 from tests.servers import Server, resident_bytes
 
@@ -38,6 +38,9 @@ def measure(only: tuple[str, ...]) -> Tables:
     if not only or "convnet" in only:
         with Server() as server, server.client() as client:
             times["convnet"] = _convnet(client)
+    if not only or "encoder" in only:
+        with Server() as server, server.client() as client:
+            times["encoder"] = _encoder(client)
     tables = {
         "Training steps, in milliseconds": times,
         "Training steps, as ratios": {name: _ratios(row) for name, row in times.items()},
@@ -101,6 +104,16 @@ def _convnet(client: gradwire.Client) -> dict[str, float]:
         entrants[name] = make(arrays), tuple
         entrants[name + _BY_HAND] = make(arrays, lrn_by_hand=True), tuple
     return compete("convnet", entrants, [convnet.batch(random) for _ in range(STEPS)])
+
+
+def _encoder(client: gradwire.Client) -> dict[str, float]:
+    random = np.random.default_rng(0)
+    entrants: dict[str, Entrant] = {
+        "gradwire": (encoder.step(client), tuple),
+        "PyTorch": (encoder.step_in_pytorch("sdpa"), tuple),
+        "PyTorch, eager attention": (encoder.step_in_pytorch("eager"), tuple),
+    }
+    return compete("encoder", entrants, [encoder.batch(random) for _ in range(STEPS)])
 
 
 def compete(name: str, entrants: dict[str, Entrant], batches: list[Batch]) -> dict[str, float]:

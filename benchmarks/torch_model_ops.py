@@ -86,6 +86,8 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "LeakyRelu": partial(functional.leaky_relu, negative_slope=0.2),
     "Elu": functional.elu,
     "Softplus": functional.softplus,
+    "Gelu": functional.gelu,
+    "GeluGrad": aten.gelu_backward,
     "Softsign": functional.softsign,
     "ReluGrad": lambda g, x: aten.threshold_backward(g, x, 0),
     "Relu6Grad": lambda g, x: aten.hardtanh_backward(g, x, 0, 6),

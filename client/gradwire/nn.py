@@ -151,9 +151,7 @@ def batch_norm(
 
 def gelu(x: Operand) -> Expression:
     """`x` times the standard normal distribution function at `x`, with no approximation."""
-    x = _floats("gelu: x", x)
-    wide = _widened(x)
-    return _narrowed(wide * (0.5 + 0.5 * ops.erf(wide * math.sqrt(0.5))), x)
+    return ops.gelu(_floats("gelu: x", x))
 
 
 def silu(x: Operand) -> Expression:

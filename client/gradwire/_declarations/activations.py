@@ -13,6 +13,8 @@ _OF_OUTPUTS = "features activations gradients outputs backprops"
 _OF_Y = "x y y dy z"
 # SELU's scale, and that times its alpha.
 _SCALE, _LIMIT = 1.0507009873554805, 1.7580993408473768
+# The standard normal distribution function, and its density at 0.
+_NORMAL_BELOW, _PEAK = "0.5 + 0.5 * erf(features * 0.7071067811865476)", 0.3989422804014327
 
 _DATA_FORMAT = Attr(
     "data_format",
@@ -111,6 +113,18 @@ OPS = [
         "features / (1 + abs(features))",
         "gradients / ((1 + abs(features)) * (1 + abs(features)))",
         lambda ops, u: -2 * ops.sign(u.features) * u.backprops / (1 + ops.abs(u.features)),
+    ),
+    *activation(
+        "Gelu",
+        f"features * ({_NORMAL_BELOW})",
+        f"gradients * ({_NORMAL_BELOW} + features * {_PEAK} * exp(-0.5 * features * features))",
+        lambda ops, u: (
+            u.gradients
+            * _PEAK
+            * (2 - ops.square(u.features))
+            * ops.exp(-0.5 * ops.square(u.features))
+        ),
+        own=True,
     ),
     *activation(
         "Sigmoid",

@@ -85,6 +85,7 @@ def activation(
     dtypes: tuple[DType, ...] = FLOATS,
     draw: str = "__call__",
     output_will_do: bool = False,
+    own: bool = False,
 ) -> list[Op]:
     """An op and its Grad op, whose formula is `backward`.
 
@@ -109,6 +110,7 @@ def activation(
         return linear if curvature is None else linear | {given: g * curvature(ops, use)}
 
     shared: dict[str, Any] = {"attrs": attrs, "dtypes": dtypes, "draws": {input: draw, given: draw}}
+    shared["own"] = own
     source = "input" if given == input else "output"
     grad_op = elementwise(
         f"{name}Grad",

@@ -51,6 +51,8 @@ __all__ = [
     "fused_batch_norm_grad_v3",
     "fused_batch_norm_v3",
     "gather_v2",
+    "gelu",
+    "gelu_grad",
     "greater",
     "greater_equal",
     "leaky_relu",
@@ -1529,6 +1531,42 @@ def softsign_grad(
         backprops: Shaped like the inputs. In the dtype of gradients.
     """
     return build("SoftsignGrad", (gradients, features,), ())[0]
+
+
+def gelu(
+    features: Operand,
+) -> Expression:
+    """Each element is `features * (0.5 + 0.5 * erf(features * 0.7071067811865476))`.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        features: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        activations: Shaped like the inputs. In the dtype of features.
+    """
+    return build("Gelu", (features,), ())[0]
+
+
+def gelu_grad(
+    gradients: Operand,
+    features: Operand,
+) -> Expression:
+    """The gradient of Gelu, where `features` is its input. Each element is `gradients * (0.5 + 0.5
+    * erf(features * 0.7071067811865476) + features * 0.3989422804014327 * exp(-0.5 * features *
+    features))`.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
+        features: The inputs have one shape. In the dtype of gradients.
+
+    Returns:
+        backprops: Shaped like the inputs. In the dtype of gradients.
+    """
+    return build("GeluGrad", (gradients, features,), ())[0]
 
 
 def sigmoid(

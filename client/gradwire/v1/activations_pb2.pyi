@@ -191,6 +191,32 @@ class SoftsignGradResponse(_message.Message):
     backprops: _tensor_pb2.Tensor
     def __init__(self, backprops: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class GeluRequest(_message.Message):
+    __slots__ = ("features",)
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    features: _tensor_pb2.Tensor
+    def __init__(self, features: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class GeluResponse(_message.Message):
+    __slots__ = ("activations",)
+    ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
+    activations: _tensor_pb2.Tensor
+    def __init__(self, activations: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class GeluGradRequest(_message.Message):
+    __slots__ = ("gradients", "features")
+    GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    gradients: _tensor_pb2.Tensor
+    features: _tensor_pb2.Tensor
+    def __init__(self, gradients: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., features: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class GeluGradResponse(_message.Message):
+    __slots__ = ("backprops",)
+    BACKPROPS_FIELD_NUMBER: _ClassVar[int]
+    backprops: _tensor_pb2.Tensor
+    def __init__(self, backprops: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class SigmoidRequest(_message.Message):
     __slots__ = ("x",)
     X_FIELD_NUMBER: _ClassVar[int]

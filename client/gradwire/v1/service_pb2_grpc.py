@@ -465,6 +465,16 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradResponse.FromString,
                 )
+        self.Gelu = channel.unary_unary(
+                '/gradwire.v1.GradientService/Gelu',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.GeluRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.GeluResponse.FromString,
+                )
+        self.GeluGrad = channel.unary_unary(
+                '/gradwire.v1.GradientService/GeluGrad',
+                request_serializer=gradwire_dot_v1_dot_activations__pb2.GeluGradRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_activations__pb2.GeluGradResponse.FromString,
+                )
         self.Sigmoid = channel.unary_unary(
                 '/gradwire.v1.GradientService/Sigmoid',
                 request_serializer=gradwire_dot_v1_dot_activations__pb2.SigmoidRequest.SerializeToString,
@@ -1412,6 +1422,22 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Gelu(self, request, context):
+        """Each element is `features * (0.5 + 0.5 * erf(features * 0.7071067811865476))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GeluGrad(self, request, context):
+        """The gradient of Gelu, where `features` is its input. Each element is `gradients * (0.5 + 0.5 *
+        erf(features * 0.7071067811865476) + features * 0.3989422804014327 * exp(-0.5 * features *
+        features))`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sigmoid(self, request, context):
         """Each element is `1 / (1 + exp(-x))`.
         """
@@ -2299,6 +2325,16 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.SoftsignGrad,
                     request_deserializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_activations__pb2.SoftsignGradResponse.SerializeToString,
+            ),
+            'Gelu': grpc.unary_unary_rpc_method_handler(
+                    servicer.Gelu,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.GeluRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.GeluResponse.SerializeToString,
+            ),
+            'GeluGrad': grpc.unary_unary_rpc_method_handler(
+                    servicer.GeluGrad,
+                    request_deserializer=gradwire_dot_v1_dot_activations__pb2.GeluGradRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_activations__pb2.GeluGradResponse.SerializeToString,
             ),
             'Sigmoid': grpc.unary_unary_rpc_method_handler(
                     servicer.Sigmoid,
@@ -4076,6 +4112,40 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/SoftsignGrad',
             gradwire_dot_v1_dot_activations__pb2.SoftsignGradRequest.SerializeToString,
             gradwire_dot_v1_dot_activations__pb2.SoftsignGradResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Gelu(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Gelu',
+            gradwire_dot_v1_dot_activations__pb2.GeluRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.GeluResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GeluGrad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/GeluGrad',
+            gradwire_dot_v1_dot_activations__pb2.GeluGradRequest.SerializeToString,
+            gradwire_dot_v1_dot_activations__pb2.GeluGradResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

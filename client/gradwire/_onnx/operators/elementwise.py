@@ -12,6 +12,7 @@ from gradwire._base.tensors import BOOL, FLOAT64, FLOATS, compute_dtype
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._onnx.operators.fusing import as_gelu, as_layer_norm
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, value_of
 
@@ -32,7 +33,6 @@ _SAME: dict[str, Callable[..., Expression]] = {
     "Log": ops.log,
     "Max": lambda *inputs: reduce(ops.maximum, inputs),
     "Min": lambda *inputs: reduce(ops.minimum, inputs),
-    "Mul": ops.mul,
     "Neg": ops.neg,
     "Not": ops.logical_not,
     "Or": ops.logical_or,
@@ -60,10 +60,15 @@ def _cast(x: Expression, *, to: Any, saturate: Flag = 1, round_mode: str = "up")
     return as_dtype(x, to)
 
 
+@each("Mul")
+def _mul(a: Expression, b: Expression) -> Expression:
+    return a * b if (fused := as_gelu(a, b)) is None else fused
+
+
 @each("Div")
 def _div(a: Expression, b: Expression) -> Expression:
     if a.dtype in FLOATS:
-        return a / b
+        return a / b if (fused := as_layer_norm(a, b)) is None else fused
     # ONNX rounds toward zero.
     floor = ops.floor_div(a, b)
     return ops.select_v2(ops.logical_and(floor < 0, ops.not_equal(floor * b, a)), floor + 1, floor)
@@ -136,7 +141,7 @@ def _hard_swish(x: Expression) -> Expression:
 @each("Gelu", widens=True)
 def _gelu(x: Expression, *, approximate: Literal["none", "tanh"] = "none") -> Expression:
     if approximate == "none":
-        return x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)))
+        return ops.gelu(x)
     return x * ops.sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * ops.square(x))))
 
 

@@ -8,6 +8,7 @@ from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._onnx.operators.fusing import standardized
 from gradwire._onnx.operators.shapes import flattened, sliced, without_axes
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, distinct_axes, vector
@@ -130,10 +131,10 @@ def _layer_normalization(
 ) -> list[Expression]:
     require(x.dtype in FLOATS, "the dtype of X", x.dtype.name, "a float")
     axes = list(range(require_axis("axis", axis, len(x.shape)), len(x.shape)))
+    y = standardized(x, axes[0], epsilon) * scale
+    # These run only if the graph uses them.
     mean = ops.mean(x, axes, keep_dims=True)
-    centered = x - mean
-    inverse = ops.rsqrt(ops.mean(ops.square(centered), axes, keep_dims=True) + epsilon)
-    y = centered * inverse * scale
+    inverse = ops.rsqrt(ops.mean(ops.square(x - mean), axes, keep_dims=True) + epsilon)
     return [y if bias is None else y + bias, as_dtype(mean, FLOAT32), as_dtype(inverse, FLOAT32)]
 
 
