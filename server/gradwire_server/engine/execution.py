@@ -48,14 +48,15 @@ class Execution:
 
     def advance(self) -> None:
         """Runs to the end, or raises Shortfall, Outgrown or Uncompiled and can be called again."""
-        space, program = self._space, self._plan.program
+        space, program, idle = self._space, self._plan.program, self._plan.idle
         space.backend.begin_queueing()
         try:
             self._take_inputs()
             for number in range(self._next_step, len(program.steps)):
                 self._next_step = number
-                space.pause()
-                self._run(program.steps[number], self._plan.steps[number])
+                if number not in idle:
+                    space.pause()
+                    self._run(program.steps[number], self._plan.steps[number])
                 for slot in program.releases[number]:
                     self._tensors[slot] = None
                     space.ledger.drop(slot)

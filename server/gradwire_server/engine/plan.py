@@ -56,6 +56,8 @@ class Plan:
     specs: dict[int, Spec]
     # The slots whose elements are known, and that no kernel and no caller needs.
     unneeded: set[int]
+    # The positions of the steps that give only such slots.
+    idle: set[int]
     # The most bytes alive at once, and the bytes fetched, leaving out what only values decide.
     peak_bytes: int
     result_bytes: int
@@ -119,8 +121,9 @@ def make_plan(program: Program, arguments: Signature) -> Plan:
     peak = max(peak, ledger.used + kept - ledger.bytes_of(program.keep))
     certain = None not in steps and not any(None in spec.shape for spec in specs.values())
     unneeded = {slot for slot in specs.keys() - needed if specs[slot].has_all_values}
+    idle = {i for i, x in enumerate(program.steps) if steps[i] and unneeded.issuperset(x.outputs)}
     sizes = peak, sum(results), sum(map(aligned, results))
-    return Plan(program, steps, specs, unneeded, *sizes, work + sum(results) // 4, certain)
+    return Plan(program, steps, specs, unneeded, idle, *sizes, work + sum(results) // 4, certain)
 
 
 def shares_memory(step: Step, checked: Checked, ledger: Ledger) -> bool:
