@@ -26,7 +26,7 @@ from gradwire._onnx import files
 from gradwire._onnx.building import Builder
 from gradwire._onnx.graph import Reader
 from gradwire._onnx.operators import OPERATORS
-from gradwire._onnx.tensors import Tensor, constant, vector
+from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 
 
 class Model:
@@ -129,27 +129,32 @@ def require_names(label: str, given: Any, names: list[str], *, every: bool) -> N
 
 def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) -> Expression:
     """What only the run can tell of its shape, the server checks."""
-    x = to_tensor(label, value) if has_dtype(value) else to_expression(label, value, dtype)
-    if x.dtype != dtype and x.dtype in INTEGERS and dtype in INTEGERS:
-        if isinstance(x, Constant):
-            x = Constant(converted_numbers(label, x.array, dtype), dtype)
-        elif x.dtype.itemsize < dtype.itemsize:
-            x = ops.cast(x, dtype)
+    x = _converted(label, value, dtype)
     came = known_shape(x)
-    fits = (
-        came is None or shape is None or (len(came) == len(shape) and all(map(agree, came, shape)))
+    if shape is None:
+        shape = x.shape
+    is_unsure = came is None or any(
+        a is None and b is not None for a, b in zip(came, shape, strict=False)
     )
+    fits = came is None or (len(came) == len(shape) and all(map(agree, came, shape)))
     if x.dtype != dtype or not fits:
-        found, wanted = ("" if dims is None else list(dims) for dims in (came, shape))
         raise InvalidArgumentError(
-            f"{label} is {x.dtype.name}{found}, expected {dtype.name}{wanted}"
+            f"{label} is {x.dtype.name}{'' if came is None else list(came)}, "
+            f"expected {dtype.name}{list(shape)}"
         )
     if x is not value and isinstance(x, Constant) and (dtype not in FLOATS or x.array.size == 1):
         return constant(x.array.astype(dtype, copy=False))
-    if (
-        shape is None
-        or came == shape
-        or (came and all(a == b or b is None for a, b in zip(came, shape, strict=True)))
-    ):
+    # An operator would build a known number in, and the caller may want its gradient.
+    if is_unsure or (dtype in FLOATS and value_of(x) is not None):
+        return ops.require_shape(x, vector([-1 if n is None else n for n in shape]), label=label)
+    return x
+
+
+def _converted(label: str, value: Any, dtype: DType) -> Expression:
+    """Numbers take the dtype, and so do other integers that are sure to fit it."""
+    x = to_tensor(label, value) if has_dtype(value) else to_expression(label, value, dtype)
+    if x.dtype == dtype or x.dtype not in INTEGERS or dtype not in INTEGERS:
         return x
-    return ops.require_shape(x, vector([-1 if n is None else n for n in shape]), label=label)
+    if isinstance(x, Constant):
+        return Constant(converted_numbers(label, x.array, dtype), dtype)
+    return ops.cast(x, dtype) if x.dtype.itemsize < dtype.itemsize else x

@@ -1,0 +1,310 @@
+"""publish, call, grad, export, load --function and serve --model."""
+
+import json
+import subprocess
+
+import click
+import grpc
+import numpy as np
+import onnx
+import pytest
+import safetensors.numpy
+
+import gradwire
+from gradwire._base.tensors import describe
+from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
+from gradwire_server.cli.group import gradwire as commands
+from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
+from tests.servers import GRADWIRE, environment
+
+X, LABELS = normal(5, 6, 4), np.int64([0, 2, 1, 1, 0, 2])
+TRAINING = "--loss=cross-entropy", "--optimizer=sgd", "--lr=0.5"
+
+
+@pytest.fixture
+def model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("x.npy", X)
+    return saved(tmp_path, mlp())
+
+
+@pytest.fixture
+def run(server, owner, capsys):
+    """Runs a command in this process, against the shared server. Gives what it printed."""
+
+    def run(*arguments):
+        address = [] if arguments[0] == "grad" else [f"--address={server.address}"]
+        try:
+            commands.main([*map(str, arguments), *address], standalone_mode=False)
+        except click.ClickException as error:
+            return f"Error: {error.format_message()}"
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def assert_like(came, expected, names):
+    assert sorted(came) == sorted(names.split())
+    for name in came:
+        np.testing.assert_allclose(came[name], expected[name], 1e-4, 1e-5, err_msg=name)
+
+
+def after_a_step(weights):
+    gradients = mlp_by_formula(weights, X, labels=LABELS)
+    return {name: x - 0.5 * gradients[f"grad/{name}"] for name, x in weights.items()}
+
+
+def held(client, name="m"):
+    return {k: client.variable(f"{name}/{k}").numpy() for k in mlp_weights()}
+
+
+def test_the_four_functions(model, run, owner, stub):
+    assert "published m/train" in run("publish", model, "--name=m", *TRAINING)
+    listed = stub.ListFunctions(ListFunctionsRequest()).functions
+    assert {f.name: ([(x.name, x.rank) for x in f.inputs], f.updates) for f in listed} == {
+        "m/forward": ([("x", 2)], False),
+        "m/input_gradients": ([("x", 2), ("labels", 1)], False),
+        "m/gradients": ([("x", 2), ("labels", 1)], False),
+        "m/train": ([("x", 2), ("labels", 1)], True),
+    }
+    assert list(owner.variables()) == ["m/b1", "m/b2", "m/w1", "m/w2"]
+    expected, batch = mlp_by_formula(mlp_weights(), X, labels=LABELS), {"x": X, "labels": LABELS}
+    assert_like(owner.call("m/forward", x=X), expected, "logits")
+    assert_like(owner.call("m/input_gradients", **batch), expected, "loss grad/x")
+    every = "loss grad/x grad/w1 grad/b1 grad/w2 grad/b2"
+    assert_like(owner.call("m/gradients", **batch), expected, every)
+    assert_like(owner.call("m/train", **batch), expected, "loss")
+    assert_like(held(owner), after_a_step(mlp_weights()), "w1 b1 w2 b2")
+
+
+def test_with_an_upstream_and_with_mse(model, run, owner):
+    run("publish", model)
+    run("publish", model, "--name=mse", "--loss=MSE")
+    target = normal(1, 6, 3)
+    expected = mlp_by_formula(mlp_weights(), X, upstream=target)
+    assert_like(owner.call("model/input_gradients", x=X, upstream=target), expected, "grad/x")
+    error = expected["logits"] - target
+    expected = mlp_by_formula(mlp_weights(), X, upstream=2 * error / error.size)
+    came = owner.call("mse/input_gradients", x=X, labels=target)
+    assert_like(came, expected | {"loss": np.mean(error**2)}, "loss grad/x")
+    for name, extra in ("model", "upstream"), ("mse", "labels"):
+        words = rf"the input '{extra}' has shape \[1, 3\], expected \[6, 3\]"
+        with pytest.raises(gradwire.InvalidArgumentError, match=words):
+            owner.call(f"{name}/gradients", x=X, **{extra: target[:1]})
+
+
+def test_a_label_for_each_token_and_weights_that_the_first_output_ignores(tmp_path, run, owner):
+    text = """(int64[n, m] ids, float[n] spare) => (float[n, m, 3] y, float[2] z) {
+        y = Gather(table, ids) z = Neg(other)
+    }"""
+    table = normal(0, 5, 3)
+    path = saved(tmp_path, parsed(text, table=table, other=normal(1, 2)))
+    run("publish", path, "--name=m", *TRAINING)
+    ids, labels = np.int64([[0, 4], [4, 1]]), np.int64([[2, 0], [1, 1]])
+    came = owner.call("m/gradients", ids=ids, spare=[1, 1], labels=labels)
+    shares = np.exp(table[ids]) / np.exp(table[ids]).sum(-1, keepdims=True)
+    expected = {"grad/table": np.zeros((5, 3)), "grad/other": [0, 0], "grad/spare": [0, 0]}
+    np.add.at(expected["grad/table"], ids, (shares - np.eye(3)[labels]) / 4)
+    expected["loss"] = -np.log(np.take_along_axis(shares, labels[..., None], -1)).mean()
+    assert_like(came, expected, " ".join(expected))
+    with pytest.raises(gradwire.InvalidArgumentError, match=r"'labels' has shape \[1, 4\]"):
+        owner.call("m/train", ids=ids, spare=[1, 1], labels=labels.reshape(1, 4))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ({"x": X}, "the inputs are ['x'], expected ['x', 'labels']"),
+        ({"x": X, "labels": LABELS, "y": X}, "expected ['x', 'labels']"),
+        ({"x": X[0], "labels": LABELS}, "the input 'x' is float32[4]"),
+        ({"x": X.astype(float), "labels": LABELS}, "the input 'x' is float64"),
+        ({"x": X.T, "labels": LABELS}, "the input 'x' has shape [4, 6], expected [None, 4]"),
+        ({"x": X, "labels": LABELS[:1]}, "the input 'labels' has shape [1], expected [6]"),
+        ({"x": X, "labels": LABELS + 1}, "labels[1] is 3"),
+        ({"x": X, "labels": LABELS - 1}, "labels[0] is -1"),
+    ],
+)
+def test_a_wrong_call_changes_nothing(model, run, owner, stub, inputs, words):
+    run("publish", model, "--name=m", *TRAINING)
+    tensors = {k: describe(x.dtype, x.shape, tensor_content=x.tobytes()) for k, x in inputs.items()}
+    with pytest.raises(grpc.RpcError) as caught:
+        stub.Call(CallRequest(function="m/train", inputs=tensors))
+    assert caught.value.code() == grpc.StatusCode.INVALID_ARGUMENT
+    assert words in caught.value.details()
+    np.testing.assert_equal(held(owner), mlp_weights())
+
+
+def test_publishing_again(model, run, owner, tmp_path):
+    adam = "--name=m", "--loss=cross-entropy", "--optimizer=adam"
+    run("publish", model, *adam)
+    owner.call("m/train", x=X, labels=LABELS)
+    owner.variable("m/mine", 7)
+    trained, other = held(owner), saved(tmp_path, mlp(1), "other.onnx")
+    assert "kept the server's values of 4 of 4" in run("publish", model, *adam)
+    assert "another file than 'other.onnx'; --replace" in run("publish", other, *adam)
+    np.testing.assert_equal(held(owner), trained)
+    assert owner.variable("m/w1/adam/step").numpy() == 1
+
+    assert "left 1 other variables under m/" in run("publish", other, "--name=m", "--replace")
+    np.testing.assert_equal(held(owner), mlp_weights(1))
+    assert list(owner.variables()) == ["m/b1", "m/b2", "m/mine", "m/w1", "m/w2"]
+    with pytest.raises(gradwire.NotFoundError):
+        owner.call("m/train", x=X, labels=LABELS)
+
+
+def test_weights_that_were_there_first(model, run, owner):
+    owner.variable("m/b2", np.float32([1, 2, 3]))
+    assert "1 of 4" in run("publish", model, "--name=m")
+    np.testing.assert_equal(held(owner), mlp_weights() | {"b2": [1, 2, 3]})
+    owner.variable("n/b2", np.float32([1, 2]))
+    assert "expected float32[2] like the variable" in run("publish", model, "--name=n")
+    assert list(owner.variables("n/")) == ["n/b2"]
+    run("publish", model, "--name=n", "--replace")
+    np.testing.assert_equal(held(owner, "n"), mlp_weights())
+
+
+def test_call_and_export(model, run, tmp_path):
+    run("publish", model, *TRAINING)
+    batch, expected = (
+        ("x=x.npy", "labels=[0,2,1,1,0,2]"),
+        mlp_by_formula(mlp_weights(), X, labels=LABELS),
+    )
+    assert "use .npz" in run("call", "model/gradients", *batch, "--out=g.npy")
+    assert "not a folder" in run("call", "model/train", *batch, "--out=no/loss.npy")
+    assert "missing ['labels']" in run("call", "model/train", "x=x.npy")
+    assert "expected 'x=VALUE labels=VALUE'" in run("call", "model/train", "z=1")
+    run("call", "model/input_gradients", *batch, "--out=g.safetensors")
+    assert_like(safetensors.numpy.load_file("g.safetensors"), expected, "loss grad/x")
+    printed = run("call", "model/train", *batch)
+    assert float(printed.removeprefix("loss: float32[] = ")) == pytest.approx(expected["loss"])
+
+    assert "lacks the variables ['typo/w1'" in run("export", model, "--name=typo", "--out=new.onnx")
+    assert "4 weights" in run("export", model, "--out=new.onnx")
+    written = {
+        x.name: onnx.numpy_helper.to_array(x) for x in onnx.load("new.onnx").graph.initializer
+    }
+    assert_like(written, after_a_step(mlp_weights()), "w1 b1 w2 b2")
+
+
+def test_names_that_python_or_numpy_would_take_amiss(tmp_path, run):
+    model = parsed("(float[2] a, float[2] b) => (float[2] c) { c = Add(a, b) }")
+    for old, new in ("input.1", "name"), ("a=b:0", "file"):
+        graph = model.graph
+        graph.input[0].name, graph.input[1].name, graph.output[0].name = old, "self", new
+        graph.node[0].input[:], graph.node[0].output[:] = [old, "self"], [new]
+        run("publish", saved(tmp_path, model), "--replace")
+        run("call", "model/forward", f"{old}=[1,2]", "self=[3,4]", f"--out={tmp_path}/o.npz")
+        assert np.load(tmp_path / "o.npz")[new].tolist() == [4, 6]
+
+
+def test_grad(model, run):
+    printed = run(
+        "grad", model, "x=x.npy", "labels=[0,2,1,1,0,2]", "--loss=cross-entropy", "--out=g.npz"
+    )
+    assert "grad/w1: float32[4, 8]\n" in printed
+    expected = mlp_by_formula(mlp_weights(), X, labels=LABELS)
+    assert_like(np.load("g.npz"), expected, "loss grad/x grad/w1 grad/b1 grad/w2 grad/b2")
+    assert "or --loss, with labels in place of upstream" in run("grad", model, "x=x.npy")
+    assert "cannot read missing.onnx: No such file" in run("grad", "missing.onnx")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "words"),
+    [
+        ("(float[1] x) => (float[1] y) { y = Softmax(x) }", TRAINING[:1], "ends in Softmax"),
+        (
+            "(float[1] labels) => (float[1] y) { y = Neg(labels) }",
+            TRAINING[:1],
+            "an input 'labels'",
+        ),
+        ("(float[2] x) => (int64[1] y) { y = ArgMax(x) }", (), "the first output, 'y', is 'int64'"),
+        ("(float[] x) => (float[1] y) { y = Neg(x) }", (), "the rank of the input 'x'"),
+        ("(float[1] x) => (float[1] y) { y = Neg(x) }", TRAINING, "no trainable variable"),
+        ("(float[1] x) => (float[1] y) { y = Neg(x) }", TRAINING[1:], "--optimizer needs --loss"),
+        ("(float[1] x) => (float[1] y) { y = Neg(x) }", TRAINING[2:], "--lr needs --optimizer"),
+    ],
+)
+def test_what_publish_objects_to(tmp_path, run, text, flags, words):
+    assert words in run("publish", saved(tmp_path, parsed(text)), *flags)
+
+
+def test_load_checks_a_functions_answers(model, run, server, tmp_path):
+    run("publish", model, *TRAINING)
+    brief = "--duration=0.3", "--warm-up=0", "--processes=1", f"--json={tmp_path}/load.json"
+    for function in "gradients", "train":
+        command = "load", f"--function=model/{function}", "x=x.npy", "labels=[0,2,1,1,0,2]"
+        assert "Error" not in run(*command, *brief)
+        (found,) = json.loads((tmp_path / "load.json").read_text())["runs"]
+        assert found["calls"] > 0 and found["errors"] == {}
+    assert "need --function" in run("load", "x=x.npy")
+    assert "cannot be used with --op" in run("load", "--function=model/forward", "--op=LRN")
+
+
+def test_load_notices_an_answer_that_changes(owner):
+    from gradwire_server.loadtest.cases import FunctionCase
+
+    case = FunctionCase("f", {}, False, {"y": np.float32([1, 2])})
+    assert case.is_right({"y": np.float32([1, 2.00001])})
+    assert not case.is_right({"y": np.float32([1, 2.1])})
+    assert not case.is_right({"z": np.float32([1, 2])})
+
+
+def refusal_of_serve(*flags):
+    command = [*GRADWIRE, "serve", "--port=0", "--device=cpu", *map(str, flags)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=120)
+    assert done.returncode and not done.stdout and "Traceback" not in done.stderr
+    return done.stderr
+
+
+def test_a_published_model_survives_a_restart(model, start, tmp_path):
+    server = start(f"--state-dir={tmp_path}/state")
+    command = [*GRADWIRE, "publish", model, "--name=m", f"--address={server.address}", *TRAINING]
+    subprocess.run(command, check=True, env=environment())
+    weights = mlp_weights()
+    # The last start brings the same file itself, and its --replace must undo nothing.
+    for flags in [], [f"--model=m={model}", "--replace", *TRAINING]:
+        with server.client() as client:
+            client.call("m/train", x=X, labels=LABELS)
+        weights = after_a_step(weights)
+        server.restart(*flags, clean=True)
+        with server.client() as client:
+            assert_like(client.call("m/forward", x=X), mlp_by_formula(weights, X), "logits")
+    assert server.stop() == 0
+    other = f"--model=m={saved(tmp_path, mlp(1), 'other.onnx')}"
+    assert "--replace" in refusal_of_serve(f"--state-dir={tmp_path}/state", other)
+    server.start(other, "--replace")
+    with server.client() as client:
+        np.testing.assert_equal(held(client), mlp_weights(1))
+
+
+def test_a_stateless_server_gives_its_models_to_one_group(model, start, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("one group=a read-only\ntwo group=b\n")
+    wide = parsed("(float[n, 99] x) => (float[n, 99] y) { y = MatMul(x, w) }", w=normal(0, 99, 99))
+    flags = "--stateless", f"--token-file={tokens}", f"--model=m={model}"
+    server = start(*flags, f"--model=wide={saved(tmp_path, wide, 'w.onnx')}", "--model-group=a")
+    with server.client(token="one") as client, server.client(token="two") as other:
+        upstream = normal(1, 6, 3)
+        expected = mlp_by_formula(mlp_weights(), X, upstream=upstream)
+        every = "grad/x grad/w1 grad/b1 grad/w2 grad/b2"
+        assert_like(client.call("m/gradients", x=X, upstream=upstream), expected, every)
+        y = client.call("wide/forward", x=np.eye(99, dtype=np.float32))["y"]
+        np.testing.assert_array_equal(y, normal(0, 99, 99))
+        assert (client.info().variables, client.info().functions) == (0, 6)
+        with pytest.raises(gradwire.NotFoundError):
+            other.call("m/forward", x=X)
+        with pytest.raises(gradwire.GradwireError, match="--stateless"):
+            other.function(lambda x: {"y": -x}).publish("f", 1.0)
+    assert "--token-file names: a, b" in refusal_of_serve(*flags)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--model=model.onnx"], "expected NAME=FILE"),
+        (["--model=m=x.npy"], "not a whole ONNX model"),
+        (["--model=m=model.onnx", "--stateless", *TRAINING], "exclude each other"),
+        (["--loss=mse"], "need --model"),
+    ],
+)
+def test_what_serve_objects_to(model, flags, words):
+    assert words in refusal_of_serve(*flags)

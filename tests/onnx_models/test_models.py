@@ -1,0 +1,209 @@
+"""A loaded model as a function of expressions."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gradwire.onnx
+from gradwire import InvalidArgumentError, ops, optim
+from tests.onnx_files import loaded, mlp, mlp_by_formula, mlp_weights, normal, saved, steps_of
+
+
+def test_gradients_at_two_batch_sizes_with_weights_of_any_kind(trainer, tmp_path):
+    model, weights = gradwire.onnx.load(saved(tmp_path, mlp())), mlp_weights(1)
+    given = {"w1": trainer.variable("w1", weights["w1"]), "b1": trainer.put(weights["b1"])}
+    given["w2"], weights["b2"] = gradwire.constant(weights["w2"]), model.weights["b2"]
+
+    @trainer.function
+    def gradients(x, upstream):
+        logits = model({"x": x}, given)["logits"]
+        assert logits.shape == (None, 3)
+        wrt = {f"grad/{name}": value for name, value in {"x": x, **given}.items()}
+        return {"logits": logits} | gradwire.grad(logits, wrt, upstream)
+
+    for batch in (1, 5):
+        x, upstream = normal(2, batch, 4), normal(3, batch, 3)
+        expected = mlp_by_formula(weights, x, upstream=upstream)
+        for name, came in gradients(x, upstream).items():
+            np.testing.assert_allclose(came, expected[name], 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "words"),
+    [
+        ({}, r"the inputs lack \['x'\]"),
+        ({"x": normal(0, 1, 4), "z": 1}, r"the inputs include \['z'\], expected only \['x'\]"),
+        ({"x": normal(0, 4)}, r"the input 'x' is float32\[4\], expected float32\[None, 4\]"),
+        ({"x": normal(0, 4, 1)}, r"the input 'x' (is float32|has shape )\[4, 1\], expected"),
+        ({"x": np.ones((1, 4))}, r"the input 'x' is float64"),
+        ([normal(0, 1, 4)], "expected a dict by name"),
+    ],
+)
+def test_wrong_inputs(cpu, tmp_path, inputs, words):
+    model = gradwire.onnx.load(saved(tmp_path, mlp()))
+    with pytest.raises(InvalidArgumentError, match=words):
+        model(inputs)
+    with pytest.raises(InvalidArgumentError, match=words.replace(r"float32\[4\]", ".*")):
+        cpu.function(model)(inputs)
+
+
+def test_an_error_names_the_node_before_and_during_the_run(cpu, tmp_path):
+    text = '(float[n, m] x) => (float[n, 2] y) { ["head/product"] z = MatMul(x, w) y = Neg(z) }'
+    model = loaded(tmp_path, text, w=normal(0, 3, 2))
+    for run in model, cpu.function(model):
+        with pytest.raises(InvalidArgumentError, match=r"model.onnx: node 'head/product' \(MatMul"):
+            run({"x": normal(0, 1, 4)})
+
+
+def test_a_convolution_counts_its_groups(cpu, tmp_path):
+    text = "(float[1, c, 3] x) => (float[1, 4, 3] y) { y = Conv<group = 2>(x, w) }"
+    run = cpu.function(loaded(tmp_path, text, w=np.ones((4, 1, 1), np.float32)))
+    assert run({"x": np.float32([[[1] * 3, [2] * 3]])})["y"][0, :, 0].tolist() == [1, 1, 2, 2]
+    with pytest.raises(InvalidArgumentError, match="the input of Conv"):
+        run({"x": normal(0, 1, 4, 3)})
+
+
+def test_a_chain_of_convolutions_changes_layout_once(tmp_path):
+    model = loaded(
+        tmp_path,
+        """(float[n, 4, 9, 9] x) => (float[n, 8] y) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, w, v)
+            b = BatchNormalization(a, v, v, v, v)
+            c = Relu(b)
+            d = Add(c, x)
+            e = LRN<size = 3>(d)
+            f = Mul(gains, e)
+            g = Pad(f, pads)
+            h = MaxPool<kernel_shape = [2, 2], ceil_mode = 1>(g)
+            q = QuantizeLinear(h, v)
+            i = DequantizeLinear(q, v)
+            j = Dropout(i)
+            k = Conv(j, w)
+            l = AveragePool<kernel_shape = [3, 3], pads = [0, 0, 0, 0]>(j)
+            m = Concat<axis = 1>(k, l)
+            gate = GlobalAveragePool(m)
+            o = Mul(m, gate)
+            p = GlobalAveragePool(o)
+            y = Flatten(p)
+        }""",
+        w=normal(0, 4, 4, 3, 3),
+        v=np.ones(4, np.float32),
+        gains=normal(1, 4, 1, 1),
+        pads=np.int64([0, 0, 1, 1] * 2),
+    )
+    x = gradwire.constant(normal(2, 2, 4, 9, 9))
+    y = model({"x": x})["y"]
+    moved = [step.inputs[0].shape for step in steps_of([y, gradwire.grad(y, x)], "Transpose")]
+    assert sorted(moved) == [(2, 4, 9, 9), (2, 9, 9, 4), (4, 4, 3, 3)]
+
+
+def test_a_token_table_trains_sparsely(trainer, tmp_path):
+    text = (
+        "(int64[n, m] ids) => (float[n, m, 2] y) { same = Identity(table) y = Gather(same, ids) }"
+    )
+    model = loaded(tmp_path, text, table=np.ones((6, 2), np.float32))
+    table = trainer.variable("table", model.weights["table"])
+    # A dense update would shrink the other rows too.
+    sgd = optim.SGD(0.5, weight_decay=1)
+    step = trainer.function(lambda ids: sgd.minimize(model({"ids": ids}, {"table": table})["y"]))
+    step(np.int32([[1, -1], [1, 2]]))
+    assert table.numpy()[:, 0].tolist() == [1, -0.5, 0, 1, 1, 0]
+    for wrong in (6, -7):
+        with pytest.raises(InvalidArgumentError, match=rf"is {wrong}, outside"):
+            step(np.int64([[0, wrong]]))
+
+
+LAYER_NORM = """(float[n, m, 8] x) => (float[n, m, 8] y) {{
+    mean = ReduceMean<axes = [{}]>(x)
+    centered = Sub(x, mean)
+    squared = Pow(centered, two)
+    variance = ReduceMean<axes = [{}]>(squared)
+    safe = Add(variance, epsilon)
+    deviation = Sqrt(safe)
+    y = Div(centered, deviation)
+}}"""
+
+
+@pytest.mark.parametrize("axes", [(-1, -1), (1, -1), (-1, 1)])
+def test_only_a_true_layer_norm_is_fused(client, tmp_path, axes):
+    numbers = {"two": np.float32(2), "epsilon": np.float32(0.25)}
+    x = normal(0, 2, 3, 8)
+    y = loaded(tmp_path, LAYER_NORM.format(*axes), 11, **numbers)({"x": x})["y"]
+    assert len(steps_of(y, "FusedBatchNormV3")) == (axes == (-1, -1))
+    centered = x - x.mean(axes[0], keepdims=True)
+    expected = centered / np.sqrt((centered**2).mean(axes[1], keepdims=True) + 0.25)
+    np.testing.assert_allclose(client.run(y), expected, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("inner", "outer", "factors", "is_fused"),
+    [
+        ("Div(x, root)", "p = Mul(x, gate) y = Mul(p, half)", (2**-0.5, 0.5), True),
+        ("Mul(inverse, x)", "p = Mul(half, x) y = Mul(gate, p)", (2**-0.5, 0.5), True),
+        ("Div(x, root)", "p = Mul(gate, half) y = Mul(x, p)", (2**-0.5, 0.5), True),
+        ("Mul(x, root)", "p = Mul(x, gate) y = Mul(p, half)", (2**0.5, 0.5), False),
+        ("Div(x, root)", "p = Mul(x, gate) y = Mul(p, one)", (2**-0.5, 1), False),
+    ],
+)
+def test_only_a_true_gelu_is_fused(client, tmp_path, inner, outer, factors, is_fused):
+    numbers = {"root": 2**0.5, "inverse": 2**-0.5, "half": 0.5, "one": 1}
+    text = f"(float[9] x) => (float[9] y) {{ a = {inner} e = Erf(a) gate = Add(e, one) {outer} }}"
+    x = normal(0, 9)
+    y = loaded(tmp_path, text, **{k: np.float32(n) for k, n in numbers.items()})({"x": x})["y"]
+    assert len(steps_of(y, "Gelu")) == is_fused
+    expected = [factors[1] * n * (1 + math.erf(factors[0] * n)) for n in x.tolist()]
+    np.testing.assert_allclose(client.run(y), expected, 1e-5, 1e-6)
+
+
+def test_a_number_that_is_given_as_a_weight_is_not_taken_from_the_file(cpu, tmp_path):
+    model = loaded(tmp_path, "(float x) => (float y) { y = Pow(x, n) }", n=np.float32(2))
+    assert cpu.run(model({"x": 3}, {"n": 3}))["y"] == pytest.approx(27)
+    n = gradwire.constant(2.0)
+    slope = gradwire.grad(model({"x": 3}, {"n": n})["y"], n)
+    assert cpu.run(slope) == pytest.approx(9 * math.log(3))
+
+
+def test_fake_quantization_passes_its_gradient_in_range(client, tmp_path):
+    text = """(float[n] x) => (float[n] y) {
+        q = QuantizeLinear(x, scale, zero) y = DequantizeLinear(q, scale, zero)
+    }"""
+    model = loaded(tmp_path, text, scale=np.float32(0.5), zero=np.int8(125))
+    x = gradwire.constant(np.float32([-np.inf, -127, -126.5, 0.25, 0.75, 1.2, 1.3, np.inf]))
+    y = model({"x": x})["y"]
+    values, slopes = client.run([y, gradwire.grad(y, x)])
+    assert values.tolist() == [-126.5, -126.5, -126.5, 0, 1, 1, 1, 1]
+    assert slopes.tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
+
+
+@pytest.fixture(scope="module")
+def division(server, tmp_path_factory):
+    text = """(int64[n] a, int64[n] b) => (int64[n] q, int64[n] r) {
+        q = Div(a, b) r = Mod<fmod = 1>(a, b)
+    }"""
+    with server.client() as client:
+        yield client.function(loaded(tmp_path_factory.mktemp("division"), text))
+
+
+@given(
+    st.integers(-(2**63), 2**63 - 1), st.integers(-(2**63), 2**63 - 1).filter(lambda n: n + 1 and n)
+)
+def test_integers_divide_toward_zero(division, a, b):
+    found = division({"a": np.int64([a]), "b": np.int64([b])})
+    quotient = abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+    assert (found["q"][0], found["r"][0]) == (quotient, a - quotient * b)
+
+
+def test_shape_arithmetic_with_comparisons_is_planned_before_the_run(cpu):
+    """Otherwise its memory would be found wanting only as the run came to it."""
+
+    @cpu.function
+    def expanded(x):
+        sizes = ops.concat_v2([ops.shape(x), ops.fill([1], -1)], 0)
+        vast = ops.broadcast_to(0.0, ops.select_v2(ops.equal(sizes, -1), 1 << 30, sizes))
+        return ops.gather_v2(x, 99, 0), vast
+
+    with pytest.raises(gradwire.ResourceExhaustedError):
+        expanded(normal(0, 9))
