@@ -9,7 +9,7 @@ COPY protos protos
 COPY client client
 COPY server server
 RUN python -m venv /opt/gradwire \
-    && /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt . \
+    && /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt ".[onnx]" \
     && NUMBA_CACHE_DIR=/opt/gradwire/kernels /opt/gradwire/bin/gradwire selfcheck --device cpu --scale 1 \
     && chmod -R a+rX /opt/gradwire/kernels
 

@@ -1,24 +1,10 @@
 // Calls gradwire with nothing but its protos: npm install && node client.js [HOST:PORT]
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import grpc from "@grpc/grpc-js";
-import protoLoader from "@grpc/proto-loader";
+import { client, tensor } from "./service.js";
 
-const definition = protoLoader.loadSync("gradwire/v1/service.proto", {
-  includeDirs: [fileURLToPath(new URL("../../protos", import.meta.url))],
-  keepCase: true,
-  longs: Number,
-});
-const { GradientService } = grpc.loadPackageDefinition(definition).gradwire.v1;
-const client = new GradientService(process.argv[2] ?? "127.0.0.1:50051", grpc.credentials.createInsecure());
-
-const floats = (shape, fields) => ({
-  dtype: "DT_FLOAT",
-  tensor_shape: { dim: shape.map((size) => ({ size })) },
-  ...fields,
-});
+const floats = (shape, fields) => tensor("DT_FLOAT", shape, fields);
 const bounds = { input_min: floats([], { float_val: [-1] }), input_max: floats([], { float_val: [1] }) };
 
 // Small tensors: the op's own RPC, with value lists.

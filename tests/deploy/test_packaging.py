@@ -8,12 +8,15 @@ import tarfile
 import tomllib
 import zipfile
 
+import numpy as np
 import pytest
 
+from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, saved
 from tests.servers import ROOT
 
 pytestmark = pytest.mark.timeout(900)
-DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+DEPENDENCIES = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["onnx"]
 USE = """
 import sys, numpy, gradwire
 with gradwire.Client(sys.argv[1]) if sys.argv[1:] else gradwire.local() as client:
@@ -44,6 +47,21 @@ def assert_works(run):
     assert run("python", "-c", USE) == "890109\n"
 
 
+def assert_grad_works(run, folder):
+    saved(folder, mlp())
+    np.save(folder / "x.npy", x := normal(0, 2, 4))
+    line = "grad model.onnx x=x.npy labels=[2,0] --loss cross-entropy --out gradients.npz"
+    run("gradwire", *line.split())
+    expected = mlp_by_formula(mlp_weights(), x, labels=[2, 0])
+    for name in expected.keys() - {"logits"}:
+        np.testing.assert_allclose(np.load(folder / "gradients.npz")[name], expected[name], 0, 1e-5)
+
+
+def test_grad_from_the_wheel(dist, run, tmp_path):
+    run("pip", "install", "-q", f"{dist[0]}[onnx]")
+    assert_grad_works(run, tmp_path)
+
+
 def test_both_distributions_hold_the_cuda_and_proto_sources(dist):
     sources = [
         path
@@ -61,9 +79,10 @@ def test_both_distributions_hold_the_cuda_and_proto_sources(dist):
             ] == []
 
 
-def test_the_wheel_with_the_lowest_versions_that_it_declares(dist, run):
+def test_the_wheel_with_the_lowest_versions_that_it_declares(dist, run, tmp_path):
     run("pip", "install", "-q", dist[0], *(re.sub(">=", "==", line) for line in DEPENDENCIES))
     assert_works(run)
+    assert_grad_works(run, tmp_path)
     assert "kernels agree" in run("gradwire", "selfcheck", "--scale=1")
 
 

@@ -9,8 +9,10 @@ import subprocess
 import time
 import urllib.parse
 import urllib.request
+from functools import partial
 
 import grpc
+import numpy as np
 import pytest
 import yaml
 from dnslib import QTYPE, RR, A
@@ -20,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import gradwire
 from gradwire import ops
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from tests import onnx_files
 from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
 from tests.servers import GRADWIRE, ROOT, environment, wait_until
@@ -43,8 +46,8 @@ def running(*command, **options):
 class Fleet:
     """Replicas, and a name server that lists them as Docker's would."""
 
-    def __init__(self, start):
-        self.start, self.servers = start, []
+    def __init__(self, start, flags):
+        self.start, self.servers = partial(start, *flags), []
         self.port, self.probe_port = free_port(), free_port()
         self.dns = DNSServer(self, "127.0.0.1", 0, logger=DNSLogger(logf=lambda line: None))
         self.dns_address = f"127.0.0.1:{self.dns.server.server_address[1]}"
@@ -75,8 +78,13 @@ def reach_all(client, servers):
 
 
 @pytest.fixture
-def fleet(start):
-    fleet = Fleet(start)
+def replica_flags():
+    return []
+
+
+@pytest.fixture
+def fleet(start, replica_flags):
+    fleet = Fleet(start, replica_flags)
     fleet.dns.start_thread()
     fleet.add()
     fleet.add()
@@ -195,3 +203,25 @@ def test_a_dns_client_finds_a_replica_that_joins_later(fleet):
         reach_all(client, fleet.servers)
         fleet.add()
         reach_all(client, fleet.servers)
+
+
+class TestAModelOnStatelessReplicas:
+    @pytest.fixture
+    def replica_flags(self, tmp_path):
+        path = onnx_files.saved(tmp_path, onnx_files.mlp())
+        return ["--stateless", f"--model=m={path}", "--loss=cross-entropy"]
+
+    def test_behind_haproxy_while_one_dies(self, fleet, haproxy):
+        x, labels = onnx_files.normal(0, 5, 4), np.int64([0, 1, 2, 1, 0])
+        expected = onnx_files.mlp_by_formula(onnx_files.mlp_weights(), x, labels=labels)
+
+        def served(server):
+            return sum(n for k, n in server.metrics().items() if 'function="m/gradients"' in k)
+
+        with gradwire.Client(haproxy) as client:
+            for number in range(200):
+                if number == 100:
+                    assert all(map(served, fleet.servers))
+                    fleet.servers[0].kill()
+                for name, came in client.call("m/gradients", x=x, labels=labels).items():
+                    np.testing.assert_allclose(came, expected[name], 0, 1e-5)

@@ -93,7 +93,7 @@ def sliding(random, axes, kind):
     window, attrs = random.integers(1, 4, axes), {"strides": listed(random.integers(1, 4, axes))}
     attrs["kernel_shape"] = listed(window)
     if random.random() < 0.3:
-        # ONNX Runtime's pools differ from ONNX where a stride is longer than its window.
+        # With a stride longer than its window, ONNX Runtime pads by less than nothing.
         attrs["strides"] = listed(random.integers(1, window + 1))
         attrs["auto_pad"] = f'"{random.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}"'
     else:
