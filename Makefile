@@ -44,6 +44,7 @@ test-deploy: .venvs/deploy/ready ## Test packaging, scale-out and other language
 
 fuzz: .venvs/test/ready ## Kill 100 servers, damage stored files, and send 200,000 malformed requests
 	FUZZ_KILLS=100 FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/state -k 'kill or damage' -s --timeout 0
+	FUZZ_REQUESTS=20000 $(TEST)/python -m pytest tests/onnx_models -k damaged --timeout 0
 	FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/wire/test_fuzz.py --devices cpu --timeout 0
 	cache=$$(mktemp -d) && trap 'rm -rf $$cache' EXIT && FUZZ_REQUESTS=100000 NUMBA_BOUNDSCHECK=1 \
 		NUMBA_CACHE_DIR=$$cache $(TEST)/python -m pytest tests/wire/test_fuzz.py --devices cpu --timeout 0

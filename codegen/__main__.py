@@ -1,10 +1,12 @@
 import sys
 
-from codegen import ROOT, builders, protos, reference
+from codegen import ROOT, builders, onnx_table, protos, reference
 
 
 def main(check: bool) -> None:
+    manual = ROOT / "docs" / "onnx.md"
     files = {
+        manual: onnx_table.page(manual.read_text()),
         **protos.files(ROOT / "protos" / "gradwire" / "v1"),
         ROOT / "client" / "gradwire" / "_graph" / "builders.py": builders.module(),
         ROOT / "docs" / "op-reference.md": reference.page(),

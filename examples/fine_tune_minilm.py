@@ -1,12 +1,12 @@
 """Fine-tunes a pretrained ONNX text encoder, from a process that has no framework.
 
 It learns to tell what kind of thing a dictionary's definition describes: an animal, a food, an act,
-and so on. The definitions and their 26 kinds are the nouns of WordNet 3.0, by Princeton University's
-lexicographers. The model is all-MiniLM-L6-v2, by the sentence-transformers project (Apache-2.0),
-as Xenova exported it to ONNX.
+and so on. The definitions and their 26 kinds are the nouns of WordNet 3.0, by Princeton
+University's lexicographers. The model is all-MiniLM-L6-v2, by the sentence-transformers project
+(Apache-2.0), as Xenova exported it to ONNX.
 
     apt-get install wordnet-base
-    pip install ".[onnx]" huggingface_hub tokenizers
+    pip install ".[onnx]" huggingface_hub "tokenizers<1"
     python examples/fine_tune_minilm.py [--address HOST:PORT] [--out tuned.onnx]
 """
 

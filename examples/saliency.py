@@ -1,8 +1,8 @@
 """Draws which pixels of a photograph decide a pretrained image model's answer.
 
-The model is ResNet-50 (He, Zhang, Ren and Sun), as Microsoft publishes it (Apache-2.0). PyTorch only
-exports it, once. The map is SmoothGrad (Smilkov and others): the mean of the input's gradient over
-noisy copies. The default photograph is Stefan van der Walt's of a cat (CC0), from scikit-image.
+The model is ResNet-50 (He, Zhang, Ren and Sun), as Microsoft publishes it (Apache-2.0). PyTorch
+only exports it, once. The map is the mean size of the input's gradient over noisy copies, after
+SmoothGrad (Smilkov and others). The default photograph is Stefan van der Walt's of a cat (CC0).
 
     pip install ".[onnx]" matplotlib pillow scikit-image torch transformers onnxscript
     python examples/saliency.py [PHOTOGRAPH] [--address HOST:PORT]

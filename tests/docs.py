@@ -2,9 +2,12 @@
 
 import contextlib
 import re
+import runpy
 import shlex
 import subprocess
+import sys
 import tempfile
+from unittest import mock
 
 from tests.servers import GRADWIRE, ROOT, environment, forget_everything
 
@@ -35,6 +38,7 @@ def run_python(page, server):
     source, names = "\n".join(blocks(page, "python")).replace("127.0.0.1:50051", server.address), {}
     try:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            write_model(folder)
             exec(compile(source, str(page), "exec"), names)
     finally:
         names["client"].close()
@@ -42,13 +46,18 @@ def run_python(page, server):
             forget_everything(client)
 
 
-def commands(pages):
+def write_model(folder):
+    with contextlib.chdir(folder), mock.patch.object(sys, "argv", ["xor_model.py"]):
+        runpy.run_path(str(ROOT / "examples" / "xor_model.py"))
+
+
+def commands(pages, starts=("run", "info", "load --address")):
     return [
         line
         for page in pages
         for block in blocks(page, "sh")
         for line in block.replace("\\\n", "").splitlines()
-        if line.startswith(("gradwire run", "gradwire info", "gradwire load "))
+        if line.startswith(tuple(f"gradwire {start}" for start in starts))
     ]
 
 

@@ -16,7 +16,7 @@ from tests.servers import ROOT
 
 pytestmark = pytest.mark.timeout(900)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DEPENDENCIES = PROJECT["dependencies"] + PROJECT["optional-dependencies"]["onnx"]
+DEPENDENCIES = PROJECT["dependencies"]
 USE = """
 import sys, numpy, gradwire
 with gradwire.Client(sys.argv[1]) if sys.argv[1:] else gradwire.local() as client:
@@ -82,8 +82,9 @@ def test_both_distributions_hold_the_cuda_and_proto_sources(dist):
 def test_the_wheel_with_the_lowest_versions_that_it_declares(dist, run, tmp_path):
     run("pip", "install", "-q", dist[0], *(re.sub(">=", "==", line) for line in DEPENDENCIES))
     assert_works(run)
-    assert_grad_works(run, tmp_path)
     assert "kernels agree" in run("gradwire", "selfcheck", "--scale=1")
+    run("pip", "install", "-q", PROJECT["optional-dependencies"]["onnx"][0].replace(">=", "=="))
+    assert_grad_works(run, tmp_path)
 
 
 def test_from_a_git_url(run):

@@ -166,7 +166,8 @@ def test_random_nodes_in_any_layout_and_of_any_size(cpu, tmp_path, seed):
         perm = random.permutation(x.ndim)
         node, initializers = random_node(random, x.transpose(perm).shape)
         sizes = ", ".join(random.choice([str(n), "?"]) for n in x.shape)
-        text = f"(float[{sizes}] x) => (float[] y) {{ a = Transpose<perm = {listed(perm)}>(x) {node} }}"
+        moved = f"a = Transpose<perm = {listed(perm)}>(x)"
+        text = f"(float[{sizes}] x) => (float[] y) {{ {moved} {node} }}"
         path = saved(tmp_path, parsed(text, 22, **initializers))
         came = cpu.function(gradwire.onnx.load(path))({"x": x})["y"]
         expected = in_onnx_runtime(path, {"x": x})

@@ -14,6 +14,7 @@ import gradwire
 from gradwire._base.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
 from gradwire_server.cli.group import gradwire as commands
+from gradwire_server.loadtest.cases import FunctionCase
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
 from tests.servers import GRADWIRE, environment
 
@@ -153,9 +154,11 @@ def test_publishing_again(model, run, owner, tmp_path):
 
 
 def test_weights_that_were_there_first(model, run, owner):
-    owner.variable("m/b2", np.float32([1, 2, 3]))
-    assert "1 of 4" in run("publish", model, "--name=m")
-    np.testing.assert_equal(held(owner), mlp_weights() | {"b2": [1, 2, 3]})
+    owner.variable("m/b2", frozen := np.float32([1, 2, 3]), trainable=False)
+    assert "1 of 4" in run("publish", model, "--name=m", *TRAINING)
+    owner.call("m/train", x=X, labels=LABELS)
+    expected = after_a_step(mlp_weights() | {"b2": frozen}) | {"b2": frozen}
+    assert_like(held(owner), expected, "w1 b1 w2 b2")
     owner.variable("n/b2", np.float32([1, 2]))
     assert "expected float32[2] like the variable" in run("publish", model, "--name=n")
     assert list(owner.variables("n/")) == ["n/b2"]
@@ -240,9 +243,7 @@ def test_load_checks_a_functions_answers(model, run, server, tmp_path):
     assert "cannot be used with --op" in run("load", "--function=model/forward", "--op=LRN")
 
 
-def test_load_notices_an_answer_that_changes(owner):
-    from gradwire_server.loadtest.cases import FunctionCase
-
+def test_load_notices_an_answer_that_changes():
     case = FunctionCase("f", {}, False, {"y": np.float32([1, 2])})
     assert case.is_right({"y": np.float32([1, 2.00001])})
     assert not case.is_right({"y": np.float32([1, 2.1])})

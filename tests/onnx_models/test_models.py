@@ -207,3 +207,27 @@ def test_shape_arithmetic_with_comparisons_is_planned_before_the_run(cpu):
 
     with pytest.raises(gradwire.ResourceExhaustedError):
         expanded(normal(0, 9))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "double"])
+def test_other_floats_and_an_empty_batch(client, tmp_path, dtype):
+    text = f"""({dtype}[n, 2, 4] x) => ({dtype}[n, 2] y) {{
+        a = Conv(x, w) b = LayerNormalization(a, gains) c = Gelu(b)
+        d = MaxPool<kernel_shape = [3]>(c) y = Flatten(d)
+    }}"""
+    dtype = np.dtype(dtype)
+    w, gains, x = (normal(0, *shape).astype(dtype) for shape in ((2, 2, 2), (3,), (5, 2, 4)))
+    model = loaded(tmp_path, text, 20, w=w, gains=gains)
+    run = client.function(lambda x: (y := model({"x": x})["y"], gradwire.grad(y, x)))
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), 2, 2)
+    a = np.einsum("ncit,mct->nmi", windows, w.astype(float))
+    b = (
+        (a - a.mean(2, keepdims=True))
+        / np.sqrt(a.var(2, keepdims=True) + 1e-5)
+        * gains.astype(float)
+    )
+    expected = (b * (1 + np.vectorize(math.erf)(b / 2**0.5)) / 2).max(2)
+    y, gradient = run(x)
+    assert y.dtype == gradient.dtype == dtype
+    np.testing.assert_allclose(y.astype(float), expected, 0, 1e-9 if dtype.itemsize == 8 else 0.01)
+    assert [result.shape for result in run(x[:0])] == [(0, 2), (0, 2, 4)]

@@ -20,15 +20,14 @@ from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
 from gradwire._onnx.operators.windows import SPATIAL_AXES
 
 _DOMAINS = ("", "ai.onnx")
-_BRANCHES = ("then_branch", "else_branch")
 _CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
 _CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
 # These build no ops: their attrs, and their limits for the manual.
-STRUCTURAL = {
-    "Constant": (tuple(_CONSTANTS), ""),
-    "Identity": ((), ""),
+STRUCTURAL: dict[str, tuple[dict[str, tuple[Any, ...]], str]] = {
+    "Constant": (dict.fromkeys(_CONSTANTS, ()), ""),
+    "Identity": ({}, ""),
     "If": (
-        _BRANCHES,
+        {"then_branch": (), "else_branch": ()},
         "Constants and declared sizes must decide it, as in PyTorch's export of LRN.",
     ),
 }
@@ -156,9 +155,7 @@ class Reader:
         if not _is_as_compared(kind, self.opset):
             self._lack(f"{kind} of opset {self.opset}, outside {OLDEST_OPSET} to {NEWEST_OPSET}")
             return node
-        known = (
-            OPERATORS[kind].attrs if kind in OPERATORS else dict.fromkeys(STRUCTURAL[kind][0], ())
-        )
+        known = OPERATORS[kind].attrs if kind in OPERATORS else STRUCTURAL[kind][0]
         if unknown := [x.name for x in proto.attribute if x.name not in known]:
             for name in unknown:
                 self._lack(f"{kind}'s attr {_text(name):.100}")

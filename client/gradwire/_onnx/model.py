@@ -28,6 +28,9 @@ from gradwire._onnx.graph import Reader
 from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 
+_VALUE_FIELDS: tuple[Any, ...] = ("raw_data", "float_data", "double_data", "int32_data")
+_VALUE_FIELDS += ("external_data", "data_location")
+
 
 class Model:
     """An ONNX model, as a function from expressions to expressions. `load` gives one."""
@@ -106,9 +109,8 @@ def _without_weights(
 ) -> bytes:
     """All that `save` needs beside them."""
     for tensor in proto.graph.initializer:
-        if tensor.name in weights:
-            kept: Any = {"name": tensor.name, "dims": tensor.dims, "data_type": tensor.data_type}
-            tensor.CopyFrom(onnx.TensorProto(**kept))
+        for field in _VALUE_FIELDS if tensor.name in weights else ():
+            tensor.ClearField(field)
     for tensor in files.tensors_in(proto.graph):
         if tensor.data_location == tensor.EXTERNAL:
             tensor.CopyFrom(onnx.numpy_helper.from_array(tensors.read(tensor), tensor.name))

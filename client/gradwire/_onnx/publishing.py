@@ -1,6 +1,7 @@
 """Puts a model's weights and functions on a server."""
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,55 +52,65 @@ class Publisher:
 
     def with_variables(self, *, replace: bool) -> list[str]:
         """Without `replace`, the weights that the server has win over the file's."""
-        client, model = self.client, self.model
-        if not replace and self.is_taken():
+        is_taken = self.is_taken()
+        if is_taken and not replace:
             raise InvalidArgumentError(
-                f"{self.name!r} is published from another file than {model._file!r}; --replace "
-                "replaces it, and discards its trained weights"
+                f"{self.name!r} is published from another file than {self.model._file!r}; "
+                "--replace replaces it, and discards its trained weights"
             )
-        held, trainable = client.variables(self._own("")), set(model.trainable)
-        weights = {
-            name: Stored(self._own(name), x.dtype, x.shape, 0, trainable=name in trainable)
-            for name, x in model.weights.items()
-        }
+        held = self.client.variables(self._own(""))
+        weights = self._as_variables({} if replace else held)
         # Whatever can be refused without the server is, before anything changes.
         programs = self._programs(weights)
-        own = {x.name: x for x in weights.values()}
-        state = {name + suffix for name in own for suffix in STATE_SUFFIXES} - own.keys()
-        kept = set() if replace else own.keys() & held.keys()
-        for name in kept:
-            label = f"the file's weight for {name!r} (which --replace overwrites)"
-            require_like(label, own[name], held[name].dtype, held[name].shape)
-        for name in own.keys() & held.keys():
-            if (held[name].dtype, held[name].shape) != (own[name].dtype, own[name].shape):
-                held[name].delete()
-        mode = "MODE_CREATE_OR_REPLACE" if replace else "MODE_CREATE"
-        new = {name: x for name, x in weights.items() if x.name not in kept}
-        if new:
+        # Another file's functions must never see these weights.
+        self._unpublish(keep=() if is_taken else programs)
+        own = {x.name for x in weights.values()}
+        state = {name + suffix for name in own for suffix in STATE_SUFFIXES} - own
+        if replace:
+            unlike = {x.name for x in weights.values() if not _is_like(x, held.get(x.name, x))}
+            for name in (state | unlike) & held.keys():
+                with contextlib.suppress(NotFoundError):
+                    held[name].delete()
+        if new := {name: x for name, x in weights.items() if replace or x.name not in held}:
+            mode = "MODE_CREATE_OR_REPLACE" if replace else "MODE_CREATE"
             targets = [Target(x.name, 0, mode, x.trainable) for x in new.values()]
-            self._upload(Update(targets, [constant(model.weights[name]) for name in new]))
-        for name in state & held.keys() if replace else ():
-            with contextlib.suppress(NotFoundError):
-                held[name].delete()
+            self._upload(Update(targets, [constant(self.model.weights[name]) for name in new]))
         lines = self._send(programs)
-        for name in set(map(self._own, FUNCTIONS)) - programs.keys():
-            with contextlib.suppress(NotFoundError):
-                client.unpublish(name)
-        if kept:
-            lines.append(f"kept the server's values of {len(kept)} of {len(own)} weights")
-        if others := held.keys() - own.keys() - state:
+        if kept := len(own) - len(new):
+            lines.append(f"kept the server's values of {kept} of {len(own)} weights")
+        if others := held.keys() - own - state:
             lines.append(f"left {len(others)} other variables under {self._own('')}")
         return lines
 
     def with_constants(self, only: str | None = None) -> list[str]:
         """The functions share one copy of the weights."""
-        weights = {name: constant(x) for name, x in self.model.weights.items()}
-        large = {name: Kept(x) for name, x in weights.items() if not x.is_fixed}
-        copies = self._upload(large) if large else {}
-        lines = self._send(self._programs(weights | copies, only))
+        kept = {name: Kept(constant(x)) for name, x in self.model.weights.items() if x.size > 1}
+        copies = self._upload(kept) if kept else {}
+        lines = self._send(self._programs(copies, only))
         for copy in copies.values():
             copy.free()
         return lines
+
+    def _as_variables(self, held: dict[str, Variable]) -> dict[str, Stored]:
+        """One that the server holds as not trainable stays so."""
+        trainable, weights = set(self.model.trainable), {}
+        for name, array in self.model.weights.items():
+            old = held.get(self._own(name))
+            trains = name in trainable and (old is None or old.trainable)
+            weights[name] = new = Stored(
+                self._own(name), array.dtype, array.shape, 0, trainable=trains
+            )
+            if old is not None:
+                label = f"the file's weight for {new.name!r} (which --replace overwrites)"
+                require_like(label, new, old.dtype, old.shape)
+        return weights
+
+    def _unpublish(self, keep: Collection[str]) -> None:
+        # The first tells which file the weights are from, so it goes last.
+        for name in map(self._own, reversed(FUNCTIONS)):
+            if name not in keep:
+                with contextlib.suppress(NotFoundError):
+                    self.client.unpublish(name)
 
     def _upload(self, structure: Any) -> Any:
         return self.client._session.run(structure, self.client._session.long_call(None))
@@ -122,3 +133,7 @@ class Publisher:
         for program in programs.values():
             session.execute(program, session.long_call(None))
         return [f"published {name}" for name in programs]
+
+
+def _is_like(a: Stored, b: Stored) -> bool:
+    return (a.dtype, a.shape) == (b.dtype, b.shape)

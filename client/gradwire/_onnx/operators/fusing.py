@@ -33,7 +33,7 @@ def standardized(x: Expression, axis: int, epsilon: float) -> Expression:
 def as_layer_norm(centered: Expression, deviation: Expression) -> Expression | None:
     """The quotient, if it is `(x - mean) / sqrt(variance + epsilon)` along the last axis."""
     x, mean = _inputs(centered, "Sub", 2)
-    variance, epsilon = _inputs(*_inputs(deviation, "Sqrt", 1), "AddV2", 2)
+    variance, epsilon = _inputs(_inputs(deviation, "Sqrt", 1)[0], "AddV2", 2)
     (squared,) = _inputs(_mean_of(variance), "Square", 1)
     number = _scalar(epsilon)
     is_match = x is not None and _mean_of(mean) is x and squared is centered
