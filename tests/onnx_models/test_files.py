@@ -95,6 +95,7 @@ def test_everything_that_is_lacking_is_listed_at_once(tmp_path):
         ("y = ReduceSum<axes = [0]>(x)", 18, "Unrecognized attribute: axes"),
         ("y = LeakyRelu<alpha = 1>(x)", 6, "not valid"),
         ("y = Concat(x, x)", 18, "axis"),
+        ("y = Concat<axis = 0>(x, , x)", 18, "an input of node 0 (Concat) is ''"),
         ("y = Gelu(x)", 18, "not valid in opset 18"),
         ("y = Add(x, x)", 6, "Add of opset 6"),
         ("y = Relu(x)", 999, "its opset is 999"),

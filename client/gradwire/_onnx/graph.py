@@ -20,6 +20,7 @@ from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
 from gradwire._onnx.operators.windows import SPATIAL_AXES
 
 _DOMAINS = ("", "ai.onnx")
+_LONGEST_FIXED_INPUTS = 5
 _CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
 _CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
 # These build no ops: their attrs, and their limits for the manual.
@@ -191,6 +192,9 @@ class Reader:
             raise InvalidArgumentError(
                 f"{label} is not valid in opset {self.opset}: {reason!r:.300}"
             ) from None
+        # The checker lets any entry of a list be left out.
+        if onnx.defs.get_schema(proto.op_type, self.opset).max_input > _LONGEST_FIXED_INPUTS:
+            require(all(proto.input), f"an input of {label}", "", "a name")
 
     def _attr(self, kind: str, attr: AttributeProto) -> Any:
         require(not attr.ref_attr_name, f"{kind}'s {attr.name}", "a reference", "a value")
