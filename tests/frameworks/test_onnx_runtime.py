@@ -1,6 +1,7 @@
 """Imported models against ONNX Runtime."""
 
 import math
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -46,14 +47,24 @@ def with_random_weights(name):
         given[weight] = middles.get(weight, 0) + spread * random.standard_normal(shape, np.float32)
     (image,) = [x for x in graph.input if x.name not in {x.name for x in graph.initializer}]
 
-    def in_dtype(dtype):
-        arrays = {k: x.astype(dtype) if x.dtype.kind == "f" else x for k, x in given.items()}
-        tensors = [numpy_helper.from_array(x, name) for name, x in arrays.items()]
-        image.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        changed = helper.make_graph(graph.node, name, [image], graph.output, tensors)
-        return helper.make_model(changed, opset_imports=model.opset_import, ir_version=8)
+    def save(folder, dtype):
+        """With data files, since protobuf would copy the weights many times over."""
+        code, tensors = helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), []
+        for number, (key, x) in enumerate(given.items()):
+            if x.dtype.kind != "f":
+                tensors.append(numpy_helper.from_array(x, key))
+                continue
+            x.astype(dtype, copy=False).tofile(folder / str(number))
+            tensor = onnx.TensorProto(name=key, dims=x.shape, data_type=code, data_location=1)
+            tensor.external_data.add(key="location", value=str(number))
+            tensors.append(tensor)
+        image.type.tensor_type.elem_type = code
+        whole = helper.make_graph(graph.node, name, [image], graph.output, tensors)
+        return saved(
+            folder, helper.make_model(whole, opset_imports=model.opset_import, ir_version=8)
+        )
 
-    return in_dtype
+    return save
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +77,8 @@ def roomy():
     "name", ["bvlc_alexnet", "inception_v1", "zfnet512", "squeezenet", "shufflenet", "resnet50"]
 )
 def test_a_light_model(roomy, tmp_path, name):
-    in_dtype, image = with_random_weights(name), normal(1, 1, 3, 224, 224)
-    model = gradwire.onnx.load(path := saved(tmp_path, in_dtype(np.float32)))
+    save, image = with_random_weights(name), normal(1, 1, 3, 224, 224)
+    model = gradwire.onnx.load(path := save(tmp_path, np.float32))
     (input,), (output,) = model.inputs, model.outputs
     expected = in_onnx_runtime(path, {input: image})
     assert 1.2 * expected.mean() < expected.max() < 0.9, "the softmax is flat or saturated"
@@ -77,8 +88,8 @@ def test_a_light_model(roomy, tmp_path, name):
     assert_near(came, expected)
 
     # In float32, no step is both short enough for the ReLUs and long enough for the rounding.
-    model = gradwire.onnx.load(saved(tmp_path, in_dtype(np.float64)))
-    path.unlink()
+    model = gradwire.onnx.load(save(tmp_path, np.float64))
+    shutil.rmtree(tmp_path)
     step = 1e-7 * (normal(3, *image.shape) + gradient / gradient.std() / 100).astype(float)
     ahead, behind = roomy.run([model({input: image + sign * step})[output] for sign in (1, -1)])
     slope = np.vdot(ahead - behind, upstream) / 2
