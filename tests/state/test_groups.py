@@ -11,6 +11,7 @@ from gradwire import ops, optim
 from gradwire.v1 import state_pb2
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire_server.backends.base import StartupError
+from gradwire_server.engine.groups import Caller
 from gradwire_server.rpc.access import read_tokens
 from tests.messages import refusal, shaped
 from tests.servers import Server, forget_everything
@@ -169,7 +170,7 @@ def test_a_stateless_server_says_why(start):
 def test_token_lines_as_people_type_them(tmp_path, encoding):
     text = "a\tGroup=red   READ-ONLY # the dashboard\r\n\r\n b read-only group=red\rc group=red "
     (tmp_path / "tokens").write_bytes(text.encode(encoding))
-    expected = {"a": ("red", True), "b": ("red", True), "c": ("red", False)}
+    expected = {"a": Caller("red", True), "b": Caller("red", True), "c": Caller("red", False)}
     assert read_tokens(tmp_path / "tokens") == expected
 
 
