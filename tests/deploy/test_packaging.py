@@ -83,7 +83,8 @@ def test_the_wheel_with_the_lowest_versions_that_it_declares(dist, run, tmp_path
     run("pip", "install", "-q", dist[0], *(re.sub(">=", "==", line) for line in DEPENDENCIES))
     assert_works(run)
     assert "kernels agree" in run("gradwire", "selfcheck", "--scale=1")
-    run("pip", "install", "-q", PROJECT["optional-dependencies"]["onnx"][0].replace(">=", "=="))
+    extra = PROJECT["optional-dependencies"]["onnx"]
+    run("pip", "install", "-q", *(line.replace(">=", "==") for line in extra))
     assert_grad_works(run, tmp_path)
 
 
