@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError, NotFoundError
@@ -29,7 +30,10 @@ class Publisher:
 
     def __post_init__(self) -> None:
         require_text("the model's name", self.name)
-        self._source = self.model._digest()
+
+    @cached_property
+    def _source(self) -> str:
+        return self.model._digest()
 
     def is_taken(self) -> bool:
         """Whether another file is published under the name."""
