@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import secrets
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
 from gradwire._base import chunks, weight_files
 from gradwire._base.call import Call
+from gradwire._base.drafts import replacing
 from gradwire._base.errors import GradwireError, InvalidArgumentError
 from gradwire._base.tensors import EVERY_DTYPE
 from gradwire._connection import interrupts
@@ -24,19 +24,12 @@ FilePath: TypeAlias = str | os.PathLike[str]
 def save(session: Session, path: FilePath, prefix: str, call: Call) -> None:
     request = SaveVariablesRequest(prefix=require_text("save: prefix", prefix, may_be_empty=True))
     target = Path(os.path.realpath(checked_path("save", path)))
-    draft = target.with_name(f".gradwire-{secrets.token_hex(8)}.partial")
     try:
-        with draft.open("xb") as file, _progress("saving") as bar:
+        with replacing(target) as (file,), _progress("saving") as bar:
             download = partial(_download, session, request.SerializeToString(), file, bar, call)
             interrupts.off_main_thread(partial(session.retrying, call, download), call.cancel)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def load(session: Session, path: FilePath, prefix: str, call: Call) -> None:

@@ -1,8 +1,6 @@
 """Writes a model with other weights."""
 
-import contextlib
 import os
-import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from gradwire._base.drafts import replacing
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import Array, bytes_of
 from gradwire._connection.session import Handle
@@ -47,8 +46,11 @@ def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
             for key, value in ("location", beside.name), ("offset", offset), ("length", length):
                 tensor.external_data.add(key=key, value=str(value))
             offset += length
+    contents[target] = [proto.SerializeToString()]
     try:
-        _write_all(contents | {target: [proto.SerializeToString()]})
+        with replacing(*contents) as drafts:
+            for draft, parts in zip(drafts, contents.values(), strict=True):
+                draft.writelines(parts)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
 
@@ -69,20 +71,3 @@ def _fetched(model: Model, weights: Mapping[str, Any]) -> dict[str, Array]:
     for session, remote in by_session.items():
         arrays |= session.run(remote, session.long_call(None))
     return arrays
-
-
-def _write_all(contents: Mapping[Path, Iterable[Any]]) -> None:
-    """No older file is touched until all are on disk."""
-    drafts = {x: x.with_name(f".gradwire-{secrets.token_hex(8)}.partial") for x in contents}
-    try:
-        for target, parts in contents.items():
-            with drafts[target].open("xb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-        for target, draft in drafts.items():
-            draft.replace(target)
-    finally:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink()

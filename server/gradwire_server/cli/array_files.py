@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from gradwire._base.drafts import replacing
 from gradwire._base.tensors import BFLOAT16, Array
 from gradwire_server.cli import values
 
@@ -96,11 +96,10 @@ def require_writable(path: Path | None, names: Sequence[str]) -> None:
 
 def write(path: Path, arrays: dict[str, Array]) -> None:
     """A failure leaves any older file as it was."""
-    suffix, target = path.suffix.lower(), path.resolve()
-    partial = target.with_name(f".gradwire-{secrets.token_hex(8)}")
+    suffix = path.suffix.lower()
     try:
         # Given a name, NumPy would add a suffix to it.
-        with partial.open("xb") as file:
+        with replacing(path.resolve()) as (file,):
             if suffix == ".npy":
                 np.save(file, next(iter(arrays.values())))
             elif suffix == ".npz":
@@ -111,9 +110,7 @@ def write(path: Path, arrays: dict[str, Array]) -> None:
                             np.save(entry, array)
             else:
                 file.write(safetensors.numpy.save(arrays))
-        partial.replace(target)
     except OSError as error:
-        partial.unlink(missing_ok=True)
         raise click.ClickException(f"cannot write {path}: {error.strerror or error}") from None
 
 
