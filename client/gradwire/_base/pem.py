@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import ssl
 from pathlib import Path
 from typing import TypeAlias
@@ -11,6 +12,8 @@ import grpc
 from gradwire._base.errors import InvalidArgumentError
 
 Pem: TypeAlias = bytes | str | os.PathLike[str]
+
+_CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----[^-]*-----END [A-Z0-9 ]*-----")
 
 
 def without_byte_order_marks(pem: bytes) -> bytes:
@@ -40,6 +43,16 @@ def channel_credentials(
                     f"{label('certificate_chain', chain)}"
                 ) from None
     return credentials
+
+
+def without_keys(source: Pem | None) -> str | bytes | None:
+    """A file's absolute path, or the certificates in PEM data, which may hold a key as well."""
+    if not source:
+        return None if source is None else b""
+    if (path := _path(source)) is not None:
+        return str(path.absolute())
+    data = source if isinstance(source, bytes) else str(source).encode()
+    return b"".join(block + b"\n" for block in _CERTIFICATE.findall(data))
 
 
 def label(name: str, source: Pem | None) -> str:

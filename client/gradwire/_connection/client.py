@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gradwire._base.call import Call
 from gradwire._base.pem import Pem
 from gradwire._base.tensors import Array
-from gradwire._connection import variables, weights
+from gradwire._connection import pickles, variables, weights
 from gradwire._connection.functions import BaseFunction
 from gradwire._connection.profile import Profile
 from gradwire._connection.published import Published
@@ -93,9 +93,21 @@ class BaseClient:
         the key are PEM data or paths, and turn TLS on; `root_certificates=b""` trusts the public
         authorities. A `token` is sent only over TLS or to this host.
         """
-        connection = Connection(address, token, root_certificates, certificate_chain, private_key)
-        self._session = Session(connection, timeout, self._handle_type)
+        given = address, token, root_certificates, certificate_chain, private_key
+        self._session = Session(
+            Connection(*given), pickles.recipe(*given), timeout, self._handle_type
+        )
         self._published = Published(self._session)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_published"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._published = Published(self._session)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def profile(self) -> Profile:
         """Records every call that this client makes within a `with` block."""

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import weakref
+from typing import Any, Self
 
 from gradwire._base.errors import GradwireError, InvalidArgumentError, UnavailableError
 from gradwire._connection.client import Client
@@ -31,9 +32,17 @@ class _LocalClient(Client):
         self, address: str, server: subprocess.Popen[str], folder: str, has_state: bool
     ) -> None:
         super().__init__(address)
+        self._session.recipe["is_embedded"] = True
         self._has_state = has_state
         stopping = server, folder, os.getpid(), None if has_state else _STOP_SECONDS
         self._stop_server = weakref.finalize(self._session, _stop, *stopping)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy reaches the server, but does not own it.
+        return object.__new__, (Client,), {"_session": self._session}
 
     def close(self) -> None:
         super().close()

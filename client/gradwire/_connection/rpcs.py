@@ -1,5 +1,6 @@
 """RPCs to one target, and the translation of their errors."""
 
+import copy
 import os
 import re
 from collections.abc import Generator, Iterator
@@ -68,12 +69,15 @@ class Connection:
         if needs_tls and root_certificates is None:
             root_certificates = b""
         credentials = pem.channel_credentials(root_certificates, certificate_chain, private_key)
-        self._metadata = _token_metadata(token, self.address, encrypted=credentials is not None)
+        self.credential = _token_metadata(token, self.address, encrypted=credentials is not None)
         self._tls_advice = credentials and _tls_advice(root_certificates, certificate_chain)
         claim_process()
         self.has_answered = False
         # How long calls under the lease wait for its server before they try another.
         self.lease_patience = 0.0
+        # Why no call can be made, and what to say of a server that does not answer.
+        self.fault: GradwireError | None = None
+        self.advice = ""
         self._closed = False
         self._pid = os.getpid()
         self._routes = Routes(self.address, credentials)
@@ -87,6 +91,8 @@ class Connection:
             raise GradwireError("the client is closed")
         if self._pid != os.getpid():
             raise GradwireError(_FORKED)
+        if self.fault is not None:
+            raise copy.copy(self.fault)
 
     def unary(self, name: str, request: bytes, call: Call, lease: str | None = None) -> bytes:
         route = None
@@ -131,7 +137,7 @@ class Connection:
     def _prepare(self, call: Call, lease: str | None) -> tuple[Route, dict[str, Any]]:
         self.require_usable()
         route = self._routes.stateless() if lease is None else self._routes.leased()
-        metadata = self._metadata if lease is None else (*self._metadata, (LEASE_KEY, lease))
+        metadata = self.credential if lease is None else (*self.credential, (LEASE_KEY, lease))
         return route, {"timeout": call.remaining(), "metadata": metadata or None}
 
     def _note_answer(self, route: Route) -> None:
@@ -189,7 +195,7 @@ class Connection:
             # gRPC tells of one address only, and TLS may have failed at another.
             if self._tls_advice:
                 advice = f"; if it is running, TLS has failed: {self._tls_advice}"
-        return f"no gradwire server answers at {self.address} ({cause}){advice}"
+        return f"no gradwire server answers at {self.address} ({cause}){self.advice or advice}"
 
 
 def _tls_advice(roots: Pem | None, chain: Pem | None) -> str:

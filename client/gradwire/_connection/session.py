@@ -20,6 +20,7 @@ from gradwire._base.errors import (
 from gradwire._base.structure import leaves, map_leaves
 from gradwire._base.tensors import Array, DType, Shape
 from gradwire._base.wire import field
+from gradwire._connection import pickles
 from gradwire._connection.lease import MOST_HANDLES_IN_A_CALL, Lease
 from gradwire._connection.profile import Profile
 from gradwire._connection.results import Outline
@@ -67,8 +68,14 @@ class Handle(Resident):
 
 class Session:
     def __init__(
-        self, connection: Connection, timeout: float | None, make_handle: Callable[..., Handle]
+        self,
+        connection: Connection,
+        recipe: dict[str, Any],
+        timeout: float | None,
+        make_handle: Callable[..., Handle],
     ) -> None:
+        """`recipe` is what a pickle holds of the connection."""
+        self.recipe = recipe
         self._timeout = checked_timeout(timeout)
         self._make_handle = make_handle
         self._transport = Transport(connection)
@@ -77,6 +84,12 @@ class Session:
         self.lease = Lease(connection)
         # Those whose blocks are open.
         self.profiles: list[Profile] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"recipe": self.recipe, "timeout": self._timeout, "make_handle": self._make_handle}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Session.__init__(self, pickles.connected(state["recipe"]), **state)
 
     def call(self, timeout: float | None, *, cancellable: bool = False) -> Call:
         # Before any lock is touched: after a fork, one may be held for ever.

@@ -1,11 +1,11 @@
 """Finds, makes and deletes variables, in blocking form."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from gradwire._base.call import Call
 from gradwire._base.errors import NotFoundError
-from gradwire._base.tensors import DTYPES
+from gradwire._base.tensors import DTYPES, describe
 from gradwire._connection.session import Session
 from gradwire._declarations.spec import require
 from gradwire._graph.nodes import Target, Update
@@ -36,8 +36,19 @@ class BaseVariable(Assignable):
     def __deepcopy__(self, memo: object) -> "BaseVariable":
         return self
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"{self!r} cannot be pickled; pass its name to client.variable()")
+    def __reduce__(self) -> tuple[Any, ...]:
+        described = describe(self.dtype, self.shape)
+        info = VariableInfo(
+            name=self.name,
+            dtype=described.dtype,
+            shape=described.tensor_shape,
+            trainable=self.trainable,
+        )
+        return _unpickled, (type(self), self._session, info.SerializeToString(), self._epoch)
+
+
+def _unpickled(kind: type[BaseVariable], session: Session, info: bytes, epoch: int) -> BaseVariable:
+    return kind(session, VariableInfo.FromString(info), epoch)
 
 
 _Variable = TypeVar("_Variable", bound=BaseVariable)

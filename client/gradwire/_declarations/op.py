@@ -159,6 +159,10 @@ class Op:
     def variant(self, name: str, doc: str, **changes: Any) -> "Op":
         return replace(self, name=name, doc=doc, **changes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By name, for a pickled optimizer or expression.
+        return _declared, (self.name,)
+
     @cached_property
     def snake_name(self) -> str:
         return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w)(?=[A-Z][a-z])", "_", self.name).lower()
@@ -256,6 +260,13 @@ class Op:
                     raise InvalidArgumentError(
                         f"{name} is {spec.dtype.name}, expected {model.dtype.name} like {lead}"
                     )
+
+
+def _declared(name: str) -> Op:
+    # The declarations import this module.
+    from gradwire._declarations import OPS
+
+    return OPS[name]
 
 
 def _require_readable(name: str, spec: Spec | None) -> None:
