@@ -1,69 +1,93 @@
 """gradwire ops as a function that JAX can trace and differentiate in reverse mode."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from gradwire._adapters import tracing
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, Array
+from gradwire._adapters import jax_calls, tracing
+from gradwire._adapters.nesting import Walker
+from gradwire._adapters.output_shapes import output_shapes
+from gradwire._base.structure import leaves
+from gradwire._base.tensors import FLOATS
 from gradwire._connection.client import Client
-from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import require_unmasked
 
 __all__ = ["remote"]
 
-_callback = partial(jax.pure_callback, vmap_method="sequential")
-
 
 def remote(
-    client: Client,
-    fn: Callable[..., Expression],
-    out_shape: Callable[..., Sequence[int]] | None = None,
-) -> Callable[..., jax.Array]:
-    """Turns a function from expressions to one expression into a function of JAX arrays.
+    client: Client, fn: Callable[..., Any], out_shape: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
+    """Turns a function of expressions into a function that JAX differentiates, to any order.
 
-    JAX needs the output's shape before anything runs. `out_shape` takes the inputs' shapes and
-    gives it; the default is the first input's. A traced function could never free a resident
-    tensor, so nothing is kept and the backward call sends the inputs again.
+    Arrays, in any nesting, reach `fn` as expressions with a `shape` and a `dtype`; other values
+    reach it as they are. It returns any nesting of expressions. JAX needs their shapes in advance.
+    Where only values decide one, `out_shape` takes the inputs' shapes and gives the outputs'; the
+    default is the first input's. The backward call sends the inputs again.
     """
-    tracing.require_client(client)
+    tracing.require_remote(client, fn)
 
-    def layer(*inputs: Any) -> Any:
-        arrays = [jnp.asarray(x) for x in inputs]
-        holders = [tracing.placeholder(i, x.dtype, x.shape) for i, x in enumerate(arrays)]
-        trace = tracing.Trace(fn, holders, runs_later=True)
-        shapes = [array.shape for array in arrays]
-        shape = tuple(out_shape(*shapes)) if out_shape else shapes[0]
-        return _differentiable(client, trace, shape)(*arrays)
+    def read(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[tracing.Trace, Any, Any]:
+        call = tracing.Call(fn, args, kwargs)
+        trace = tracing.read(call, _JAX)
+        arrays = [jnp.asarray(x) for x in trace.take_tensors()]
+        return trace, arrays, output_shapes(trace, call, _JAX.arguments, out_shape)
+
+    def layer(*args: Any, **kwargs: Any) -> Any:
+        readings = [
+            lambda: read(args, kwargs),
+            lambda: read(*_with_weak_types_settled((args, kwargs))),
+            # As released: each argument is one array, even a list or a number.
+            lambda: read([jnp.asarray(x) for x in args], kwargs),
+        ]
+        if _has_floats_only_in_lists((args, kwargs)):
+            readings.reverse()
+        trace, arrays, shapes = tracing.first_to_succeed(*readings)
+        results = [
+            jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(output.dtype))
+            for output, shape in zip(trace.outputs, shapes, strict=True)
+        ]
+        return trace.nested(jax_calls.differentiable(client, trace, results)(*arrays))
 
     return layer
 
 
-def _differentiable(client: Client, trace: tracing.Trace, shape: tuple[int, ...]) -> Any:
-    dtype = jax.dtypes.canonicalize_dtype(trace.output.dtype)
+def _is_array(value: Any) -> bool:
+    is_numpy = isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
+    return is_numpy or isinstance(value, jax.Array)
 
-    def call(*values: Any) -> Array:
-        result = trace.forward(client, values)
-        if result.shape != shape:
-            raise InvalidArgumentError(
-                f"remote: the result has shape {result.shape}, expected {shape}; "
-                "pass an out_shape that gives it"
-            )
-        return result.astype(dtype, copy=False)
 
-    def forward(*arrays: Any) -> Any:
-        return _callback(call, jax.ShapeDtypeStruct(shape, dtype), *arrays)
+def _stand_in(label: str, array: Any) -> Any:
+    require_unmasked(label, array)
+    return tracing.placeholder(label, jax.dtypes.canonicalize_dtype(array.dtype), array.shape)
 
-    def backward(arrays: tuple[Any, ...], upstream: Any) -> tuple[Any, ...]:
-        if upstream.dtype not in FLOATS:
-            return (None,) * len(arrays)
-        specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays if x.dtype in FLOATS]
-        gradients = iter(_callback(partial(trace.backward, client), specs, arrays, upstream))
-        return tuple(next(gradients) if x.dtype in FLOATS else None for x in arrays)
 
-    differentiable = jax.custom_vjp(forward)
-    differentiable.defvjp(lambda *arrays: (forward(*arrays), arrays), backward)
-    return differentiable
+_JAX = tracing.Framework(
+    Walker(_is_array, jax.tree.leaves, jax.tree.map),
+    lambda value: isinstance(value, jax.core.Tracer),
+    _stand_in,
+)
+
+
+def _floats(arguments: Any) -> list[Any]:
+    return [x for x in _JAX.arguments.tensors(arguments) if x.dtype in FLOATS]
+
+
+def _with_weak_types_settled(arguments: Any) -> Any:
+    """Under `jit` a Python number is an array, which should still take the others' dtype."""
+    dtype = jnp.result_type(float, *_floats(arguments))
+
+    def settled(x: Any) -> Any:
+        return x.astype(dtype) if getattr(x, "weak_type", False) and x.dtype in FLOATS else x
+
+    return _JAX.arguments.replaced(settled, arguments)
+
+
+def _has_floats_only_in_lists(arguments: Any) -> bool:
+    """In 64-bit mode JAX makes float64 of a list that the ops would take for float32."""
+    lists = [x for x in arguments[0] if isinstance(x, (list, tuple))]
+    is_wide = jnp.result_type(float) == np.float64
+    return is_wide and not _floats(arguments) and float in map(type, leaves(lists))

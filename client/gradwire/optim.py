@@ -16,7 +16,7 @@ from gradwire._declarations.optimizers import STATEFUL, STEP, require_settings
 from gradwire._declarations.spec import require
 from gradwire._graph import rule_kit
 from gradwire._graph.builders import SparseGradient
-from gradwire._graph.grad import for_training, trainable_under
+from gradwire._graph.grad import for_training, trainable_under, value_of
 from gradwire._graph.nodes import Expression, Output, Stored, Target, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
 from gradwire._graph.updates import require_like
@@ -78,6 +78,13 @@ class _Optimizer:
             )
             targets += [variable._target(), *(x._target("MODE_CREATE_OR_REPLACE") for x in state)]
         return Update(targets, values)
+
+    def _is_like(self, other: "_Optimizer") -> bool:
+        def settings(x: _Optimizer) -> tuple[Any, ...]:
+            rate = value_of(x._lr) if isinstance(x._lr, Expression) else x._lr
+            return x._op.name, x._attrs, x._first_state, isinstance(x._lr, Expression), rate
+
+        return settings(self) == settings(other)
 
     def _state_of(self, variable: Stored) -> list[Stored]:
         wide = compute_dtype(variable.dtype), variable.shape

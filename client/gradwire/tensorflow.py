@@ -1,103 +1,111 @@
-"""gradwire ops as a function that works under `tf.GradientTape` and `tf.function`."""
+"""gradwire ops as a Keras layer that also works under `tf.GradientTape` and `tf.function`."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from gradwire._adapters import tracing
+from gradwire._adapters import tensorflow_calls, tracing
+from gradwire._adapters.nesting import Walker
+from gradwire._base.errors import GradwireError
 from gradwire._connection.client import Client
-from gradwire._graph.inference import known_shape
-from gradwire._graph.nodes import Expression, Placeholder
+from gradwire._graph.nodes import Placeholder
 from gradwire._graph.operands import require_unmasked
 
 __all__ = ["remote"]
 
 
-def remote(client: Client, fn: Callable[..., Expression]) -> Callable[..., tf.Tensor]:
-    """Turns a function from expressions to one expression into a function of TensorFlow tensors.
+def remote(client: Client, fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Turns a function of expressions into a Keras layer that tapes differentiate, nested too.
 
-    A traced function could never free a resident tensor, so nothing is kept and the backward call
-    sends the inputs again.
+    Tensors and arrays, in any nesting, reach `fn` as expressions with a `shape` and a `dtype`;
+    other values reach it as they are. It returns any nesting of expressions. The backward call
+    sends the inputs again. A model that holds the layer is not compiled with XLA.
     """
-    tracing.require_client(client)
+    tracing.require_remote(client, fn)
+    return _Remote(client, fn)
 
-    def forward(trace: tracing.Trace, *tensors: Any) -> tuple[Any, Callable[[Any], list[Any]]]:
-        floats = [x for x in tensors if x.dtype.is_floating]
 
-        @tf.custom_gradient  # type: ignore[untyped-decorator]
-        def gradients_of_floats(*given: Any) -> tuple[list[Any], Callable[..., list[Any]]]:
-            found = _call(
-                lambda upstream, *arrays: trace.backward(client, arrays, upstream),
-                list(given),
-                [x.dtype for x in floats],
-            )
-            gradients = [_like(g, x, x.shape) for g, x in zip(found, floats, strict=True)]
-            return gradients, lambda *flowing: _refuse_second_derivative(flowing, given)
+class _Remote(keras.layers.Layer):  # type: ignore[misc]
+    def __init__(self, client: Client, fn: Callable[..., Any]) -> None:
+        super().__init__(name=f"remote_{keras.backend.get_uid('remote')}")
+        self._client, self._fn = client, fn
+        takes_training = "training" in inspect.signature(fn).parameters
+        self._phase = _Phase(name="phase") if takes_training else None
+        self.built = True
+        # XLA cannot compile a call back into Python.
+        self.supports_jit = False
 
-        def backward(upstream: Any) -> list[Any]:
-            gradients = iter(gradients_of_floats(tf.convert_to_tensor(upstream), *tensors))
-            return [next(gradients) if x.dtype.is_floating else None for x in tensors]
-
-        (result,) = _call(
-            lambda *arrays: [trace.forward(client, arrays)],
-            list(tensors),
-            [tf.as_dtype(trace.output.dtype)],
-        )
-        return _like(result, tensors[0], known_shape(trace.output)), backward
-
-    def layer(*values: Any) -> tf.Tensor:
-        for position, value in enumerate(values):
-            require_unmasked(f"remote: input {position}", value)
-        tensors = [tf.convert_to_tensor(value) for value in values]
-        holders = [_placeholder(position, x) for position, x in enumerate(tensors)]
-        trace = tracing.Trace(fn, holders, runs_later=True, stand_in=_if_float_tensor)
-        tensors += map(tf.convert_to_tensor, trace.closed_over)
-        return tf.custom_gradient(lambda *given: forward(trace, *given))(*tensors)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Keras's own would cast the tensors, and refuse plain values among them.
+        if _SYMBOLIC.tensors((args, kwargs)):
+            return keras.Operation.symbolic_call(self, *args, **kwargs)
+        return self.call(*args, **kwargs)
 
     # AutoGraph would try to rewrite all of the client.
-    unconverted: Callable[..., tf.Tensor] = tf.autograph.experimental.do_not_convert(layer)
-    return unconverted
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._phase is not None and (training := self._phase(tf.zeros(0))) is not None:
+            bound = inspect.signature(self._fn).bind_partial(*args, **kwargs)
+            kwargs |= {} if "training" in bound.arguments else {"training": training}
+
+        def read(given: Any) -> tracing.Trace:
+            is_mixed = self.compute_dtype != self.variable_dtype
+            call = tracing.Call(self._fn, given, kwargs)
+            return tracing.read(call, _TENSORFLOW, mixed_precision=is_mixed)
+
+        trace = tracing.first_to_succeed(
+            lambda: read(args),
+            # As released: each argument is one tensor, even a list or a number.
+            lambda: read([_converted(x) for x in args]),
+        )
+        tensors = [tf.convert_to_tensor(x) for x in trace.take_tensors()]
+        results = [
+            tf.TensorSpec(shape, output.dtype)
+            for output, shape in zip(trace.outputs, trace.shapes, strict=True)
+        ]
+        return trace.nested(tensorflow_calls.call(self._client, trace, results, tensors))
+
+    def get_config(self) -> Any:
+        raise GradwireError("remote: a model's file cannot hold this layer; use save_weights")
 
 
-def _refuse_second_derivative(flowing: tuple[Any, ...], inputs: tuple[Any, ...]) -> list[Any]:
-    """Only when it runs: `tf.function` builds second derivatives that nobody has asked for."""
+class _Phase(keras.layers.Layer):  # type: ignore[misc]
+    """Gives the `training` that Keras hands down from the layers around it."""
 
-    def refuse(*arrays: Any) -> list[Any]:
-        if any(array.any() for array in arrays):
-            raise tracing.no_second_derivative()
-        return [np.float32(0)]
-
-    (zero,) = _call(refuse, [tf.convert_to_tensor(x) for x in flowing], [tf.float32])
-    return [
-        tf.fill(tf.shape(x), tf.cast(tf.reshape(zero, ()), x.dtype))
-        if x.dtype.is_floating
-        else None
-        for x in inputs
-    ]
+    def call(self, inputs: Any, training: Any = None) -> Any:
+        return training
 
 
-def _if_float_tensor(value: Any) -> Placeholder | None:
-    """A tape may be watching it, or one of the tensors in a list."""
-    if not any(map(tf.is_tensor, tf.nest.flatten(value))):
-        return None
+def _is_tensorflows(value: Any) -> bool:
+    """Keras's variables are not tensors, but convert to them."""
+    return bool(tf.is_tensor(value) or hasattr(type(value), "__tf_tensor__"))
+
+
+def _is_tensor(value: Any) -> bool:
+    is_numpy = isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
+    return is_numpy or _is_tensorflows(value)
+
+
+def _converted(value: Any) -> Any:
+    require_unmasked("remote: an input", value)
+    return tf.convert_to_tensor(value)
+
+
+def _stand_in(label: str, value: Any) -> Placeholder:
+    if isinstance(value, np.ndarray):
+        require_unmasked(label, value)
+        return tracing.placeholder(label, value.dtype, value.shape)
+    # A variable's dtype depends on the layer that reads it.
     tensor = tf.convert_to_tensor(value)
-    return _placeholder("that fn closes over", tensor) if tensor.dtype.is_floating else None
-
-
-def _placeholder(position: int | str, tensor: Any) -> Placeholder:
     shape = None if tensor.shape.rank is None else tuple(tensor.shape)
-    return tracing.placeholder(position, tensor.dtype.as_numpy_dtype, shape)
+    return tracing.placeholder(label, tensor.dtype.as_numpy_dtype, shape)
 
 
-def _call(function: Callable[..., list[Any]], tensors: list[Any], dtypes: list[Any]) -> list[Any]:
-    if tf.executing_eagerly():
-        # Directly, so that gradwire's errors reach the caller as they are.
-        return [tf.convert_to_tensor(x) for x in function(*(tensor.numpy() for tensor in tensors))]
-    return list(tf.nest.flatten(tf.numpy_function(function, tensors, dtypes)))
-
-
-def _like(result: Any, model: Any, shape: Any) -> Any:
-    with tf.device(model.device):
-        return tf.ensure_shape(result, shape)
+_TENSORFLOW = tracing.Framework(
+    Walker(_is_tensor, tf.nest.flatten, tf.nest.map_structure), _is_tensorflows, _stand_in
+)
+_SYMBOLIC = _TENSORFLOW.arguments._replace(is_tensor=lambda x: type(x).__name__ == "KerasTensor")

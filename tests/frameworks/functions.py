@@ -49,3 +49,53 @@ def sparse_sum(table, indices, ids):
 
 
 SPARSE_SUM_GRADIENT = np.repeat([[1.0], [1], [0], [0], [2]], 3, 1)
+
+
+X, MATRIX, SHIFT = (normal(shape, "float64") for shape in ((4, 3), (3, 5), (5,)))
+X[0, 0] = 0
+
+
+def block(lib, x, weights, *, gated=False, power=2):
+    """In `ops` or in a framework. Where x is 0, the slope of the root is not finite."""
+    h = x @ weights["matrix"] + weights["shifts"][0]
+    y = lib.tanh(h) ** power * (lib.exp(-h * h) if gated else 1)
+    return {"y": y, "others": (lib.sqrt(lib.abs(x)), h > 0, None)}
+
+
+def loss_of(layer):
+    """Of x, a matrix and a shift. It leaves the block's other outputs unused."""
+
+    def loss(x, matrix, shift):
+        y = layer(x, weights={"matrix": matrix, "shifts": [shift]}, gated=True, power=3)["y"]
+        return y * np.pi + y * y
+
+    return loss
+
+
+def keeping_what_it_gets(seen):
+    def fn(x, *args, **kwargs):
+        seen.append((args, kwargs))
+        return -x
+
+    return fn
+
+
+PLAIN = (3, 0.5, [1, 2], {"a": (1.0, "b")}, "SAME", None, True, np.float32, object())
+
+# Functions as the release f4f632e took them in JAX and TensorFlow: each argument was one tensor.
+RELEASED = {
+    "the shape of a list": (
+        lambda t, i, s: ops.sparse_segment_sum(t, i, s, num_segments=i.shape[0]),
+        [TABLE, [0, 1], [1, 1]],
+        [0 * TABLE[0], TABLE[0] + TABLE[1]],
+    ),
+    "the dtype of a number": (
+        lambda x, n: x * ops.cast(n * np.ones((), n.dtype), x.dtype),
+        [TABLE, 1.0],
+        TABLE,
+    ),
+    "a list of arrays": (lambda x: ops.add_n([x] * x.shape[0]), [list(TABLE)], 5 * TABLE),
+}
+each_released_call = pytest.mark.parametrize(
+    ("fn", "inputs", "expected"), RELEASED.values(), ids=RELEASED
+)

@@ -1,3 +1,6 @@
+from functools import partial
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,9 +11,17 @@ from tests import reference
 from tests.frameworks.functions import (
     ENTRIES,
     IMAGE,
+    MATRIX,
+    PLAIN,
+    SHIFT,
     SPARSE_SUM_GRADIENT,
     TABLE,
+    X,
+    block,
+    each_released_call,
     each_smooth_function,
+    keeping_what_it_gets,
+    loss_of,
     sparse_sum,
     two_layers,
 )
@@ -89,27 +100,14 @@ def test_a_dimension_that_the_trace_does_not_know_has_its_value_in_the_run(cpu):
 
 
 @each_mode
-def test_a_gradient_penalty_is_an_error(cpu, wrap):
-    layer, x = gradwire.tensorflow.remote(cpu, ops.lrn), tf.Variable(IMAGE)
-
-    def penalized():
-        with tf.GradientTape() as outer:
-            with tf.GradientTape() as inner:
-                y = tf.reduce_sum(layer(x))
-            loss = y + tf.reduce_sum(tf.square(inner.gradient(y, x)))
-        return outer.gradient(loss, x)
-
-    with pytest.raises(Exception, match="cannot be differentiated again"):
-        wrap(penalized)()
-
-
-@each_mode
-@pytest.mark.parametrize("make", [tf.Variable, tf.constant])
+@pytest.mark.parametrize(
+    "make", [tf.Variable, tf.constant, partial(keras.Variable, dtype="float64")]
+)
 def test_a_tensor_that_the_function_closes_over_gets_its_gradient(cpu, wrap, make):
     x, hidden = tf.Variable(TABLE), make(TABLE)
     layer = gradwire.tensorflow.remote(cpu, lambda e: ops.add_n([e, hidden, hidden]))
     with tf.GradientTape() as tape:
-        tape.watch(hidden)
+        tape.watch(hidden.value if isinstance(hidden, keras.Variable) else hidden)
         y = wrap(layer)(x)
     gradients = tape.gradient(y, [x, hidden])
     np.testing.assert_array_equal(gradients, [np.ones_like(TABLE), np.full_like(TABLE, 2)])
@@ -118,3 +116,195 @@ def test_a_tensor_that_the_function_closes_over_gets_its_gradient(cpu, wrap, mak
 def test_a_masked_array_is_refused(cpu):
     with pytest.raises(gradwire.InvalidArgumentError, match="input 0 has masked values"):
         gradwire.tensorflow.remote(cpu, ops.lrn)(np.ma.masked_less(IMAGE, 0))
+
+
+def taped(f, method="gradient"):
+    def derivatives(*inputs):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(inputs)
+            loss = tf.add_n([tf.reduce_sum(y**2) for y in tf.nest.flatten(f(*inputs))])
+        return list(getattr(tape, method)(loss, inputs))
+
+    return derivatives
+
+
+def forward_mode(f):
+    def tangent(*inputs):
+        with tf.autodiff.ForwardAccumulator(inputs[1], tf.ones_like(inputs[1])) as accumulator:
+            y = f(*inputs)
+        return accumulator.jvp(y)
+
+    return tangent
+
+
+TRANSFORMS = {
+    "value": lambda f: f,
+    "tape": taped,
+    "nested tapes": lambda f: taped(taped(f)),
+    "cond": lambda f: taped(
+        lambda *xs: tf.cond(xs[0][0, 0] < 1, lambda: f(*xs), lambda: f(*xs) * 2)
+    ),
+    "jacobian": partial(taped, method="jacobian"),
+}
+
+
+@each_mode
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_a_transform_gives_what_it_does_in_tensorflow(cpu, wrap, transform):
+    inputs = [tf.constant(x) for x in (X, MATRIX, SHIFT)]
+    came = wrap(transform(loss_of(gradwire.tensorflow.remote(cpu, partial(block, ops)))))(*inputs)
+    expected = transform(loss_of(partial(block, tf)))(*inputs)
+    tf.nest.map_structure(partial(np.testing.assert_allclose, atol=1e-9), came, expected)
+
+
+@each_mode
+def test_nested_tapes_around_a_function(cpu, wrap):
+    inputs = [tf.constant(x) for x in (X + 3, MATRIX, SHIFT)]
+    came, expected = (
+        wrap(taped(taped(tf.function(loss_of(layer)))))(*inputs)
+        for layer in (gradwire.tensorflow.remote(cpu, partial(block, ops)), partial(block, tf))
+    )
+    tf.nest.map_structure(partial(np.testing.assert_allclose, atol=1e-9), came, expected)
+
+
+def test_forward_mode_is_right_or_an_error(cpu):
+    inputs = [tf.constant(x) for x in (X + 3, MATRIX, SHIFT)]
+    tangent = forward_mode(loss_of(gradwire.tensorflow.remote(cpu, partial(block, ops))))
+    expected = forward_mode(loss_of(partial(block, tf)))(*inputs)
+    np.testing.assert_allclose(tangent(*inputs), expected, atol=1e-12)
+    with pytest.raises(Exception, match="no forward mode inside"):
+        tf.function(tangent)(*inputs)
+
+
+@each_mode
+def test_one_tape_for_one_output_after_another(cpu, wrap):
+    x, layer = (
+        tf.Variable(SHIFT),
+        gradwire.tensorflow.remote(cpu, lambda x: [x * x, ops.sqrt(x * x)]),
+    )
+    with tf.GradientTape(persistent=True) as tape:
+        square, size = wrap(layer)(x)
+    np.testing.assert_allclose(tape.gradient(square, x), 2 * SHIFT)
+    np.testing.assert_allclose(tape.gradient(size, x), np.sign(SHIFT))
+
+
+@each_mode
+def test_any_nesting_comes_back(cpu, wrap):
+    inputs = tf.constant(X), {"matrix": tf.Variable(MATRIX), "shifts": [SHIFT]}
+    came = wrap(gradwire.tensorflow.remote(cpu, partial(block, ops)))(*inputs)
+    expected = block(tf, *inputs)
+    tf.nest.assert_same_structure(came, expected)
+    for a, b in zip(tf.nest.flatten(came), tf.nest.flatten(expected), strict=True):
+        assert a is b is None or (a.dtype == b.dtype and np.allclose(a, b))
+
+
+def test_plain_values_pass_as_they_are(cpu):
+    seen = []
+    layer = gradwire.tensorflow.remote(cpu, keeping_what_it_gets(seen))
+    layer(X, *PLAIN, named={"z": X, "a": PLAIN})
+    ((args, kwargs),) = seen
+    assert all(came is given for came, given in zip(args, PLAIN, strict=True))
+    assert list(kwargs["named"]) == ["z", "a"] and kwargs["named"]["a"] is PLAIN
+
+
+@each_mode
+@each_released_call
+def test_released_calls_run(cpu, wrap, fn, inputs, expected):
+    np.testing.assert_allclose(wrap(gradwire.tensorflow.remote(cpu, fn))(*inputs), expected)
+
+
+def test_an_input_of_unknown_rank(cpu):
+    layer = gradwire.tensorflow.remote(cpu, ops.square)
+    slope = tf.function(taped(layer), input_signature=[tf.TensorSpec(None, "float64")])
+    np.testing.assert_allclose(slope(X)[0], 4 * X**3)
+
+
+def test_a_saved_model_can_be_written(cpu, tmp_path):
+    module = tf.Module()
+    layer = gradwire.tensorflow.remote(cpu, ops.square)
+    module.f = tf.function(layer, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, tmp_path)
+    assert b"PyFunc" in (tmp_path / "saved_model.pb").read_bytes()
+
+
+class Gate(keras.layers.Layer):
+    def __init__(self, wrap, lib):
+        super().__init__()
+        self.slope = self.add_weight((8,), initializer="ones")
+        self.shift = self.add_weight((8,), initializer="zeros")
+        self.gate = wrap(lambda x, slope: lib.tanh(x * slope + self.shift))
+
+    def call(self, x):
+        return self.gate(x, slope=self.slope)
+
+
+def sequential(middle):
+    return keras.Sequential(
+        [keras.Input((3,)), keras.layers.Dense(8), middle, keras.layers.Dense(1)]
+    )
+
+
+def functional(wrap, lib):
+    x = keras.Input((3,))
+    a, b = keras.layers.Dense(8)(x), keras.layers.Dense(8)(x)
+    parts = wrap(lambda pair, power: {"y": pair[0] * pair[1] ** power})([a, b], 2)
+    return keras.Model(x, keras.layers.Dense(1)(parts["y"]))
+
+
+def halved_in_training(x, training=False):
+    return x * 0.5 if training else x
+
+
+MODELS = {
+    "sequential": lambda wrap, lib: sequential(wrap(lib.tanh, is_layer=True)),
+    "training": lambda wrap, lib: sequential(wrap(halved_in_training, is_layer=True)),
+    "in a Lambda": lambda wrap, lib: sequential(keras.layers.Lambda(wrap(lambda x: lib.tanh(x)))),
+    "in a layer with weights": lambda wrap, lib: sequential(Gate(wrap, lib)),
+    "functional": functional,
+}
+
+
+def fitted(make, wrap, lib, **options):
+    keras.utils.set_random_seed(0)
+    model, x = make(wrap, lib), reference.normal((22, 3))
+    model.compile(keras.optimizers.SGD(0.05), "mse", **options)
+    history = model.fit(x, x[:, :1] * x[:, 1:2], batch_size=8, epochs=2, shuffle=False, verbose=0)
+    return model, [history.history["loss"], model(x)]
+
+
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+def test_fit_follows_the_same_model_in_keras(cpu, make):
+    def local(fn, is_layer=False):
+        return keras.layers.Lambda(fn) if is_layer else fn
+
+    # As on a machine with a GPU, Keras is asked for XLA.
+    with pytest.warns(UserWarning, match="doesn't support `jit_compile=True`"):
+        model, came = fitted(
+            make, lambda fn, **_: gradwire.tensorflow.remote(cpu, fn), ops, jit_compile=True
+        )
+    assert not model.jit_compile
+    for a, b in zip(came, fitted(make, local, keras.ops)[1], strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_mixed_precision(cpu, tmp_path):
+    bound = np.float32([0.3])
+    keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    try:
+        came, expected = (
+            fitted(lambda *_, x=x: sequential(x), None, None)
+            for x in (
+                gradwire.tensorflow.remote(cpu, lambda x: ops.minimum(x, bound)),
+                keras.layers.Lambda(lambda x: tf.minimum(tf.cast(x, "float32"), bound)),
+            )
+        )
+        gated = fitted(
+            MODELS["in a layer with weights"], partial(gradwire.tensorflow.remote, cpu), ops
+        )
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    np.testing.assert_allclose(came[1][0], expected[1][0], rtol=0.01)
+    assert gated[0].layers[1].shift.numpy().all()
+    came[0].save_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(gradwire.GradwireError, match="use save_weights"):
+        came[0].save(tmp_path / "a.keras")

@@ -1,7 +1,9 @@
 import io
 import subprocess
 import sys
+from collections import OrderedDict
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,9 +19,11 @@ from tests import reference
 from tests.frameworks.functions import (
     ENTRIES,
     IMAGE,
+    PLAIN,
     SPARSE_SUM_GRADIENT,
     TABLE,
     each_smooth_function,
+    keeping_what_it_gets,
     sparse_sum,
 )
 from tests.servers import environment, wait_until
@@ -39,6 +43,7 @@ def test_gradcheck(cpu, fn, inputs, shape):
     layer, tensors = gradwire.torch.remote(cpu, fn), [leaf(x) for x in inputs]
     assert layer(*tensors).shape == shape
     assert torch.autograd.gradcheck(layer, tensors)
+    assert torch.autograd.gradgradcheck(layer, tensors)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
@@ -104,8 +109,14 @@ def test_a_sparse_gradient_is_a_sparse_tensor(cpu):
 
 
 def test_mistakes_are_named(cpu):
-    with pytest.raises(gradwire.InvalidArgumentError, match="fn returned list"):
-        gradwire.torch.remote(cpu, lambda x: [x])(torch.ones(1))
+    with pytest.raises(gradwire.InvalidArgumentError, match="fn returned 2, expected an expr"):
+        gradwire.torch.remote(cpu, lambda x: [x, 2])(torch.ones(1))
+    with pytest.raises(gradwire.InvalidArgumentError, match="fn returned None"):
+        gradwire.torch.remote(cpu, lambda x: None)(torch.ones(1))
+    with pytest.raises(gradwire.InvalidArgumentError, match="input 'x' is complex64"):
+        gradwire.torch.remote(cpu, lambda x: x)(x=[torch.ones(1) * 1j])
+    with pytest.raises(gradwire.InvalidArgumentError, match="fn is 3, expected a function"):
+        gradwire.torch.remote(cpu, 3)
     with pytest.raises(gradwire.InvalidArgumentError, match="LRN: input is uint8"):
         gradwire.torch.remote(cpu, ops.lrn)(torch.ones(1, dtype=torch.uint8))
 
@@ -125,8 +136,10 @@ def test_indices_of_any_integer_dtype(cpu):
         lambda remote, x, hidden: remote(lambda e, rest: ops.add_n([e, rest["a"]]))(
             x, {"a": hidden}
         ),
+        lambda remote, x, hidden: remote(lambda e: e + ops.squeeze([hidden], axis=[0]))(x),
+        lambda remote, x, hidden: remote(lambda e, o: e + o.a)(x, SimpleNamespace(a=hidden)),
     ],
-    ids=["closed over", "in a list", "in a dict"],
+    ids=["closed over", "in a list", "in a dict", "in a list that is packed", "in an object"],
 )
 def test_a_parameter_gets_its_gradient_however_it_reaches_the_function(cpu, use, shape):
     x, parameter = torch.ones(shape), torch.nn.Parameter(torch.full(shape, 2.0))
@@ -134,28 +147,6 @@ def test_a_parameter_gets_its_gradient_however_it_reaches_the_function(cpu, use,
     y.backward(5 * x)
     assert torch.equal(y, 3 * x)
     assert torch.equal(parameter.grad, 5 * x)
-
-
-@pytest.mark.parametrize("shape", [(), (2,)])
-def test_a_gradient_that_would_be_lost_is_an_error(cpu, shape):
-    parameter = torch.nn.Parameter(torch.ones(shape))
-    with pytest.raises(gradwire.InvalidArgumentError, match="its gradient would be lost"):
-        gradwire.torch.remote(cpu, lambda e: ops.add_n([e, [parameter]]))(torch.ones(1, *shape))
-
-
-@pytest.mark.parametrize(
-    "differentiate",
-    [lambda loss, x: loss.backward(), torch.autograd.grad],
-    ids=["backward", "grad"],
-)
-def test_a_gradient_penalty_is_an_error(cpu, differentiate):
-    x = leaf(IMAGE)
-    y = gradwire.torch.remote(cpu, ops.lrn)(x).sum()
-    (gradient,) = torch.autograd.grad(y, x, create_graph=True)
-    expected = reference.lrn_grad(np.ones_like(IMAGE), IMAGE, reference.lrn(IMAGE))
-    np.testing.assert_allclose(gradient.detach(), expected)
-    with pytest.raises(gradwire.GradwireError, match="cannot be differentiated again"):
-        differentiate(y + gradient.square().sum(), x)
 
 
 class Doubling(torch.nn.Module):
@@ -174,13 +165,14 @@ class Doubling(torch.nn.Module):
         lambda model, x: make_fx(model)(x),
         lambda model, x: make_fx(model, pre_dispatch=True)(x),
         lambda model, x: torch.export.export(model, (x,), strict=False),
+        lambda model, x: torch.export.export(model, (x,), strict=True),
         lambda model, x: torch.fx.symbolic_trace(model),
         lambda model, x: torch.onnx.export(model, (x,), io.BytesIO(), dynamo=False),
     ],
-    ids=["make_fx", "pre-dispatch", "export", "symbolic_trace", "onnx"],
+    ids=["make_fx", "pre-dispatch", "export", "strict export", "symbolic_trace", "onnx"],
 )
 def test_a_capture_that_would_freeze_the_answer_is_an_error(cpu, capture):
-    with pytest.raises(gradwire.GradwireError, match="cannot be traced"):
+    with pytest.raises(Exception, match="cannot be traced"):
         capture(Doubling(cpu), torch.ones(2))
 
 
@@ -196,3 +188,53 @@ def test_a_capture_that_calls_back_gives_new_answers(cpu, capture):
         x = torch.full((2,), value, requires_grad=True)
         (y := captured(x)).sum().backward()
         assert (y.tolist(), x.grad.tolist()) == ([2 * value] * 2, [2, 2])
+
+
+def test_plain_values_pass_as_they_are(cpu):
+    seen, plain = [], (*PLAIN, torch.Size([2]), np.ones(2))
+    ordered = OrderedDict(z=torch.ones(1), a=plain)
+    gradwire.torch.remote(cpu, keeping_what_it_gets(seen))(leaf(TABLE), *plain, named=ordered)
+    ((args, kwargs),) = seen
+    assert all(came is given for came, given in zip(args, plain, strict=True))
+    assert type(kwargs["named"]) is OrderedDict and list(kwargs["named"]) == ["z", "a"]
+    assert kwargs["named"]["a"] is plain and kwargs["named"]["z"].shape == (1,)
+
+
+def test_an_input_may_change_in_place_before_backward(cpu):
+    x = leaf(TABLE)
+    hidden = x * 1
+    hidden += gradwire.torch.remote(cpu, ops.square)(hidden)
+    hidden.sum().backward()
+    np.testing.assert_allclose(x.grad, 1 + 2 * TABLE)
+
+
+def test_backward_sees_the_variables_and_arrays_of_its_forward(owner):
+    variable, array, x = owner.variable("w", TABLE), TABLE.copy(), leaf(TABLE)
+    y, _ = gradwire.torch.remote(owner, lambda e: (e * variable * array, -e))(x)
+    owner.run(variable.assign(0 * TABLE))
+    array[...] = 0
+    y.sum().backward()
+    np.testing.assert_allclose(x.grad, TABLE**2)
+
+
+def test_an_output_that_only_backward_reads_is_kept(cpu):
+    x, labels = leaf(TABLE), torch.tensor([0, 2, 1, 1, 0])
+    with torch.inference_mode():
+        unsavable = labels.clone()
+    fn = lambda *xs: ops.sparse_softmax_cross_entropy_with_logits(*xs).loss  # noqa: E731
+    loss = gradwire.torch.remote(cpu, fn)(logits := x * 1, unsavable).sum()
+    logits.zero_()
+    expected = torch.nn.functional.cross_entropy(x, labels, reduction="sum")
+    torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(expected, x))
+
+
+def test_functions_that_read_their_tensors_run_as_released(cpu):
+    def fn(table, ids, options):
+        bags = int(cpu.run(ids).max()) + options["spare"].item()
+        return ops.sparse_segment_sum(table, ENTRIES[0], ids, num_segments=bags)
+
+    table = leaf(TABLE)
+    sums = gradwire.torch.remote(cpu, fn)(table, leaf(ENTRIES[1]), {"spare": torch.tensor(3)})
+    sums.sum().backward()
+    assert sums.shape == (5, 3)
+    np.testing.assert_array_equal(table.grad, SPARSE_SUM_GRADIENT)

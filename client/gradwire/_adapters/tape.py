@@ -1,9 +1,13 @@
 """A forward call that leaves on the server what its backward call will need."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from gradwire._adapters.computations import Computation, constants
+from gradwire._adapters.tracing import Trace
 from gradwire._base.structure import leaves, map_leaves
-from gradwire._base.tensors import Array
+from gradwire._base.tensors import FLOATS, Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate, value_of
 from gradwire._graph.nodes import (
@@ -11,61 +15,83 @@ from gradwire._graph.nodes import (
     Expression,
     Kept,
     Node,
+    Output,
     Placeholder,
     Resident,
     in_order,
     rewrite,
 )
-from gradwire._graph.operands import to_expression
+from gradwire._graph.sums import Gradient
 
 _LARGEST_SENT_AGAIN = 256
 
 
 class Tape:
-    """The backward program of one forward call. Its resident tensors go when it does."""
+    """One forward call. Its resident tensors go when it does."""
 
-    def __init__(self, client: Client, gradients: list[Any], upstream: Expression) -> None:
-        self._client = client
-        self._gradients = gradients
-        self._upstream = upstream
+    def __init__(self, trace: Trace, arrays: Sequence[Array], wanted: Sequence[int]) -> None:
+        inputs = constants(arrays)
+        self._outputs = trace.on(inputs)
+        self._targets = [inputs[position] for position in wanted]
+        self._upstreams = {
+            position: Placeholder(output.dtype, output.shape)
+            for position, output in enumerate(self._outputs)
+            if output.dtype in FLOATS
+        }
+        self._for_all = self._backpropagated(list(self._upstreams))
+        self._saved: dict[object, Any] = {}
 
-    def backward(self, upstream: Array) -> list[Any]:
-        """For each target: an array, a pair of rows and indices, or None."""
-        given = to_expression("remote: the upstream gradient", upstream)
-        gradients = _rewritten(self._gradients, {self._upstream: given})
-        results = iter(self._client.run([g for g in gradients if g is not None]))
-        return [None if gradient is None else next(results) for gradient in gradients]
+    def forward(self, client: Client) -> list[Array]:
+        saved: dict[object, Any] = {}
+        for value, read in self._read_by_backward().items():
+            if isinstance(read, Constant) and read.nbytes <= _LARGEST_SENT_AGAIN:
+                # Cheaper to send again than to keep. The caller may change the original meanwhile.
+                saved[value] = Constant(read.array.copy(), read.dtype, is_fixed=True)
+            elif not isinstance(read, Resident):
+                saved[value] = Kept(read)
+        to_keep = {value: x for value, x in saved.items() if isinstance(x, Kept)}
+        results, kept = client.run((self._outputs, to_keep))
+        self._saved = saved | kept
+        return list(results)
+
+    def gradients(self, upstreams: dict[int, Expression]) -> list[Gradient | None]:
+        """For the outputs at these positions, which may be fewer than all."""
+        is_all = upstreams.keys() == self._upstreams.keys()
+        gradients = self._for_all if is_all else self._backpropagated(list(upstreams))
+        given = self._saved | {self._upstreams[position]: x for position, x in upstreams.items()}
+        rebuilt = iter(rewrite(_expressions(gradients), lambda node: given.get(value_of(node))))
+        return list(map_leaves(lambda leaf: None if leaf is None else next(rebuilt), gradients))
+
+    def _backpropagated(self, flowing: list[int]) -> list[Gradient | None]:
+        seeds = [(self._outputs[position], self._upstreams[position]) for position in flowing]
+        return backpropagate(seeds, self._targets)
+
+    def _read_by_backward(self) -> dict[object, Expression]:
+        nodes = set(in_order(self._outputs))
+
+        def is_forward(node: Node) -> bool:
+            # A gradient rule may read an output that the forward pass leaves unused.
+            return (node.step if isinstance(node, Output) else node) in nodes
+
+        return {
+            value_of(operand): operand
+            for node in in_order(_expressions(self._for_all))
+            if not is_forward(node)
+            for operand in node._operands
+            if isinstance(operand, Expression) and is_forward(operand)
+        }
 
 
-def record(client: Client, output: Expression, targets: list[Expression]) -> tuple[Array, Tape]:
-    upstream = Placeholder(output.dtype, output.shape)
-    gradients = backpropagate(output, targets, upstream)
-    saved: dict[object, Any] = {}
-    for value, expression in _needed_from_forward(gradients, upstream).items():
-        if isinstance(expression, Constant) and expression.nbytes <= _LARGEST_SENT_AGAIN:
-            # Cheaper to send again than to keep. The caller may change the original meanwhile.
-            saved[value] = Constant(expression.array.copy(), expression.dtype, is_fixed=True)
-        elif not isinstance(expression, Resident):
-            saved[value] = Kept(expression)
-    result, kept = client.run((output, {k: x for k, x in saved.items() if isinstance(x, Kept)}))
-    return result, Tape(client, _rewritten(gradients, saved | kept), upstream)
+@dataclass(frozen=True, eq=False)
+class Replay(Computation):
+    """From the upstream gradients of a tape's `flowing` outputs to its gradients."""
 
+    tape: Tape
+    flowing: Sequence[int]
 
-def _needed_from_forward(gradients: list[Any], upstream: Expression) -> dict[object, Any]:
-    """The tensors that the backward program reads and that do not depend on `upstream`."""
-    backward: set[Node] = {upstream}
-    needed: dict[object, Any] = {}
-    for node in in_order(_expressions(gradients)):
-        if not backward.isdisjoint(node._operands):
-            backward.add(node)
-            needed.update((value_of(x), x) for x in node._operands if x not in backward)
-    return needed
+    def on(self, inputs: Sequence[Expression]) -> Sequence[Gradient | None]:
+        return self.tape.gradients(dict(zip(self.flowing, inputs, strict=True)))
 
 
 def _expressions(gradients: list[Any]) -> list[Expression]:
     return [leaf for leaf in leaves(gradients) if leaf is not None]
-
-
-def _rewritten(gradients: list[Any], replacements: dict[Any, Any]) -> list[Any]:
-    rebuilt = iter(rewrite(_expressions(gradients), lambda node: replacements.get(value_of(node))))
-    return list(map_leaves(lambda leaf: None if leaf is None else next(rebuilt), gradients))

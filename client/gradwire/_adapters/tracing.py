@@ -1,15 +1,20 @@
-"""What the adapters share: a function of expressions, read once and then run on arrays."""
+"""The user's function of expressions, read once and then run on arrays."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gradwire._base.errors import GradwireError, InvalidArgumentError
-from gradwire._base.tensors import FLOATS, INT32, Array
+from gradwire._adapters.computations import Computation
+from gradwire._adapters.nesting import Walker
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.structure import leaves
+from gradwire._base.tensors import FLOATS, INT32, Array, compute_dtype
 from gradwire._connection.client import Client
-from gradwire._graph.builders import SparseGradient
-from gradwire._graph.grad import backpropagate
+from gradwire._declarations.spec import require
+from gradwire._graph import builders
+from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import Constant, Expression, Node, Placeholder, rewrite
 from gradwire._graph.operands import (
     adopting,
@@ -18,114 +23,151 @@ from gradwire._graph.operands import (
     to_expression,
     to_indices,
 )
+from gradwire._graph.rule_kit import as_dtype
 
-Function: TypeAlias = Callable[..., Expression]
-
-
-def require_client(client: object) -> None:
-    if not isinstance(client, Client):
-        raise InvalidArgumentError(f"remote: client is {client!r}, expected a gradwire.Client")
+_Reading = TypeVar("_Reading")
 
 
-def no_second_derivative() -> GradwireError:
-    return GradwireError(
-        "remote: the gradient of a remote function cannot be differentiated again, "
-        "as a gradient penalty would need"
-    )
+class Framework(NamedTuple):
+    arguments: Walker
+    # Whether a tensor that the function closes over becomes an input. The rest are constants.
+    adopts: Callable[[Any], bool]
+    # From a label and a tensor to what stands for it.
+    stand_in: Callable[[str, Any], Expression]
 
 
-def placeholder(position: int | str, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
+class Call(NamedTuple):
+    fn: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+def require_remote(client: object, fn: object) -> None:
+    require(isinstance(client, Client), "remote: client", client, "a gradwire.Client")
+    require(callable(fn), "remote: fn", fn, "a function of expressions")
+
+
+def placeholder(label: str, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
     """A dimension that is None becomes an expression, which gets its value with the tensor."""
     given = np.dtype(dtype)
-    label = f"remote: input {position}"
     usable = index_dtype(given) if given.kind in "iu" else supported_dtype(label, given)
     if shape is None:
         return Placeholder(usable, None, given)
     return Placeholder(usable, [Placeholder(INT32, ()) if n is None else n for n in shape], given)
 
 
-class Trace:
-    """One reading of the user's function, which may give something else if it is called later."""
+def first_to_succeed(*readings: Callable[[], _Reading]) -> _Reading:
+    """The later readings serve functions that were written for other arguments, such as a list as
+    one tensor. If none succeeds, the error is the first one's."""
+    try:
+        return readings[0]()
+    except (InvalidArgumentError, AttributeError, TypeError):
+        for reading in readings[1:]:
+            try:
+                return reading()
+            except Exception:
+                continue
+        raise
 
-    def __init__(
-        self,
-        fn: Function,
-        arguments: Sequence[Any],
-        *,
-        runs_later: bool,
-        stand_in: Callable[[Any], Placeholder | None] = lambda value: None,
-    ) -> None:
-        """`stand_in` picks out further tensors that `fn` uses, which become the last inputs."""
-        self._inputs = [x for x in arguments if isinstance(x, Placeholder)]
-        self.closed_over: list[Any] = []
-        adopted: dict[int, Placeholder] = {}
 
-        def adopt(value: Any) -> Placeholder | None:
-            if id(value) not in adopted and (holder := stand_in(value)) is not None:
-                adopted[id(value)] = holder
-                self._inputs.append(holder)
-                self.closed_over.append(value)
-            return adopted.get(id(value))
+def read(
+    call: Call, framework: Framework, *, runs_later: bool = True, mixed_precision: bool = False
+) -> "Trace":
+    """Under mixed precision, 16-bit tensors that the ops refuse reach them as float32."""
+    try:
+        return Trace(call, framework, runs_later, widens=False)
+    except InvalidArgumentError:
+        if not mixed_precision:
+            raise
+    return Trace(call, framework, runs_later, widens=True)
 
-        outside = adopting.set(adopt)
+
+class Trace(Computation):
+    """One reading of the function, which may give something else if it is called again."""
+
+    def __init__(self, call: Call, framework: Framework, runs_later: bool, widens: bool) -> None:
+        self._framework, self._widens = framework, widens
+        # The framework's tensors, which the adapter takes: the arguments, then those closed over.
+        self._tensors: list[Any] = []
+        self._adopted: dict[int, Expression] = {}
+        self.inputs: list[Expression] = []
+        self._results = framework.arguments._replace(is_tensor=_is_expression)
+        self._structure = self._called(call)
+        found = self._results.tensors(self._structure)
+        self._require_results(found)
+        self.outputs = [to_expression("remote: a result", output) for output in found]
+        self.shapes = [known_shape(output) for output in self.outputs]
+        if runs_later:
+            self.outputs = rewrite(self.outputs, _copier(self.inputs))
+
+    def take_tensors(self) -> list[Any]:
+        """Once only: a trace outlasts its call, and must not keep them alive."""
+        tensors, self._tensors = self._tensors, []
+        return tensors
+
+    def nested(self, results: Sequence[Any]) -> Any:
+        """One for each output, in the nesting that the function returned."""
+        remaining = iter(results)
+        return self._results.replaced(lambda _: next(remaining), self._structure)
+
+    def on(self, inputs: Sequence[Expression]) -> list[Expression]:
+        bound: dict[Node, Expression] = dict(zip(self.inputs, inputs, strict=True))
+        for stand_in, input in zip(self.inputs, inputs, strict=True):
+            for unknown, size in zip(stand_in.shape or (), input.shape, strict=False):
+                if isinstance(unknown, Placeholder) and isinstance(size, int):
+                    bound[unknown] = to_indices("remote: a dimension", size)
+        return rewrite(self.outputs, bound.get)
+
+    def _called(self, call: Call) -> Any:
+        def replaced(name: int | str, value: Any) -> Any:
+            return self._framework.arguments.replaced(partial(self._input, repr(name)), value)
+
+        args = [replaced(position, value) for position, value in enumerate(call.args)]
+        kwargs = {name: replaced(name, value) for name, value in call.kwargs.items()}
+        outside = adopting.set(self._adopt)
         try:
-            output: object = fn(*arguments)
+            return call.fn(*args, **kwargs)
         finally:
             adopting.reset(outside)
-        if not isinstance(output, Expression):
+
+    def _input(self, name: str, tensor: Any) -> Expression:
+        input = self._framework.stand_in(f"remote: input {name}", tensor)
+        self._tensors.append(tensor)
+        self.inputs.append(input)
+        if self._widens and input.dtype in FLOATS:
+            input = as_dtype(input, compute_dtype(input.dtype))
+        return input
+
+    def _adopt(self, value: Any) -> Expression | None:
+        if isinstance(value, (list, tuple)):
+            walker = self._framework.arguments._replace(is_tensor=self._framework.adopts)
+            items = walker.replaced(self._adopt, value)
+            return None if items is value else builders.pack(items)
+        if id(value) not in self._adopted and self._framework.adopts(value):
+            self._adopted[id(value)] = self._input("that fn closes over", value)
+        return self._adopted.get(id(value))
+
+    def _require_results(self, found: list[Expression]) -> None:
+        others = [x for x in leaves(self._structure) if not self._results.tensors(x)]
+        others = [x for x in others if x is not None]
+        if others or not found:
+            came = others[0] if others else self._structure
             raise InvalidArgumentError(
-                f"remote: fn returned {type(output).__name__}, expected one expression"
+                f"remote: fn returned {came!r:.100}, expected an expression or any nesting of them"
             )
-        self.output = to_expression("remote: the result", output)
-        if runs_later:
-            (self.output,) = rewrite([self.output], _copier())
-
-    def __repr__(self) -> str:
-        # torch.jit.trace compares two runs as text.
-        return "<gradwire trace>"
-
-    def on(self, arrays: Sequence[Any]) -> tuple[Expression, list[Expression]]:
-        """The output and the inputs, with an array for each placeholder."""
-        bound: dict[Node, Expression] = {}
-        for position, (input, value) in enumerate(zip(self._inputs, arrays, strict=True)):
-            array = np.asarray(value)
-            convert = to_indices if array.dtype.kind in "iu" else to_expression
-            bound[input] = convert(f"remote: input {position}", array)
-            for unknown, size in zip(input.dims or (), array.shape, strict=False):
-                if isinstance(unknown, Placeholder):
-                    bound[unknown] = to_indices("remote: a dimension", size)
-        return rewrite([self.output], bound.get)[0], [bound[input] for input in self._inputs]
-
-    def forward(self, client: Client, arrays: Sequence[Any]) -> Array:
-        result: Array = client.run(self.on(arrays)[0])
-        return result
-
-    def backward(self, client: Client, arrays: Sequence[Any], upstream: Any) -> list[Array]:
-        """The dense gradient for each float input, with nothing kept from the forward call."""
-        output, inputs = self.on(arrays)
-        targets: list[Any] = [x for x in inputs if x.dtype in FLOATS]
-        seed = to_expression("remote: the upstream gradient", np.asarray(upstream))
-        gradients = backpropagate(output, targets, seed)
-        results = iter(client.run([gradient for gradient in gradients if gradient is not None]))
-        dense = []
-        for target, gradient in zip(targets, gradients, strict=True):
-            if isinstance(gradient, Expression):
-                dense.append(next(results))
-                continue
-            dense.append(np.zeros(target.shape, target.dtype))
-            # Only the rows touched have travelled.
-            if isinstance(gradient, SparseGradient):
-                rows, indices = next(results)
-                dense[-1][indices] = rows
-        return dense
 
 
-def _copier() -> Callable[[Node], Node | None]:
+def _is_expression(value: object) -> bool:
+    return isinstance(value, Expression)
+
+
+def _copier(inputs: list[Expression]) -> Callable[[Node], Node | None]:
     """Copies the arrays that a function closes over, each once, since they may change meanwhile."""
     copies: dict[int, Array] = {}
+    own = set(inputs)
 
     def copied(node: Node) -> Node | None:
-        if not isinstance(node, Constant):
+        if not isinstance(node, Constant) or node.is_fixed or node in own:
             return None
         if id(node.array) not in copies:
             copies[id(node.array)] = node.array.copy()

@@ -1,7 +1,7 @@
 """The chain rule: one walk over the graph, which knows no op's rule."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
@@ -41,7 +41,7 @@ def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
     ]
     targets = [_float_expression(label, leaf) for label, leaf in labelled]
     seed = OnesLike(output) if upstream is None else _checked_upstream(upstream, output)
-    gradients = backpropagate(output, targets, seed)
+    gradients = backpropagate([(output, seed)], targets)
     advice = "pass the same expression that output was built from"
     faults = [f"grad: output does not depend on {label}; {advice}" for label, _ in labelled]
     remaining = iter(_with_zeros(gradients, output, targets, faults))
@@ -50,7 +50,7 @@ def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
 
 def for_training(label: str, loss: Expression, variables: list[Any]) -> list[Gradient]:
     """A table that is only looked up in gets a sparse gradient."""
-    gradients = backpropagate(loss, variables, OnesLike(loss), set(map(value_of, variables)))
+    gradients = backpropagate([(loss, OnesLike(loss))], variables, set(map(value_of, variables)))
     faults = [f"{label}: the loss does not depend on {variable!r}" for variable in variables]
     return _with_zeros(gradients, loss, variables, faults)
 
@@ -90,14 +90,17 @@ def _with_zeros(
 
 
 def backpropagate(
-    output: Expression, targets: list[Expression], seed: Expression, tables: Collection[object] = ()
+    seeds: Sequence[tuple[Expression, Expression]],
+    targets: list[Expression],
+    tables: Collection[object] = (),
 ) -> list[Gradient | None]:
     """The gradient for each target, or None where nothing flows to it.
 
-    Every lookup in one of `tables`, which are values, counts as built with `sparse_gradient`.
+    Each seed is an output and its upstream gradient. Every lookup in one of `tables`, which are
+    values, counts as built with `sparse_gradient`.
     """
-    nodes = list(in_order([output]))
-    # The values through which some target reaches the output.
+    nodes = list(in_order([output for output, _ in seeds]))
+    # The values through which some target reaches an output.
     live = {value_of(target) for target in targets}
     for node in nodes:
         carries = isinstance(node, Step) or (isinstance(node, Output) and node.dtype in FLOATS)
@@ -105,7 +108,8 @@ def backpropagate(
             live.add(value_of(node))
 
     terms: dict[object, list[Gradient]] = defaultdict(list)
-    terms[value_of(output)].append(seed)
+    for output, upstream in seeds:
+        terms[value_of(output)].append(upstream)
     for step in reversed(nodes):
         if isinstance(step, Step) and step in live:
             origin = step.origin

@@ -117,6 +117,8 @@ def to_indices(label: str, value: Any) -> Expression:
         return to_expression(label, value)
     if type(value) is int and -(2**31) <= value < 2**31:
         return Constant(np.array(value, INT32), INT32, is_fixed=True)
+    if (adopt := adopting.get()) and (adopted := adopt(value)) is not None:
+        return adopted
     array = _as_array(label, value)
     if not has_dtype(value):
         # NumPy reads an empty list as floats.

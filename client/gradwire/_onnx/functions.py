@@ -48,7 +48,8 @@ def functions_of(
         return Traced(list(given), compiled(list(given.values()), results))
 
     def gradients(wrt: dict[str, Any]) -> Traced:
-        found = zip(wrt.items(), backpropagate(objective, list(wrt.values()), seed), strict=True)
+        gradients = backpropagate([(objective, seed)], list(wrt.values()))
+        found = zip(wrt.items(), gradients, strict=True)
         named = {
             f"grad/{name}": rule_kit.zeros_like(x) if gradient is None else dense(gradient, x)
             for (name, x), gradient in found

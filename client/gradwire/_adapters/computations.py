@@ -1,0 +1,74 @@
+"""Functions from a list of tensors to a list of tensors, whose derivatives are such functions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradwire._base.tensors import Array
+from gradwire._connection.client import Client
+from gradwire._graph.grad import backpropagate
+from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import to_expression, to_indices
+from gradwire._graph.rule_kit import as_dtype
+from gradwire._graph.sums import Gradient, dense
+
+
+class Computation(ABC):
+    @abstractmethod
+    def on(self, inputs: Sequence[Expression]) -> Sequence[Gradient | None]:
+        """None stands for a gradient to which nothing flows."""
+
+    def run(self, client: Client, arrays: Sequence[Any]) -> list[Any]:
+        """For each output: an array, a pair of rows and indices, or None."""
+        outputs = self.on(constants(arrays))
+        present = [output for output in outputs if output is not None]
+        results = iter(client.run(present) if present else ())
+        return [None if output is None else next(results) for output in outputs]
+
+
+@dataclass(frozen=True, eq=False)
+class Derivative(Computation):
+    """From the inputs of `of`, then an upstream gradient for each of its `flowing` outputs, to the
+    gradient for each of its `wanted` inputs. It needs nothing from an earlier call."""
+
+    of: Computation
+    wanted: Sequence[int]
+    flowing: Sequence[int]
+
+    def on(self, inputs: Sequence[Expression]) -> Sequence[Gradient | None]:
+        count = len(inputs) - len(self.flowing)
+        outputs = self.of.on(inputs[:count])
+        seeds = []
+        for position, upstream in zip(self.flowing, inputs[count:], strict=True):
+            if (output := outputs[position]) is not None:
+                whole = dense(output, upstream)
+                # JAX may have narrowed the output.
+                seeds.append((whole, as_dtype(upstream, whole.dtype)))
+        return backpropagate(seeds, [inputs[position] for position in self.wanted])
+
+
+def constants(arrays: Sequence[Any]) -> list[Expression]:
+    return [
+        (to_indices if array.dtype.kind in "iu" else to_expression)("remote: an input", array)
+        for array in map(np.asarray, arrays)
+    ]
+
+
+def in_use(outputs: Sequence[int], upstreams: Sequence[Any]) -> dict[int, Any]:
+    """Some frameworks give zeros for an output that nothing reads, and 0 * infinity is NaN."""
+    pairs = zip(outputs, upstreams, strict=True)
+    return {position: x for position, x in pairs if len(outputs) == 1 or x.any()}
+
+
+def densified(gradient: Any, like: Any) -> Array:
+    """One of the results of `run`, of which only the rows touched may have travelled."""
+    if isinstance(gradient, np.ndarray):
+        return gradient
+    whole = np.zeros(like.shape, like.dtype)
+    if gradient is not None:
+        rows, indices = gradient
+        whole[indices] = rows
+    return whole

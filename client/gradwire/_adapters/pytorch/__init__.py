@@ -1,0 +1,1 @@
+"""The PyTorch adapter. Only this folder and gradwire.torch import torch."""

@@ -1,0 +1,54 @@
+"""What PyTorch is doing around a call: compiling, capturing, transforming or casting."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.fx
+
+from gradwire._base.errors import GradwireError
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A break in a compiled graph. As a decorator, PyTorch's own would import its compiler."""
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        is_compiling = torch.compiler.is_compiling()
+        return (torch.compiler.disable(function) if is_compiling else function)(*args)
+
+    return call
+
+
+def refuse_capture(label: str, arguments: Sequence[Any] = ()) -> None:
+    """These record only PyTorch's own operators, so the answer would become a constant."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    get_mode = getattr(proxies, "get_proxy_mode", None) or getattr(
+        proxies, "get_innermost_proxy_mode", lambda: None
+    )
+    is_symbolic = any(isinstance(x, torch.fx.Proxy) for x in arguments)
+    is_export = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
+    if is_symbolic or is_export or get_mode() is not None:
+        raise no_capture(label)
+
+
+def no_capture(label: str) -> GradwireError:
+    return GradwireError(f"{label}: a call to a server cannot be traced by torch.fx or exported")
+
+
+def no_forward_mode(label: str) -> GradwireError:
+    return GradwireError(
+        f"{label}: there is no forward mode, which jvp, jacfwd and torch.func.hessian need; "
+        "use vjp and jacrev"
+    )
+
+
+def is_transforming() -> bool:
+    """Whether a transform of torch.func is at work."""
+    return bool(torch._C._are_functorch_transforms_active())
+
+
+def is_autocasting() -> bool:
+    return bool(torch._C._is_any_autocast_enabled())

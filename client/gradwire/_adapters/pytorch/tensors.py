@@ -1,0 +1,68 @@
+"""Between PyTorch's tensors and arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from gradwire._adapters import tracing
+from gradwire._adapters.nesting import Walker
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import BFLOAT16, Array, DType
+from gradwire._graph.nodes import Placeholder
+
+
+def numpy_dtype(label: str, dtype: torch.dtype) -> DType:
+    if dtype == torch.bfloat16:
+        return BFLOAT16
+    try:
+        return np.dtype(str(dtype).removeprefix("torch."))
+    except TypeError:
+        raise InvalidArgumentError(f"{label} is {dtype}, which cannot be sent") from None
+
+
+def torch_dtype(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    if tensor.is_sparse:
+        tensor = tensor.to_dense()
+    is_bfloat16 = tensor.dtype == torch.bfloat16
+    try:
+        array: Array = (tensor.detach().view(torch.int16) if is_bfloat16 else tensor).numpy(
+            force=True
+        )
+    except (TypeError, RuntimeError) as error:
+        raise InvalidArgumentError(f"a tensor cannot be sent to the server: {error}") from None
+    return array.view(BFLOAT16) if is_bfloat16 else array
+
+
+def from_numpy(array: Array, device: Any) -> torch.Tensor:
+    if array.dtype == BFLOAT16:
+        # Detached, or autograd would forbid in-place changes to what it takes for a view.
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16).detach().to(device)
+    return torch.from_numpy(array).to(device)
+
+
+def as_gradient(result: Any, shape: Sequence[int], device: Any) -> torch.Tensor | None:
+    """From an array, a pair of rows and indices, or None."""
+    if not isinstance(result, tuple):
+        return None if result is None else from_numpy(result, device)
+    rows, indices = (from_numpy(part, device) for part in result)
+    return torch.sparse_coo_tensor(
+        indices.long()[None], rows, shape, is_coalesced=True, check_invariants=False
+    )
+
+
+def _stand_in(label: str, tensor: torch.Tensor) -> Placeholder:
+    shape = [int(size) for size in tensor.shape]
+    return tracing.placeholder(label, numpy_dtype(label, tensor.dtype), shape)
+
+
+# Every tensor that is closed over is adopted: one that needs no grad may be batched, or dual.
+TORCH = tracing.Framework(
+    Walker(torch.is_tensor, _pytree.tree_leaves, _pytree.tree_map), torch.is_tensor, _stand_in
+)

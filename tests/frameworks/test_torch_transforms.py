@@ -1,0 +1,319 @@
+"""Each of PyTorch's transforms on a remote module, beside the same function in PyTorch."""
+
+import copy
+import itertools
+import multiprocessing
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import func
+from torch.autograd import forward_ad
+from torch.autograd.graph import saved_tensors_hooks
+from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+
+import gradwire.torch
+from gradwire import ops
+from gradwire.torch import remote
+from tests.frameworks.functions import ENTRIES, MATRIX, SHIFT, TABLE, X, block, loss_of, sparse_sum
+from tests.servers import wait_until
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    yield
+    torch.compiler.reset()
+
+
+def leaves(*arrays):
+    return [torch.tensor(x, requires_grad=True) for x in arrays]
+
+
+def summed(f):
+    return lambda *xs: sum((y**2).sum() for y in tree_leaves(f(*xs)))
+
+
+def by_autograd(f, create_graph=False):
+    return lambda *xs: torch.autograd.grad(summed(f)(*xs), xs, create_graph=create_graph)
+
+
+def by_func(f):
+    return func.grad(summed(f), (0, 1, 2))
+
+
+def copying(f):
+    def run(*xs):
+        with saved_tensors_hooks(torch.clone, lambda x: x):
+            return f(*xs)
+
+    return run
+
+
+def one_graph(f, backend="aot_eager", **options):
+    return torch.compile(f, fullgraph=True, backend=backend, **options)
+
+
+def over_rows(f):
+    return func.vmap(f, (0, None, None))
+
+
+def batched_upstreams(f):
+    def run(*xs):
+        y = f(*xs)
+        with torch.no_grad():
+            return func.vmap(lambda u: torch.autograd.grad(y, xs, u))(torch.stack([y, y**2]))
+
+    return run
+
+
+TRANSFORMS = {
+    "backward": by_autograd,
+    "second order": lambda f: by_autograd(by_autograd(f, True)),
+    "third order": lambda f: by_autograd(by_autograd(by_autograd(f, True), True)),
+    "func.grad": by_func,
+    "func.grad twice": lambda f: by_func(by_func(f)),
+    "jacrev": partial(func.jacrev, argnums=(1, 2)),
+    "jacrev twice": lambda f: func.jacrev(func.jacrev(summed(f), 2), 2),
+    "vmap": over_rows,
+    "vmap twice": lambda f: lambda x, *rest: over_rows(over_rows(f))(x.view(2, 2, 3), *rest),
+    "vmap of a later axis": lambda f: (
+        lambda x, m, s: func.vmap(f, (None, None, 1))(x, m, m.T * s[0])
+    ),
+    "vmap of nothing": lambda f: lambda x, *rest: over_rows(f)(x[:0], *rest),
+    "vmap of grad": lambda f: over_rows(by_func(f)),
+    "grad of vmap": lambda f: by_func(over_rows(f)),
+    "backward of vmap": lambda f: by_autograd(over_rows(f)),
+    "vmap of backward": batched_upstreams,
+    "hooks that copy": lambda f: by_autograd(copying(f)),
+    "hooks that copy, twice": lambda f: by_autograd(copying(by_autograd(f, True))),
+    "checkpoint": lambda f: by_autograd(partial(checkpoint, f, use_reentrant=False)),
+    "checkpoint twice": lambda f: by_autograd(
+        by_autograd(partial(checkpoint, f, use_reentrant=False), True)
+    ),
+    "compile": lambda f: by_autograd(torch.compile(f, backend="aot_eager")),
+    "compile around backward": lambda f: torch.compile(by_autograd(f), backend="eager"),
+    "compile around func.grad": lambda f: torch.compile(by_func(f), backend="aot_eager"),
+    "one graph": lambda f: by_autograd(one_graph(f)),
+    "one graph of any sizes": lambda f: by_autograd(one_graph(f, dynamic=True)),
+    "one graph by Inductor": lambda f: by_autograd(one_graph(f, "inductor")),
+    "one graph under hooks": lambda f: by_autograd(copying(one_graph(f))),
+    "one graph with no grad": lambda f: torch.no_grad()(one_graph(f)),
+}
+
+
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_gives_what_it_does_in_pytorch(server, cpu, name):
+    came = TRANSFORMS[name](loss_of(remote(cpu, partial(block, ops))))(*leaves(X, MATRIX, SHIFT))
+    with torch.compiler.set_stance("force_eager"):
+        expected = TRANSFORMS[name](loss_of(partial(block, torch)))(*leaves(X, MATRIX, SHIFT))
+    assert_close(came, expected)
+    del came
+    wait_until(lambda: server.info().resident_tensors == 0)
+
+
+@pytest.mark.parametrize("wrap", [one_graph, lambda f: f], ids=["one graph", "eager"])
+def test_any_nesting_comes_back(cpu, wrap):
+    x, matrix, shift = leaves(X + 3, MATRIX, SHIFT)
+    found = []
+    for layer in wrap(remote(cpu, partial(block, ops))), partial(block, torch):
+        result = layer(x, {"matrix": matrix, "shifts": (shift,)})
+        total = result["y"].sum() + result["others"][0].sum()
+        found.append((result, torch.autograd.grad(total, (x, matrix, shift))))
+    assert_close(*found)
+
+
+def test_a_gradient_penalty_through_lrn(cpu):
+    def local(x):
+        return torch.nn.functional.local_response_norm(x.mT, 3, alpha=3.0, beta=0.5).mT
+
+    layer = remote(cpu, lambda x: ops.lrn(x[None], depth_radius=1)[0])
+    (x,) = leaves(TABLE[None])
+    assert_close(*(by_autograd(by_autograd(f, True))(x) for f in (layer, local)))
+
+
+@pytest.mark.parametrize("name", ["second order", "func.grad", "jacrev", "one graph"])
+def test_a_sparse_gradient_under_a_transform(cpu, name):
+    rows, bags = map(torch.tensor, ENTRIES)
+    layer = remote(cpu, partial(ops.sparse_segment_sum, num_segments=3, sparse_gradient=True))
+    transform = {
+        "second order": lambda f: by_autograd(lambda x: by_autograd(f, True)(x)[0].to_dense()),
+        "func.grad": lambda f: func.grad(summed(f)),
+        "jacrev": func.jacrev,
+        "one graph": lambda f: by_autograd(one_graph(f)),
+    }[name]
+    came = transform(lambda x: layer(x, rows, bags))(*leaves(TABLE))
+    expected = transform(lambda x: x.new_zeros(3, 3).index_add(0, bags, x[rows]))(*leaves(TABLE))
+    assert_close([x.to_dense() for x in tree_leaves(came)], tree_leaves(expected))
+
+
+class Clipped(torch.nn.Module):
+    """Its bounds reach the function as an argument and by closure."""
+
+    def __init__(self, client=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.first, self.last = torch.nn.Conv1d(2, 3, 1), torch.nn.Linear(12, 2)
+        self.low, self.high = (torch.nn.Parameter(torch.tensor([x])) for x in (-0.3001, 0.4001))
+        self.clip = remote(client, self.with_ops) if client else self.with_torch
+
+    def with_ops(self, x, low):
+        return ops.minimum(ops.maximum(x, low), self.high) * (2 if self.training else 1)
+
+    def with_torch(self, x, low):
+        return x.maximum(low).minimum(self.high) * (2 if self.training else 1)
+
+    def forward(self, x):
+        return self.last(self.clip(self.first(x), self.low).flatten(1))
+
+
+def step(model, x):
+    y = model(x)
+    return y, torch.autograd.grad(y.float().square().sum(), list(model.parameters()))
+
+
+@pytest.mark.parametrize("wrap", [one_graph, lambda f: f], ids=["one graph", "eager"])
+def test_autocast_with_float32_bounds(cpu, wrap):
+    x = torch.randn(5, 2, 4)
+    with torch.autocast("cpu", torch.bfloat16):
+        came, expected = wrap(Clipped(cpu)), Clipped()
+        outputs = came(x), expected(x)
+        assert remote(cpu, ops.tanh)(x.bfloat16()).dtype == torch.bfloat16
+    assert_close(*outputs)
+    for model, y in zip((came, expected), outputs, strict=True):
+        y.float().sum().backward()
+        assert model.low.grad.dtype == torch.float32
+    assert_close([x.grad for x in came.parameters()], [x.grad for x in expected.parameters()])
+    with pytest.raises(gradwire.InvalidArgumentError, match="is float32, expected bfloat16"):
+        remote(cpu, ops.maximum)(x.bfloat16(), x)
+
+
+def test_one_graph_follows_the_batch_size_and_the_modules_state(cpu):
+    graphs = []
+    came, expected = Clipped(cpu), Clipped()
+    compiled = one_graph(came, lambda graph, _: graphs.append(graph) or graph)
+    for size in range(2, 14):
+        x = torch.randn(size, 2, 4)
+        for model in (came, expected):
+            model.train(size % 2 == 0).high.data += 0.01
+        assert_close(step(compiled, x), step(expected, x))
+    assert len(graphs) == 2
+
+
+def test_one_graph_with_sizes_that_do_not_simply_follow(cpu):
+    layer = one_graph(remote(cpu, lambda x, n: (x[:4] * n, ops.reshape(x, [-1]))))
+    for size in (2, 3, 6):
+        x = torch.randn(size, 3)
+        assert_close(layer(x, size / 2), (x[:4] * size / 2, x.view(-1)))
+
+
+def test_one_graph_backward_belongs_to_its_own_forward(cpu):
+    scales = itertools.count(2)
+    layer = one_graph(remote(cpu, lambda x: x * float(next(scales))))
+    x = torch.ones(2, requires_grad=True)
+    first, _ = layer(x), layer(x)
+    assert_close(torch.autograd.grad(first.sum(), x)[0], first.detach())
+    with pytest.raises(gradwire.GradwireError, match="fn now builds other expressions"):
+        by_autograd(copying(layer))(x)
+
+
+class Counting(torch.nn.Module):
+    def __init__(self, client):
+        super().__init__()
+        self.calls = 0
+        self.layer = remote(client, lambda x: x * self.calls)
+
+    def forward(self, x):
+        self.calls += 1
+        return self.layer(x)
+
+
+def test_what_one_graph_cannot_hold_is_an_error_and_otherwise_a_break(cpu):
+    table, weight = leaves(TABLE, TABLE)
+    cases = [
+        (Counting(cpu), [table], table, "fn reads calls"),
+        (remote(cpu, lambda x: x * weight.exp()), [table], table * weight.exp(), "as an argument"),
+        (remote(cpu, sparse_sum), [table, *torch.tensor([[1], [0]])], table[1:2], "num_segments"),
+    ]
+    for layer, inputs, expected, message in cases:
+        with pytest.raises(Exception, match=message):
+            one_graph(layer)(*inputs)
+        torch.compiler.reset()
+        assert_close(torch.compile(layer, backend="aot_eager")(*inputs), expected)
+
+
+def test_a_module_made_inside_a_compiled_function(cpu):
+    compiled = torch.compile(lambda x: remote(cpu, lambda e: e * x)(x + 1), backend="aot_eager")
+    (x,) = leaves(TABLE)
+    assert_close(by_autograd(compiled)(x), by_autograd(lambda x: x * (x + 1))(x))
+
+
+def test_gradients_for_each_example_by_functional_call(cpu):
+    def per_example(model, x):
+        loss = lambda weights, x: func.functional_call(model, weights, x[None]).square().sum()  # noqa: E731
+        weights = {name: w.detach() for name, w in model.named_parameters()}
+        return func.vmap(func.grad(loss), (None, 0))(weights, x)
+
+    x = torch.randn(3, 2, 4)
+    assert_close(per_example(Clipped(cpu), x), per_example(Clipped(), x))
+
+
+def test_vmap_over_indices_that_are_closed_over(cpu):
+    rows = torch.tensor([[0, 1], [4, 4]])
+    came = func.vmap(lambda i: remote(cpu, lambda: ops.gather_v2(TABLE, i, 0))())(rows)
+    np.testing.assert_array_equal(came, TABLE[rows])
+    with pytest.raises(gradwire.InvalidArgumentError, match="expected one shape"):
+        func.vmap(lambda i: remote(cpu, ops.sparse_segment_sum)(TABLE, i, i))(rows)
+
+
+def with_duals(f, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(f(forward_ad.make_dual(x, x))).tangent
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda f, x: func.jvp(f, (x,), (x,)),
+        lambda f, x: func.jacfwd(f)(x),
+        lambda f, x: func.hessian(f)(x),
+        with_duals,
+        lambda f, x: with_duals(partial(torch.autograd.grad, f(x.requires_grad_()), x), x.detach()),
+        lambda f, x: one_graph(lambda x: func.jvp(f, (x,), (x,)))(x),
+    ],
+    ids=["jvp", "jacfwd", "hessian", "duals", "dual upstream", "compiled"],
+)
+def test_forward_mode_is_an_error(cpu, ask):
+    with pytest.raises(Exception, match="there is no forward mode"):
+        ask(remote(cpu, ops.tanh), torch.ones(2))
+
+
+def test_a_tangent_that_is_closed_over_is_not_lost(cpu):
+    with pytest.raises(gradwire.GradwireError, match="there is no forward mode"):
+        with_duals(lambda x: remote(cpu, lambda: ops.tanh(x))(), torch.ones(2))
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_a_second_derivative_of_one_graph_is_an_error(cpu, backend):
+    with pytest.raises(RuntimeError, match="double backward|no autograd formula|donated buffers"):
+        by_autograd(by_autograd(one_graph(remote(cpu, ops.tanh), backend), True))(*leaves(X))
+
+
+def test_a_module_survives_deepcopy_save_and_spawn(cpu, tmp_path):
+    model, x = Clipped(cpu), torch.randn(3, 2, 4)
+    expected = step(Clipped(), x)
+    copied = copy.deepcopy(model)
+    assert copied.clip._client is cpu
+    assert list(model.state_dict()) == list(Clipped().state_dict())
+    torch.save(model, tmp_path / "model.pt")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert_close(torch.tensor(pool.apply(listed, (model, x.numpy()))), expected[0])
+    model.high.data += 1
+    for other in copied, torch.load(tmp_path / "model.pt", weights_only=False):
+        assert_close(step(other, x), expected)
+
+
+def listed(model, x):
+    return model(torch.from_numpy(x)).tolist()
