@@ -1,6 +1,8 @@
 """Whole training steps over loopback TCP, beside each peer in this process."""
 
 import itertools
+import multiprocessing
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -27,7 +29,7 @@ Entrant = tuple[Step, Callable[[Batch], Batch]]
 
 
 def measure(only: tuple[str, ...]) -> Tables:
-    times, scale = {}, {}
+    times, scale, trainers = {}, {}, {}
     if not only or "mlp" in only:
         with Server() as server, server.client() as client:
             times["mlp"] = _mlp(client)
@@ -35,6 +37,10 @@ def measure(only: tuple[str, ...]) -> Tables:
         with Server() as server, server.client() as client:
             times["recommender"] = _recommender(client)
         scale["recommender"] = _at_scale()
+    if not only or "embedding-bag" in only:
+        with Server() as server, server.client() as client:
+            times["embedding-bag"] = _embedding_bag(client)
+            trainers["embedding-bag"] = _trainer_peaks(server.address)
     if not only or "convnet" in only:
         with Server() as server, server.client() as client:
             times["convnet"] = _convnet(client)
@@ -45,6 +51,7 @@ def measure(only: tuple[str, ...]) -> Tables:
         "Training steps, in milliseconds": times,
         "Training steps, as ratios": {name: _ratios(row) for name, row in times.items()},
         "A table of 10 million rows": scale,
+        "The trainer's peak of memory, in MiB": trainers,
     }
     return {title: rows for title, rows in tables.items() if rows}
 
@@ -94,6 +101,50 @@ def _recommender(client: gradwire.Client) -> dict[str, float]:
     return compete("recommender", entrants, _recommender_batches(models.ROWS))
 
 
+def _embedding_bag(client: gradwire.Client) -> dict[str, float]:
+    """The recommender again, with its head in PyTorch."""
+    rows, head = client.run(client.variable("bags", models.first_table())), _head()
+    steps = {
+        "gradwire": _step_with_a_remote_table(client, "bags", models.ROWS),
+        "PyTorch": models.recommender_step_in_pytorch(rows, head),
+        "FBGEMM": step_peers.recommender_in_fbgemm(rows, head),
+    }
+    del rows
+    entrants: dict[str, Entrant] = {name: (x, models.with_offsets) for name, x in steps.items()}
+    row = compete("embedding-bag", entrants, _recommender_batches(models.ROWS))
+    # The batch goes up for both calls, the pooled rows come down, and their gradients go up.
+    pooled = 4 * models.EXAMPLES * models.HEAD_WIDTHS[0] / 1e6
+    return row | {"MB a batch": 2 * (row["MB a batch"] + pooled)}
+
+
+def _step_with_a_remote_table(client: gradwire.Client, name: str, rows: int) -> Step:
+    options = {"optimizer": gradwire.optim.Adagrad(models.TABLE_RATE), "include_last_offset": True}
+    table = gradwire.torch.EmbeddingBag(client, name, rows, models.ROW_WIDTH, mode="sum", **options)
+    return models.recommender_step_in_pytorch(None, _head(), fused_table=table)
+
+
+def _trainer_peaks(address: str) -> dict[str, float]:
+    """Each in a new process."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        return {
+            f"{where}, {rows:,} rows": pool.apply(_peak_of_training, (server, rows)) / 2**20
+            for where, server in (("gradwire", address), ("PyTorch", None))
+            for rows in (_SMALL_ROWS, models.ROWS)
+        }
+
+
+def _peak_of_training(address: str | None, rows: int) -> int:
+    if address is None:
+        # Zeros that nobody writes take no memory, so only PyTorch's own copy counts.
+        first = np.zeros((rows, models.ROW_WIDTH), np.float32)
+        step = models.recommender_step_in_pytorch(first, _head())
+    else:
+        step = _step_with_a_remote_table(gradwire.Client(address), f"peak/{rows}", rows)
+    random = np.random.default_rng(2)
+    _train(step, (models.with_offsets(models.recommender_batch(random, rows)) for _ in range(20)))
+    return resident_bytes(os.getpid())
+
+
 def _convnet(client: gradwire.Client) -> dict[str, float]:
     """Its batches have one length, since both peers prepare their convolutions for each."""
     random = np.random.default_rng(0)
@@ -138,6 +189,8 @@ def _ratios(row: dict[str, float]) -> dict[str, float]:
     """A link pays once a batch crosses it within the time that the server saves."""
     peers = {name: x for name, x in row.items() if name not in ("MB a batch", "gradwire")}
     found = {"fastest peer / gradwire": min(peers.values()) / row["gradwire"]}
+    if "PyTorch" in peers:
+        found["PyTorch / gradwire"] = peers["PyTorch"] / row["gradwire"]
     if stock := [peers[name.removesuffix(_BY_HAND)] for name in peers if name.endswith(_BY_HAND)]:
         found["with its own LRN / gradwire"] = min(stock) / row["gradwire"]
     for name, time in peers.items():

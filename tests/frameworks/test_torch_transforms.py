@@ -297,7 +297,7 @@ def test_a_tangent_that_is_closed_over_is_not_lost(cpu):
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_a_second_derivative_of_one_graph_is_an_error(cpu, backend):
-    with pytest.raises(RuntimeError, match="double backward|no autograd formula|donated buffers"):
+    with pytest.raises(RuntimeError, match=r"double backward|no autograd formula|donated buffers"):
         by_autograd(by_autograd(one_graph(remote(cpu, ops.tanh), backend), True))(*leaves(X))
 
 
