@@ -112,9 +112,9 @@ def _embedding_bag(client: gradwire.Client) -> dict[str, float]:
     del rows
     entrants: dict[str, Entrant] = {name: (x, models.with_offsets) for name, x in steps.items()}
     row = compete("embedding-bag", entrants, _recommender_batches(models.ROWS))
-    # The batch goes up for both calls, the pooled rows come down, and their gradients go up.
+    # Besides the batch, the pooled rows come down and their gradients go up.
     pooled = 4 * models.EXAMPLES * models.HEAD_WIDTHS[0] / 1e6
-    return row | {"MB a batch": 2 * (row["MB a batch"] + pooled)}
+    return row | {"MB a batch": row["MB a batch"] + 2 * pooled}
 
 
 def _step_with_a_remote_table(client: gradwire.Client, name: str, rows: int) -> Step:

@@ -15,6 +15,7 @@ import gradwire
 from gradwire import optim
 from gradwire.torch import EmbeddingBag
 from tests.relays import Relay
+from tests.servers import wait_until
 
 ROWS, WIDTH, RATE = 40, 6, 0.1
 IDS = torch.tensor([[1, 2, 2], [7, 1, 0]])
@@ -88,11 +89,17 @@ def with_a_penalty(bag):
     return slope.square().sum()
 
 
+def copying(bag):
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x):
+        return bag(IDS.repeat(700, 1)).sin().sum()
+
+
 LOSSES = {
     "used twice": twice,
     "checkpoint": partial(recomputed, use_reentrant=False),
     "reentrant checkpoint": partial(recomputed, use_reentrant=True),
     "compiled": lambda bag: torch.compile(twice, backend="eager")(bag),
+    "hooks that copy": copying,
     "a penalty": with_a_penalty,
     "changed in place": lambda bag: bag(ids := IDS.clone()).mul_(3).sin().sum() + ids.zero_().sum(),
     "a lookup that is dropped": lambda bag: [bag(IDS + 9), bag(IDS).sin().sum()][1],
@@ -152,6 +159,23 @@ def test_nothing_changes_unless_backward_reaches_the_table_and_succeeds(owner):
         frozen(IDS, None, scale).sum().backward()
     unchanged()
     assert list(owner.variables()) == ["table"]
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_many_ids_wait_on_the_server_and_are_sent_again_if_it_loses_them(start, tmp_path, mode):
+    server, ids = start(f"--state-dir={tmp_path}"), torch.randint(ROWS, (50, 100))
+    weights = torch.rand(50, 100, dtype=torch.float64) if mode == "sum" else None
+    with server.client() as client:
+        remote, local, compare = pair(client, mode=mode)
+        for restarts in (False, True):
+            loss = remote(ids, None, weights).sin().sum()
+            assert server.info().resident_tensors == 2 + (mode == "sum")
+            if restarts:
+                server.restart(clean=True)
+            loss.backward()
+            local(ids, None, weights).sin().sum().backward()
+            compare()
+            wait_until(lambda: server.info().resident_tensors == 0)
 
 
 def test_a_freed_graph_is_not_applied_again(owner):

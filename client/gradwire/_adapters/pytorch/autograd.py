@@ -10,7 +10,7 @@ import torch
 from gradwire._adapters.computations import Computation, Derivative
 from gradwire._adapters.pytorch import modes
 from gradwire._adapters.pytorch.tensors import as_gradient, to_numpy, torch_dtype
-from gradwire._adapters.pytorch.tickets import tape_of, ticket_for
+from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.tape import Replay, Tape
 from gradwire._adapters.tracing import Trace
 from gradwire._base.errors import InvalidArgumentError
@@ -82,7 +82,7 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
         (ctx.job, _, *tensors), ticket = inputs, output[-1]
-        tape = tape_of(ticket) if ticket.numel() else None
+        tape = owned_by(ticket) if ticket.numel() else None
         ctx.tape = tape and weakref.ref(tape)
         ctx.inputs = [_Like(tuple(x.shape), x.dtype, x.device) for x in tensors]
         ctx.set_materialize_grads(False)
@@ -126,7 +126,7 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> list[torch.
     if tape is None:
         *inputs, ticket = ctx.saved_tensors
         # Activation checkpointing has made another by now.
-        tape = tape_of(ticket) if may_replay else None
+        tape = owned_by(ticket) if may_replay else None
     computation: Computation = Derivative(ctx.job.computation, wanted, list(flowing))
     if tape is not None:
         computation, inputs = Replay(tape, list(flowing)), []

@@ -18,7 +18,7 @@ from gradwire._adapters.computations import Computation, Derivative, densified, 
 from gradwire._adapters.pytorch import modes
 from gradwire._adapters.pytorch.plans import Plan, Unplannable
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
-from gradwire._adapters.pytorch.tickets import tape_of, ticket_for
+from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.tape import Replay, Tape
 from gradwire._adapters.tracing import Trace
 from gradwire._base.errors import GradwireError
@@ -132,7 +132,7 @@ def _backward(
     arrays = [to_numpy(x) for x in tensors]
     flowing = in_use(_floats(plan), [to_numpy(x) for x in upstreams])
     computation: Computation
-    if tape := tape_of(ticket):
+    if tape := owned_by(ticket):
         computation, inputs = Replay(tape, list(flowing)), []
     elif _fingerprint(trace := plan.read(tensors)) == int(ticket):
         computation, inputs = Derivative(trace, wanted, list(flowing)), arrays

@@ -10,34 +10,53 @@ from gradwire._adapters.pytorch import modes, table_updates
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.table_updates import Lookup
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy, torch_dtype
+from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._base.errors import GradwireError
+from gradwire._base.tensors import Array
 from gradwire._graph import builders as ops
+from gradwire._graph.operands import keep, to_expression
 
 LABEL = "EmbeddingBag"
+# Fewer ids than this are cheaper to send again than to keep on the server.
+_FEWEST_KEPT = 4096
 
 
 def pooled(lookup: Lookup, weights: Any, device: Any, is_trained: bool) -> torch.Tensor:
+    is_trained &= torch.is_grad_enabled()
+    ids, segments, *scales = entries = [to_expression(LABEL, x) for x in lookup.entries()]
+    rows = nn.embedding_bag(
+        lookup.table,
+        ids,
+        segments,
+        num_segments=lookup.bags.number,
+        weights=scales[0] if scales else None,
+        combiner="mean" if lookup.is_mean else "sum",
+    )
+    is_worth_keeping = is_trained and lookup.bags.ids.size >= _FEWEST_KEPT
+    result, resident = lookup.client.run((rows, keep(entries) if is_worth_keeping else []))
     table = None
-    if is_trained and torch.is_grad_enabled():
-        table = _Table.apply(lookup, torch.empty(0, device=device, requires_grad=True))
-    return _Pooling.apply(lookup, device, table, weights)
+    if is_trained:
+        anchor = torch.empty(0, device=device, requires_grad=True)
+        table = _Table.apply(lookup._replace(resident=resident), anchor)
+    return _Pooling.apply(lookup, result, device, table, weights)
 
 
 def _save(ctx: Any, lookup: Lookup) -> None:
-    """Its arrays go through autograd, which frees them after backward."""
+    """Its tensors go through autograd, which frees them after backward."""
     arrays = lookup.bags.ids, lookup.bags.segments, lookup.bags.kept, lookup.weights
-    ctx.save_for_backward(*[None if x is None else from_numpy(x, "cpu") for x in arrays])
+    tensors = [None if x is None else from_numpy(x, "cpu") for x in arrays]
+    ctx.save_for_backward(ticket_for(lookup.resident), *tensors)
     ctx.number = lookup.bags.number
-    ctx.lookup = lookup._replace(bags=None, weights=None)  # type: ignore[arg-type]
+    ctx.lookup = lookup._replace(bags=None, weights=None, resident=())  # type: ignore[arg-type]
 
 
 def _saved(ctx: Any) -> Lookup:
-    arrays: list[Any] = [None if x is None else to_numpy(x) for x in ctx.saved_tensors]
+    ticket, *tensors = ctx.saved_tensors
+    arrays: list[Any] = [None if x is None else to_numpy(x) for x in tensors]
     ids, segments, kept, weights = arrays
-    lookup: Lookup = ctx.lookup._replace(
-        bags=Bags(ids, segments, ctx.number, kept), weights=weights
-    )
-    return lookup
+    lookup: Lookup = ctx.lookup
+    bags = Bags(ids, segments, ctx.number, kept)
+    return lookup._replace(bags=bags, weights=weights, resident=owned_by(ticket) or ())
 
 
 class _Table(torch.autograd.Function):  # type: ignore[misc]
@@ -66,26 +85,19 @@ def _note_gradient(ctx: Any, upstream: torch.Tensor) -> None:
 
 class _Pooling(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, lookup: Lookup, device: Any, table: Any, weights: Any) -> torch.Tensor:
+    def forward(
+        ctx: Any, lookup: Lookup, result: Array, device: Any, table: Any, weights: Any
+    ) -> torch.Tensor:
         if ctx.needs_input_grad[-1]:
             ctx.table, ctx.weights = table, (weights.shape, weights.device)
             _save(ctx, lookup)
-        bags = lookup.bags
-        pooled = nn.embedding_bag(
-            lookup.table,
-            bags.ids,
-            bags.segments,
-            num_segments=bags.number,
-            weights=lookup.weights,
-            combiner="mean" if lookup.is_mean else "sum",
-        )
-        return from_numpy(lookup.client.run(pooled), device)
+        return from_numpy(result, device)
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
-        for_table, for_weights = ctx.needs_input_grad[2:]
+        for_table, for_weights = ctx.needs_input_grad[-2:]
         found = _weights_gradient(ctx, upstream) if for_weights else None
-        return None, None, upstream if for_table else None, found
+        return None, None, None, upstream if for_table else None, found
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:

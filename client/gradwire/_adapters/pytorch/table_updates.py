@@ -1,7 +1,7 @@
 """Gathers the gradients of one backward pass, and updates each table once when it ends."""
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,9 @@ import torch
 
 from gradwire._adapters.pytorch import modes
 from gradwire._adapters.pytorch.bags import Bags
-from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.errors import InvalidArgumentError, NotFoundError
 from gradwire._base.tensors import Array
-from gradwire._connection.client import Client, Variable
+from gradwire._connection.client import Client, RemoteTensor, Variable
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Update
 
@@ -23,6 +23,15 @@ class Lookup(NamedTuple):
     bags: Bags
     weights: Array | None
     is_mean: bool
+    # The entries, if the forward call has left them on the server.
+    resident: Sequence[RemoteTensor] = ()
+
+    def entries(self) -> list[Array]:
+        return [
+            self.bags.ids,
+            self.bags.segments,
+            *([] if self.weights is None else [self.weights]),
+        ]
 
 
 class Pending:
@@ -38,12 +47,17 @@ class Pending:
 
     @modes.uncompiled
     def apply(self) -> None:
-        updates: dict[Client, list[Update]] = {}
-        for uses in self._tables.values():
-            updates.setdefault(uses[0][0].client, []).append(_update(uses))
-        self._tables.clear()
-        for client, own in updates.items():
-            client.run(own)
+        tables, self._tables = self._tables.values(), {}
+        by_client: dict[Client, list[list[tuple[Lookup, Array]]]] = {}
+        for uses in tables:
+            _require_one_optimizer([lookup for lookup, _ in uses])
+            by_client.setdefault(uses[0][0].client, []).append(uses)
+        for client, own in by_client.items():
+            try:
+                client.run([_update(uses, may_refer=True) for uses in own])
+            except NotFoundError:
+                # A restart, even a clean one, loses resident tensors.
+                client.run([_update(uses, may_refer=False) for uses in own])
 
 
 _pending: weakref.WeakValueDictionary[int, Pending] = weakref.WeakValueDictionary()
@@ -59,32 +73,30 @@ def of_this_backward() -> Pending | None:
     return pending
 
 
-def _update(uses: list[tuple[Lookup, Array]]) -> Update:
-    lookups = [lookup for lookup, _ in uses]
-    table, optimizer = lookups[0].table, lookups[0].optimizer
-    for other in lookups:
-        if not optimizer._is_like(other.optimizer):
+def _require_one_optimizer(lookups: list[Lookup]) -> None:
+    first = lookups[0]
+    for other in lookups[1:]:
+        if not first.optimizer._is_like(other.optimizer):
             raise InvalidArgumentError(
-                f"EmbeddingBag: the table {table.name!r} has the optimizers {optimizer!r} and "
-                f"{other.optimizer!r} in one graph, expected one, with the same settings"
+                f"EmbeddingBag: the table {first.table.name!r} has the optimizers "
+                f"{first.optimizer!r} and {other.optimizer!r} in one graph, expected one, with the "
+                "same settings"
             )
-    starts = np.cumsum([0, *(x.bags.number for x in lookups)]).tolist()
-    entries = (
-        _joined([_for_a_sum(*use) for use in uses]),
-        _joined([x.bags.ids for x in lookups]),
-        _joined([x.bags.segments + start for x, start in zip(lookups, starts, strict=False)]),
-    )
-    if all(x.weights is None for x in lookups):
-        gradient = ops.sparse_segment_sum_grad_v2(*entries, table.shape[0])
-    else:
-        weights = [
-            np.ones(x.bags.ids.size, table.dtype) if x.weights is None else x.weights
-            for x in lookups
+
+
+def _update(uses: list[tuple[Lookup, Array]], may_refer: bool) -> Update:
+    first, upstreams = uses[0][0], [_for_a_sum(*use) for use in uses]
+    if len(uses) == 1:
+        tensors = [
+            *upstreams,
+            *(first.resident if may_refer and first.resident else first.entries()),
         ]
-        gradient = ops.sparse_segment_weighted_sum_grad_v2(
-            *entries, _joined(weights), table.shape[0]
-        )
-    update: Update = optimizer.apply(gradient, table)
+    else:
+        tensors = [np.concatenate(upstreams), *_joined([lookup for lookup, _ in uses])]
+    scatter: Any = ops.sparse_segment_sum_grad_v2
+    if len(tensors) > 3:
+        scatter = ops.sparse_segment_weighted_sum_grad_v2
+    update: Update = first.optimizer.apply(scatter(*tensors, first.table.shape[0]), first.table)
     return update
 
 
@@ -96,5 +108,16 @@ def _for_a_sum(lookup: Lookup, upstream: Array) -> Array:
     return means.astype(upstream.dtype, copy=False)
 
 
-def _joined(arrays: list[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+def _joined(lookups: list[Lookup]) -> list[Array]:
+    """The entries of one lookup with all their bags."""
+    starts = np.cumsum([0, *(x.bags.number for x in lookups[:-1])]).tolist()
+    columns = [
+        [x.bags.ids for x in lookups],
+        [x.bags.segments + start for x, start in zip(lookups, starts, strict=True)],
+    ]
+    if any(x.weights is not None for x in lookups):
+        ones = [np.ones(x.bags.ids.size, x.table.dtype) for x in lookups]
+        columns.append(
+            [a if x.weights is None else x.weights for x, a in zip(lookups, ones, strict=True)]
+        )
+    return [np.concatenate(column) for column in columns]
