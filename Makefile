@@ -39,7 +39,7 @@ test-frameworks: .venvs/peers/ready .venvs/test/ready ## Test the adapters, the 
 test-releases: .venvs/peers/ready ## Test each released client, server and manual against today's
 	$(PEERS)/python -m pytest tests/releases $(ARGS)
 
-test-deploy: .venvs/deploy/ready ## Test packaging, scale-out and other languages; see docs/contributing.md
+test-deploy: .venvs/deploy/ready .venvs/peers/ready ## Test packaging, scale-out, torchrun and other languages; see docs/contributing.md
 	.venvs/deploy/bin/python -m pytest tests/deploy $(ARGS)
 
 fuzz: .venvs/test/ready ## Kill 100 servers, damage stored files, and send 200,000 malformed requests

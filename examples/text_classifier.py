@@ -34,6 +34,7 @@ class Names:
     def __init__(self) -> None:
         # The blocks before the East Asian scripts, whose names are mostly serial numbers.
         characters = [c for c in map(chr, range(0x3000)) if unicodedata.category(c) != "Cn"]
+        self.characters = characters
         names = [unicodedata.name(c, "").split() for c in characters]
         _, words, counts = np.unique(
             [word for name in names for word in name], return_inverse=True, return_counts=True

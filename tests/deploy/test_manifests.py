@@ -43,3 +43,10 @@ def test_kubernetes_manifests_match_the_schema():
     assert settings("Deployment")["GRADWIRE_SERVE_STATELESS"] == "true"
     (claim,) = specs["StatefulSet"]["volumeClaimTemplates"]
     assert settings("StatefulSet")["GRADWIRE_SERVE_STATE_DIR"] == claim["metadata"]["name"]
+
+
+def test_the_workers_job_matches_the_schema():
+    service, job = yaml.safe_load_all((ROOT / "examples" / "distributed_training.yaml").read_text())
+    for manifest in service, job:
+        kubernetes_validate.validate(manifest, "1.35", strict=True)
+    assert job["spec"]["template"]["spec"]["subdomain"] == service["metadata"]["name"]
