@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -29,6 +29,7 @@ def remote(client: Client, fn: Callable[..., Any]) -> Callable[..., Any]:
     return _Remote(client, fn)
 
 
+@keras.utils.register_keras_serializable("gradwire", "Remote")
 class _Remote(keras.layers.Layer):  # type: ignore[misc]
     def __init__(self, client: Client, fn: Callable[..., Any]) -> None:
         super().__init__(name=f"remote_{keras.backend.get_uid('remote')}")
@@ -69,8 +70,15 @@ class _Remote(keras.layers.Layer):  # type: ignore[misc]
         ]
         return trace.nested(tensorflow_calls.call(self._client, trace, results, tensors))
 
-    def get_config(self) -> Any:
-        raise GradwireError("remote: a model's file cannot hold this layer; use save_weights")
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name}
+
+    @classmethod
+    def from_config(cls, config: Any) -> NoReturn:
+        raise GradwireError(
+            "remote: a model's file holds neither the client nor the function; build the model "
+            "again, and use load_weights"
+        )
 
 
 class _Phase(keras.layers.Layer):  # type: ignore[misc]

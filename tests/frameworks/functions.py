@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gradwire import ops
+from gradwire import nn, ops
 from tests import reference
 from tests.reference import normal
 
@@ -19,6 +19,16 @@ SMOOTH = {
         IMAGE.shape,
     ),
     "unused input": (lambda x, _: ops.add_n([x, x]), [TABLE, IMAGE], TABLE.shape),
+    "layers": (
+        lambda x, w: ops.softmax(nn.gelu(nn.layer_norm(x, w[0], w[1])) @ w),
+        [TABLE, TABLE[:3] / 2],
+        TABLE.shape,
+    ),
+    "convolution": (
+        lambda x, w: ops.sigmoid(ops.conv2d(x, w, strides=[1] * 4, padding="SAME")),
+        [IMAGE, normal((1, 2, 5, 1), "float64")],
+        (2, 1, 2, 1),
+    ),
     "sum": (ops.sparse_segment_sum, [TABLE, *ENTRIES], (3, 3)),
     "mean": (ops.sparse_segment_mean, [TABLE, *ENTRIES], (3, 3)),
     "sqrt_n": (

@@ -178,6 +178,29 @@ def test_many_ids_wait_on_the_server_and_are_sent_again_if_it_loses_them(start, 
             wait_until(lambda: server.info().resident_tensors == 0)
 
 
+def test_an_update_whose_answer_is_lost_in_a_restart_is_applied_once(start, tmp_path):
+    server, ids = start(f"--state-dir={tmp_path}"), torch.randint(ROWS, (50, 100))
+    with Relay(server.address) as relay, gradwire.Client(relay.address) as client:
+        remote, local, compare = pair(client)
+        restarts = []
+
+        def restart_once_it_is_applied(is_reply):
+            if not is_reply or restarts:
+                return False
+            with server.client() as direct:
+                is_applied = len(direct.variables()) > 1
+            if is_applied:
+                restarts.append(server.restart(clean=True))
+            return is_applied
+
+        loss = remote(ids).sin().sum()
+        relay.should_cut = restart_once_it_is_applied
+        loss.backward()
+        local(ids).sin().sum().backward()
+        assert restarts
+        compare()
+
+
 def test_a_freed_graph_is_not_applied_again(owner):
     remote, local, compare = pair(owner)
     (loss := remote(IDS).sum()).backward()

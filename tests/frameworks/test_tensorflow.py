@@ -287,7 +287,7 @@ def test_fit_follows_the_same_model_in_keras(cpu, make):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
 
-def test_mixed_precision(cpu, tmp_path):
+def test_mixed_precision(cpu):
     bound = np.float32([0.3])
     keras.mixed_precision.set_global_policy("mixed_bfloat16")
     try:
@@ -305,6 +305,12 @@ def test_mixed_precision(cpu, tmp_path):
         keras.mixed_precision.set_global_policy("float32")
     np.testing.assert_allclose(came[1][0], expected[1][0], rtol=0.01)
     assert gated[0].layers[1].shift.numpy().all()
-    came[0].save_weights(tmp_path / "a.weights.h5")
-    with pytest.raises(gradwire.GradwireError, match="use save_weights"):
-        came[0].save(tmp_path / "a.keras")
+
+
+def test_a_models_file_keeps_its_weights_alone(cpu, tmp_path):
+    saved, other = (sequential(gradwire.tensorflow.remote(cpu, ops.tanh)) for _ in range(2))
+    saved.save(tmp_path / "model.keras")
+    other.load_weights(tmp_path / "model.keras")
+    np.testing.assert_array_equal(other(X), saved(X))
+    with pytest.raises(Exception, match="use load_weights"):
+        keras.saving.load_model(tmp_path / "model.keras")

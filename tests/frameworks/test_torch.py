@@ -1,4 +1,5 @@
 import io
+import itertools
 import subprocess
 import sys
 from collections import OrderedDict
@@ -8,7 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from torch._dynamo.exc import TorchDynamoException
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves, tree_map, tree_structure
 from torch.utils.checkpoint import checkpoint
 
 import gradwire
@@ -172,7 +175,8 @@ class Doubling(torch.nn.Module):
     ids=["make_fx", "pre-dispatch", "export", "strict export", "symbolic_trace", "onnx"],
 )
 def test_a_capture_that_would_freeze_the_answer_is_an_error(cpu, capture):
-    with pytest.raises(Exception, match="cannot be traced"):
+    # The compiler wraps what it meets.
+    with pytest.raises((gradwire.GradwireError, TorchDynamoException), match="cannot be traced"):
         capture(Doubling(cpu), torch.ones(2))
 
 
@@ -238,3 +242,29 @@ def test_functions_that_read_their_tensors_run_as_released(cpu):
     sums.sum().backward()
     assert sums.shape == (5, 3)
     np.testing.assert_array_equal(table.grad, SPARSE_SUM_GRADIENT)
+
+
+def nesting(random, depth=3):
+    kind = random.integers(5 if depth else 2)
+    if kind < 2:
+        return leaf(random.normal(size=random.integers(3, size=2))) if kind else None
+    items = [nesting(random, depth - 1) for _ in range(random.integers(4))]
+    return [items, tuple(items), dict(zip("cab", items, strict=False))][kind - 2]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_tensor_of_a_random_nesting_keeps_its_place(cpu, seed):
+    def scaled(*args, **kwargs):
+        factors = itertools.count(2)
+        return tree_map(lambda x: None if x is None else x * next(factors), (args, kwargs))
+
+    random = np.random.default_rng(seed)
+    args, kwargs = (leaf(TABLE), nesting(random)), {"named": nesting(random)}
+    tensors = [x for x in tree_leaves((args, kwargs)) if x is not None]
+    found = []
+    for layer in gradwire.torch.remote(cpu, scaled), scaled:
+        result = layer(*args, **kwargs)
+        loss = sum([x.square().sum() for x in tree_leaves(result) if x is not None][::2])
+        found.append((result, torch.autograd.grad(loss, tensors, allow_unused=True)))
+    assert tree_structure(found[0]) == tree_structure(found[1])
+    torch.testing.assert_close(*found)

@@ -209,6 +209,12 @@ def test_one_graph_with_sizes_that_do_not_simply_follow(cpu):
         assert_close(layer(x, size / 2), (x[:4] * size / 2, x.view(-1)))
 
 
+def test_one_graph_tells_modules_apart(cpu):
+    compiled, x = one_graph(lambda layer, x: layer(x)), torch.ones(2)
+    layers = [remote(cpu, lambda x, scale=scale: x * scale) for scale in (2, 3)]
+    assert [compiled(layer, x)[0] for layer in layers * 2] == [2, 3, 2, 3]
+
+
 def test_one_graph_backward_belongs_to_its_own_forward(cpu):
     scales = itertools.count(2)
     layer = one_graph(remote(cpu, lambda x: x * float(next(scales))))
@@ -245,8 +251,13 @@ def test_what_one_graph_cannot_hold_is_an_error_and_otherwise_a_break(cpu):
 
 
 def test_a_module_made_inside_a_compiled_function(cpu):
-    compiled = torch.compile(lambda x: remote(cpu, lambda e: e * x)(x + 1), backend="aot_eager")
+    def product(x):
+        return remote(cpu, lambda e: e * x)(x + 1)
+
     (x,) = leaves(TABLE)
+    with pytest.raises(Exception, match="make the module outside"):
+        one_graph(product)(x)
+    compiled = torch.compile(product, backend="aot_eager")
     assert_close(by_autograd(compiled)(x), by_autograd(lambda x: x * (x + 1))(x))
 
 

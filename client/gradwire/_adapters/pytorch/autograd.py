@@ -90,7 +90,8 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *upstreams: torch.Tensor | None) -> tuple[Any, ...]:
-        return None, None, *_backward(ctx, upstreams[:-1])
+        gradients: tuple[Any, ...] = _backward(ctx, upstreams[:-1])
+        return gradients
 
     @staticmethod
     def vmap(info: Any, dims: tuple[Any, ...], job: _Job, _: bool, *tensors: Any) -> Any:
@@ -112,13 +113,13 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
 
 
 @modes.uncompiled
-def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
     modes.refuse_capture("remote")
     needs = ctx.needs_input_grad[2:]
     wanted = [position for position, is_needed in enumerate(needs) if is_needed]
     flowing = {position: x for position, x in enumerate(upstreams) if x is not None}
     if not flowing:
-        return [None] * len(needs)
+        return (None,) * len(ctx.needs_input_grad)
     # A tape's gradients cannot be differentiated again. With one, the saved inputs are not read,
     # so the caller may have changed them in place.
     may_replay = ctx.tape is not None and not torch.is_grad_enabled()
@@ -132,7 +133,7 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> list[torch.
         computation, inputs = Replay(tape, list(flowing)), []
     job = _Job(ctx.job.client, computation, [ctx.inputs[position] for position in wanted])
     gradients = iter(_applied(job, [*inputs, *flowing.values()]))
-    return [next(gradients) if is_needed else None for is_needed in needs]
+    return None, None, *[next(gradients) if is_needed else None for is_needed in needs]
 
 
 def _stacked(results: list[Any], like: _Like) -> torch.Tensor | None:

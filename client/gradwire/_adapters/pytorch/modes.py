@@ -30,6 +30,7 @@ def refuse_capture(label: str, arguments: Sequence[Any] = ()) -> None:
     )
     is_symbolic = any(isinstance(x, torch.fx.Proxy) for x in arguments)
     is_export = torch.jit.is_tracing() and torch.onnx.is_in_onnx_export()
+    is_export |= torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
     if is_symbolic or is_export or get_mode() is not None:
         raise no_capture(label)
 

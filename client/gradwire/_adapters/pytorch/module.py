@@ -21,10 +21,12 @@ class Remote(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            # Only now, since it imports PyTorch's compiler.
-            from gradwire._adapters.pytorch import one_graph
+            # Only now: the first is slow to import, and the second needs a recent PyTorch.
+            from gradwire._adapters.pytorch import compiling
 
-            if one_graph.is_required():
+            if compiling.needs_one_graph():
+                from gradwire._adapters.pytorch import one_graph
+
                 return one_graph.call(self, args, kwargs)
         return _call(self._client, self._fn, args, kwargs)
 

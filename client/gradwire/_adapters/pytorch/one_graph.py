@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch.fx.experimental import symbolic_shapes
 
 from gradwire._adapters.computations import Computation, Derivative, densified, in_use
-from gradwire._adapters.pytorch import modes
+from gradwire._adapters.pytorch import compiling
 from gradwire._adapters.pytorch.plans import Plan, Unplannable
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
@@ -37,12 +36,6 @@ class _Plans:
 
 _plans = _Plans()
 _serials = itertools.count()
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def is_required() -> bool:
-    """Otherwise the call is a break in the graph, and behaves just as it does uncompiled."""
-    return bool(InstructionTranslator.current_tx().one_graph)
 
 
 def call(module: Any, args: Any, kwargs: Any) -> Any:
@@ -77,7 +70,7 @@ def _described(value: Any, fixes_sizes: bool) -> Any:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _planned(module: Any, places: Any, *values: Any) -> str:
     """The plan's name, or nothing if it needs every size."""
-    _refuse_what_would_go_wrong(module._fn)
+    compiling.refuse_what_would_go_wrong(module)
     try:
         plan = Plan(module, places, values)
     except Unplannable:
@@ -87,24 +80,6 @@ def _planned(module: Any, places: Any, *values: Any) -> str:
     setattr(_plans, name, plan)
     weakref.finalize(module, delattr, _plans, name)
     return name
-
-
-def _refuse_what_would_go_wrong(fn: Any) -> None:
-    compiler = InstructionTranslator.current_tx()
-    if compiler.export:
-        raise modes.no_capture("remote")
-    if torch.autograd.forward_ad._current_level >= 0:
-        raise modes.no_forward_mode("remote")
-    if modes.is_transforming():
-        raise GradwireError("remote: torch.func cannot be compiled around it with fullgraph=True")
-    # Compiled code puts its assignments off to its end, so the function would read the old values.
-    changes = compiler.output.side_effects.store_attr_mutations
-    assigned = {name for owner, names in changes.items() if owner.source for name in names}
-    if stale := assigned.intersection(getattr(getattr(fn, "__code__", None), "co_names", ())):
-        raise GradwireError(
-            f"remote: fn reads {min(stale)}, which the compiled code assigns before the call; "
-            "pass it as an argument"
-        )
 
 
 @torch.library.custom_op("gradwire::forward", mutates_args=())  # type: ignore[untyped-decorator]
