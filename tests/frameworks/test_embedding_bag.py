@@ -94,12 +94,20 @@ def copying(bag):
         return bag(IDS.repeat(700, 1)).sin().sum()
 
 
+def made_in_a_hook(bag):
+    losses, x = [], torch.ones((), requires_grad=True)
+    x.register_hook(torch.enable_grad()(lambda _: losses.append(twice(bag))))
+    x.sin().backward()
+    return losses[0]
+
+
 LOSSES = {
     "used twice": twice,
     "checkpoint": partial(recomputed, use_reentrant=False),
     "reentrant checkpoint": partial(recomputed, use_reentrant=True),
     "compiled": lambda bag: torch.compile(twice, backend="eager")(bag),
     "hooks that copy": copying,
+    "made in another backward pass": made_in_a_hook,
     "a penalty": with_a_penalty,
     "changed in place": lambda bag: bag(ids := IDS.clone()).mul_(3).sin().sum() + ids.zero_().sum(),
     "a lookup that is dropped": lambda bag: [bag(IDS + 9), bag(IDS).sin().sum()][1],

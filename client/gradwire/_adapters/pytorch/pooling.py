@@ -1,5 +1,6 @@
 """A lookup in a server's table, as nodes of autograd's graph."""
 
+import weakref
 from typing import Any, NoReturn
 
 import numpy as np
@@ -65,7 +66,8 @@ class _Table(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, lookup: Lookup, anchor: torch.Tensor) -> torch.Tensor:
         # Reentrant checkpointing runs a backward pass of its own inside the caller's.
-        ctx.outer = table_updates.of_this_backward()
+        outer = table_updates.of_this_backward()
+        ctx.outer = outer and weakref.ref(outer)
         _save(ctx, lookup)
         shape = lookup.bags.number, lookup.table.shape[1]
         return anchor.new_zeros((), dtype=torch_dtype(lookup.table.dtype)).expand(shape)
@@ -78,7 +80,7 @@ class _Table(torch.autograd.Function):  # type: ignore[misc]
 
 @modes.uncompiled
 def _note_gradient(ctx: Any, upstream: torch.Tensor) -> None:
-    pending = ctx.outer or table_updates.of_this_backward()
+    pending = (ctx.outer and ctx.outer()) or table_updates.of_this_backward()
     assert pending is not None
     pending.add(_saved(ctx), to_numpy(upstream))
 
