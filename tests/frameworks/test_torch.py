@@ -9,7 +9,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from torch._dynamo.exc import TorchDynamoException
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map, tree_structure
 from torch.utils.checkpoint import checkpoint
@@ -152,6 +151,13 @@ def test_a_parameter_gets_its_gradient_however_it_reaches_the_function(cpu, use,
     assert torch.equal(parameter.grad, 5 * x)
 
 
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_outside_a_remote_function_a_gradient_that_would_be_lost_is_an_error(shape):
+    parameter = torch.nn.Parameter(torch.ones(shape))
+    with pytest.raises(gradwire.InvalidArgumentError, match="its gradient would be lost"):
+        ops.add_n([torch.ones(1, *shape), [parameter]])
+
+
 class Doubling(torch.nn.Module):
     def __init__(self, client):
         super().__init__()
@@ -175,8 +181,7 @@ class Doubling(torch.nn.Module):
     ids=["make_fx", "pre-dispatch", "export", "strict export", "symbolic_trace", "onnx"],
 )
 def test_a_capture_that_would_freeze_the_answer_is_an_error(cpu, capture):
-    # The compiler wraps what it meets.
-    with pytest.raises((gradwire.GradwireError, TorchDynamoException), match="cannot be traced"):
+    with pytest.raises(gradwire.GradwireError, match="cannot be traced"):
         capture(Doubling(cpu), torch.ones(2))
 
 
