@@ -56,8 +56,7 @@ def remote(
 
 
 def _is_array(value: Any) -> bool:
-    is_numpy = isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
-    return is_numpy or isinstance(value, jax.Array)
+    return tracing.is_numeric_array(value) or isinstance(value, jax.Array)
 
 
 def _stand_in(label: str, array: Any) -> Any:

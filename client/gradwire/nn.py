@@ -15,7 +15,7 @@ from gradwire._base.tensors import (
     compute_dtype,
     dtype_names,
 )
-from gradwire._declarations.spec import agree, require
+from gradwire._declarations.spec import require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
@@ -77,7 +77,7 @@ def sigmoid_cross_entropy_with_logits(*, labels: Operand, logits: Operand) -> Ex
     name = "sigmoid_cross_entropy_with_logits"
     logits = _floats(f"{name}: logits", logits)
     labels = _floats(f"{name}: labels", labels, logits.dtype)
-    if len(labels.shape) != len(logits.shape) or not all(map(agree, labels.shape, logits.shape)):
+    if not shapes_agree(labels.shape, logits.shape):
         raise InvalidArgumentError(
             f"{name}: labels has shape {list(labels.shape)}, expected {list(logits.shape)} "
             "like logits"

@@ -94,8 +94,7 @@ def _is_tensorflows(value: Any) -> bool:
 
 
 def _is_tensor(value: Any) -> bool:
-    is_numpy = isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
-    return is_numpy or _is_tensorflows(value)
+    return tracing.is_numeric_array(value) or _is_tensorflows(value)
 
 
 def _converted(value: Any) -> Any:

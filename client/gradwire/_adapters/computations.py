@@ -11,7 +11,7 @@ from gradwire._base.tensors import Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate
 from gradwire._graph.nodes import Expression
-from gradwire._graph.operands import to_expression, to_indices
+from gradwire._graph.operands import to_tensor
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._graph.sums import Gradient, dense
 
@@ -51,10 +51,7 @@ class Derivative(Computation):
 
 
 def constants(arrays: Sequence[Any]) -> list[Expression]:
-    return [
-        (to_indices if array.dtype.kind in "iu" else to_expression)("remote: an input", array)
-        for array in map(np.asarray, arrays)
-    ]
+    return [to_tensor("remote: an input", np.asarray(x)) for x in arrays]
 
 
 def in_use(outputs: Sequence[int], upstreams: Sequence[Any]) -> dict[int, Any]:

@@ -63,9 +63,7 @@ def _called(run: Callable[[Any], list[Array]], results: Sequence[Any], arrays: A
 
     def call_back(*words: Any) -> list[Array]:
         inputs = [_whole(np.asarray(x), dtype) for x, dtype in zip(words, dtypes, strict=True)]
-        return [
-            x[..., None].copy().view(np.uint32) if _is_wide(x.dtype) else x for x in run(inputs)
-        ]
+        return [x[..., None].view(np.uint32) if _is_wide(x.dtype) else x for x in run(inputs)]
 
     crossing = [
         jax.ShapeDtypeStruct((*x.shape, 2), np.uint32) if _is_wide(x.dtype) else x for x in results

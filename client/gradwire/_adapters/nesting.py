@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.structure import DEEPEST
 
-# Deeper than any real arguments, and ends the walk down one that contains itself.
-_DEEPEST = 32
 _PLAIN = {int, float, bool, str, type(None)}
 
 
@@ -22,8 +21,8 @@ class Walker(NamedTuple):
         """A container with no tensor inside stays the same object."""
         if self.is_tensor(value):
             return replace(value)
-        if depth > _DEEPEST:
-            raise InvalidArgumentError(f"remote: a value is nested more than {_DEEPEST} deep")
+        if depth > DEEPEST:
+            raise InvalidArgumentError(f"remote: a value is nested more than {DEEPEST} deep")
         if not isinstance(value, (tuple, list, dict)):
             if type(value) in _PLAIN or not any(map(self.is_tensor, self.flatten(value))):
                 return value

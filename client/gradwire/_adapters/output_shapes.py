@@ -11,7 +11,7 @@ from gradwire._adapters.tracing import Call, Trace
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import leaves
 from gradwire._base.tensors import Shape
-from gradwire._declarations.spec import agree, require
+from gradwire._declarations.spec import require, shapes_agree
 
 
 def output_shapes(
@@ -26,13 +26,13 @@ def output_shapes(
     shapes = []
     for position, shape in enumerate(known):
         if (chosen := given.get(position)) is not None:
-            if not _fits(chosen := _as_shape(chosen), shape):
+            if not shapes_agree(chosen := _as_shape(chosen), shape):
                 raise InvalidArgumentError(
                     f"remote: out_shape gives {chosen}, expected {shape} like the result"
                 )
         elif None not in shape:
             chosen = shape
-        elif not _fits(chosen := _first_shape(trace, call), shape):
+        elif (chosen := _first_shape(trace, call)) is None or not shapes_agree(chosen, shape):
             raise InvalidArgumentError(
                 f"remote: a result has shape {shape}, where values decide each None, and cannot "
                 f"have the first input's, {chosen}; pass an out_shape that gives it"
@@ -75,7 +75,3 @@ def _as_shape(sizes: Any) -> Shape:
     is_shape = np.iterable(sizes) and all(hasattr(n, "__index__") and n >= 0 for n in sizes)
     require(is_shape, "remote: out_shape's result", sizes, "a sequence of sizes")
     return tuple(map(int, sizes))
-
-
-def _fits(shape: Shape | None, partial: Any) -> bool:
-    return shape is not None and len(shape) == len(partial) and all(map(agree, shape, partial))

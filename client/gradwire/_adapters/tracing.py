@@ -47,6 +47,10 @@ def require_remote(client: object, fn: object) -> None:
     require(callable(fn), "remote: fn", fn, "a function of expressions")
 
 
+def is_numeric_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
+
+
 def placeholder(label: str, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
     """A dimension that is None becomes an expression, which gets its value with the tensor."""
     given = np.dtype(dtype)

@@ -6,6 +6,9 @@ from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
 
+# Deeper than any real arguments, and ends the walk down one that contains itself.
+DEEPEST = 32
+
 
 def map_leaves(function: Callable[[Any], Any], structure: Any, whole: type | None = None) -> Any:
     """A tuple of the type `whole` counts as one leaf."""

@@ -72,6 +72,10 @@ def agree(a: Dim, b: Dim) -> bool:
     return a == b or a is None or b is None
 
 
+def shapes_agree(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+    return len(a) == len(b) and all(map(agree, a, b))
+
+
 def require(condition: object, name: str, came: object, expected: str) -> None:
     if not condition:
         raise InvalidArgumentError(f"{name} is {came!r:.100}, expected {expected}")
@@ -98,7 +102,7 @@ def require_shape(name: str, spec: Spec, shape: PartialShape, reason: str) -> Pa
     """Returns what the two shapes tell together."""
     if spec.shape == shape:
         return shape
-    if spec.rank != len(shape) or not all(map(agree, spec.shape, shape)):
+    if not shapes_agree(spec.shape, shape):
         raise wrong_shape(name, spec, f"{list(shape)} {reason}".strip())
     return tuple([b if a is None else a for a, b in zip(spec.shape, shape, strict=True)])
 

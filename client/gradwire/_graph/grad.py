@@ -7,7 +7,7 @@ from typing import Any
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import leaves, map_leaves
 from gradwire._base.tensors import FLOATS, INT64
-from gradwire._declarations.spec import agree
+from gradwire._declarations.spec import shapes_agree
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
 from gradwire._graph.inference import known_shape
@@ -187,7 +187,7 @@ def _checked_upstream(value: Operand, output: Expression) -> Expression:
         )
     came, expected = known_shape(upstream), known_shape(output)
     if came is not None and expected is not None:
-        if len(came) != len(expected) or not all(map(agree, came, expected)):
+        if not shapes_agree(came, expected):
             raise InvalidArgumentError(
                 f"grad: upstream has shape {list(came)}, expected {list(expected)} like output"
             )

@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import leaves
+from gradwire._base.structure import DEEPEST, leaves
 from gradwire._graph.nodes import Constant, Expression, Number, Placeholder, Resident, Stored
 from gradwire._graph.operands import has_dtype, to_expression, to_tensor
 from gradwire._graph.program import Compiler
-
-# Deeper than any real arguments, and ends the walk down one that contains itself.
-_DEEPEST = 32
 
 
 class Given(NamedTuple):
@@ -38,8 +35,8 @@ class Arguments:
         return {name: _replaced(value, remaining) for name, value in self._named.items()}
 
     def _key(self, label: str, value: Any, depth: int) -> Hashable:
-        if depth > _DEEPEST:
-            raise InvalidArgumentError(f"{label:.100} is nested more than {_DEEPEST} deep")
+        if depth > DEEPEST:
+            raise InvalidArgumentError(f"{label:.100} is nested more than {DEEPEST} deep")
         if isinstance(value, Stored):
             return value.name, value._epoch, value.dtype.name, value.shape, value.trainable
         if _is_static(value):
@@ -71,7 +68,7 @@ def _is_nest(value: Any) -> bool:
     if not isinstance(value, (dict, list, tuple)):
         return False
     first: Any = value
-    for _ in range(_DEEPEST):
+    for _ in range(DEEPEST):
         if type(first) not in (list, tuple):
             return not isinstance(first, (int, float, np.number)) or (
                 type(value) is tuple and any(map(_is_mixed_in, value))

@@ -4,7 +4,7 @@ from typing import Any
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import DType
-from gradwire._declarations.spec import PartialShape, agree
+from gradwire._declarations.spec import PartialShape, shapes_agree
 from gradwire._graph import builders
 from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import Expression, Stored, Update
@@ -31,7 +31,7 @@ def require_like(label: str, value: Any, dtype: DType, shape: PartialShape) -> E
     expression = to_expression(label, value, dtype)
     came = known_shape(expression)
     came = shape if came is None else came
-    if expression.dtype != dtype or len(came) != len(shape) or not all(map(agree, came, shape)):
+    if expression.dtype != dtype or not shapes_agree(came, shape):
         raise InvalidArgumentError(
             f"{label} is {expression.dtype.name}{list(came)}, "
             f"expected {dtype.name}{list(shape)} like the variable"

@@ -48,11 +48,10 @@ def functions_of(
         return Traced(list(given), compiled(list(given.values()), results))
 
     def gradients(wrt: dict[str, Any]) -> Traced:
-        gradients = backpropagate([(objective, seed)], list(wrt.values()))
-        found = zip(wrt.items(), gradients, strict=True)
+        found = backpropagate([(objective, seed)], list(wrt.values()))
         named = {
             f"grad/{name}": rule_kit.zeros_like(x) if gradient is None else dense(gradient, x)
-            for (name, x), gradient in found
+            for (name, x), gradient in zip(wrt.items(), found, strict=True)
         }
         return traced(inputs | {extra: target}, reported | named)
 

@@ -11,7 +11,7 @@ import onnx
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType, bytes_of
 from gradwire._connection.weights import FilePath
-from gradwire._declarations.spec import PartialShape, agree, require
+from gradwire._declarations.spec import PartialShape, require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import Constant, Expression
@@ -138,7 +138,7 @@ def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) ->
     is_unsure = came is None or any(
         a is None and b is not None for a, b in zip(came, shape, strict=False)
     )
-    fits = came is None or (len(came) == len(shape) and all(map(agree, came, shape)))
+    fits = came is None or shapes_agree(came, shape)
     if x.dtype != dtype or not fits:
         raise InvalidArgumentError(
             f"{label} is {x.dtype.name}{'' if came is None else list(came)}, "

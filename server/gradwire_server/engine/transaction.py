@@ -8,7 +8,7 @@ import numpy as np
 from gradwire._base.errors import BusyError, InvalidArgumentError
 from gradwire._base.tensors import FLOATS, Array
 from gradwire._declarations.optimizers import STATE_SUFFIXES
-from gradwire._declarations.spec import Spec, agree
+from gradwire._declarations.spec import Spec, shapes_agree
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.admission import Admission
 from gradwire_server.engine.budget import Reservation
@@ -185,11 +185,7 @@ class Transaction:
 def _require_like(name: str, held: Spec, came: Spec, words: str) -> None:
     if came.shape == held.shape and came.dtype == held.dtype:
         return
-    if (
-        came.dtype != held.dtype
-        or came.rank != held.rank
-        or not all(map(agree, came.shape, held.shape))
-    ):
+    if came.dtype != held.dtype or not shapes_agree(came.shape, held.shape):
         raise InvalidArgumentError(
             f"the variable {name!r:.300} is {held.dtype.name}{list(held.shape)}, but {words} "
             f"{came.dtype.name}{list(came.shape)}"

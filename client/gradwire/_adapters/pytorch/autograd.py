@@ -9,7 +9,7 @@ import torch
 
 from gradwire._adapters.computations import Computation, Derivative
 from gradwire._adapters.pytorch import modes
-from gradwire._adapters.pytorch.tensors import as_gradient, to_numpy, torch_dtype
+from gradwire._adapters.pytorch.tensors import as_gradient, device_of_results, to_numpy, torch_dtype
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.tape import Replay, Tape
 from gradwire._adapters.tracing import Trace
@@ -38,7 +38,7 @@ class _Job:
 
 
 def run(client: Client, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
-    device = tensors[0].device if tensors else "cpu"
+    device = device_of_results(tensors)
     outputs = [
         _Like(shape or (), torch_dtype(output.dtype), device)
         for output, shape in zip(trace.outputs, trace.shapes, strict=True)
@@ -128,8 +128,10 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
         *inputs, ticket = ctx.saved_tensors
         # Activation checkpointing has made another by now.
         tape = owned_by(ticket) if may_replay else None
-    computation: Computation = Derivative(ctx.job.computation, wanted, list(flowing))
-    if tape is not None:
+    computation: Computation
+    if tape is None:
+        computation = Derivative(ctx.job.computation, wanted, list(flowing))
+    else:
         computation, inputs = Replay(tape, list(flowing)), []
     job = _Job(ctx.job.client, computation, [ctx.inputs[position] for position in wanted])
     gradients = iter(_applied(job, [*inputs, *flowing.values()]))

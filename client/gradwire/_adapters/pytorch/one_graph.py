@@ -16,14 +16,14 @@ from torch.fx.experimental import symbolic_shapes
 from gradwire._adapters.computations import Computation, Derivative, densified, in_use
 from gradwire._adapters.pytorch import compiling
 from gradwire._adapters.pytorch.plans import Plan, Unplannable
-from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
+from gradwire._adapters.pytorch.tensors import device_of_results, from_numpy, to_numpy
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.tape import Replay, Tape
 from gradwire._adapters.tracing import Trace
 from gradwire._base.errors import GradwireError
 from gradwire._base.structure import map_leaves
 from gradwire._base.tensors import FLOATS, Array
-from gradwire._graph.nodes import Constant, Placeholder, in_order
+from gradwire._graph.nodes import Constant, Placeholder
 from gradwire._graph.program import Compiler
 
 # Compiled code asserts this of a custom operator's results.
@@ -90,7 +90,7 @@ def _forward(name: str, tensors: list[torch.Tensor], wanted: list[int]) -> list[
     tape = Tape(trace, arrays, wanted) if wanted else None
     results = tape.forward(plan.client) if tape else trace.run(plan.client, arrays)
     plan.require_results(results, tensors)
-    device = tensors[0].device if tensors else "cpu"
+    device = device_of_results(tensors)
     ticket = ticket_for(tape, _fingerprint(trace) if tape else 0)
     return [*[_aligned(result, device) for result in results], ticket]
 
@@ -125,7 +125,7 @@ def _backward(
 
 def _forward_shapes(name: str, tensors: list[torch.Tensor], wanted: list[int]) -> Any:
     plan: Plan = getattr(_plans, name)
-    device = tensors[0].device if tensors else "cpu"
+    device = device_of_results(tensors)
     outputs = [torch.empty(shape, dtype=x, device=device) for x, shape in plan.results(tensors)]
     return [*outputs, torch.empty(1, dtype=torch.int64, device="cpu")]
 
@@ -164,7 +164,7 @@ def _aligned(array: Array, device: Any) -> torch.Tensor:
 
 def _fingerprint(trace: Trace) -> int:
     """Equal for two readings that build the same expressions on the same constants."""
-    compiler = Compiler([x for x in in_order(trace.outputs) if isinstance(x, Placeholder)])
+    compiler = Compiler([x for x in trace.inputs if isinstance(x, Placeholder)])
     compiler.add_roots("remote: fn returned", trace.outputs)
     arguments = [
         zlib.crc32(x.array.tobytes())

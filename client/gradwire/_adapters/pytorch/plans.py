@@ -8,13 +8,13 @@ import torch
 
 from gradwire._adapters import tracing
 from gradwire._adapters.pytorch import modes
-from gradwire._adapters.pytorch.tensors import TORCH, numpy_dtype, torch_dtype
+from gradwire._adapters.pytorch.tensors import TORCH, torch_dtype
 from gradwire._base.errors import GradwireError, InvalidArgumentError
 from gradwire._base.structure import map_leaves
 from gradwire._base.tensors import Array
 from gradwire._connection.client import Client
 from gradwire._graph.inference import known_shape
-from gradwire._graph.nodes import Expression, Placeholder
+from gradwire._graph.nodes import Placeholder
 
 # The least size that the compiler leaves open, and one beyond any bound that a slice would have.
 _PROBES = (2, 1_000_003)
@@ -94,13 +94,8 @@ class Plan:
         return tracing.read(call, _DESCRIBED, mixed_precision=self._mixed_precision)
 
 
-def _stand_in(label: str, tensor: Any) -> Expression:
-    return tracing.placeholder(label, numpy_dtype(label, tensor.dtype), tensor.shape)
-
-
 _DESCRIBED = TORCH._replace(
     arguments=TORCH.arguments._replace(is_tensor=lambda x: isinstance(x, _Described)),
-    stand_in=_stand_in,
 )
 
 

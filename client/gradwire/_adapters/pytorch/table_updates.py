@@ -116,8 +116,10 @@ def _joined(lookups: list[Lookup]) -> list[Array]:
         [x.bags.segments + start for x, start in zip(lookups, starts, strict=True)],
     ]
     if any(x.weights is not None for x in lookups):
-        ones = [np.ones(x.bags.ids.size, x.table.dtype) for x in lookups]
-        columns.append(
-            [a if x.weights is None else x.weights for x, a in zip(lookups, ones, strict=True)]
-        )
+        columns.append([_weights_or_ones(x) for x in lookups])
     return [np.concatenate(column) for column in columns]
+
+
+def _weights_or_ones(lookup: Lookup) -> Array:
+    weights = lookup.weights
+    return np.ones(lookup.bags.ids.size, lookup.table.dtype) if weights is None else weights

@@ -27,6 +27,10 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
 
 
+def device_of_results(inputs: Sequence[torch.Tensor]) -> Any:
+    return inputs[0].device if inputs else "cpu"
+
+
 def to_numpy(tensor: torch.Tensor) -> Array:
     if tensor.is_sparse:
         tensor = tensor.to_dense()
@@ -58,7 +62,7 @@ def as_gradient(result: Any, shape: Sequence[int], device: Any) -> torch.Tensor 
 
 
 def _stand_in(label: str, tensor: torch.Tensor) -> Placeholder:
-    shape = [int(size) for size in tensor.shape]
+    shape = [None if size is None else int(size) for size in tensor.shape]
     return tracing.placeholder(label, numpy_dtype(label, tensor.dtype), shape)
 
 

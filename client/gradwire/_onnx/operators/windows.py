@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gradwire._base.tensors import FLOATS
-from gradwire._declarations.spec import agree, require
+from gradwire._declarations.spec import require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import product
@@ -118,7 +118,7 @@ def _conv(
 ) -> Tensor:
     require(w.rank in (3, 4), "the number of spatial axes", w.rank - 2, "1 or 2")
     window = list(w.shape[2:] if kernel_shape is None else kernel_shape)
-    is_alike = len(window) == w.rank - 2 and all(map(agree, window, w.shape[2:]))
+    is_alike = shapes_agree(window, w.shape[2:])
     require(is_alike, "kernel_shape", window, f"{list(w.shape[2:])} like W")
     require(0 < group < 2**31, "group", group, "a positive number")
     slides = _slides(x, window, auto_pad, dilations, pads, strides)
