@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, cast
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import map_leaves
@@ -17,9 +17,11 @@ from gradwire._base.tensors import (
 )
 from gradwire._declarations.spec import require, shapes_agree
 from gradwire._graph import builders as ops
-from gradwire._graph.nodes import Expression, Update
+from gradwire._graph.inference import partial_shape
+from gradwire._graph.nodes import Expression, FreshSeed, Output, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
-from gradwire._graph.rule_kit import as_dtype, dims, shape_of, size
+from gradwire._graph.rule_kit import as_dtype, dims, rank, shape_of, size
+from gradwire._graph.seeds import note_mask
 from gradwire._graph.updates import Assignable
 
 __all__ = [
@@ -67,7 +69,7 @@ def embedding_bag(
         return sums
     terms = _widened(weights) if combiner == "mean" else ops.square(_widened(weights))
     divisors = ops.unsorted_segment_sum(terms, segment_ids, dims(sums)[0])
-    divisors = ops.reshape(divisors, [-1] + [1] * (len(sums.shape) - 1))
+    divisors = ops.reshape(divisors, [-1] + [1] * (rank(sums) - 1))
     divided = ops.div_no_nan(_widened(sums), divisors if combiner == "mean" else ops.sqrt(divisors))
     return _narrowed(divided, table)
 
@@ -77,13 +79,13 @@ def sigmoid_cross_entropy_with_logits(*, labels: Operand, logits: Operand) -> Ex
     name = "sigmoid_cross_entropy_with_logits"
     logits = _floats(f"{name}: logits", logits)
     labels = _floats(f"{name}: labels", labels, logits.dtype)
-    if not shapes_agree(labels.shape, logits.shape):
+    came, expected = partial_shape(labels), partial_shape(logits)
+    if not shapes_agree(came, expected):
         raise InvalidArgumentError(
-            f"{name}: labels has shape {list(labels.shape)}, expected {list(logits.shape)} "
-            "like logits"
+            f"{name}: labels has shape {list(came)}, expected {list(expected)} like logits"
         )
     x, z = _widened(logits), _widened(labels)
-    if None in labels.shape + logits.shape:
+    if None in came + expected:
         # AddN does not broadcast, so the server compares the shapes.
         z = ops.add_n([z, ops.fill(shape_of(x), x.dtype.type(0))])
     return _narrowed(z * ops.softplus(-x) + (1 - z) * ops.softplus(x), logits)
@@ -136,17 +138,20 @@ def batch_norm(
         data_format=data_format,
         is_training=training,
     )
-    updates = []
-    for label, variable, value in zip(
-        labels[2:], moving if training else (), found[1:], strict=False
-    ):
-        if not isinstance(variable, Assignable):
-            raise InvalidArgumentError(
-                f"{label} is {type(variable).__name__}, expected a variable, since training is True"
-            )
-        has_values = ops.greater(size(x), INT64.type(0))
-        updates.append(variable.assign(ops.select_v2(has_values, value, variable)))
-    return found.y, Update._joined(updates)
+    if not training:
+        return found.y, Update([], [])
+    variables = list(map(_variable, labels[2:], moving))
+    has_values = ops.greater(size(x), INT64.type(0))
+    pairs = zip(variables, found[1:], strict=False)
+    return found.y, Update._joined([v.assign(ops.select_v2(has_values, x, v)) for v, x in pairs])
+
+
+def _variable(label: str, value: object) -> Assignable:
+    if not isinstance(value, Assignable):
+        raise InvalidArgumentError(
+            f"{label} is {type(value).__name__}, expected a variable, since training is True"
+        )
+    return value
 
 
 def gelu(x: Operand) -> Expression:
@@ -161,22 +166,25 @@ def silu(x: Operand) -> Expression:
     return _narrowed(wide * ops.sigmoid(wide), x)
 
 
-def dropout(x: Operand, rate: float | Expression, seed: Operand) -> Expression:
+def dropout(x: Operand, rate: float | Expression, seed: Operand | None = None) -> Expression:
     """Zeroes each element with the probability `rate`, and divides the rest by `1 - rate`.
 
-    `seed` is two integers, or one. One seed drops the same elements, so change it at each step.
+    With no `seed`, each call to the server drops other elements. A seed is two integers, or one,
+    and always drops the same ones. So in a function that updates, it must not be a constant.
     """
     x = _floats("dropout: x", x)
     if not isinstance(rate, Expression):
         valid = isinstance(rate, numbers.Real) and 0 <= rate < 1
         require(valid, "dropout: rate", rate, "a number in [0, 1)")
-    if isinstance(seed, (list, tuple)):
-        pair: Any = seed
+    if seed is None or isinstance(seed, (list, tuple)):
+        pair: Any = FreshSeed() if seed is None else seed
     else:
         pair = to_indices("dropout: seed", seed)
-        pair = pair if pair.shape else [pair, 0]
-    wide = _widened(x)
-    kept = ops.stateless_random_uniform(shape_of(x), pair) >= as_dtype(rate, FLOAT32)
+        pair = pair if rank(pair) else [pair, 0]
+    wide, draw = _widened(x), ops.stateless_random_uniform(shape_of(x), pair)
+    if isinstance(rate, Expression) or rate:
+        note_mask(cast(Output, draw))
+    kept = draw >= as_dtype(rate, FLOAT32)
     return _narrowed(ops.select_v2(kept, wide / (1 - as_dtype(rate, wide.dtype)), 0), x)
 
 

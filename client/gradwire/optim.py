@@ -77,11 +77,12 @@ class _Optimizer:
                 update(variable, *state, rate_here, rows, indices=indices, **self._attrs)
             )
             targets += [variable._target(), *(x._target("MODE_CREATE_OR_REPLACE") for x in state)]
-        return Update(targets, values)
+        return Update(targets, values)._for_user()
 
     def _is_like(self, other: "_Optimizer") -> bool:
         def settings(x: _Optimizer) -> tuple[Any, ...]:
-            rate = value_of(x._lr) if isinstance(x._lr, Expression) else x._lr
+            # In a set, expressions compare by identity.
+            rate = {value_of(x._lr)} if isinstance(x._lr, Expression) else x._lr
             return x._op.name, x._attrs, x._first_state, isinstance(x._lr, Expression), rate
 
         return settings(self) == settings(other)

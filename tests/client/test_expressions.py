@@ -13,7 +13,8 @@ from gradwire import InvalidArgumentError, constant, grad, ops
 from tests.reference import assert_close, assert_same_bits, normal
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.truediv, operator.pow]
-COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge]
+ARITHMETIC += [operator.floordiv, operator.mod]
+COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
 
 
 @pytest.mark.parametrize("apply", ARITHMETIC + COMPARISONS)
@@ -114,8 +115,7 @@ def test_what_python_would_get_wrong_in_silence_is_an_error(cpu):
     for attempt, words in [
         (lambda: bool(x), "neither true nor false"),
         (lambda: 0 < x < 1, "neither true nor false"),
-        (lambda: x == 1, "use ops.equal"),
-        (lambda: np.ones(2) != x, "use ops.equal"),
+        (lambda: x in [resident], "use `is` or a set"),
         (lambda: x[[0, 1]], "ops.gather_v2 takes several"),
         (lambda: x[True], "an index is True"),
         (lambda: x[:1.5], "an index is 1.5"),
@@ -126,7 +126,7 @@ def test_what_python_would_get_wrong_in_silence_is_an_error(cpu):
         with pytest.raises(InvalidArgumentError, match=words):
             attempt()
     assert resident
-    assert ({x: 1}[x], x in [resident, x], x == None) == (1, True, False)  # noqa: E711
+    assert ({x: 1}[x], x in {resident, x}, x == None, x != "x") == (1, True, False, True)  # noqa: E711
 
 
 def test_a_long_chain_needs_no_recursion(cpu):

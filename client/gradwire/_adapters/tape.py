@@ -10,6 +10,7 @@ from gradwire._base.structure import leaves, map_leaves
 from gradwire._base.tensors import FLOATS, Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate, value_of
+from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import (
     Constant,
     Expression,
@@ -34,7 +35,7 @@ class Tape:
         self._outputs = trace.on(inputs)
         self._targets = [inputs[position] for position in wanted]
         self._upstreams = {
-            position: Placeholder(output.dtype, output.shape)
+            position: Placeholder(output.dtype, partial_shape(output))
             for position, output in enumerate(self._outputs)
             if output.dtype in FLOATS
         }

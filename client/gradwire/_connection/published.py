@@ -17,6 +17,7 @@ from gradwire._graph.operands import (
     to_tensor,
 )
 from gradwire._graph.program import Program
+from gradwire._graph.unapplied import require_none_dropped_in
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import (
     DeleteFunctionRequest,
@@ -64,6 +65,7 @@ class Published:
         self, name: str, inputs: dict[str, Any], known: tuple[dict[str, DType], int], call: Call
     ) -> dict[str, Array]:
         dtypes, epoch = known
+        require_none_dropped_in(epoch)
         arguments = [
             _converted(f"{name!r}: the input {k!r}", x, dtypes.get(k)) for k, x in inputs.items()
         ]

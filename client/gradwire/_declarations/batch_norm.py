@@ -76,7 +76,7 @@ class _Channels:
     """For gradient rules: moves between tensors like x and vectors, in the type computed in."""
 
     def __init__(self, ops: Ops, u: Use) -> None:
-        self._ops, self.dtype, rank = ops, u.scale.dtype, len(u.x.shape)
+        self._ops, self.dtype, rank = ops, u.scale.dtype, ops.rank(u.x)
         axis = channel_axis(rank, u.data_format)
         self._others = [other for other in range(rank) if other != axis]
         self._trailing = [1] * (rank - 1 - axis)

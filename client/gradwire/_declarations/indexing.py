@@ -184,7 +184,7 @@ def _segment_sum_shape(u: Use) -> PartialShape:
 
 def _segment_sum_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     # A dropped row reads a row of zeros, which is put first.
-    padded = ops.pad_v2(g, [[1, 0]] + [[0, 0]] * (len(g.shape) - 1), 0)
+    padded = ops.pad_v2(g, [[1, 0]] + [[0, 0]] * (ops.rank(g) - 1), 0)
     return {
         "data": ops.gather_v2(padded, ops.maximum(ops.as_dtype(u.segment_ids, INT64), -1) + 1, 0)
     }

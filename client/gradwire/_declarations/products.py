@@ -58,9 +58,9 @@ class _Product(NamedTuple):
             return builder(x, y, **{self.flip_a: flip_x, self.flip_b: flip_y})
 
         for_a = times(b, flip_b, g, True) if flip_a else times(g, False, b, not flip_b)
-        if len(b.shape) == 2 < len(a.shape) and not flip_a:
+        if ops.rank(b) == 2 < ops.rank(a) and not flip_a:
             # A layer's weights: one product over all rows, not one for each batch and their sum.
-            a, g = (ops.merge_leading(x, len(x.shape) - 1) for x in (a, g))
+            a, g = (ops.merge_leading(x, ops.rank(x) - 1) for x in (a, g))
         for_b = times(g, True, a, flip_a) if flip_b else times(a, not flip_a, g, False)
         return {self.a: for_a, self.b: for_b}
 

@@ -36,8 +36,8 @@ def _reduced_shape(u: Use) -> PartialShape:
 
 def _with_axes_back(ops: Ops, u: Use, reduced: Any) -> Any:
     """A tensor shaped like the output, as keep_dims would give it."""
-    rank = len(u.input.shape)
-    if u.keep_dims or len(reduced.shape) in (0, rank):
+    rank = ops.rank(u.input)
+    if u.keep_dims or ops.rank(reduced) in (0, rank):
         return reduced
     if (axes := ops.known(u.axis)) is not None:
         for axis in sorted(axis % rank for axis in axes):

@@ -88,7 +88,7 @@ def _transpose_shape(u: Use) -> PartialShape:
 
 
 def _transpose_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    rank = len(u.x.shape)
+    rank = ops.rank(u.x)
     if (perm := ops.known(u.perm)) is not None:
         return {"x": ops.transpose(g, np.argsort([axis % rank for axis in perm]))}
     inverse = ops.unsorted_segment_sum(list(range(rank)), ops.floor_mod(u.perm, rank), rank)
@@ -139,7 +139,7 @@ def _concat_shape(u: Use) -> PartialShape:
 
 
 def _concat_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    rank, known, parts = len(g.shape), ops.known(u.axis), []
+    rank, known, parts = ops.rank(g), ops.known(u.axis), []
     if known is not None:
         axis, start = known[0] % rank, 0
         for value in u.values:
@@ -163,7 +163,7 @@ def _pack_shape(u: Use) -> PartialShape:
 
 
 def _pack_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    before = [slice(None)] * (u.axis % len(g.shape))
+    before = [slice(None)] * (u.axis % ops.rank(g))
     return {"values": [g[(*before, position)] for position in range(len(u.values))]}
 
 
@@ -176,7 +176,7 @@ def _pad_shape(u: Use) -> PartialShape:
 
 
 def _pad_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    rank = len(g.shape)
+    rank = ops.rank(g)
     if (pads := ops.known(u.paddings)) is not None:
         begin = list(pads[::2])
     else:

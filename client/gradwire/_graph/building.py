@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOAT32, INT32, INT64, Array, DType, compute_dtype
+from gradwire._base.tensors import BOOL, INT32, INT64, Array, DType, compute_dtype
 from gradwire._declarations import OPS
 from gradwire._declarations.op import Input, Op, Role
 from gradwire._declarations.spec import MAX_RANK, MOST_KNOWN_VALUES
+from gradwire._graph import promotion
 from gradwire._graph.attrs import read_attrs
-from gradwire._graph.nodes import Constant, Expression, Output, Step
-from gradwire._graph.operands import has_dtype, holds_expressions, to_expression, to_indices
+from gradwire._graph.nodes import Constant, Expression, Number, Output, Step, Untyped
+from gradwire._graph.operands import cast, has_dtype, holds_expressions, to_expression, to_indices
 from gradwire._graph.origins import find_origin
 
 
@@ -38,15 +39,36 @@ def build(name: str, inputs: tuple[Any, ...], attr_values: tuple[Any, ...]) -> l
             value = to_expression(label, value)
             dtype = value.dtype if dtype is None and input.role is Role.VALUES else dtype
         operands.append(value)
+    wide, gives_numbers = dtype, False
     if untyped and dtype is None:
-        dtype = _dtype_of_numbers(op, [(label, operands[at]) for at, label in untyped])
-    for position, label in untyped:
+        dtype, gives_numbers = promotion.among_numbers(op, [(x, operands[at]) for at, x in untyped])
+        wide = dtype
+    elif untyped and op.formula:
         assert dtype is not None
-        wanted = compute_dtype(dtype) if declared[position].role is Role.WIDE else dtype
+        wide = promotion.beside_tensors(dtype, [operands[at] for at, _ in untyped])
+    if wide is not dtype:
+        assert wide is not None
+        operands = [cast(x, wide) if _is_typed_as(x, dtype) else x for x in operands]
+    for position, label in untyped:
+        assert wide is not None
+        wanted = compute_dtype(wide) if declared[position].role is Role.WIDE else wide
+        if gives_numbers and wanted == INT64 and isinstance(operands[position], Number):
+            # It still travels in 32 bits where those hold it.
+            to_expression(label, operands[position])
         operands[position] = to_expression(label, operands[position], wanted)
 
     step = Step(op, tuple([x.name for x in declared]), tuple(operands), attrs, find_origin())
-    return outputs_of(step)
+    outputs = outputs_of(step)
+    if gives_numbers or wide is not dtype:
+        assert dtype is not None
+        for index in [i for i, output in enumerate(op.outputs) if output.dtype is None]:
+            result = outputs[index]
+            outputs[index] = Untyped(result) if gives_numbers else cast(result, dtype)
+    return outputs
+
+
+def _is_typed_as(operand: Any, dtype: DType | None) -> bool:
+    return isinstance(operand, Expression) and has_dtype(operand) and operand.dtype == dtype
 
 
 def outputs_of(step: Step) -> list[Expression]:
@@ -72,16 +94,6 @@ def _flattened(op: Op, inputs: tuple[Any, ...]) -> tuple[list[Input], list[Any]]
             declared.append(input)
             given.append(value)
     return declared, given
-
-
-def _dtype_of_numbers(op: Op, labelled: list[tuple[str, Any]]) -> DType:
-    """For an op that is given nothing else."""
-    if INT32 not in op.dtypes and BOOL not in op.dtypes:
-        return FLOAT32
-    natural = {
-        (x if isinstance(x, Expression) else to_expression(label, x)).dtype for label, x in labelled
-    }
-    return next(dtype for dtype in (FLOAT32, INT64, INT32, BOOL) if dtype in natural)
 
 
 def _fixed(label: str, array: Array, role: Role) -> Constant:

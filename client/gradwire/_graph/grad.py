@@ -10,7 +10,7 @@ from gradwire._base.tensors import FLOATS, INT64
 from gradwire._declarations.spec import shapes_agree
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
-from gradwire._graph.inference import known_shape
+from gradwire._graph.inference import known_shape, partial_shape
 from gradwire._graph.nodes import (
     Expression,
     Node,
@@ -157,11 +157,11 @@ def _through(
 
 def _may_stretch(operand: Expression, all_operands: Iterable[Expression]) -> bool:
     """Whether a broadcast with the others could make it larger, whatever its Nones turn out as."""
-    own = operand.shape
+    own = partial_shape(operand)
     return any(
         len(shape) > len(own)
         or any(b != 1 and a in (1, None) for a, b in zip(own[::-1], shape[::-1], strict=False))
-        for shape in (other.shape for other in all_operands if other is not operand)
+        for shape in (partial_shape(other) for other in all_operands if other is not operand)
     )
 
 

@@ -37,6 +37,11 @@ def spec_of(expression: Expression) -> Spec:
     return _settled_spec(expression)
 
 
+def partial_shape(expression: Expression) -> PartialShape:
+    """With None for each dimension that only the run decides."""
+    return spec_of(expression).shape
+
+
 def known_shape(expression: Expression) -> PartialShape | None:
     """None if even its rank is unknown, as an adapter's arguments allow."""
     try:
@@ -64,7 +69,7 @@ def _settled_spec(node: Any) -> Spec:
         if type(node) is FirstDim:
             return Spec(node.dtype, (), source.shape[:1] or None)
         return Spec(node.dtype, source.shape) if type(node) in (OnesLike, Upstream) else source
-    if type(node) is Placeholder:
+    if isinstance(node, Placeholder):
         if node.dims is None:
             raise UnknownRankError("an argument of the function has no known rank, expected one")
         return Spec(node.dtype, tuple([n if type(n) is int else None for n in node.dims]))

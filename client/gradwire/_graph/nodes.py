@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import importlib
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import INT64, Array, DType, Shape, byte_count
 from gradwire._declarations.op import Op
-from gradwire._declarations.spec import PartialShape, Spec
+from gradwire._declarations.spec import Spec
 from gradwire._graph.origins import Origin
+from gradwire._graph.unapplied import Unapplied
 
 
 @cache
@@ -46,7 +44,7 @@ class Node:
 class Expression(Node):
     """A tensor that `Client.run` can compute.
 
-    It has `+ - * / ** @`, unary minus, `< <= > >=` and basic slicing.
+    It has `+ - * / // % ** @`, unary minus, `== != < <= > >=` and basic slicing.
     """
 
     __slots__ = ("dtype",)
@@ -55,15 +53,17 @@ class Expression(Node):
     __array_ufunc__ = None
 
     @property
-    def shape(self) -> PartialShape:
-        """With None for a dimension that only the run decides."""
-        shape: PartialShape = _operators().spec_of(self).shape
+    def shape(self) -> tuple[Any, ...]:
+        """A dimension that only the run decides is an expression, which equals None."""
+        shape: tuple[Any, ...] = _operators().shape_for_users(self)
         return shape
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
     __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
     __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
     __matmul__, __rmatmul__ = _operator("@"), _operator("@", reflected=True)
     __lt__, __le__, __gt__, __ge__ = (
@@ -79,22 +79,22 @@ class Expression(Node):
         return result
 
     def __iter__(self) -> Iterator[Expression]:
-        shape = self.shape
+        shape = _operators().partial_shape(self)
         if not shape or shape[0] is None:
             raise TypeError(f"{self!r} has shape {list(shape)}, expected a known first dimension")
         return (self[position] for position in range(shape[0]))
 
     def __bool__(self) -> bool:
         raise InvalidArgumentError(
-            f"{self!r} is neither true nor false before it runs; ops.select_v2 chooses by it"
+            f"{self!r} is neither true nor false before it runs; ops.select_v2 chooses by it. "
+            "To tell which expression you have, use `is` or a set, since == compares values"
         )
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, (numbers.Number, np.ndarray, np.generic, list)):
-            raise InvalidArgumentError(
-                f"== and != cannot compare the values of {self!r}; use ops.equal or ops.not_equal"
-            )
-        return self is other
+    def __eq__(self, other: object) -> Any:
+        return _operators().compared("==", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _operators().compared("!=", self, other)
 
     __hash__ = Node.__hash__
 
@@ -141,17 +141,31 @@ class Placeholder(Expression):
 
     @property
     def shape(self) -> Any:
-        return self.dims
+        return super().shape if self.dims and any(n is None for n in self.dims) else self.dims
 
 
 class Number(Placeholder):
-    """Stands for Python numbers, which take the dtype of their first use."""
+    """Stands for Python numbers, which travel in the dtype of their first use."""
 
     __slots__ = ("is_settled",)
 
     def __init__(self, dtype: DType, shape: Iterable[Any], given_dtype: DType) -> None:
         super().__init__(dtype, shape, given_dtype)
         self.is_settled = False
+
+
+class FreshSeed(Expression):
+    """Two integers that the server draws for each call."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self._operands = ()
+        self.dtype = INT64
+
+    @property
+    def shape(self) -> Shape:
+        return (2,)
 
 
 class InFile(Expression):
@@ -220,18 +234,30 @@ class Stored(Expression):
 class Update(Node):
     """A change of variables, which `Client.run` or a function applies. Its result is None."""
 
-    __slots__ = ("_targets",)
+    __slots__ = ("_targets", "_unapplied")
 
     def __init__(self, targets: Iterable[Target], values: Iterable[Node]) -> None:
         self._targets = tuple(targets)
         self._operands = tuple(values)
+        self._unapplied: list[Unapplied] = []
+
+    def discard(self) -> None:
+        """Says that it is left unapplied on purpose. Just dropping an update is an error."""
+        for part in self._unapplied:
+            part.is_settled = True
+
+    def _for_user(self) -> Update:
+        self._unapplied.append(Unapplied([(x.name, x.epoch) for x in self._targets]))
+        return self
 
     @staticmethod
     def _joined(updates: Sequence[Update]) -> Update:
-        return Update(
+        joined = Update(
             [target for update in updates for target in update._targets],
             [value for update in updates for value in update._operands],
         )
+        joined._unapplied = [part for update in updates for part in update._unapplied]
+        return joined
 
     def __repr__(self) -> str:
         return f"<gradwire update of {', '.join(repr(x.name) for x in self._targets):.200}>"
@@ -319,6 +345,35 @@ class Derived(Expression):
 
 class Kept(Derived):
     __slots__ = ()
+
+
+class Untyped(Derived):
+    """Worked out in 64 bits from numbers alone. Like them, it takes the dtype of each use."""
+
+    __slots__ = ()
+
+
+class Dimension(Untyped):
+    """One that only the run decides. As a plain None, it would make `[:size]` take everything."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> Any:
+        return other is None or super().__eq__(other)
+
+    def __ne__(self, other: object) -> Any:
+        return other is not None and super().__ne__(other)
+
+    __hash__ = Node.__hash__
+
+    def __index__(self) -> NoReturn:
+        raise TypeError(
+            "only the run decides this dimension, so it is an expression and not a Python integer; "
+            "ops and slices of expressions take it"
+        )
+
+    def __repr__(self) -> str:
+        return "<gradwire dimension>"
 
 
 class OnesLike(Derived):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
@@ -13,6 +14,7 @@ from gradwire._base.tensors import (
     BOOL,
     DTYPE_CODES,
     FLOAT32,
+    FLOAT64,
     FLOATS,
     INT32,
     INT64,
@@ -21,15 +23,29 @@ from gradwire._base.tensors import (
     DType,
     dtype_names,
 )
-from gradwire._graph.nodes import Constant, Expression, Kept, Number, Placeholder, Update
+from gradwire._declarations import OPS
+from gradwire._graph.nodes import (
+    Constant,
+    Expression,
+    Kept,
+    Number,
+    Output,
+    Placeholder,
+    Step,
+    Untyped,
+    Update,
+)
+from gradwire._graph.origins import find_origin
 
 Operand: TypeAlias = Expression | ArrayLike
 _Structure = TypeVar("_Structure")
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+_LIMITS: dict[DType, Any] = dict(zip(FLOATS, map(ml_dtypes.finfo, FLOATS), strict=True))
+_NORMAL_RANGES = {dtype: (float(x.smallest_normal), float(x.max)) for dtype, x in _LIMITS.items()}
 # NumPy's limit, which also ends the walk down a list that contains itself.
 _MOST_DIMENSIONS = 64
 _PYTHON_NUMBERS = {float, int, bool}
+_UNTYPED = {*_PYTHON_NUMBERS, list, tuple, range}
 
 # While an adapter reads a function: gives an expression for a tensor of its framework that the
 # function closes over. As a mere array, that tensor would lose its gradient.
@@ -66,14 +82,20 @@ def _keep_one(value: Operand) -> Kept:
 
 
 def has_dtype(value: Any) -> bool:
-    """False for Python numbers and lists of them."""
+    """False for Python numbers, lists of them, and expressions that stand for such."""
     for _ in range(_MOST_DIMENSIONS):
         if not (isinstance(value, (list, tuple)) and value):
             break
         value = value[0]
     if type(value) is Number:
-        return value.is_settled
-    return type(value) not in (float, int, bool, list, tuple, range)
+        return value.is_settled and value.dtype not in INTEGERS
+    return type(value) not in _UNTYPED and not isinstance(value, Untyped)
+
+
+def is_in_range(number: float, dtype: DType) -> bool:
+    """Whether it keeps as many digits as the float dtype has."""
+    least, greatest = _NORMAL_RANGES[dtype]
+    return least <= abs(number) <= greatest or number in (0, np.inf, -np.inf) or number != number
 
 
 def holds_expressions(value: Any) -> bool:
@@ -93,14 +115,18 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
     """`dtype` is what Python numbers become. `label` names the argument in errors."""
     if type(value) is np.ndarray and value.dtype in DTYPE_CODES:
         return Constant(value, value.dtype)
-    if type(value) is float and dtype is FLOAT32 and abs(value) <= _FLOAT32_MAX:
+    if type(value) is float and dtype is FLOAT32 and is_in_range(value, dtype):
         return Constant(np.array(value, dtype), dtype, is_fixed=True)
     if type(value) is Number and not value.is_settled:
         _settle(label, value, dtype)
     if isinstance(value, Placeholder):
         supported_dtype(label, value.given_dtype)
     if isinstance(value, Expression):
-        return value.source if isinstance(value, Kept) else value
+        plain = value.source if isinstance(value, (Kept, Untyped)) else value
+        if dtype is None or dtype == plain.dtype or has_dtype(value):
+            return plain
+        _require_convertible(label, plain.dtype, dtype)
+        return cast(plain, dtype)
     if (adopt := adopting.get()) and (adopted := adopt(value)) is not None:
         return adopted
     array = _as_array(label, value)
@@ -143,14 +169,23 @@ def to_tensor(label: str, value: Any) -> Expression:
     return (to_indices if array.dtype.kind in "iu" else to_expression)(label, array)
 
 
+def cast(tensor: Expression, dtype: DType) -> Expression:
+    """For the code that the builders stand on."""
+    if tensor.dtype == dtype:
+        return tensor
+    return Output(Step(OPS["Cast"], ("x",), (tensor,), {"DstT": dtype}, find_origin()), 0, dtype)
+
+
 def _settle(label: str, number: Number, dtype: DType | None) -> None:
     if dtype is not None and dtype != number.dtype:
-        if dtype == BOOL or (number.dtype in FLOATS and dtype not in FLOATS):
-            raise InvalidArgumentError(
-                f"{label} holds {number.dtype.name} values, expected {dtype.name}"
-            )
+        _require_convertible(label, number.dtype, dtype)
         number.dtype = number.given_dtype = dtype
     number.is_settled = True
+
+
+def _require_convertible(label: str, came: DType, dtype: DType) -> None:
+    if dtype == BOOL or (came in FLOATS and dtype not in FLOATS):
+        raise InvalidArgumentError(f"{label} holds {came.name} values, expected {dtype.name}")
 
 
 def require_text(label: str, text: Any, *, may_be_empty: bool = False) -> str:
@@ -195,7 +230,16 @@ def _as_array(label: str, value: Any) -> Array:
             ) from None
         raise InvalidArgumentError(f"{label} cannot be read as an array: {error}") from error
     require_unmasked(label, value)
+    if type(value) in (list, tuple) and array.dtype == FLOAT64 and (array >= 2**63).any():
+        _refuse_if_integers(label, value)
     return array
+
+
+def _refuse_if_integers(label: str, items: Any) -> None:
+    """NumPy rounds integers to floats when one of them is past int64."""
+    exact = np.array(items, object).ravel()
+    if all(isinstance(item, (int, np.integer)) for item in exact):
+        raise InvalidArgumentError(f"{label} holds {max(exact)}, expected integers that fit int64")
 
 
 def supported_dtype(label: str, dtype: DType) -> DType:
@@ -215,8 +259,7 @@ def converted_numbers(label: str, array: Array, dtype: DType | None) -> Array:
     if dtype is None:
         dtype = {"b": BOOL, "f": FLOAT32}.get(kind, INT32 if _fits(array, INT32) else INT64)
     if dtype in FLOATS:
-        with np.errstate(over="ignore"):
-            return array.astype(dtype)
+        return _rounded(label, array, dtype)
     if array.size and (kind == "f" or (dtype == BOOL and kind != "b")):
         raise InvalidArgumentError(
             f"{label} holds {array.dtype.name} values, expected {dtype.name}"
@@ -226,6 +269,20 @@ def converted_numbers(label: str, array: Array, dtype: DType | None) -> Array:
             f"{label} holds values from {array.min()} to {array.max()}, outside {dtype.name}"
         )
     return array.astype(dtype)
+
+
+def _rounded(label: str, array: Array, dtype: DType) -> Array:
+    """In a list, numbers too small for the dtype are ordinary. One alone is a rate or a factor."""
+    with np.errstate(over="ignore"):
+        rounded = array.astype(dtype)
+    if array.ndim or not rounded or np.isinf(rounded):
+        lost = np.isinf(rounded) & np.isfinite(array) | (not array.ndim and rounded == 0 != array)
+        if lost.any():
+            raise InvalidArgumentError(
+                f"{label} holds {array[lost][0]}, which is {rounded[lost][0]} in {dtype.name}; "
+                "expected a number in its range, or cast the tensors to a wider dtype"
+            )
+    return rounded
 
 
 def _fits(array: Array, dtype: DType) -> bool:

@@ -1,33 +1,49 @@
 """Python's operators on expressions, as ops."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INTEGERS
+from gradwire._base.tensors import INT64, INTEGERS
 from gradwire._declarations.slicing import MASKS
 from gradwire._graph import builders
-from gradwire._graph.inference import spec_of
-from gradwire._graph.nodes import Expression
-from gradwire._graph.operands import holds_expressions, to_expression
+from gradwire._graph.inference import partial_shape
+from gradwire._graph.nodes import Dimension, Expression
+from gradwire._graph.operands import has_dtype, holds_expressions, to_expression
 
-__all__ = ["BINARY", "negative", "spec_of"]
+__all__ = ["BINARY", "compared", "negative", "partial_shape", "shape_for_users"]
 
 negative = builders.neg
 
 
+def shape_for_users(tensor: Expression) -> tuple[Any, ...]:
+    shape = partial_shape(tensor)
+    if None not in shape:
+        return shape
+    sizes = builders.shape(tensor, out_type=INT64)
+    return tuple([Dimension(sizes[axis]) if n is None else n for axis, n in enumerate(shape)])
+
+
+def compared(operator: str, tensor: Expression, other: Any) -> Any:
+    """What is no tensor at all, such as None or a string, is simply unequal."""
+    is_tensor = isinstance(other, (numbers.Number, list, tuple)) or hasattr(other, "__array__")
+    return BINARY[operator](tensor, other) if is_tensor else NotImplemented
+
+
 def _matrix_product(left: Any, right: Any) -> Expression:
     """As in NumPy, a vector is a row on the left and a column on the right."""
-    dtype = (left if isinstance(left, Expression) else right).dtype
+    expressions = [x for x in (left, right) if isinstance(x, Expression)]
+    dtype = next(filter(has_dtype, expressions), expressions[0]).dtype
     a, b = (
         builders.pack(x) if holds_expressions(x) else to_expression("@: an operand", x, dtype)
         for x in (left, right)
     )
-    row, column = len(a.shape) == 1, len(b.shape) == 1
+    row, column = len(partial_shape(a)) == 1, len(partial_shape(b)) == 1
     a, b = builders.expand_dims(a, 0) if row else a, builders.expand_dims(b, 1) if column else b
-    is_batch = max(len(a.shape), len(b.shape)) > 2
+    is_batch = max(len(partial_shape(a)), len(partial_shape(b))) > 2
     product = (builders.batch_mat_mul_v2 if is_batch else builders.mat_mul)(a, b)
     added = [-2] * row + [-1] * column
     return builders.squeeze(product, axis=added) if added else product
@@ -53,7 +69,7 @@ def _sliced(tensor: Expression, index: Any) -> Expression:
 
 
 def _position(index: Any) -> Any:
-    if isinstance(index, Expression) and index.dtype in INTEGERS and not index.shape:
+    if isinstance(index, Expression) and index.dtype in INTEGERS and not partial_shape(index):
         return index
     if type(index) is int or isinstance(index, np.integer):
         return int(index)
@@ -73,6 +89,10 @@ BINARY: dict[str, Callable[[Any, Any], Expression]] = {
     "-": _on_numbers(builders.sub),
     "*": _on_numbers(builders.mul),
     "/": _on_numbers(builders.real_div),
+    "//": _on_numbers(builders.floor_div),
+    "%": _on_numbers(builders.floor_mod),
+    "==": _on_numbers(builders.equal),
+    "!=": _on_numbers(builders.not_equal),
     "**": _on_numbers(builders.pow),
     "<": _on_numbers(builders.less),
     "<=": _on_numbers(builders.less_equal),

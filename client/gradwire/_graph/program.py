@@ -13,6 +13,7 @@ from gradwire._graph.nodes import (
     Constant,
     Expression,
     FirstDim,
+    FreshSeed,
     InFile,
     Kept,
     OnesLike,
@@ -25,6 +26,7 @@ from gradwire._graph.nodes import (
     Update,
     Upstream,
 )
+from gradwire._graph.unapplied import require_none_dropped
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.tensor_pb2 import Tensor
 
@@ -81,24 +83,35 @@ class Compiler:
         self._fetch: list[Any] = []
         self._keep: list[Any] = []
         self._assign: list[tuple[Target, Any]] = []
+        self._variables: set[tuple[str, int]] = set()
         self._epochs: set[int] = set()
         self._has_resident = False
         self._positions: dict[Step, int] = {}
         self._by_identity: dict[object, int] = {}
+        self._seeds: dict[FreshSeed, int] = {}
         self._missing: list[Step] = []
 
     def add_roots(self, label: str, roots: list[Any]) -> None:
+        for root in roots:
+            if isinstance(root, Update):
+                # From here on, an update that has no effect comes with an error.
+                root.discard()
         for root in roots:
             if isinstance(root, Expression):
                 (self._keep if type(root) is Kept else self._fetch).append(self._compile(root))
             elif isinstance(root, Update):
                 self._assign += zip(root._targets, map(self._compile, root._operands), strict=True)
-                self._epochs.update(target.epoch for target in root._targets)
+                self._variables.update((target.name, target.epoch) for target in root._targets)
             else:
                 raise InvalidArgumentError(
                     f"{label} {type(root).__name__}, expected an expression from gradwire.ops, "
                     "an update, or a tuple, list or dict of them"
                 )
+        self._epochs = {epoch for _, epoch in self._variables}
+
+    @property
+    def has_updates(self) -> bool:
+        return bool(self._assign)
 
     def outline(self) -> tuple[Any, ...]:
         return tuple(self._outlines), tuple(self._fetch), tuple(self._keep), tuple(self._assign)
@@ -109,13 +122,14 @@ class Compiler:
 
     def program(self, encoded: bytes, arguments: list[Any]) -> Program:
         if self._epochs:
+            require_none_dropped(self._variables)
             # Two that differ are enough for a refusal.
             encoded += RunRequest(epochs=[x for x in self._epochs if x][:2]).SerializeToString()
         uses_lease = bool(self._has_resident or self._keep or self._epochs)
         if self._inputs:
             uses_lease |= any(isinstance(argument, Resident) for argument in arguments)
         steps, keep_count = self._steps, len(self._keep)
-        return Program(encoded, arguments, steps, keep_count, uses_lease, bool(self._assign))
+        return Program(encoded, arguments, steps, keep_count, uses_lease, self.has_updates)
 
     def _compile(self, root: Any) -> Any:
         """With a stack of its own, so that chains of any length are fine."""
@@ -153,8 +167,10 @@ class Compiler:
         elif isinstance(node, Resident):
             identity, self._has_resident = id(node), True
         elif isinstance(node, Stored):
-            self._epochs.add(node._epoch)
+            self._variables.add((node.name, node._epoch))
             return "variable", node.name, node.dtype, node.shape, node._if_missing
+        elif kind is FreshSeed:
+            return "fresh_seed", self._seeds.setdefault(node, len(self._seeds))
         elif kind is InFile or node in self._inputs:
             identity = id(node)
         elif isinstance(node, Placeholder):
@@ -165,7 +181,7 @@ class Compiler:
             return "upstream_of", self._refer(node.output), self._refer(node.source)
         else:
             source = self._refer(node.source)
-            return source if kind is Kept else (_DERIVED_FIELDS[kind], source)
+            return (_DERIVED_FIELDS[kind], source) if kind in _DERIVED_FIELDS else source
         if identity not in self._by_identity:
             self._by_identity[identity] = len(self.arguments)
             self.arguments.append(node)
@@ -193,6 +209,8 @@ def _encode(
         elif reference[0] == "variable":
             _, name, dtype, shape, if_missing = reference
             tensor.MergeFrom(describe(dtype, shape, variable=name, if_missing=if_missing))
+        elif reference[0] == "fresh_seed":
+            tensor.fresh_seed = reference[1]
         else:
             refer(getattr(tensor, reference[0]), reference[1])
             if reference[0] == "upstream_of":

@@ -11,7 +11,7 @@ import numpy as np
 from gradwire._base.tensors import INT64, DType
 from gradwire._declarations import OPS
 from gradwire._graph import builders
-from gradwire._graph.inference import spec_of
+from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Expression, FirstDim
 
 
@@ -30,13 +30,18 @@ def known(x: Expression) -> tuple[Any, ...] | None:
 
 
 def shape_of(x: Expression) -> Any:
-    return builders.shape(x, out_type=INT64) if None in x.shape else list(x.shape)
+    shape = partial_shape(x)
+    return builders.shape(x, out_type=INT64) if None in shape else list(shape)
+
+
+def rank(x: Expression) -> int:
+    return len(partial_shape(x))
 
 
 def dims(x: Expression) -> list[Any]:
     """Numbers, and int64 expressions where only the run decides."""
     shape = shape_of(x)
-    return [shape[axis] if size is None else size for axis, size in enumerate(x.shape)]
+    return [shape[axis] if size is None else size for axis, size in enumerate(partial_shape(x))]
 
 
 def product(sizes: Sequence[Any]) -> Any:
@@ -51,8 +56,9 @@ def size(x: Expression) -> Any:
 
 
 def rows(x: Expression) -> Any:
-    """The first dimension, in a form that every released server takes."""
-    return FirstDim(x) if not x.shape or x.shape[0] is None else x.shape[0]
+    """The first dimension, in one step where only the run decides it."""
+    shape = partial_shape(x)
+    return FirstDim(x) if not shape or shape[0] is None else shape[0]
 
 
 def as_dtype(x: Any, dtype: DType) -> Any:
@@ -75,7 +81,8 @@ def merge_leading(x: Expression, axes: int) -> Expression:
 
 def sum_like(gradient: Expression, x: Expression) -> Expression:
     """Undoes whatever broadcast `x` went through."""
-    if gradient.shape == x.shape and None not in x.shape:
+    shape = partial_shape(x)
+    if None not in shape and partial_shape(gradient) == shape:
         return gradient
     return builders.sum_to_shape(gradient, shape_of(x))
 

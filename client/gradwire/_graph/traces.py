@@ -8,9 +8,12 @@ import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import DEEPEST, leaves
+from gradwire._base.tensors import FLOAT64
 from gradwire._graph.nodes import Constant, Expression, Number, Placeholder, Resident, Stored
 from gradwire._graph.operands import has_dtype, to_expression, to_tensor
 from gradwire._graph.program import Compiler
+from gradwire._graph.seeds import noting_masks, require_changing_seeds
+from gradwire._graph.unapplied import refusing_dropped
 
 
 class Given(NamedTuple):
@@ -45,8 +48,10 @@ class Arguments:
             items = value.items() if isinstance(value, dict) else enumerate(value)
             keys = [(k, self._key(f"{label}[{k!r}]", item, depth + 1)) for k, item in items]
             return type(value), *keys
+        # A NumPy scalar counts as a number, but a float64 that meets no tensor keeps its digits.
+        is_double = type(value) is np.float64
         value = value.item() if isinstance(value, np.generic) else value
-        tensor = to_tensor(label, value)
+        tensor = to_expression(label, value, FLOAT64) if is_double else to_tensor(label, value)
         if not isinstance(tensor, (Constant, Resident)):
             raise InvalidArgumentError(
                 f"{label} is {tensor!r}, expected an array, a number, a RemoteTensor or a Variable"
@@ -124,7 +129,12 @@ def trace(function: Callable[[dict[str, Any]], Any], arguments: Arguments) -> Tr
         )
         for _, value, tensor in arguments.tensors
     ]
-    return compiled(inputs, function(arguments.replaced(inputs)))
+    advice = "return it, or call its discard()"
+    with refusing_dropped("the function", advice), noting_masks() as masks:
+        read = compiled(inputs, function(arguments.replaced(inputs)))
+    if read.compiler.has_updates:
+        require_changing_seeds(masks)
+    return read
 
 
 def compiled(inputs: list[Placeholder], structure: Any) -> Trace:

@@ -16,7 +16,7 @@ class Assignable(Stored):
 
     def assign(self, value: Operand) -> Update:
         """An update that gives it this value, of its own dtype and shape."""
-        return Update([self._target()], [self._like("assign", value)])
+        return Update([self._target()], [self._like("assign", value)])._for_user()
 
     def assign_add(self, value: Operand) -> Update:
         """An update that adds this value, of its own dtype and shape."""

@@ -91,5 +91,5 @@ def _objective(
     else:
         logits = ops.reshape(values, vector([rule_kit.product(dims), classes]))
         terms = ops.sparse_softmax_cross_entropy_with_logits(logits, ops.reshape(target, [-1])).loss
-    mean = ops.mean(terms, np.arange(len(terms.shape)))
+    mean = ops.mean(terms, np.arange(rule_kit.rank(terms)))
     return given, mean, OnesLike(mean)

@@ -13,7 +13,7 @@ from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType, bytes_of
 from gradwire._connection.weights import FilePath
 from gradwire._declarations.spec import PartialShape, require, shapes_agree
 from gradwire._graph import builders as ops
-from gradwire._graph.inference import known_shape
+from gradwire._graph.inference import known_shape, spec_of
 from gradwire._graph.nodes import Constant, Expression
 from gradwire._graph.operands import (
     Operand,
@@ -134,7 +134,7 @@ def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) ->
     x = _converted(label, value, dtype)
     came = known_shape(x)
     if shape is None:
-        shape = x.shape
+        shape = spec_of(x).shape
     is_unsure = came is None or any(
         a is None and b is not None for a, b in zip(came, shape, strict=False)
     )

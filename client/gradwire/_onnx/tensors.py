@@ -22,9 +22,9 @@ class Tensor:
     def __init__(self, stored: Expression, order: Sequence[int] | None = None) -> None:
         self.stored = _folded(stored)
         self.dtype: DType = stored.dtype
-        self.rank = len(stored.shape)
+        self.rank = rule_kit.rank(stored)
         self.order: Order = tuple(range(self.rank) if order is None else order)
-        self.shape: PartialShape = self._in_onnx_order(stored.shape)
+        self.shape: PartialShape = self._in_onnx_order(spec_of(stored).shape)
         self._arrangements = {self.order: self.stored}
 
     @property
@@ -100,7 +100,7 @@ def is_number(entry: Any) -> bool:
 
 def is_short_vector(x: Expression) -> bool:
     """Such as a shape."""
-    return x.dtype == INT64 and len(x.shape) == 1 and 0 < spec_of(x).size <= MOST_KNOWN_VALUES
+    return x.dtype == INT64 and rule_kit.rank(x) == 1 and 0 < spec_of(x).size <= MOST_KNOWN_VALUES
 
 
 def entries(name: str, given: Expression | Sequence[int]) -> list[Any]:
@@ -120,7 +120,7 @@ def entries(name: str, given: Expression | Sequence[int]) -> list[Any]:
 
 def _entry(x: Expression, position: int) -> Expression:
     """It looks through the op that made the vector, which spares the program a step."""
-    if not x.shape:
+    if not rule_kit.rank(x):
         return x
     if type(x) is Output and x.step.op.name in ("Pack", "ExpandDims"):
         return x.step.inputs[position]

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gradwire/v1/tensor.proto\x12\x0bgradwire.v1\"M\n\x0bTensorShape\x12)\n\x03\x64im\x18\x02 \x03(\x0b\x32\x1c.gradwire.v1.TensorShape.Dim\x1a\x13\n\x03\x44im\x12\x0c\n\x04size\x18\x01 \x01(\x03\"\xb5\x04\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.gradwire.v1.DataType\x12.\n\x0ctensor_shape\x18\x02 \x01(\x0b\x32\x18.gradwire.v1.TensorShape\x12\x16\n\x0etensor_content\x18\x04 \x01(\x0c\x12\x11\n\tfloat_val\x18\x05 \x03(\x02\x12\x12\n\ndouble_val\x18\x06 \x03(\x01\x12\x0f\n\x07int_val\x18\x07 \x03(\x05\x12\x11\n\tint64_val\x18\n \x03(\x03\x12\x10\n\x08\x62ool_val\x18\x0b \x03(\x08\x12\x10\n\x08half_val\x18\r \x03(\x05\x12\x12\n\x08\x61rgument\x18\x64 \x01(\rH\x00\x12.\n\x0bstep_output\x18\x65 \x01(\x0b\x32\x17.gradwire.v1.StepOutputH\x00\x12\x12\n\x08resident\x18\x66 \x01(\tH\x00\x12(\n\tones_like\x18g \x01(\x0b\x32\x13.gradwire.v1.TensorH\x00\x12+\n\x0c\x66irst_dim_of\x18h \x01(\x0b\x32\x13.gradwire.v1.TensorH\x00\x12\x12\n\x08streamed\x18i \x01(\x08H\x00\x12\x18\n\x0esegment_offset\x18j \x01(\x04H\x00\x12\x12\n\x08variable\x18l \x01(\tH\x00\x12(\n\x0bupstream_of\x18k \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x17\n\nif_missing\x18m \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\treferenceB\r\n\x0b_if_missing\"*\n\nStepOutput\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\x0e\n\x06output\x18\x02 \x01(\r*~\n\x08\x44\x61taType\x12\x0e\n\nDT_INVALID\x10\x00\x12\x0c\n\x08\x44T_FLOAT\x10\x01\x12\r\n\tDT_DOUBLE\x10\x02\x12\x0c\n\x08\x44T_INT32\x10\x03\x12\x0c\n\x08\x44T_INT64\x10\t\x12\x0b\n\x07\x44T_BOOL\x10\n\x12\x0f\n\x0b\x44T_BFLOAT16\x10\x0e\x12\x0b\n\x07\x44T_HALF\x10\x13\x42\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18gradwire/v1/tensor.proto\x12\x0bgradwire.v1\"M\n\x0bTensorShape\x12)\n\x03\x64im\x18\x02 \x03(\x0b\x32\x1c.gradwire.v1.TensorShape.Dim\x1a\x13\n\x03\x44im\x12\x0c\n\x04size\x18\x01 \x01(\x03\"\xcb\x04\n\x06Tensor\x12$\n\x05\x64type\x18\x01 \x01(\x0e\x32\x15.gradwire.v1.DataType\x12.\n\x0ctensor_shape\x18\x02 \x01(\x0b\x32\x18.gradwire.v1.TensorShape\x12\x16\n\x0etensor_content\x18\x04 \x01(\x0c\x12\x11\n\tfloat_val\x18\x05 \x03(\x02\x12\x12\n\ndouble_val\x18\x06 \x03(\x01\x12\x0f\n\x07int_val\x18\x07 \x03(\x05\x12\x11\n\tint64_val\x18\n \x03(\x03\x12\x10\n\x08\x62ool_val\x18\x0b \x03(\x08\x12\x10\n\x08half_val\x18\r \x03(\x05\x12\x12\n\x08\x61rgument\x18\x64 \x01(\rH\x00\x12.\n\x0bstep_output\x18\x65 \x01(\x0b\x32\x17.gradwire.v1.StepOutputH\x00\x12\x12\n\x08resident\x18\x66 \x01(\tH\x00\x12(\n\tones_like\x18g \x01(\x0b\x32\x13.gradwire.v1.TensorH\x00\x12+\n\x0c\x66irst_dim_of\x18h \x01(\x0b\x32\x13.gradwire.v1.TensorH\x00\x12\x12\n\x08streamed\x18i \x01(\x08H\x00\x12\x18\n\x0esegment_offset\x18j \x01(\x04H\x00\x12\x12\n\x08variable\x18l \x01(\tH\x00\x12\x14\n\nfresh_seed\x18n \x01(\rH\x00\x12(\n\x0bupstream_of\x18k \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x17\n\nif_missing\x18m \x01(\x01H\x01\x88\x01\x01\x42\x0b\n\treferenceB\r\n\x0b_if_missing\"*\n\nStepOutput\x12\x0c\n\x04step\x18\x01 \x01(\r\x12\x0e\n\x06output\x18\x02 \x01(\r*~\n\x08\x44\x61taType\x12\x0e\n\nDT_INVALID\x10\x00\x12\x0c\n\x08\x44T_FLOAT\x10\x01\x12\r\n\tDT_DOUBLE\x10\x02\x12\x0c\n\x08\x44T_INT32\x10\x03\x12\x0c\n\x08\x44T_INT64\x10\t\x12\x0b\n\x07\x44T_BOOL\x10\n\x12\x0f\n\x0b\x44T_BFLOAT16\x10\x0e\x12\x0b\n\x07\x44T_HALF\x10\x13\x42\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,14 +22,14 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'gradwire.v1.tensor_pb2', _g
 if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['DESCRIPTOR']._options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\013gradwire.v1P\001Z\026gradwire/v1;gradwirev1'
-  _globals['_DATATYPE']._serialized_start=732
-  _globals['_DATATYPE']._serialized_end=858
+  _globals['_DATATYPE']._serialized_start=754
+  _globals['_DATATYPE']._serialized_end=880
   _globals['_TENSORSHAPE']._serialized_start=41
   _globals['_TENSORSHAPE']._serialized_end=118
   _globals['_TENSORSHAPE_DIM']._serialized_start=99
   _globals['_TENSORSHAPE_DIM']._serialized_end=118
   _globals['_TENSOR']._serialized_start=121
-  _globals['_TENSOR']._serialized_end=686
-  _globals['_STEPOUTPUT']._serialized_start=688
-  _globals['_STEPOUTPUT']._serialized_end=730
+  _globals['_TENSOR']._serialized_end=708
+  _globals['_STEPOUTPUT']._serialized_start=710
+  _globals['_STEPOUTPUT']._serialized_end=752
 # @@protoc_insertion_point(module_scope)

@@ -37,7 +37,7 @@ class TensorShape(_message.Message):
     def __init__(self, dim: _Optional[_Iterable[_Union[TensorShape.Dim, _Mapping]]] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ("dtype", "tensor_shape", "tensor_content", "float_val", "double_val", "int_val", "int64_val", "bool_val", "half_val", "argument", "step_output", "resident", "ones_like", "first_dim_of", "streamed", "segment_offset", "variable", "upstream_of", "if_missing")
+    __slots__ = ("dtype", "tensor_shape", "tensor_content", "float_val", "double_val", "int_val", "int64_val", "bool_val", "half_val", "argument", "step_output", "resident", "ones_like", "first_dim_of", "streamed", "segment_offset", "variable", "fresh_seed", "upstream_of", "if_missing")
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_SHAPE_FIELD_NUMBER: _ClassVar[int]
     TENSOR_CONTENT_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class Tensor(_message.Message):
     STREAMED_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_OFFSET_FIELD_NUMBER: _ClassVar[int]
     VARIABLE_FIELD_NUMBER: _ClassVar[int]
+    FRESH_SEED_FIELD_NUMBER: _ClassVar[int]
     UPSTREAM_OF_FIELD_NUMBER: _ClassVar[int]
     IF_MISSING_FIELD_NUMBER: _ClassVar[int]
     dtype: DataType
@@ -74,9 +75,10 @@ class Tensor(_message.Message):
     streamed: bool
     segment_offset: int
     variable: str
+    fresh_seed: int
     upstream_of: Tensor
     if_missing: float
-    def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., tensor_shape: _Optional[_Union[TensorShape, _Mapping]] = ..., tensor_content: _Optional[bytes] = ..., float_val: _Optional[_Iterable[float]] = ..., double_val: _Optional[_Iterable[float]] = ..., int_val: _Optional[_Iterable[int]] = ..., int64_val: _Optional[_Iterable[int]] = ..., bool_val: _Optional[_Iterable[bool]] = ..., half_val: _Optional[_Iterable[int]] = ..., argument: _Optional[int] = ..., step_output: _Optional[_Union[StepOutput, _Mapping]] = ..., resident: _Optional[str] = ..., ones_like: _Optional[_Union[Tensor, _Mapping]] = ..., first_dim_of: _Optional[_Union[Tensor, _Mapping]] = ..., streamed: bool = ..., segment_offset: _Optional[int] = ..., variable: _Optional[str] = ..., upstream_of: _Optional[_Union[Tensor, _Mapping]] = ..., if_missing: _Optional[float] = ...) -> None: ...
+    def __init__(self, dtype: _Optional[_Union[DataType, str]] = ..., tensor_shape: _Optional[_Union[TensorShape, _Mapping]] = ..., tensor_content: _Optional[bytes] = ..., float_val: _Optional[_Iterable[float]] = ..., double_val: _Optional[_Iterable[float]] = ..., int_val: _Optional[_Iterable[int]] = ..., int64_val: _Optional[_Iterable[int]] = ..., bool_val: _Optional[_Iterable[bool]] = ..., half_val: _Optional[_Iterable[int]] = ..., argument: _Optional[int] = ..., step_output: _Optional[_Union[StepOutput, _Mapping]] = ..., resident: _Optional[str] = ..., ones_like: _Optional[_Union[Tensor, _Mapping]] = ..., first_dim_of: _Optional[_Union[Tensor, _Mapping]] = ..., streamed: bool = ..., segment_offset: _Optional[int] = ..., variable: _Optional[str] = ..., fresh_seed: _Optional[int] = ..., upstream_of: _Optional[_Union[Tensor, _Mapping]] = ..., if_missing: _Optional[float] = ...) -> None: ...
 
 class StepOutput(_message.Message):
     __slots__ = ("step", "output")

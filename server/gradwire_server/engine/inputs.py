@@ -1,6 +1,9 @@
 """A call's arguments on their way to the device."""
 
+import secrets
 from collections.abc import Awaitable, Callable, Iterable
+
+import numpy as np
 
 from gradwire._base.tensors import FLOATS, Array
 from gradwire._declarations.spec import Spec
@@ -32,6 +35,8 @@ class Inputs:
     def add(self, slot: int, argument: Argument) -> None:
         spec, values = argument.spec, argument.values
         assert spec is not None
+        if argument.is_fresh_seed:
+            values = np.frombuffer(bytearray(secrets.token_bytes(spec.nbytes)), spec.dtype)
         if values is None:
             self.awaited.append((slot, spec))
         elif (

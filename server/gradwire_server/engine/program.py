@@ -32,6 +32,8 @@ class Argument:
     lease: str = ""
     variable: str | None = None
     if_missing: Array | None = None
+    # Whether each call draws its values.
+    is_fresh_seed: bool = False
 
 
 class Mode(IntEnum):

@@ -8,10 +8,10 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from gradwire._base.errors import InvalidArgumentError, ResourceExhaustedError, StepError
-from gradwire._base.tensors import DTYPES
+from gradwire._base.tensors import DTYPES, INT64
 from gradwire._declarations import OPS
 from gradwire._declarations.op import Attr, Op
-from gradwire._declarations.spec import MAX_RANK, require
+from gradwire._declarations.spec import MAX_RANK, Spec, require
 from gradwire.v1 import service_pb2
 from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
 from gradwire.v1.tensor_pb2 import Tensor
@@ -24,6 +24,7 @@ from gradwire_server.rpc.arguments import read_argument, read_variable
 
 METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
 _SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
+_FRESH_SEED = Argument(Spec(INT64, (2,)), is_fresh_seed=True)
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ class _Reader:
         # By name: each variable that is read, with its slot, and each that is assigned.
         self._variables: dict[str, tuple[int, Argument]] = {}
         self._assignments: dict[str, Assignment] = {}
+        self._seeds: dict[int, int] = {}
         # The caller's steps, and those with the shape steps between them.
         self._numbered: list[Step] = []
         self._steps: list[Step] = []
@@ -192,6 +194,10 @@ class _Reader:
             return self._append(_SHAPE_OPS[reference], [source], {}, f" ({label})").outputs[0]
         if reference == "variable":
             return self._variable(read_variable(tensor, label), label)
+        if reference == "fresh_seed":
+            if tensor.fresh_seed not in self._seeds:
+                self._seeds[tensor.fresh_seed] = self._literal(_FRESH_SEED, label)
+            return self._seeds[tensor.fresh_seed]
         self._has_content = self._has_content or bool(tensor.tensor_content)
         return self._literal(read_argument(tensor, label), label)
 

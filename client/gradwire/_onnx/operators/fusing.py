@@ -38,7 +38,7 @@ def as_layer_norm(centered: Expression, deviation: Expression) -> Expression | N
     number = _scalar(epsilon)
     is_match = x is not None and _mean_of(mean) is x and squared is centered
     if is_match and x.dtype in (FLOAT32, FLOAT64) and number == float(np.float32(number or 0)):
-        return standardized(x, len(x.shape) - 1, number)
+        return standardized(x, rule_kit.rank(x) - 1, number)
     return None
 
 
@@ -68,12 +68,12 @@ def _beside(result: Any, op: str, number: float) -> Any:
 
 def _mean_of(mean: Any) -> Any:
     x, axes = _inputs(mean, "Mean", 2)
-    is_last = x is not None and rule_kit.known(axes) == (len(x.shape) - 1,)
+    is_last = x is not None and rule_kit.known(axes) == (rule_kit.rank(x) - 1,)
     return x if is_last and mean.step.attrs.get("keep_dims") else None
 
 
 def _scalar(x: Any) -> Any:
-    return None if x is None or x.shape else value_of(x)
+    return None if x is None or rule_kit.rank(x) else value_of(x)
 
 
 def _inputs(result: Any, op: str, count: int) -> Any:
