@@ -18,7 +18,7 @@ from gradwire._base.tensors import (
 from gradwire._declarations.spec import require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import partial_shape
-from gradwire._graph.nodes import Expression, FreshSeed, Output, Update
+from gradwire._graph.nodes import Expression, FreshSeed, Output, Repeated, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
 from gradwire._graph.rule_kit import as_dtype, dims, rank, shape_of, size
 from gradwire._graph.seeds import note_mask
@@ -191,35 +191,46 @@ def dropout(x: Operand, rate: float | Expression, seed: Operand | None = None) -
 def clip_by_global_norm(gradients: Any, limit: float | Expression) -> Any:
     """Scales any nesting of gradients alike, so that their joint L2 norm is at most `limit`.
 
-    A gradient may be a sparse pair of rows and indices. If the norm is not finite, all become NaN.
+    A gradient may be a sparse pair of rows and indices. If the norm is not finite, all become NaN,
+    and so their update is refused.
     """
     if not isinstance(limit, Expression):
         valid = isinstance(limit, numbers.Real) and 0 < limit < math.inf
         require(valid, "clip_by_global_norm: limit", limit, "a positive number")
         limit = float(limit)
-    parts: list[Expression] = []
-
-    def note(gradient: Any) -> None:
-        rows = gradient.output if isinstance(gradient, ops.SparseGradient) else gradient
-        parts.append(_floats(f"clip_by_global_norm: gradients[{len(parts)}]", rows))
-
-    map_leaves(note, gradients, ops.SparseGradient)
-    if not parts:
+    given: list[Any] = []
+    map_leaves(lambda x: given.append(_rows_of(x)), gradients, ops.SparseGradient)
+    if not given:
         return gradients
+    parts = [_floats(f"clip_by_global_norm: gradients[{i}]", x) for i, x in enumerate(given)]
+    # A weight that two layers share counts once.
+    firsts = {part for part, x in zip(parts, given, strict=True) if type(x) is not Repeated}
+    is_repeat = [
+        type(x) is Repeated and part in firsts for part, x in zip(parts, given, strict=True)
+    ]
     dtype = FLOAT64 if any(part.dtype == FLOAT64 for part in parts) else FLOAT32
-    norm = ops.sqrt(
-        ops.add_n([ops.sum_to_shape(ops.square(as_dtype(x, dtype)), []) for x in parts])
-    )
-    limit = as_dtype(limit, dtype)
+    counted = [part for part, skips in zip(parts, is_repeat, strict=True) if not skips]
+    squares = [ops.sum_to_shape(ops.square(as_dtype(x, dtype)), []) for x in counted]
+    norm, limit = ops.sqrt(ops.add_n(squares)), as_dtype(limit, dtype)
     # norm - norm is NaN for an infinite norm, which would otherwise zero the rest in silence.
     factor = limit / ops.maximum(norm, limit) + (norm - norm)
-    scaled = (_narrowed(_widened(x) * as_dtype(factor, compute_dtype(x.dtype)), x) for x in parts)
+    scaled = {
+        x: _narrowed(_widened(x) * as_dtype(factor, compute_dtype(x.dtype)), x) for x in counted
+    }
+    results = (
+        Repeated(scaled[part]) if again else scaled[part]
+        for part, again in zip(parts, is_repeat, strict=True)
+    )
 
     def replace(gradient: Any) -> Any:
         is_sparse = isinstance(gradient, ops.SparseGradient)
-        return gradient._replace(output=next(scaled)) if is_sparse else next(scaled)
+        return gradient._replace(output=next(results)) if is_sparse else next(results)
 
     return map_leaves(replace, gradients, ops.SparseGradient)
+
+
+def _rows_of(gradient: Any) -> Any:
+    return gradient.output if isinstance(gradient, ops.SparseGradient) else gradient
 
 
 def _floats(label: str, value: Any, dtype: DType | None = None) -> Expression:

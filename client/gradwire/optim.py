@@ -5,8 +5,10 @@ lives there too, in variables named like `NAME/adam/exp_avg`, which are made on 
 """
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import leaves
@@ -53,15 +55,17 @@ class _Optimizer:
             raise InvalidArgumentError(f"{label}: the loss depends on no trainable variable")
         for variable in chosen:
             _require_variable(label, variable)
+        chosen = list({variable.name: variable for variable in chosen}.values())
         return self.apply(for_training(label, loss, chosen), chosen)
 
     def apply(self, gradients: Any, variables: Any) -> Update:
         """One step, for two structures of one shape.
 
         A gradient may be a sparse pair of rows and their indices. Repeated indices are summed.
+        A variable that is listed twice takes one step, and must have one gradient at both places.
         """
         label = f"{self._label}.apply"
-        pairs = list(_paired(label, gradients, variables))
+        pairs = _each_once(label, _paired(label, gradients, variables))
         require(pairs, f"{label}: variables", variables, "at least one")
         is_double = any(variable.dtype == FLOAT64 for _, variable in pairs)
         lr = float(self._lr) if isinstance(self._lr, numbers.Real) else self._lr
@@ -186,6 +190,27 @@ def _paired(label: str, gradients: Any, variables: Any) -> Iterator[tuple[Any, S
     require(is_alike, f"{label}: gradients", gradients, f"the structure of {variables!r:.100}")
     for key in keys:
         yield from _paired(label, gradients[key], variables[key])
+
+
+def _each_once(label: str, pairs: Iterable[tuple[Any, Stored]]) -> list[tuple[Any, Stored]]:
+    found: dict[str, tuple[Any, Stored]] = {}
+    for gradient, variable in pairs:
+        first = found.setdefault(variable.name, (gradient, variable))[0]
+        if first is not gradient and not _is_same(first, gradient):
+            raise InvalidArgumentError(
+                f"{label}: {variable.name!r} is listed twice with different gradients, expected "
+                "its whole gradient at each place; or list it once"
+            )
+    return list(found.values())
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b) and all(map(_is_same, a, b))
+    if isinstance(a, Expression) and isinstance(b, Expression):
+        return len({value_of(to_expression("a gradient", x)) for x in (a, b)}) == 1
+    has_expression = any(isinstance(x, Expression) for x in leaves([a, b]))
+    return not has_expression and np.array_equal(a, b)
 
 
 def _rows_and_indices(label: str, gradient: Any, variable: Stored) -> tuple[Expression, Any]:

@@ -53,6 +53,14 @@ class StepError(InvalidArgumentError):
         self.step = step
 
 
+class NotFiniteError(InvalidArgumentError):
+    """A kernel has found that an update would write a NaN or an infinity."""
+
+
+class RefusedUpdateError(StepError):
+    """A NotFiniteError, with the step and the variable. The server logs these."""
+
+
 class DeviceLostError(UnavailableError):
     """The server's GPU failed during the call, and cannot be trusted until the server restarts."""
 

@@ -65,15 +65,18 @@ def lay_out(entries: Iterable[Entry]) -> tuple[bytes, list[Entry]]:
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text, ordered
 
 
-def read_entries(path: str | os.PathLike[str], dtypes: Iterable[DType]) -> list[Entry]:
-    """In the order of their bytes."""
+def read_entries(
+    path: str | os.PathLike[str], dtypes: Iterable[DType], *, with_aliases: bool = False
+) -> list[Entry]:
+    """In the order of their bytes, and then any aliases."""
     import safetensors
 
     allowed = {DTYPE_NAMES[dtype]: dtype for dtype in dtypes}
     label, entries = repr(os.fspath(path)), []
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            flags = _flags(label, file.metadata() or {})
+            metadata = file.metadata() or {}
+            flags = _flags(label, metadata)
             for name in file.offset_keys():
                 tensor = file.get_slice(name)
                 if (kind := tensor.get_dtype()) not in allowed:
@@ -90,7 +93,13 @@ def read_entries(path: str | os.PathLike[str], dtypes: Iterable[DType]) -> list[
     for position, entry in enumerate(entries):
         entries[position] = entry._replace(offset=offset)
         offset += entry.nbytes
-    return entries
+    if not with_aliases:
+        return entries
+    # safetensors' save_model stores a tied weight once, and maps its other names to that one.
+    stored = {entry.name: entry for entry in entries}
+    aliases = {name: x for name, x in metadata.items() if x in stored and name not in stored}
+    aliases = {name: x for name, x in aliases.items() if name not in ("format", _TRAINABLE)}
+    return entries + [stored[x]._replace(name=name) for name, x in sorted(aliases.items())]
 
 
 def _flags(label: str, metadata: Mapping[str, str]) -> dict[str, bool]:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from gradwire._base import chunks, weight_files
+from gradwire._base import chunks, shards, weight_files
 from gradwire._base.call import Call
 from gradwire._base.drafts import replacing
 from gradwire._base.errors import GradwireError, InvalidArgumentError
@@ -34,26 +34,47 @@ def save(session: Session, path: FilePath, prefix: str, call: Call) -> None:
 
 def load(session: Session, path: FilePath, prefix: str, call: Call) -> None:
     require_text("load: prefix", prefix, may_be_empty=True)
-    with open(checked_path("load", path), "rb", buffering=0) as file, _progress("loading") as bar:
-        entries = weight_files.read_entries(path, EVERY_DTYPE)
-        if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
-            raise InvalidArgumentError(f"load: {os.fspath(path)!r} was replaced while it was read")
-        if not entries:
+    source = Path(checked_path("load", path))
+    listed = shards.read_index(source) if shards.is_index(source) else {source: set()}
+    indexed = {name for names in listed.values() for name in names}
+    targets: dict[str, Target] = {}
+    values: dict[str, InFile] = {}
+    with contextlib.ExitStack() as stack:
+        bar, total = stack.enter_context(_progress("loading")), 0
+        for shard, names in listed.items():
+            file = stack.enter_context(open(shard, "rb", buffering=0))
+            # A tied weight travels once.
+            tensors: dict[weight_files.Entry, InFile] = {}
+            for entry in _entries(shard, file, names):
+                if entry.name in names or entry.name not in indexed:
+                    read = partial(_read, file, bar, total, entry.offset)
+                    tensor = InFile(entry.dtype, entry.shape, read)
+                    values[entry.name] = tensors.setdefault(entry._replace(name=""), tensor)
+                    mode = "MODE_CREATE_OR_REPLACE"
+                    targets[entry.name] = Target(prefix + entry.name, 0, mode, entry.trainable)
+            bar.total = total = total + os.fstat(file.fileno()).st_size
+        if not values:
             raise InvalidArgumentError(f"load: {os.fspath(path)!r} holds no tensors")
-        bar.total = entries[-1].offset + entries[-1].nbytes
+        session.run(Update(targets.values(), values.values()), call)
 
-        def read(start: int, offset: int, size: int) -> bytes:
-            # Too few bytes make the server refuse the whole call.
-            with contextlib.suppress(OSError, ValueError):
-                bar.update(file.seek(start + offset) + size - bar.n)
-                return file.read(size)
-            return b""
 
-        targets = [
-            Target(prefix + x.name, 0, "MODE_CREATE_OR_REPLACE", x.trainable) for x in entries
-        ]
-        values = [InFile(x.dtype, x.shape, partial(read, x.offset)) for x in entries]
-        session.run(Update(targets, values), call)
+def _entries(path: Path, file: IO[bytes], expected: set[str]) -> list[weight_files.Entry]:
+    entries = weight_files.read_entries(path, EVERY_DTYPE, with_aliases=True)
+    if not os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+        raise InvalidArgumentError(f"load: {os.fspath(path)!r} was replaced while it was read")
+    if missing := expected - {entry.name for entry in entries}:
+        raise InvalidArgumentError(
+            f"load: {os.fspath(path)!r} lacks {min(missing)!r:.200}, which the index puts there"
+        )
+    return entries
+
+
+def _read(file: IO[bytes], bar: Any, before: int, start: int, offset: int, size: int) -> bytes:
+    # Too few bytes make the server refuse the whole call.
+    with contextlib.suppress(OSError, ValueError):
+        bar.update(before + file.seek(start + offset) + size - bar.n)
+        return file.read(size)
+    return b""
 
 
 def _download(session: Session, request: bytes, file: IO[bytes], bar: Any, call: Call) -> None:

@@ -1,7 +1,7 @@
 """One step of an optimizer, with the formulas of `torch.optim`.
 
 Like every op these give new tensors. Where a program only assigns them to the variables that they
-came from, the server changes those in place instead.
+came from, the server changes those in place instead, and keeps a float32 copy of a 16-bit one.
 """
 
 import math
@@ -215,8 +215,13 @@ STATEFUL = {
     "adam": _BY_NAME["AdamUpdate"],
     "adamw": _BY_NAME["AdamUpdate"],
 }
-STATE_SUFFIXES = tuple(
-    f"/{optimizer}/{input.name}"
-    for optimizer, op in STATEFUL.items()
-    for input in op.inputs[1 : op.updates]
+# A 16-bit variable's own state: its value in float32, in which small steps add up.
+MASTER_SUFFIX = "/master/float32"
+STATE_SUFFIXES = (
+    *(
+        f"/{optimizer}/{input.name}"
+        for optimizer, op in STATEFUL.items()
+        for input in op.inputs[1 : op.updates]
+    ),
+    MASTER_SUFFIX,
 )

@@ -23,7 +23,7 @@ from gradwire._graph.nodes import (
 )
 from gradwire._graph.operands import Operand, to_expression
 from gradwire._graph.origins import building_for
-from gradwire._graph.sums import Gradient, dense, total
+from gradwire._graph.sums import Gradient, dense, repeated, total
 
 
 def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
@@ -44,8 +44,14 @@ def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
     gradients = backpropagate([(output, seed)], targets)
     advice = "pass the same expression that output was built from"
     faults = [f"grad: output does not depend on {label}; {advice}" for label, _ in labelled]
-    remaining = iter(_with_zeros(gradients, output, targets, faults))
+    remaining = _marking_repeats(_with_zeros(gradients, output, targets, faults), targets)
     return map_leaves(lambda _: next(remaining), wrt)
+
+
+def _marking_repeats(gradients: list[Gradient], targets: list[Expression]) -> Iterator[Gradient]:
+    firsts: dict[object, Gradient] = {}
+    for gradient, value in zip(gradients, map(value_of, targets), strict=True):
+        yield repeated(firsts[value]) if value in firsts else firsts.setdefault(value, gradient)
 
 
 def for_training(label: str, loss: Expression, variables: list[Any]) -> list[Gradient]:

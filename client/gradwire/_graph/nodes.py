@@ -347,6 +347,12 @@ class Kept(Derived):
     __slots__ = ()
 
 
+class Repeated(Derived):
+    """A gradient at a later place of a tensor that was listed twice. It must count only once."""
+
+    __slots__ = ()
+
+
 class Untyped(Derived):
     """Worked out in 64 bits from numbers alone. Like them, it takes the dtype of each use."""
 

@@ -31,6 +31,7 @@ from gradwire._graph.nodes import (
     Number,
     Output,
     Placeholder,
+    Repeated,
     Step,
     Untyped,
     Update,
@@ -122,7 +123,7 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
     if isinstance(value, Placeholder):
         supported_dtype(label, value.given_dtype)
     if isinstance(value, Expression):
-        plain = value.source if isinstance(value, (Kept, Untyped)) else value
+        plain = value.source if isinstance(value, (Kept, Repeated, Untyped)) else value
         if dtype is None or dtype == plain.dtype or has_dtype(value):
             return plain
         _require_convertible(label, plain.dtype, dtype)

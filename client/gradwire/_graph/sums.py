@@ -5,7 +5,7 @@ from typing import TypeAlias
 from gradwire._base.tensors import INT64
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.builders import SparseGradient
-from gradwire._graph.nodes import Expression
+from gradwire._graph.nodes import Expression, Repeated
 
 Gradient: TypeAlias = Expression | SparseGradient
 
@@ -24,6 +24,12 @@ def dense(gradient: Gradient, tensor: Expression) -> Expression:
     if isinstance(gradient, SparseGradient):
         return builders.unsorted_segment_sum(*gradient, rule_kit.rows(tensor))
     return gradient
+
+
+def repeated(gradient: Gradient) -> Gradient:
+    if isinstance(gradient, SparseGradient):
+        return gradient._replace(output=Repeated(gradient.output))
+    return Repeated(gradient)
 
 
 def _merged(terms: list[SparseGradient], tensor: Expression) -> SparseGradient:

@@ -20,7 +20,11 @@ class Assignable(Stored):
 
     def assign_add(self, value: Operand) -> Update:
         """An update that adds this value, of its own dtype and shape."""
-        return self.assign(builders.add_n([self, self._like("assign_add", value)]))
+        term = self._like("assign_add", value)
+        if self.dtype.itemsize == 2:
+            # As an optimizer's step, it adds up in the variable's float32 copy.
+            return self.assign(builders.sgd_update(self, -1.0, term))
+        return self.assign(builders.add_n([self, term]))
 
     def _like(self, method: str, value: Operand) -> Expression:
         return require_like(f"{method}: the value for {self.name!r}", value, self.dtype, self.shape)

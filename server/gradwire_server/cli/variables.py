@@ -67,6 +67,6 @@ def save(file: Path, prefix: str, **connection: Any) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @_options("Put this before each name.", timeout=None)
 def load_weights(file: Path, prefix: str, **connection: Any) -> None:
-    """Create or overwrite variables from a safetensors FILE."""
+    """Create or overwrite variables from a safetensors FILE, or the index of several."""
     with connect.connected(**connection) as client:
         client.load(file, prefix, timeout=connection["timeout"])

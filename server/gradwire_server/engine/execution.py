@@ -1,6 +1,8 @@
 """Runs one planned program, step by step."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -20,7 +22,9 @@ from gradwire_server.engine.plan import (
     with_values,
 )
 from gradwire_server.engine.program import Step
+from gradwire_server.engine.references import ASSIGN
 from gradwire_server.engine.workspace import CallWorkspace
+from gradwire_server.ops import part
 
 _log = logging.getLogger(__name__)
 
@@ -49,8 +53,7 @@ class Execution:
     def advance(self) -> None:
         """Runs to the end, or raises Shortfall, Outgrown or Uncompiled and can be called again."""
         space, program, idle = self._space, self._plan.program, self._plan.idle
-        space.backend.begin_queueing()
-        try:
+        with self._queueing():
             self._take_inputs()
             for number in range(self._next_step, len(program.steps)):
                 self._next_step = number
@@ -65,12 +68,19 @@ class Execution:
             if program.keep:
                 kept = sum([self._tensors[slot].nbytes for slot in program.keep])
                 space.require(space.ledger.used + kept - space.ledger.bytes_of(program.keep))
-        except BaseException:
-            # An earlier step's fault comes first, and may be this one's cause.
+
+    def require_finite(self, changes: list[tuple[str, DeviceArray, DeviceArray | None]]) -> None:
+        """Each is a variable's name, its next value, and its present one if it has any."""
+        space = self._space
+        with self._queueing():
+            for name, value, old in changes:
+                step = Step(ASSIGN, [], {}, [], where=f" (the variable {name!r:.300})")
+                space.begin(step, [])
+                try:
+                    part("optimizers", space.kind).require_finite(space, value, old)
+                except InvalidArgumentError as error:
+                    raise step.blame(error) from None
             space.wait()
-            raise
-        finally:
-            space.backend.end_queueing()
 
     def require_wanted(self) -> None:
         self._space.require_wanted()
@@ -101,6 +111,18 @@ class Execution:
     def clear(self) -> None:
         self._tensors.clear()
         self._space.commits.clear()
+
+    @contextmanager
+    def _queueing(self) -> Iterator[None]:
+        self._space.backend.begin_queueing()
+        try:
+            yield
+        except BaseException:
+            # An earlier step's fault comes first, and may be this one's cause.
+            self._space.wait()
+            raise
+        finally:
+            self._space.backend.end_queueing()
 
     def _take_inputs(self) -> None:
         inputs, backend = self._inputs, self._space.backend

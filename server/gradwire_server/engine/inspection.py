@@ -15,8 +15,6 @@ from gradwire_server.engine.workspace import CallWorkspace
 
 KernelSource: TypeAlias = Callable[[tuple[str, DType]], Callable[..., Any]]
 
-_NO_BATCH = SimpleNamespace(batch_dims=0)
-
 
 class Inspector:
     def __init__(self, *, checks_numerics: bool, profiles: bool) -> None:
@@ -39,29 +37,12 @@ class Inspector:
         space.backend.synchronize()
         space.wait()
         seconds = perf_counter() - started
-        if self.checks_numerics and step.is_in_place:
-            self._check_ahead(space, step, tensors, kernels)
-        elif self.checks_numerics:
+        # A step in place always checks itself.
+        if self.checks_numerics and not step.is_in_place:
             self._check(space, step, outputs, tensors, kernels)
         if step.number is not None:
             self.seconds[step.number] += seconds
         return outputs
-
-    def _check_ahead(
-        self, space: CallWorkspace, step: Step, tensors: list[DeviceArray], kernels: KernelSource
-    ) -> None:
-        """Tries an update on a copy of the rows that it is going to change."""
-        *held, lr, grad, indices = step.gather(tensors)
-        for position, array in enumerate(held):
-            if indices is not None and array.ndim:
-                with space.giving([Spec(array.dtype, grad.shape)]):
-                    gather = kernels(("GatherV2", array.dtype))
-                    (held[position],) = gather(space, array, indices, (0,), _NO_BATCH)
-        with space.giving([Spec(array.dtype, array.shape) for array in held]):
-            space.charge(0 if indices is None else sum([array.nbytes for array in held]))
-            update = kernels((step.op.name, grad.dtype))
-            outputs = update(space, *held, lr, grad, None, step.attrs)
-            self._check(space, step, outputs, tensors, kernels)
 
     def _check(
         self,

@@ -23,15 +23,18 @@ class Draft:
     assignments: list[Assignment]
     slot_count: int
 
-    def through(self, op: Op, slot: int) -> int:
-        self.steps.append(Step(op, [slot], {}, range(self.slot_count, self.slot_count + 1)))
+    def new_slot(self) -> int:
         self.slot_count += 1
         return self.slot_count - 1
+
+    def through(self, op: Op, slot: int) -> int:
+        self.steps.append(Step(op, [slot], {}, [output := self.new_slot()]))
+        return output
 
 
 def isolate(draft: Draft, variables: Mapping[int, str], arguments: Collection[int]) -> None:
     """`variables` is by slot. They are among the `arguments`."""
-    in_place = _in_place_steps(draft, variables)
+    in_place = in_place_steps(draft, variables)
     roots: dict[int, int] = {}
 
     def apart(slot: int) -> int:
@@ -46,20 +49,23 @@ def isolate(draft: Draft, variables: Mapping[int, str], arguments: Collection[in
             count = step.op.updates
             later = [apart(x) if isinstance(x, int) else x for x in step.inputs[count:]]
             inputs = step.inputs[:count] + later
-            step = Step(step.op, inputs, vars(step.attrs), step.outputs, step.number, step.where)
+            where = f" (the variable {variables[step.input_slots[0]]!r:.300}){step.where}"
+            step = Step(step.op, inputs, vars(step.attrs), step.outputs, step.number, where)
             step.is_in_place = True
         draft.steps.append(step)
     draft.fetch, draft.keep = list(map(apart, draft.fetch)), list(map(apart, draft.keep))
 
     taken = {*variables, *(roots.get(slot, slot) for slot in (*draft.fetch, *draft.keep))}
+    stepped = {slot for step in in_place for slot in step.outputs}
     for assignment in draft.assignments:
+        assignment.is_in_place = assignment.slot in stepped
         root = roots.get(assignment.slot, assignment.slot)
         if root in taken or root in arguments:
             assignment.slot = draft.through(COPY if root in taken else OWN, assignment.slot)
         taken.add(root)
 
 
-def _in_place_steps(draft: Draft, variables: Mapping[int, str]) -> set[Step]:
+def in_place_steps(draft: Draft, variables: Mapping[int, str]) -> set[Step]:
     """Those whose outputs go nowhere but back to the variables that they came from."""
     uses = Counter(slot for step in draft.steps for slot in step.input_slots)
     uses.update([*draft.fetch, *draft.keep, *(x.slot for x in draft.assignments)])

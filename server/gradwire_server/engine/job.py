@@ -125,6 +125,8 @@ class Job:
             started = perf_counter()
             try:
                 execution.advance()
+                if transaction is not None:
+                    transaction.require_finite(execution)
             finally:
                 self.kernel_seconds += perf_counter() - started
             transfer.collect(execution.tensors(program.fetch))

@@ -9,7 +9,7 @@ from enum import IntEnum
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from gradwire._base.errors import StepError
+from gradwire._base.errors import NotFiniteError, RefusedUpdateError, StepError
 from gradwire._base.tensors import Array
 from gradwire._declarations.op import Op
 from gradwire._declarations.spec import Spec
@@ -50,6 +50,10 @@ class Assignment:
     slot: int
     mode: Mode
     trainable: bool | None
+    # Whether its value is an optimizer's step in place, which checks itself.
+    is_in_place: bool = False
+    # Whether it may overwrite the variable with an argument as it came, as `load` does.
+    is_load: bool = False
 
 
 class Step:
@@ -71,7 +75,7 @@ class Step:
         op: Op,
         inputs: list[Slots],
         attrs: Mapping[str, Any],
-        outputs: range,
+        outputs: Sequence[int],
         number: int | None = None,
         where: str = "",
     ) -> None:
@@ -103,7 +107,8 @@ class Step:
     def blame(self, error: object) -> StepError:
         if isinstance(error, StepError):
             return error
-        return StepError(f"{self.op.name}: {error}{self.where}", self.number)
+        kind = RefusedUpdateError if isinstance(error, NotFiniteError) else StepError
+        return kind(f"{self.op.name}: {error}{self.where}", self.number)
 
 
 def slots_of(entry: Slots) -> list[int]:

@@ -60,3 +60,5 @@ COPY = Op(
 )
 # A copy, unless the call has the tensor's memory to itself.
 OWN = COPY.variant("own", "", views=True)
+# What errors blame for an assignment's value.
+ASSIGN = COPY.variant("assign", "")

@@ -106,7 +106,8 @@ class Transaction:
             await group.receipts.begin(request)
             self._is_awaited = True
         names = [str(argument.variable) for argument, _ in self._reads.values()]
-        self._claim = Claim(names, [x.name for x in self._program.assignments])
+        written = [x.name for x in self._program.assignments]
+        self._claim = Claim(names, written + self._stale_state())
         if (turn := group.locks.enter(self._claim)) is not None:
             admission.hold_place()
             await admission.wait(turn)
@@ -119,6 +120,19 @@ class Transaction:
                 variable = group.variable(name)
                 _require_like(name, variable.spec, spec, "the program takes it for")
                 inputs.resident[slot] = variable.array
+
+    def require_finite(self, execution: Execution) -> None:
+        """A variable may be made or loaded with an infinity, but no update may bring one."""
+        changes, variables = [], self._group.variables
+        for assignment in self._program.assignments:
+            if assignment.is_in_place or assignment.is_load or assignment.mode is Mode.CREATE:
+                continue
+            (value,), held = execution.tensors([assignment.slot]), variables.get(assignment.name)
+            # The commit refuses a value of another dtype or shape.
+            if value.dtype in FLOATS and (not held or held.spec == Spec(value.dtype, value.shape)):
+                changes.append((assignment.name, value, held.array if held else None))
+        if changes:
+            execution.require_finite(changes)
 
     def commit(self, execution: Execution) -> None:
         program = self._program
@@ -140,6 +154,10 @@ class Transaction:
         for assignment, array in zip(self._program.assignments, values, strict=False):
             assert reservation is not None
             self._install(assignment, array, reservation)
+        for name in filter(
+            self._group.variables.__contains__, self._stale_state() if values else ()
+        ):
+            self._engine.budget.free_resident(self._group.remove(name))
         self._engine.groups.changes += bool(values)
         if self._is_awaited and self._request_id is not None:
             self._is_awaited = False
@@ -147,6 +165,12 @@ class Transaction:
         if self._claim is not None:
             self._group.locks.leave(self._claim)
             self._claim = None
+
+    def _stale_state(self) -> list[str]:
+        """The optimizers' state that belongs to the values which a load overwrites."""
+        assignments = self._program.assignments
+        names = [x.name + suffix for x in assignments if x.is_load for suffix in STATE_SUFFIXES]
+        return list({*names} - {x.name for x in assignments}) if names else []
 
     def _growth(self, assigned: list[tuple[Assignment, Spec]]) -> tuple[int, int]:
         """The bytes and the number of the variables that these would make."""

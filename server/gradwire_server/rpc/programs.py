@@ -1,6 +1,7 @@
 """Reads programs and per-op requests. An op's fields are named as in its declaration."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.groups import require_name
 from gradwire_server.engine.isolation import Draft, isolate
 from gradwire_server.engine.limits import TENSORS_PER_STEP, Limits
+from gradwire_server.engine.master_copies import add_master_copies
 from gradwire_server.engine.program import Argument, Assignment, Mode, Program, Slots, Step
 from gradwire_server.engine.references import FIRST_DIM, ONES_LIKE, UPSTREAM
 from gradwire_server.rpc.arguments import read_argument, read_variable
@@ -166,7 +168,10 @@ class _Reader:
             )
         slot = self.slot(message.value, f"the value for {name!r}")
         trainable = message.trainable if message.HasField("trainable") else None
-        self._assignments[name] = Assignment(name, slot, Mode(message.mode), trainable)
+        is_given = message.value.WhichOneof("reference") in (None, "argument", "resident")
+        is_load = is_given and message.mode == Mode.CREATE_OR_REPLACE
+        mode = Mode(message.mode)
+        self._assignments[name] = Assignment(name, slot, mode, trainable, is_load=is_load)
 
     def slot(self, tensor: Tensor, label: str) -> int:
         slot = self._referent(tensor, label)
@@ -226,11 +231,12 @@ class _Reader:
 
     def finish(self, fetch: list[int], keep: list[int]) -> ParsedProgram:
         name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
-        labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
         draft = Draft(self._steps, fetch, keep, [*self._assignments.values()], self._slot_count)
         if self._variables or self._assignments:
+            add_master_copies(draft, dict(self._variables.values()), partial(self._late, draft))
             variables = {slot: name for name, (slot, _) in self._variables.items()}
             isolate(draft, variables, set(self._argument_slots))
+        labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
         program = Program(
             name,
             self._argument_slots,
@@ -244,6 +250,13 @@ class _Reader:
             bool(self._variables),
         )
         return ParsedProgram(program, self._literals, self._has_content)
+
+    def _late(self, draft: Draft, variable: Argument) -> int:
+        """The slot of a variable that the caller did not name."""
+        self._slot_count = draft.slot_count
+        slot = self._variable(variable, "the float32 copy of a 16-bit variable")
+        draft.slot_count = self._slot_count
+        return slot
 
     def _append(self, op: Op, inputs: list[Slots], attrs: dict[str, Any], where: str) -> Step:
         outputs = self._new_slots(len(op.outputs))

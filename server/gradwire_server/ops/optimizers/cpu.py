@@ -9,9 +9,16 @@ from gradwire._base.tensors import INT64, Array, compute_dtype
 from gradwire_server.backends.base import Workspace
 from gradwire_server.ops.cpu_indices import require_within
 from gradwire_server.ops.elementwise.kernels import converted
-from gradwire_server.ops.optimizers.rules import Rule, Update, negative_step, not_increasing
+from gradwire_server.ops.optimizers.rules import (
+    Rule,
+    Update,
+    harmless,
+    negative_step,
+    not_finite,
+    not_increasing,
+)
 from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, compute_type, reads, writes
+from gradwire_server.toolkit.jit import FLAG, SIZE, compute_type, reads, writes
 from gradwire_server.toolkit.scalars import line_length, narrow, prefetch, widen
 
 # Random rows are bound by the latency of memory, so this many are asked for ahead.
@@ -31,23 +38,39 @@ def prepare(space: Workspace, update: Update) -> Callable[[], None]:
         if (position := _first_repeat(indices)) >= 0:
             raise not_increasing(position, indices[position], indices[position - 1])
     numbers = _numbers(update)
+    master = numbers[:0] if update.master is None else jit.flat(update.master)
     first, second, *_ = *map(jit.flat, update.state), numbers[:0], numbers[:0]
-    arguments = int(update.rule), jit.flat(var), first, second, jit.flat(grad), indices, width
-    # An empty run, which finds out whether the kernel is compiled.
-    _update(0, 0, 0, 1, *arguments, numbers)
+    held, spoiled = (jit.flat(var), master, first, second), np.zeros(1, INT64)
+    arguments = int(update.rule), *held, jit.flat(grad), indices, width, numbers, spoiled
+    if update.is_in_place:
+        # This also finds out whether the kernel is compiled.
+        space.together(grad.size, _STEP, _update, *arguments, False)
+        if spoiled[0]:
+            raise not_finite()
 
     def apply() -> None:
-        space.together(grad.size, _STEP, _update, *arguments, numbers)
+        space.together(grad.size, _STEP, _update, *arguments, True)
         if update.step is not None:
             update.step[...] += 1
 
     return apply
 
 
+def require_finite(space: Workspace, values: Array, old: Array | None) -> None:
+    """For an assignment. An infinity that is there already may stay."""
+    flat, spoiled = jit.flat(values), np.zeros(1, INT64)
+    space.together(
+        flat.size, jit.STEP, _compare, flat, flat[:0] if old is None else jit.flat(old), spoiled
+    )
+    if spoiled[0]:
+        raise not_finite()
+
+
 def _numbers(update: Update) -> Array:
     decay, shrinkage, keep_first, keep_second, eps = update.settings
     rate, root = float(update.lr), 1.0
-    scale = 1 - rate * shrinkage
+    scale, bounds = 1 - rate * shrinkage, harmless(update.rule, update.var.dtype, update.settings)
+    gradient = bounds.gradient if 0 <= rate <= bounds.rate else -1.0
     if update.step is not None:
         if (step := int(update.step)) < 0:
             raise negative_step(step)
@@ -55,7 +78,8 @@ def _numbers(update: Update) -> Array:
         root = (1 - keep_second ** (step + 1)) ** -0.5
     shares = keep_first, 1 - keep_first, keep_second, 1 - keep_second
     with np.errstate(over="ignore"):
-        return np.array([rate, decay, scale, *shares, eps, root], compute_dtype(update.var.dtype))
+        numbers = [rate, decay, scale, *shares, eps, root, gradient]
+        return np.array(numbers, compute_dtype(update.var.dtype))
 
 
 @jit.kernel([(reads(types.int64),)])
@@ -67,31 +91,93 @@ def _first_repeat(indices: Array) -> int:
 
 
 @jit.inlined_exactly
-def _update_run(rule: int, var: Array, first: Array, second: Array, grad: Array, n: Any) -> None:
-    rate, decay, scale, keep_first, new_first, keep_second, new_second, eps, root = n
+def _spoils(new: Any, old: Any) -> Any:
+    return (new - new != 0) & (new != old)
+
+
+@jit.shared((reads(t), reads(t), writes(types.int64)) for t in jit.FLOAT_TYPES)
+def _compare(values: Array, old: Array, spoiled: Array, start: int, stop: int) -> None:
+    found, new, before = False, values[start:stop], old[start:stop]
+    for i in range(new.size):
+        x = widen(new[i])
+        found |= _spoils(x, widen(before[i])) if before.size else x - x != 0
+    if found:
+        spoiled[0] = 1
+
+
+@jit.inlined_exactly
+def _has_master(var: Array, master: Array) -> Any:
+    # The first test is settled when the kernel is compiled.
+    return line_length(var) > line_length(master) and master.size > 0
+
+
+@jit.inlined_exactly
+def _weight(var: Array, master: Array, i: int) -> Any:
+    if _has_master(var, master) and narrow(master[i], var) == var[i]:
+        return master[i]
+    return widen(var[i])
+
+
+@jit.inlined_exactly
+def _put(array: Array, i: int, value: Any, commits: bool) -> Any:
+    """Writes the value, or only tells whether that would spoil the array."""
+    if commits:
+        array[i] = narrow(value, array)
+        return False
+    return _spoils(widen(narrow(value, array)), widen(array[i]))
+
+
+@jit.inlined_exactly
+def _put_weight(var: Array, master: Array, i: int, value: Any, commits: bool) -> Any:
+    if commits and _has_master(var, master):
+        master[i] = value
+    return _put(var, i, value, commits)
+
+
+@jit.inlined_exactly
+def _update_run(rule: int, held: Any, grad: Array, numbers: Any, commits: bool) -> bool:
+    var, master, first, second = held
+    rate, decay, scale, keep_first, new_first, keep_second, new_second, eps, root = numbers
+    spoiled = False
     if rule == Rule.ADAGRAD:
         for i in range(grad.size):
-            g = widen(grad[i])
-            first[i] = total = first[i] + g * g
-            var[i] = narrow(widen(var[i]) - rate * g / (np.sqrt(total) + eps), var)
+            x, g = _weight(var, master, i), widen(grad[i])
+            total = first[i] + g * g
+            spoiled |= _put(first, i, total, commits)
+            spoiled |= _put_weight(var, master, i, x - rate * g / (np.sqrt(total) + eps), commits)
     elif rule == Rule.ADAM:
         for i in range(grad.size):
-            x, g = widen(var[i]), widen(grad[i])
+            x, g = _weight(var, master, i), widen(grad[i])
             g = g + decay * x if decay != 0 else g
-            first[i] = mean = keep_first * first[i] + new_first * g
-            second[i] = square = keep_second * second[i] + new_second * g * g
-            var[i] = narrow(x * scale - rate * mean / (np.sqrt(square) * root + eps), var)
+            mean = keep_first * first[i] + new_first * g
+            square = keep_second * second[i] + new_second * g * g
+            spoiled |= _put(first, i, mean, commits) | _put(second, i, square, commits)
+            x = x * scale - rate * mean / (np.sqrt(square) * root + eps)
+            spoiled |= _put_weight(var, master, i, x, commits)
     elif rule == Rule.SGD:
         for i in range(grad.size):
-            x, g = widen(var[i]), widen(grad[i])
-            var[i] = narrow(x - rate * (g + decay * x if decay != 0 else g), var)
+            x, g = _weight(var, master, i), widen(grad[i])
+            g = g + decay * x if decay != 0 else g
+            spoiled |= _put_weight(var, master, i, x - rate * g, commits)
     else:
         for i in range(grad.size):
-            x, g = widen(var[i]), widen(grad[i])
+            x, g = _weight(var, master, i), widen(grad[i])
             g = g + decay * x if decay != 0 else g
-            first[i] = velocity = keep_first * first[i] + g
+            velocity = keep_first * first[i] + g
             way = g + keep_first * velocity if rule == Rule.NESTEROV else velocity
-            var[i] = narrow(x - rate * way, var)
+            spoiled |= _put(first, i, velocity, commits)
+            spoiled |= _put_weight(var, master, i, x - rate * way, commits)
+    return spoiled
+
+
+@jit.inlined_exactly
+def _is_within(grad: Array, bound: Any) -> bool:
+    if bound < 0:
+        return False
+    is_within = True
+    for i in range(grad.size):
+        is_within &= abs(widen(grad[i])) <= bound
+    return is_within
 
 
 @jit.inlined_exactly
@@ -104,33 +190,45 @@ def _fetch_row(array: Array, at: int, width: int) -> None:
 
 
 @jit.shared(
-    (SIZE, writes(t), writes(wide), writes(wide), reads(t), reads(types.int64), SIZE, reads(wide))
+    (SIZE, writes(t), *[writes(wide)] * 3, reads(t), reads(types.int64), SIZE, reads(wide), *last)
     for t in jit.FLOAT_TYPES
-    for wide in [compute_type(t)]
+    for wide, last in [(compute_type(t), (writes(types.int64), FLAG))]
 )
 def _update(
     rule: int,
     var: Array,
+    master: Array,
     first: Array,
     second: Array,
     grad: Array,
     indices: Array,
     width: int,
     numbers: Array,
+    spoiled: Array,
+    commits: bool,
     start: int,
     stop: int,
 ) -> None:
-    """Over the elements of `grad`. With no indices, each is at its own place in `var`."""
-    a, b, c, d, e, f, g, h, i = numbers
-    entry = start // max(1, width)
+    """Over the elements of `grad`. With no indices, each is at its own place in `var`.
+
+    Unless it `commits`, it writes only to `spoiled`.
+    """
+    a, b, c, d, e, f, g, h, i, harmless_gradient = numbers
+    if not commits and _is_within(grad[start:stop], harmless_gradient):
+        return
+    entry, settings = start // max(1, width), (a, b, c, d, e, f, g, h, i)
     while start < stop:
         at, end = start, stop
         if indices.size:
             at, end = start + (indices[entry] - entry) * width, min(stop, (entry + 1) * width)
             ahead = indices[min(entry + _ROWS_AHEAD, indices.size - 1)] * width
             _fetch_row(var, ahead, width)
+            _fetch_row(master, ahead, width)
             _fetch_row(first, ahead, width)
             _fetch_row(second, ahead, width)
-        held = var[at:], first[at:], second[at:]
-        _update_run(rule, *held, grad[start:end], (a, b, c, d, e, f, g, h, i))
+        held = var[at:], master[at:], first[at:], second[at:]
+        if commits:
+            _update_run(rule, held, grad[start:end], settings, True)
+        elif _update_run(rule, held, grad[start:end], settings, False):
+            spoiled[0] = 1
         start, entry = end, entry + 1

@@ -1,42 +1,64 @@
 // `prepare` changes nothing. It checks the indices and works out the step's numbers, so that the
-// host need not wait for the learning rate or the step count.
+// host need not wait for the learning rate or the step count. `try_update` changes nothing either.
 
 constexpr int SGD = 0, NESTEROV = 2, ADAGRAD = 3, ADAM = 4;
 
-struct Numbers { C rate, decay, scale, keep_first, new_first, keep_second, new_second, eps, root; };
+struct Numbers { C rate, decay, scale, keep_first, new_first, keep_second, new_second, eps, root, harmless; };
 
 // report[2] gets the first position whose row is not above the one before, and report[3] one less
-// than a negative step.
+// than a negative step, or else SPOILED.
+constexpr i64 NO_FAULT = -1, SPOILED = 0;
+
 extern "C" __global__ void prepare(C* numbers, const C* lr, const i64* step, double decay, double shrinkage,
-                                   double keep_first, double keep_second, double eps, const i64* rows, i64 count,
-                                   i64* report) {
+                                   double keep_first, double keep_second, double eps, double harmless_gradient,
+                                   double harmless_rate, const i64* rows, i64 count, i64* report) {
   const i64 i = thread_number();
   if (i > 0 && i < count && rows[i] <= rows[i - 1]) atomicMin((u64*)report + 2, (u64)i);
   if (i > 0) return;
   double rate = *lr, root = 1;
   const double scale = 1 - rate * shrinkage;
+  const double harmless = 0 <= rate && rate <= harmless_rate ? harmless_gradient : -1;
   if (step) {
     if (*step < 0) report[3] = plus(*step, (i64)-1);
     rate /= 1 - pow(keep_first, *step + 1.0);
     root /= sqrt(1 - pow(keep_second, *step + 1.0));
   }
   *(Numbers*)numbers = {(C)rate,        (C)decay,             (C)scale, (C)keep_first, (C)(1 - keep_first),
-                        (C)keep_second, (C)(1 - keep_second), (C)eps,   (C)root};
+                        (C)keep_second, (C)(1 - keep_second), (C)eps,   (C)root,       (C)harmless};
 }
 
 template <int N> struct alignas(N == 1 ? sizeof(C) : N * sizeof(T)) State { C at[N]; };
 
-// Element `from` of the gradient is for element `at` of the rest.
+struct Held { T* var; C *master, *first, *second; };
+
+__device__ inline bool spoils(C value, C old) { return value - value != 0 && value != old; }
+
+__device__ inline void flag(i64* report) {
+  if (report[3] == NO_FAULT) atomicMin((u64*)report + 3, (u64)SPOILED);
+}
+
+// Element `from` of the gradient is for element `at` of the rest. With a `report` it writes only to that.
 template <int N>
-__device__ void update_pack(i64 from, i64 shift, int rule, T* var, C* first, C* second, const T* grad, Numbers n) {
+__device__ void update_pack(i64 from, i64 shift, int rule, Held held, const T* grad, Numbers n, i64* report) {
   const i64 at = from + shift;
   const Pack<N> gradients = load<N>(grad, from);
-  Pack<N> values = load<N>(var, at);
-  State<N> a = {}, b = {};
-  if (first) a = *(State<N>*)(first + at);
-  if (second) b = *(State<N>*)(second + at);
+  if (report) {
+    bool harmless = true;
+    for (int lane = 0; lane < N; ++lane) {
+      const C g = widen(gradients.at[lane]);
+      harmless &= -n.harmless <= g && g <= n.harmless;
+    }
+    if (harmless) return;
+  }
+  Pack<N> values = load<N>(held.var, at);
+  State<N> wide = {}, a = {}, b = {};
+  if (sizeof(T) == 2 && held.master) wide = *(State<N>*)(held.master + at);
+  if (held.first) a = *(State<N>*)(held.first + at);
+  if (held.second) b = *(State<N>*)(held.second + at);
+  bool spoiled = false;
   for (int lane = 0; lane < N; ++lane) {
-    const C x = widen(values.at[lane]);
+    const C old = widen(values.at[lane]), old_a = a.at[lane], old_b = b.at[lane];
+    const C x = sizeof(T) == 2 && widen(narrow<T>(wide.at[lane])) == old ? wide.at[lane] : old;
     C g = widen(gradients.at[lane]);
     if (n.decay != 0) g += n.decay * x;
     C change = n.rate * g;
@@ -51,26 +73,55 @@ __device__ void update_pack(i64 from, i64 shift, int rule, T* var, C* first, C* 
       a.at[lane] = n.keep_first * a.at[lane] + g;
       change = n.rate * (rule == NESTEROV ? g + n.keep_first * a.at[lane] : a.at[lane]);
     }
-    values.at[lane] = narrow<T>((rule == ADAM ? x * n.scale : x) - change);
+    wide.at[lane] = (rule == ADAM ? x * n.scale : x) - change;
+    values.at[lane] = narrow<T>(wide.at[lane]);
+    spoiled |= spoils(widen(values.at[lane]), old) || spoils(a.at[lane], old_a) || spoils(b.at[lane], old_b);
   }
-  store(var, at, values);
-  if (first) *(State<N>*)(first + at) = a;
-  if (second) *(State<N>*)(second + at) = b;
+  if (report) {
+    if (spoiled) flag(report);
+    return;
+  }
+  store(held.var, at, values);
+  if (sizeof(T) == 2 && held.master) *(State<N>*)(held.master + at) = wide;
+  if (held.first) *(State<N>*)(held.first + at) = a;
+  if (held.second) *(State<N>*)(held.second + at) = b;
 }
 
 // A thread takes 16 bytes of the gradient, or one element if its rows are not whole packs.
-extern "C" __global__ void update(int rule, T* var, C* means, C* squares, i64* step, const T* grad, const i64* rows,
-                                  const C* numbers, i64 size, i64 width) {
-  if (step && thread_number() == 0) *step = plus(*step, (i64)1);
+__device__ inline void update_share(int rule, Held held, const T* grad, const i64* rows, const C* numbers, i64 size,
+                                    i64 width, i64* report) {
   const Numbers n = *(const Numbers*)numbers;
   if (!rows) {
-    EACH_PACK(size, update_pack, 0, rule, var, means, squares, grad, n);
+    EACH_PACK(size, update_pack, 0, rule, held, grad, n, report);
     return;
   }
   const bool packed = width % LANES == 0;
   const i64 from = thread_number() * (packed ? LANES : 1);
   if (from >= size) return;
   const i64 entry = from / width, shift = (rows[entry] - entry) * width;
-  if (packed) update_pack<LANES>(from, shift, rule, var, means, squares, grad, n);
-  else update_pack<1>(from, shift, rule, var, means, squares, grad, n);
+  if (packed) update_pack<LANES>(from, shift, rule, held, grad, n, report);
+  else update_pack<1>(from, shift, rule, held, grad, n, report);
+}
+
+extern "C" __global__ void try_update(int rule, T* var, C* master, C* means, C* squares, const T* grad,
+                                      const i64* rows, const C* numbers, i64 size, i64 width, i64* report) {
+  update_share(rule, {var, master, means, squares}, grad, rows, numbers, size, width, report);
+}
+
+extern "C" __global__ void update(int rule, T* var, C* master, C* means, C* squares, const T* grad, const i64* rows,
+                                  const C* numbers, i64 size, i64 width, i64* step) {
+  if (step && thread_number() == 0) *step = plus(*step, (i64)1);
+  update_share(rule, {var, master, means, squares}, grad, rows, numbers, size, width, nullptr);
+}
+
+template <int N> __device__ void compare_pack(i64 at, const T* values, const T* old, i64* report) {
+  const Pack<N> pack = load<N>(values, at);
+  for (int lane = 0; lane < N; ++lane) {
+    const C value = widen(pack.at[lane]);
+    if (value - value != 0 && (!old || value != widen(old[at + lane]))) flag(report);
+  }
+}
+
+extern "C" __global__ void compare(const T* values, const T* old, i64 size, i64* report) {
+  EACH_PACK(size, compare_pack, values, old, report);
 }

@@ -1,18 +1,28 @@
 from functools import partial
 from typing import Any
 
+from gradwire._base.errors import InvalidArgumentError
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.optimizers.rules import Rule, Update, settings_of
+
+_STATE_COUNTS = {Rule.SGD: 0, Rule.MOMENTUM: 1, Rule.ADAGRAD: 1, Rule.ADAM: 3}
 
 
 def _update(rule: Rule, space: Workspace, *arguments: Any) -> list[DeviceArray]:
     *held, lr, grad, indices, attrs = arguments
     targets = [space.changeable(array, index) for index, array in enumerate(held)]
     var, *state = targets
+    master = state.pop() if len(state) > _STATE_COUNTS[rule] else None
+    if var is held[0] and var.itemsize == 2 and master is None:
+        raise InvalidArgumentError(
+            f"var is a {var.dtype.name} variable with no float32 copy, so its steps would round "
+            "away; give its dtype and shape beside its name"
+        )
     step = state.pop() if rule is Rule.ADAM else None
     rule = Rule.NESTEROV if getattr(attrs, "nesterov", False) else rule
-    update = Update(rule, var, state, step, lr, grad, indices, settings_of(attrs))
+    settings = settings_of(attrs)
+    update = Update(rule, var, master, state, step, lr, grad, indices, settings, var is held[0])
     space.commit(part("optimizers", space.kind).prepare(space, update))
     return targets
 

@@ -1,9 +1,14 @@
 """What the optimizers' kernels on both devices share."""
 
+import math
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gradwire._base.errors import InvalidArgumentError
+import numpy as np
+
+from gradwire._base.errors import InvalidArgumentError, NotFiniteError
+from gradwire._base.tensors import DType
 from gradwire_server.backends.base import DeviceArray
 
 
@@ -28,16 +33,50 @@ class Settings(NamedTuple):
 
 
 class Update(NamedTuple):
-    """`var`, `state` and `step` are what changes."""
+    """`var`, `master`, `state` and `step` are what changes."""
 
     rule: Rule
     var: DeviceArray
+    # A 16-bit `var` in float32. An element that does not round to var's is stale, and is ignored.
+    master: DeviceArray | None
     state: list[DeviceArray]
     step: DeviceArray | None
     lr: DeviceArray
     grad: DeviceArray
     indices: DeviceArray | None
     settings: Settings
+    # Whether `var` is a variable's own memory, which must stay finite.
+    is_in_place: bool
+
+
+class Harmless(NamedTuple):
+    """Up to this gradient and this learning rate, a step cannot make a finite number infinite."""
+
+    gradient: float
+    rate: float
+
+
+@lru_cache(maxsize=256)
+def harmless(rule: Rule, dtype: DType, settings: Settings) -> Harmless:
+    """Within these bounds the gradient alone is checked. Past them the step is tried out first.
+
+    Adding less than half the spacing of the largest floats overflows nothing, whatever it is
+    added to. The bounds keep every term below that, given state that the optimizer wrote.
+    """
+    always_tried = Harmless(-1.0, -1.0)
+    if dtype.itemsize == 2 or settings.decay or rule in (Rule.MOMENTUM, Rule.NESTEROV):
+        return always_tried
+    limits = np.finfo(dtype)
+    largest, term = float(limits.max), float(limits.max) * float(limits.eps) / 8
+    if rule is not Rule.SGD and settings.eps < math.sqrt(limits.tiny):
+        return always_tried
+    rate = math.sqrt(term)
+    if rule is Rule.ADAM:
+        # A larger gradient would have overflowed the mean square, so the mean is below this too.
+        mean = math.sqrt(largest) / math.sqrt(1 - settings.keep_second)
+        rate = term / mean * min(settings.eps, 1) * (1 - settings.keep_first)
+        rate = min(rate, 1 / settings.shrinkage) if settings.shrinkage else rate
+    return Harmless(math.sqrt(term), rate)
 
 
 def settings_of(attrs: Any) -> Settings:
@@ -60,3 +99,10 @@ def not_increasing(position: int, value: int, previous: int) -> InvalidArgumentE
 
 def negative_step(value: int) -> InvalidArgumentError:
     return InvalidArgumentError(f"step is {value}, expected 0 or more")
+
+
+def not_finite() -> NotFiniteError:
+    return NotFiniteError(
+        "the update would write a NaN or an infinity, so the call changed nothing; look for one "
+        "in the batch, or lower the learning rate"
+    )
