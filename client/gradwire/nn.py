@@ -7,6 +7,7 @@ from typing import Any, cast
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import map_leaves
 from gradwire._base.tensors import (
+    FLOAT16,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -64,6 +65,8 @@ def embedding_bag(
     table = _floats("embedding_bag: table", table)
     weights = _floats("embedding_bag: weights", weights, table.dtype)
     segment_ids = to_indices("embedding_bag: segment_ids", segment_ids)
+    if combiner != "sum" and table.dtype == FLOAT16:
+        weights = _scaled_to_one(weights, segment_ids, 1 if combiner == "mean" else 2)
     sums = ops.sparse_segment_weighted_sum(table, ids, segment_ids, weights, **options)
     if combiner == "sum":
         return sums
@@ -72,6 +75,19 @@ def embedding_bag(
     divisors = ops.reshape(divisors, [-1] + [1] * (rank(sums) - 1))
     divided = ops.div_no_nan(_widened(sums), divisors if combiner == "mean" else ops.sqrt(divisors))
     return _narrowed(divided, table)
+
+
+def _scaled_to_one(weights: Expression, segment_ids: Expression, power: int) -> Expression:
+    """Divides each bag's by a power of two near their norm, which changes no mean.
+
+    The bag's sum is then about as large as its rows, and so stays within float16.
+    """
+    wide = _widened(weights)
+    terms = ops.abs(ops.stop_gradient(wide)) ** power
+    each = ops.range(INT64.type(0), dims(weights)[0], 1)
+    totals = ops.gather_v2(ops.sparse_segment_sum(terms, each, segment_ids), segment_ids, 0)
+    exponents = ops.floor(ops.log(ops.select_v2(totals > 0, totals, 1)) / (power * math.log(2))) + 1
+    return _narrowed(wide * 2**-exponents, weights)
 
 
 def sigmoid_cross_entropy_with_logits(*, labels: Operand, logits: Operand) -> Expression:
@@ -88,7 +104,9 @@ def sigmoid_cross_entropy_with_logits(*, labels: Operand, logits: Operand) -> Ex
     if None in came + expected:
         # AddN does not broadcast, so the server compares the shapes.
         z = ops.add_n([z, ops.fill(shape_of(x), x.dtype.type(0))])
-    return _narrowed(z * ops.softplus(-x) + (1 - z) * ops.softplus(x), logits)
+    # An infinite logit on the right side costs nothing.
+    loss = ops.mul_no_nan(ops.softplus(-x), z) + ops.mul_no_nan(ops.softplus(x), 1 - z)
+    return _narrowed(loss, logits)
 
 
 def layer_norm(x: Operand, scale: Operand, offset: Operand, *, epsilon: float = 1e-5) -> Expression:

@@ -81,6 +81,7 @@ def test_a_16_bit_variable_has_float32_state(trainer, dtype):
         "w/adam/exp_avg": "float32",
         "w/adam/exp_avg_sq": "float32",
         "w/adam/step": "int64",
+        "w/master/float32": "float32",
     }
     assert not any(x.trainable for x in trainer.variables("w/").values())
     np.testing.assert_allclose(state["w/adam/exp_avg_sq"], 1e-3 * 2.0**-28, 1e-6)
@@ -89,6 +90,51 @@ def test_a_16_bit_variable_has_float32_state(trainer, dtype):
     )
     variable.delete()
     assert trainer.variables() == {}
+
+
+@each_optimizer
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_steps_too_small_for_16_bits_add_up(trainer, name, settings, dtype):
+    start, rows = (2 + normal((5, 24)) / 4).astype(dtype), [1, 3]
+    dense, table = trainer.variable("dense", start), trainer.variable("table", start)
+    whole, by_rows = (ByHand(name, settings, start, 1e-4) for _ in range(2))
+    optimizer, ones = getattr(optim, name)(1e-4, **settings), np.ones(start.shape, dtype)
+    step = trainer.function(lambda: optimizer.apply([ones, (ones[:2], rows)], [dense, table]))
+    for _ in range(20):
+        step()
+        whole.step(ones.astype(float))
+        by_rows.step(ones.astype(float), rows)
+    for variable, right in (dense, whole.values), (table, by_rows.values):
+        master = trainer.variable(f"{variable.name}/master/float32").numpy()
+        np.testing.assert_allclose(master[rows], right[rows], atol=5e-6)
+        assert_same_bits(variable.numpy()[rows], master[rows].astype(dtype))
+    assert_same_bits(table.numpy()[::2], start[::2])
+
+
+def test_the_float32_copy_follows_assignments_and_collects_small_additions(trainer):
+    w = trainer.variable("w", np.float16([1000, 1]))
+    add = trainer.function(lambda: w.assign_add(np.float16([2**-3, 2**-12])))
+    add(), add(), add()
+    assert w.numpy().tolist() == [1000.5, 1 + 2**-10]
+    trainer.run(w.assign(np.float16([0, 0])))
+    add()
+    assert w.numpy().tolist() == [2**-3, 2**-12]
+
+
+def test_a_variable_that_is_listed_twice_takes_one_step(trainer):
+    w, b = trainer.variable("w", np.float64([1, 2])), trainer.variable("b", np.float64([0, 0]))
+    layers, sgd = {"in": w, "out": [trainer.variable("w"), b]}, optim.SGD(0.25)
+    loss = layers["in"] * layers["out"][0] + 0 * b
+    trainer.run(sgd.minimize(loss, layers))
+    trainer.run(sgd.apply(gradwire.grad(loss, layers), layers))
+    trainer.run(sgd.apply(trainer.run(gradwire.grad(loss, layers)), layers))
+    assert w.numpy().tolist() == [1 / 8, 2 / 8]
+    # The norm counts w once and b once, though all three places hold one expression.
+    clipped = nn.clip_by_global_norm(gradwire.grad(w + b, layers), 1)
+    trainer.run(sgd.apply(clipped, layers))
+    assert (w.numpy().tolist(), b.numpy().tolist()) == ([0, 1 / 8], [-1 / 8, -1 / 8])
+    with pytest.raises(ValueError, match="'w' is listed twice with different gradients"):
+        sgd.apply([w * 2, w * 3], [w, w])
 
 
 IDS, BAGS, WEIGHTS = [5, 1, 5, 2], [0, 0, 2, 2], np.array([0.5, 2, 1, 3])

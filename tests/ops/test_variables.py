@@ -78,7 +78,7 @@ def test_a_program_that_fails_changes_nothing(trainer):
             trainer.run([count.assign_add(1), adam.apply((ones, ids), table)])
     with pytest.raises(gradwire.InvalidArgumentError, match=r"'count' is int32\[\], but the value"):
         trainer.run([good[1], count.assign(ops.reshape(7, trainer.put([1])[: trainer.put(1)]))])
-    with pytest.raises(gradwire.InvalidArgumentError, match=r"AdagradUpdate: new_var holds NaN"):
+    with pytest.raises(gradwire.InvalidArgumentError, match=r"AdagradUpdate: .* a NaN .*'table'"):
         step = optim.Adagrad(0.1, eps=0).apply((0 * ones, [1, 2]), table)
         trainer.run([count.assign_add(1), step], check_numerics=True)
     assert list(trainer.variables()) == ["count", "table"]

@@ -57,6 +57,18 @@ def test_a_kernel_is_compiled_again_when_its_helper_changes(probe):
     assert use(probe).stdout == "2 compiled\n"
 
 
+def test_so_is_one_whose_constant_in_the_client_changes_even_while_it_runs(tmp_path, start):
+    copy = tmp_path / "gradwire"
+    shutil.copytree(ROOT / "client" / "gradwire", copy, ignore=shutil.ignore_patterns("__py*"))
+    source = copy / "_declarations" / "random.py"
+    env = {"PYTHONPATH": f"{tmp_path}:{ROOT / 'server'}", "NUMBA_CACHE_DIR": f"{tmp_path}/cache"}
+    servers = [start(env=env | {"PYTHONDONTWRITEBYTECODE": "1"})]
+    source.write_text(source.read_text().replace("ROUNDS = 10", "ROUNDS = 7"))
+    servers.append(start(env=env))
+    old, new = (x.client().run(ops.stateless_random_uniform([4], [1, 2])) for x in servers)
+    assert (old != new).all()
+
+
 def test_a_cache_that_cannot_be_written_is_one_warning(probe):
     finished = use(probe, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)))
     assert finished.stdout == "1 compiled\n"

@@ -159,3 +159,79 @@ def test_the_commands(owner, server, tmp_path):
     ):
         result = shell(*words)
         assert result.exit_code == 1 and cause in result.output, result.output
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_load_leaves_only_the_optimizer_state_that_the_file_has(owner, tmp_path, dtype):
+    w, other = (owner.variable(name, np.array([1, 2], dtype)) for name in ("w", "other"))
+    step = owner.function(lambda x: optim.Adam(0.125).minimize((w + other) * x))
+    owner.save(tmp_path / "fresh.safetensors", "w")
+    step(np.array([1000, -5], dtype))
+    owner.save(tmp_path / "trained.safetensors")
+    trained = values(owner)
+    owner.run(optim.Adagrad(1).minimize(w))
+    owner.load(tmp_path / "trained.safetensors")
+    assert values(owner) == trained
+
+    owner.load(tmp_path / "fresh.safetensors")
+    assert values(owner) == {k: x for k, x in trained.items() if k[0] != "w"} | {"w": [1, 2]}
+    assert owner.info().group_bytes == sum(x.numpy().nbytes for x in owner.variables().values())
+    step(np.ones(2, dtype))
+    np.testing.assert_allclose(w.numpy(), [0.875, 1.875], 1e-6)
+
+
+def test_a_tied_weight_loads_under_each_of_its_names(owner, tmp_path):
+    metadata = {"head": "a", "format": "pt", "note": "no tensor", "b": "a"}
+    save_file(ARRAYS | {"pt": ARRAYS["b"]}, path := tmp_path / "m.safetensors", metadata)
+    owner.load(path, "m/")
+    owner.run(optim.SGD(1).minimize(owner.variable("m/head")))
+    assert values(owner) == {
+        "m/a": [[1, 2, 3]],
+        "m/head": [[0, 1, 2]],
+        "m/b": [4],
+        "m/pt": [4],
+        "m/c": 5,
+    }
+
+
+@pytest.fixture
+def index(tmp_path):
+    """As in a hub's cache, where each file is a link."""
+    (tmp_path / "snapshot").mkdir()
+    # The index says which of two tensors of one name counts.
+    shards = {"1": {"a": ARRAYS["a"], "b": ARRAYS["b"]}, "2": {"a": -ARRAYS["a"], "c": ARRAYS["c"]}}
+    for name, arrays in shards.items():
+        save_file(arrays, tmp_path / name)
+        (tmp_path / "snapshot" / f"{name}.safetensors").symlink_to(tmp_path / name)
+    return tmp_path / "snapshot" / "model.safetensors.index.JSON"
+
+
+def test_a_sharded_checkpoint_loads_from_its_index(owner, index):
+    files = {"a": "1.safetensors", "b": "1.safetensors", "c": "2.safetensors"}
+    index.write_text(json.dumps({"weight_map": files}, indent=2), "utf-8-sig", newline="\r\n")
+    owner.load(index)
+    assert values(owner) == {name: x.tolist() for name, x in ARRAYS.items()}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("{", "is not JSON"),
+        ("[" * 100_000, "is not JSON"),
+        ('{"hidden_size": 8}', "has no weight_map"),
+        ('{"weight_map": {}}', "holds no tensors"),
+        ('{"weight_map": {"a": "1.safetensors", "c": "3.safetensors"}}', "puts 'c' in '3.safe"),
+        ('{"weight_map": {"a": "../1"}}', "expected a file in its own folder"),
+        ('{"weight_map": {"a": 1}}', "expected a file in its own folder"),
+        (
+            '{"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}',
+            "2.safetensors' lacks 'b'",
+        ),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_bad_index_loads_nothing(owner, index, text, words):
+    index.write_text(text)
+    with pytest.raises(gradwire.InvalidArgumentError, match=words):
+        owner.load(index)
+    assert owner.variables() == {}

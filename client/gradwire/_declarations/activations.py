@@ -71,14 +71,14 @@ OPS = [
     *activation(
         "Relu",
         "maximum(features, 0)",
-        "gradients * (1 if features > 0 else 0)",
+        "gradients if features > 0 else 0",
         dtypes=NUMBERS,
         output_will_do=True,
     ),
     *activation(
         "Relu6",
         "minimum(maximum(features, 0), 6)",
-        "gradients * (1 if features > 0 and features < 6 else 0)",
+        "gradients if features > 0 and features < 6 else 0",
         dtypes=NUMBERS,
         output_will_do=True,
     ),
@@ -134,11 +134,10 @@ OPS = [
         names=_OF_Y,
     ),
     *activation("Tanh", "tanh(x)", "dy * (1 - y * y)", lambda ops, u: -2 * u.dy * u.y, names=_OF_Y),
-    # In these three, as in TensorFlow, no gradient stays no gradient where the slope is infinite.
     *activation(
         "Sqrt",
         "sqrt(x)",
-        "0 if dy == 0 else 0.5 * dy / y",
+        "0.5 * dy / y",
         lambda ops, u: -u.z / u.y,
         names=_OF_Y,
         draw="positive",
@@ -146,7 +145,7 @@ OPS = [
     *activation(
         "Rsqrt",
         "1 / sqrt(x)",
-        "0 if dy == 0 else -0.5 * (dy * y) * (y * y)",
+        "-0.5 * (dy * y) * (y * y)",
         lambda ops, u: -1.5 * u.dy * ops.square(u.y),
         names=_OF_Y,
         draw="positive",
@@ -154,7 +153,7 @@ OPS = [
     *activation(
         "Reciprocal",
         "1 / x",
-        "0 if dy == 0 else -dy * y * y",
+        "-dy * y * y",
         lambda ops, u: -2 * u.dy * u.y,
         names=_OF_Y,
         draw="nonzero",

@@ -1,4 +1,8 @@
-"""Arithmetic on each element. Integers wrap around."""
+"""Arithmetic on each element. Integers wrap around.
+
+The gradients use MulNoNan and Xdivy, so that where no gradient comes in none goes out, even if the
+slope is infinite or NaN, as it may be in a branch that was not taken.
+"""
 
 import math
 from typing import Any
@@ -8,6 +12,7 @@ from gradwire._declarations.elementwise import binary, elementwise
 from gradwire._declarations.op import Ops, Use
 from gradwire._declarations.references import fold_computed
 
+_ERF_PEAK = 2 / math.sqrt(math.pi)
 _PLAIN: dict[str, Any] = {"dtypes": NUMBERS, "exact": True, "fold": fold_computed}
 _DIVIDES: dict[str, Any] = {
     "doc": "An integer divisor of 0 is an error.",
@@ -18,7 +23,22 @@ _DIVIDES: dict[str, Any] = {
 
 def _pow_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     logarithm = ops.log(ops.select_v2(u.x > 0, u.x, 1))
-    return {"x": g * u.y * u.x ** (u.y - 1), "y": g * u.z * logarithm}
+    # x ** 0 is flat at 0 too.
+    slope = ops.mul_no_nan(u.x ** (u.y - 1), u.y)
+    return {"x": ops.mul_no_nan(slope, g), "y": ops.mul_no_nan(u.z * logarithm, g)}
+
+
+def _product_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
+    return {"x": ops.mul_no_nan(u.y, g), "y": ops.mul_no_nan(u.x, g)}
+
+
+def _guarded_product_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
+    # Where y is 0 the result does not depend on x, even under an infinite gradient.
+    return {"x": ops.zero_with(u.y, ops.mul_no_nan(u.y, g)), "y": ops.mul_no_nan(u.x, g)}
+
+
+def _quotient_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
+    return {"x": ops.xdivy(g, u.y), "y": ops.mul_no_nan(-u.z / u.y, g)}
 
 
 def _choice(ops: Ops, takes_x: Any, g: Any) -> dict[str, Any]:
@@ -28,18 +48,28 @@ def _choice(ops: Ops, takes_x: Any, g: Any) -> dict[str, Any]:
 OPS = [
     binary("AddV2", "x + y", lambda ops, u, g: {"x": g, "y": g}, **_PLAIN),
     binary("Sub", "x - y", lambda ops, u, g: {"x": g, "y": -g}, **_PLAIN),
-    binary("Mul", "x * y", lambda ops, u, g: {"x": g * u.y, "y": g * u.x}, **_PLAIN),
+    binary("Mul", "x * y", _product_gradient, **_PLAIN),
     binary(
-        "RealDiv",
-        "x / y",
-        lambda ops, u, g: {"x": g / u.y, "y": g * (-u.z / u.y)},
+        "MulNoNan",
+        "0 if y == 0 else x * y",
+        _guarded_product_gradient,
+        exact=True,
+    ),
+    binary("RealDiv", "x / y", _quotient_gradient, draws={"y": "nonzero"}, exact=True),
+    binary(
+        "Xdivy",
+        "0 if x == 0 else x / y",
+        lambda ops, u, g: {"x": ops.xdivy(g, u.y), "y": ops.mul_no_nan(ops.xdivy(-u.z, u.y), g)},
         draws={"y": "nonzero"},
         exact=True,
     ),
     binary(
         "DivNoNan",
         "0 if y == 0 else x / y",
-        lambda ops, u, g: {"x": ops.div_no_nan(g, u.y), "y": g * ops.div_no_nan(-u.z, u.y)},
+        lambda ops, u, g: {
+            "x": ops.select_v2(u.y == 0, 0, ops.xdivy(g, u.y)),
+            "y": ops.select_v2(u.y == 0, 0, ops.mul_no_nan(ops.div_no_nan(-u.z, u.y), g)),
+        },
         draws={"y": "nonzero"},
         exact=True,
     ),
@@ -47,7 +77,7 @@ OPS = [
     binary(
         "FloorMod",
         "x % y",
-        lambda ops, u, g: {"x": g, "y": g * -ops.floor_div(u.x, u.y)},
+        lambda ops, u, g: {"x": g, "y": ops.mul_no_nan(-ops.floor_div(u.x, u.y), g)},
         **_PLAIN,
         **_DIVIDES,
     ),
@@ -63,19 +93,23 @@ OPS = [
     binary("Maximum", "maximum(x, y)", lambda ops, u, g: _choice(ops, u.x >= u.y, g), **_PLAIN),
     binary("Minimum", "minimum(x, y)", lambda ops, u, g: _choice(ops, u.x <= u.y, g), **_PLAIN),
     elementwise("Neg", "-x", lambda ops, u, g: {"x": -g}, **_PLAIN),
-    elementwise("Abs", "abs(x)", lambda ops, u, g: {"x": g * ops.sign(u.x)}, **_PLAIN),
+    elementwise(
+        "Abs", "abs(x)", lambda ops, u, g: {"x": ops.mul_no_nan(ops.sign(u.x), g)}, **_PLAIN
+    ),
     elementwise("Sign", "sign(x)", **_PLAIN),
     elementwise("Floor", "floor(x)", exact=True),
     elementwise("Round", "rint(x)", doc="Halves go to even.", dtypes=NUMBERS, exact=True),
-    elementwise("Square", "x * x", lambda ops, u, g: {"x": g * (u.x * 2)}, **_PLAIN),
-    elementwise("Exp", "exp(x)", lambda ops, u, g: {"x": g * u.y}),
-    elementwise("Log", "log(x)", lambda ops, u, g: {"x": g / u.x}, draws={"x": "positive"}),
+    elementwise("Square", "x * x", lambda ops, u, g: {"x": ops.mul_no_nan(u.x * 2, g)}, **_PLAIN),
+    elementwise("Exp", "exp(x)", lambda ops, u, g: {"x": ops.mul_no_nan(u.y, g)}),
     elementwise(
-        "Log1p", "log1p(x)", lambda ops, u, g: {"x": g / (1 + u.x)}, draws={"x": "positive"}
+        "Log", "log(x)", lambda ops, u, g: {"x": ops.xdivy(g, u.x)}, draws={"x": "positive"}
+    ),
+    elementwise(
+        "Log1p", "log1p(x)", lambda ops, u, g: {"x": ops.xdivy(g, 1 + u.x)}, draws={"x": "positive"}
     ),
     elementwise(
         "Erf",
         "erf(x)",
-        lambda ops, u, g: {"x": g * (2 / math.sqrt(math.pi)) * ops.exp(-ops.square(u.x))},
+        lambda ops, u, g: {"x": ops.mul_no_nan(_ERF_PEAK * ops.exp(-ops.square(u.x)), g)},
     ),
 ]

@@ -92,6 +92,7 @@ def activation(
     `names` are the op's input and output, then the Grad op's two inputs and its output. One of
     those inputs is the upstream gradient. The other is the op's input if it has the same name, and
     otherwise its output. `curvature` is the Grad op's derivative with respect to that one.
+    Both count as 0 where the upstream gradient is, even if they would be NaN.
     If the output will do in the input's place, the chain rule passes that, and the input can go.
     """
     input, output, first, second, result = names.split()
@@ -107,14 +108,17 @@ def activation(
 
     def second_gradient(ops: Ops, use: Use, g: Any) -> dict[str, Any]:
         linear = {upstream: backward_of(ops, use, g, getattr(use, given))}
-        return linear if curvature is None else linear | {given: g * curvature(ops, use)}
+        if curvature is None:
+            return linear
+        product = ops.mul_no_nan(curvature(ops, use), g)
+        return linear | {given: ops.zero_with(getattr(use, upstream), product)}
 
     shared: dict[str, Any] = {"attrs": attrs, "dtypes": dtypes, "draws": {input: draw, given: draw}}
     shared["own"] = own
     source = "input" if given == input else "output"
     grad_op = elementwise(
         f"{name}Grad",
-        backward,
+        f"0 if {upstream} == 0 else {backward}" if curvature else backward,
         second_gradient,
         doc=f"The gradient of {name}, where `{given}` is its {source}.",
         inputs=(first, second),

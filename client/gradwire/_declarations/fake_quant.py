@@ -19,21 +19,28 @@ from gradwire._declarations.spec import (
     same_shape,
 )
 
+# The range's ends. Bounds that have crossed change places, and equal ones reach out to zero.
+ENDS = {
+    "least": "minimum(min, 0 if min == max else max)",
+    "most": "maximum(max, 0 if min == max else min)",
+    "crossed": "1 if min > max else 0",
+}
 # `first` and `last` number the grid's ends. The range is nudged until zero lies on the grid.
-_STEP = "((max - min) / (last - first))"
-_INVERSE = "((last - first) / (max - min))"
-_EXACT = f"minimum(maximum(first - min / {_STEP}, first), last)"
+_STEP = "((most - least) / (last - first))"
+_INVERSE = "((last - first) / (most - least))"
+_EXACT = f"minimum(maximum(first - least / {_STEP}, first), last)"
 _POINT = f"(floor({_EXACT}) + (1 if {_EXACT} - floor({_EXACT}) >= 0.5 else 0))"
 _LOW = f"((first - {_POINT}) * {_STEP})"
-# For each range. One of two zeros is unset: it gives zeros, and lets every gradient pass.
+# For each range. One too narrow to divide by is unset: it gives zeros, and passes every gradient.
 GRID = {
-    "unset": "1 if min == 0 and max == 0 else 0",
+    "unset": f"1 if 1 / {_INVERSE} == 0 else 0",
     "low": _LOW,
     "high": f"(last - {_POINT}) * {_STEP}",
     "step": _STEP,
     "inverse": _INVERSE,
     "zero": f"floor(-{_LOW} * {_INVERSE} + 0.5)",
 }
+_BELOW, _ABOVE = "(1 if x < low else 0)", "(1 if x > high else 0)"
 _SNAPPED = (
     "0 if unset == 1 else floor((maximum(minimum(x, high), low) - low) {} - zero + 0.5) * step"
 )
@@ -42,8 +49,8 @@ EACH = {
     "multiplied": _SNAPPED.format("* inverse"),
     "divided": _SNAPPED.format("/ step"),
     "inside": "g if unset == 1 else g * (1 if low <= x and x <= high else 0)",
-    "below": "0 if unset == 1 else g * (1 if x < low else 0)",
-    "above": "0 if unset == 1 else g * (1 if x > high else 0)",
+    "below": f"0 if unset == 1 else g * ({_ABOVE} if crossed == 1 else {_BELOW})",
+    "above": f"0 if unset == 1 else g * ({_BELOW} if crossed == 1 else {_ABOVE})",
 }
 # What goes to the inputs, to min and to max.
 SHARES = "inside", "below", "above"
@@ -52,7 +59,10 @@ _GRID_ATTRS = [
     Attr("num_bits", 8, "2 to 16."),
     Attr("narrow_range", False, "Whether the grid drops its lowest point."),
 ]
-_NO_RANGE = "With `min == max == 0` the output is zeros, and every gradient passes."
+_NO_RANGE = (
+    "Bounds that have crossed change places, and equal ones stand for the range from there to 0. "
+    "With `min == max == 0` the output is zeros, and every gradient passes."
+)
 
 
 def grid_ends(u: Use) -> dict[str, float]:
@@ -82,7 +92,7 @@ class Kind(NamedTuple):
         return [shape, bounds, bounds] if len(names) > 1 else shape
 
     def cost(self, u: Use) -> Cost:
-        grid = 0 if self.bounds_rank is None else 2 * len(GRID) * u.min.nbytes
+        grid = 0 if self.bounds_rank is None else 2 * len(ENDS | GRID) * u.min.nbytes
         widened = 12 * u.inputs.size if u.inputs.dtype.itemsize == 2 else 0
         return Cost(grid + widened, 2 * u.inputs.size)
 
@@ -98,9 +108,8 @@ class Kind(NamedTuple):
         dtype = compute_dtype(u.inputs.dtype)
         names = {name: ops.as_dtype(getattr(u, name), dtype) for name in ("min", "max")}
         evaluate = partial(formulas.in_ops, ops, dtype=dtype)
-        names = {
-            name: evaluate(GRID[name], names | grid_ends(u)) for name in ("unset", "low", "high")
-        }
+        names = {name: evaluate(text, names) for name, text in ENDS.items()} | grid_ends(u)
+        names |= {name: evaluate(GRID[name], names) for name in ("unset", "low", "high")}
         names["x"] = ops.as_dtype(u.inputs, dtype)
         terms = [
             evaluate(EACH[share], names | {"g": ops.as_dtype(g, dtype)})
@@ -110,8 +119,9 @@ class Kind(NamedTuple):
         return {"gradients": ops.as_dtype(ops.add_n(terms), u.inputs.dtype)}
 
     def reference(self, u: Use) -> Any:
-        x, bounds = u.inputs, {"min": u.min, "max": u.max} | grid_ends(u)
-        names = {name: formulas.in_numpy(text, bounds, x) for name, text in GRID.items()} | {"x": x}
+        x, names = u.inputs, {"min": u.min, "max": u.max, "x": u.inputs} | grid_ends(u)
+        for name, text in (ENDS | GRID).items():
+            names[name] = formulas.in_numpy(text, names, x)
         if not hasattr(u, "gradients"):
             return formulas.in_numpy(EACH[self.snap], names, x)
         inside, *outside = (

@@ -213,7 +213,7 @@ def _segment_sum_examples(draw: Draw) -> Iterator[Example]:
 _SLICE = Op(
     "StridedSlice",
     "NumPy's basic slicing, which `x[...]` builds.",
-    [Input("input", "Any shape."), *_SLICES],
+    [Input("input", "Any shape.", is_indexed=True), *_SLICES],
     [Output("output", "The slice.")],
     attrs=_MASKS,
     dtypes=EVERY_DTYPE,
@@ -276,7 +276,7 @@ OPS = [
         "GatherV2",
         "Takes slices of `params` along an axis.",
         [
-            Input("params", "Rank 1 or more."),
+            Input("params", "Rank 1 or more.", is_indexed=True),
             indices("indices", "Any shape, each in [0, params.shape[axis])."),
             sizes("axis", "A scalar."),
         ],

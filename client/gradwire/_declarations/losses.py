@@ -16,10 +16,7 @@ from gradwire._declarations.spec import (
     wrong_shape,
 )
 
-_LOSS_OUTPUTS = [
-    Output("loss", "[batch]."),
-    Output("backprop", "[batch, classes]: the softmax minus the labels."),
-]
+_LOSS = Output("loss", "[batch].")
 
 
 def _log_softmax(logits: Array) -> Array:
@@ -38,24 +35,34 @@ def _logits_shape(u: Use) -> Any:
 
 
 def _through_softmax(ops: Ops, softmax: Any, g: Any) -> Any:
-    return (g - ops.sum(g * softmax, -1, keep_dims=True)) * softmax
+    """A row that is masked whole is NaN, and must not make a gradient of 0 NaN too."""
+    mean = ops.sum(ops.mul_no_nan(softmax, g), -1, keep_dims=True)
+    return ops.mul_no_nan(softmax, g - mean)
 
 
-def _features_gradient(ops: Ops, u: Use, loss: Any, backprop: Any) -> Any:
-    terms = [] if loss is None else [ops.expand_dims(loss, -1) * u.backprop]
-    if backprop is not None:
-        terms.append(_through_softmax(ops, ops.softmax(_full_features(ops, u)), backprop))
+def _log_softmax_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
+    return {"logits": g - ops.mul_no_nan(ops.exp(u.logsoftmax), ops.sum(g, -1, keep_dims=True))}
+
+
+def _features_gradient(ops: Ops, u: Use, loss: Any, for_softmax: Any) -> Any:
+    terms = [] if loss is None else [ops.mul_no_nan(u.backprop, ops.expand_dims(loss, -1))]
+    if for_softmax is not None:
+        terms.append(_through_softmax(ops, ops.softmax(_full(ops, u, u.features)), for_softmax))
     return terms[0] if len(terms) == 1 else ops.add_n(terms)
 
 
-def _full_features(ops: Ops, u: Use) -> Any:
-    return ops.broadcast_to(u.features, ops.shape_of(u.backprop))
+def _full(ops: Ops, u: Use, x: Any) -> Any:
+    return ops.broadcast_to(x, ops.shape_of(u.backprop))
 
 
 def _dense_gradient(ops: Ops, u: Use, loss: Any, backprop: Any) -> dict[str, Any]:
-    terms = [] if backprop is None else [backprop]
+    features, terms = _full(ops, u, u.features), []
     if loss is not None:
-        terms.append(ops.expand_dims(loss, -1) * ops.log_softmax(_full_features(ops, u)))
+        terms.append(ops.mul_no_nan(ops.log_softmax(features), ops.expand_dims(loss, -1)))
+    if backprop is not None:
+        mean = ops.sum(ops.mul_no_nan(ops.softmax(features), backprop), -1, keep_dims=True)
+        terms.append(backprop - mean)
+        backprop = backprop * ops.sum(_full(ops, u, u.labels), -1, keep_dims=True)
     return {"features": _features_gradient(ops, u, loss, backprop), "labels": -ops.add_n(terms)}
 
 
@@ -78,7 +85,9 @@ def _sparse_shapes(u: Use) -> list[PartialShape]:
 def _dense_loss(u: Use) -> tuple[Array, Array]:
     features, labels = np.broadcast_arrays(u.features, u.labels)
     logarithms = _log_softmax(features)
-    return -(labels * logarithms).sum(-1), np.exp(logarithms) - labels
+    total = labels.sum(-1, keepdims=True, dtype="f8")
+    loss = -np.where(labels == 0, 0, labels * logarithms).sum(-1)
+    return loss, np.where(total == 0, 0, total * np.exp(logarithms)) - labels
 
 
 def _sparse_loss(u: Use) -> tuple[Array, Array]:
@@ -119,26 +128,31 @@ OPS = [
         "LogSoftmax",
         "The logarithm of Softmax, without its underflow.",
         "logsoftmax",
-        lambda ops, u, g: {"logits": g - ops.sum(g, -1, keep_dims=True) * ops.exp(u.logsoftmax)},
+        _log_softmax_gradient,
         lambda u: _log_softmax(u.logits),
     ),
     Op(
         "SoftmaxCrossEntropyWithLogits",
         """Each row's `-sum(labels * log_softmax(features))`, and its gradient.
 
-        As in TensorFlow, that gradient is right only if each row of `labels` sums to 1.
+        A row of `labels` may have any sum, and a class whose label is 0 adds nothing.
         """,
         [
             Input("features", "[batch, classes]: the logits."),
-            Input("labels", "[batch, classes]: probabilities. The two shapes broadcast."),
+            Input(
+                "labels", "[batch, classes]: probabilities or weights. The two shapes broadcast."
+            ),
         ],
-        _LOSS_OUTPUTS,
+        [_LOSS, Output("backprop", "[batch, classes]: `sum(labels) * softmax - labels`.")],
         shape=_dense_shapes,
         gradient=_dense_gradient,
-        examples=lambda draw: [
-            {"features": draw(*shape), "labels": _distributions(draw, *other)}
-            for shape, other in [(draw.matrix,) * 2, ((3, 5), (1, 5)), ((0, 2), (0, 2))]
-        ],
+        examples=lambda draw: (
+            [
+                {"features": draw(*shape), "labels": _distributions(draw, *other)}
+                for shape, other in [(draw.matrix,) * 2, ((3, 5), (1, 5)), ((0, 2), (0, 2))]
+            ]
+            + [{"features": draw(3, 4), "labels": draw.of(np.diag([0, 2.5, 1, 0])[:3])}]
+        ),
         reference=_dense_loss,
         cost=lambda u: _cost(u.features, 3),
         broadcasts=True,
@@ -150,7 +164,7 @@ OPS = [
             Input("features", "[batch, classes]: the logits."),
             indices("labels", "[batch], each in [0, classes)."),
         ],
-        _LOSS_OUTPUTS,
+        [_LOSS, Output("backprop", "[batch, classes]: the softmax, minus 1 at the label.")],
         shape=_sparse_shapes,
         gradient=lambda ops, u, *g: {"features": _features_gradient(ops, u, *g)},
         examples=lambda draw: [

@@ -52,6 +52,8 @@ class Input:
     is_read: bool = False
     # Whether a builder copies such an array, so that the client can rely on it too.
     is_copied: bool = False
+    # Whether only parts of it are touched, about as many as the outputs or `cost` account for.
+    is_indexed: bool = False
     repeated: bool = False
     optional: bool = False
 
@@ -180,6 +182,10 @@ class Op:
     @cached_property
     def read_positions(self) -> list[int]:
         return [position for position, input in enumerate(self.inputs) if input.is_read]
+
+    @cached_property
+    def indexed_positions(self) -> list[int]:
+        return [position for position, input in enumerate(self.inputs) if input.is_indexed]
 
     @cached_property
     def _input_names(self) -> list[str]:

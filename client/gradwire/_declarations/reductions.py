@@ -67,9 +67,11 @@ def _mean_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
 def _extreme_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     """Ties share it equally."""
     wide = compute_dtype(g.dtype)
-    chosen = ops.cast(ops.equal(u.input, _with_axes_back(ops, u, u.output)), wide)
-    shares = ops.as_dtype(chosen / ops.sum(chosen, u.axis, keep_dims=True), g.dtype)
-    return {"input": shares * _with_axes_back(ops, u, g)}
+    # A NaN wins, and equals nothing.
+    chosen = ops.logical_or(u.input == _with_axes_back(ops, u, u.output), u.input != u.input)
+    count = ops.sum(ops.cast(chosen, wide), u.axis, keep_dims=True)
+    share = ops.as_dtype(_with_axes_back(ops, u, g), wide) / count
+    return {"input": ops.select_v2(chosen, ops.as_dtype(share, g.dtype), 0)}
 
 
 def _examples(draw: Draw) -> Iterator[Example]:

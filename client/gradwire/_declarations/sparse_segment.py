@@ -38,7 +38,7 @@ from gradwire._declarations.spec import (
 # Sort buffers, group keys and group offsets.
 _SCRATCH_PER_ENTRY = 40
 _UPSTREAM = Input("grad", "The upstream gradient, of rank 1 or more.")
-_DATA = Input("data", "Rank 1 or more.")
+_DATA = Input("data", "Rank 1 or more.", is_indexed=True)
 _ROWS = indices("indices", "[N], each a row of the forward op's data.")
 _ANY_IDS = indices("segment_ids", "[N], each in [0, grad.shape[0]), in any order.")
 

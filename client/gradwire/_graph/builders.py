@@ -79,6 +79,7 @@ __all__ = [
     "minimum",
     "momentum_update",
     "mul",
+    "mul_no_nan",
     "neg",
     "not_equal",
     "one_hot",
@@ -148,6 +149,7 @@ __all__ = [
     "tanh_grad",
     "transpose",
     "unsorted_segment_sum",
+    "xdivy",
 ]
 
 
@@ -852,6 +854,22 @@ def mul(
     return build("Mul", (x, y,), ())[0]
 
 
+def mul_no_nan(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `0 if y == 0 else x * y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16 or bfloat16.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("MulNoNan", (x, y,), ())[0]
+
+
 def real_div(
     x: Operand,
     y: Operand,
@@ -866,6 +884,22 @@ def real_div(
         z: Shaped like the inputs. In the dtype of x.
     """
     return build("RealDiv", (x, y,), ())[0]
+
+
+def xdivy(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `0 if x == 0 else x / y`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16 or bfloat16.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Xdivy", (x, y,), ())[0]
 
 
 def div_no_nan(
@@ -1327,8 +1361,8 @@ def relu_grad(
     gradients: Operand,
     features: Operand,
 ) -> Expression:
-    """The gradient of Relu, where `features` is its input. Each element is `gradients * (1 if
-    features > 0 else 0)`.
+    """The gradient of Relu, where `features` is its input. Each element is `gradients if features >
+    0 else 0`.
 
     Args:
         gradients: The inputs have one shape. Float32, float64, float16, bfloat16, int32 or int64.
@@ -1358,8 +1392,8 @@ def relu6_grad(
     gradients: Operand,
     features: Operand,
 ) -> Expression:
-    """The gradient of Relu6, where `features` is its input. Each element is `gradients * (1 if
-    features > 0 and features < 6 else 0)`.
+    """The gradient of Relu6, where `features` is its input. Each element is `gradients if features
+    > 0 and features < 6 else 0`.
 
     Args:
         gradients: The inputs have one shape. Float32, float64, float16, bfloat16, int32 or int64.
@@ -1426,8 +1460,8 @@ def elu_grad(
     gradients: Operand,
     outputs: Operand,
 ) -> Expression:
-    """The gradient of Elu, where `outputs` is its output. Each element is `gradients * (outputs +
-    1) if outputs < 0 else gradients`.
+    """The gradient of Elu, where `outputs` is its output. Each element is `0 if gradients == 0 else
+    gradients * (outputs + 1) if outputs < 0 else gradients`.
 
     Args:
         gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
@@ -1458,8 +1492,8 @@ def selu_grad(
     gradients: Operand,
     outputs: Operand,
 ) -> Expression:
-    """The gradient of Selu, where `outputs` is its output. Each element is `gradients * (outputs +
-    1.7580993408473768 if outputs < 0 else 1.0507009873554805)`.
+    """The gradient of Selu, where `outputs` is its output. Each element is `0 if gradients == 0
+    else gradients * (outputs + 1.7580993408473768 if outputs < 0 else 1.0507009873554805)`.
 
     Args:
         gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
@@ -1489,8 +1523,8 @@ def softplus_grad(
     gradients: Operand,
     features: Operand,
 ) -> Expression:
-    """The gradient of Softplus, where `features` is its input. Each element is `gradients / (1 +
-    exp(-features))`.
+    """The gradient of Softplus, where `features` is its input. Each element is `0 if gradients == 0
+    else gradients / (1 + exp(-features))`.
 
     Args:
         gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
@@ -1520,8 +1554,8 @@ def softsign_grad(
     gradients: Operand,
     features: Operand,
 ) -> Expression:
-    """The gradient of Softsign, where `features` is its input. Each element is `gradients / ((1 +
-    abs(features)) * (1 + abs(features)))`.
+    """The gradient of Softsign, where `features` is its input. Each element is `0 if gradients == 0
+    else gradients / ((1 + abs(features)) * (1 + abs(features)))`.
 
     Args:
         gradients: The inputs have one shape. Float32, float64, float16 or bfloat16.
@@ -1553,9 +1587,9 @@ def gelu_grad(
     gradients: Operand,
     features: Operand,
 ) -> Expression:
-    """The gradient of Gelu, where `features` is its input. Each element is `gradients * (0.5 + 0.5
-    * erf(features * 0.7071067811865476) + features * 0.3989422804014327 * exp(-0.5 * features *
-    features))`.
+    """The gradient of Gelu, where `features` is its input. Each element is `0 if gradients == 0
+    else gradients * (0.5 + 0.5 * erf(features * 0.7071067811865476) + features * 0.3989422804014327
+    * exp(-0.5 * features * features))`.
 
     This op is gradwire's own: TensorFlow lacks it.
 
@@ -1587,7 +1621,8 @@ def sigmoid_grad(
     y: Operand,
     dy: Operand,
 ) -> Expression:
-    """The gradient of Sigmoid, where `y` is its output. Each element is `dy * y * (1 - y)`.
+    """The gradient of Sigmoid, where `y` is its output. Each element is `0 if dy == 0 else dy * y *
+    (1 - y)`.
 
     Args:
         y: The inputs have one shape. Float32, float64, float16 or bfloat16.
@@ -1617,7 +1652,8 @@ def tanh_grad(
     y: Operand,
     dy: Operand,
 ) -> Expression:
-    """The gradient of Tanh, where `y` is its output. Each element is `dy * (1 - y * y)`.
+    """The gradient of Tanh, where `y` is its output. Each element is `0 if dy == 0 else dy * (1 - y
+    * y)`.
 
     Args:
         y: The inputs have one shape. Float32, float64, float16 or bfloat16.
@@ -1950,15 +1986,16 @@ def softmax_cross_entropy_with_logits(
 ) -> SoftmaxCrossEntropyWithLogits:
     """Each row's `-sum(labels * log_softmax(features))`, and its gradient.
 
-    As in TensorFlow, that gradient is right only if each row of `labels` sums to 1.
+    A row of `labels` may have any sum, and a class whose label is 0 adds nothing.
 
     Args:
         features: [batch, classes]: the logits. Float32, float64, float16 or bfloat16.
-        labels: [batch, classes]: probabilities. The two shapes broadcast. In the dtype of features.
+        labels: [batch, classes]: probabilities or weights. The two shapes broadcast. In the dtype
+            of features.
 
     Returns:
         loss: [batch]. In the dtype of features.
-        backprop: [batch, classes]: the softmax minus the labels. In the dtype of features.
+        backprop: [batch, classes]: `sum(labels) * softmax - labels`. In the dtype of features.
     """
     return SoftmaxCrossEntropyWithLogits(*build("SoftmaxCrossEntropyWithLogits", (features, labels,), ()))
 
@@ -1975,7 +2012,7 @@ def sparse_softmax_cross_entropy_with_logits(
 
     Returns:
         loss: [batch]. In the dtype of features.
-        backprop: [batch, classes]: the softmax minus the labels. In the dtype of features.
+        backprop: [batch, classes]: the softmax, minus 1 at the label. In the dtype of features.
     """
     return SparseSoftmaxCrossEntropyWithLogits(*build("SparseSoftmaxCrossEntropyWithLogits", (features, labels,), ()))
 
@@ -2836,7 +2873,8 @@ def fake_quant_with_min_max_vars(
 ) -> Expression:
     """FakeQuantWithMinMaxArgs, with a range that gets a gradient.
 
-    With `min == max == 0` the output is zeros, and every gradient passes.
+    Bounds that have crossed change places, and equal ones stand for the range from there to 0. With
+    `min == max == 0` the output is zeros, and every gradient passes.
 
     Args:
         inputs: Any shape. Float32, float64, float16 or bfloat16.

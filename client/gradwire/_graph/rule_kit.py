@@ -69,6 +69,14 @@ def zeros_like(x: Expression) -> Expression:
     return builders.fill(shape_of(x), x.dtype.type(0))
 
 
+def zero_with(factor: Expression, product: Expression) -> Expression:
+    """The product, with 0 in place of a NaN where that factor of it is 0.
+
+    A true 0 is left alone, since it has a derivative by the factor.
+    """
+    return builders.select_v2(builders.logical_and(factor == 0, product != product), 0, product)
+
+
 def counts(ids: Expression, length: Any) -> Expression:
     """How often each number below `length` is among the ids."""
     return builders.unsorted_segment_sum(builders.fill(shape_of(ids), np.int64(1)), ids, length)

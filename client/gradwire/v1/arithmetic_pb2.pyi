@@ -47,6 +47,20 @@ class MulResponse(_message.Message):
     z: _tensor_pb2.Tensor
     def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class MulNoNanRequest(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: _tensor_pb2.Tensor
+    y: _tensor_pb2.Tensor
+    def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class MulNoNanResponse(_message.Message):
+    __slots__ = ("z",)
+    Z_FIELD_NUMBER: _ClassVar[int]
+    z: _tensor_pb2.Tensor
+    def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class RealDivRequest(_message.Message):
     __slots__ = ("x", "y")
     X_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +70,20 @@ class RealDivRequest(_message.Message):
     def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class RealDivResponse(_message.Message):
+    __slots__ = ("z",)
+    Z_FIELD_NUMBER: _ClassVar[int]
+    z: _tensor_pb2.Tensor
+    def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class XdivyRequest(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: _tensor_pb2.Tensor
+    y: _tensor_pb2.Tensor
+    def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class XdivyResponse(_message.Message):
     __slots__ = ("z",)
     Z_FIELD_NUMBER: _ClassVar[int]
     z: _tensor_pb2.Tensor

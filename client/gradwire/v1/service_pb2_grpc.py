@@ -250,10 +250,20 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MulRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MulResponse.FromString,
                 )
+        self.MulNoNan = channel.unary_unary(
+                '/gradwire.v1.GradientService/MulNoNan',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MulNoNanRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MulNoNanResponse.FromString,
+                )
         self.RealDiv = channel.unary_unary(
                 '/gradwire.v1.GradientService/RealDiv',
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivResponse.FromString,
+                )
+        self.Xdivy = channel.unary_unary(
+                '/gradwire.v1.GradientService/Xdivy',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.XdivyRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.XdivyResponse.FromString,
                 )
         self.DivNoNan = channel.unary_unary(
                 '/gradwire.v1.GradientService/DivNoNan',
@@ -1113,8 +1123,22 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MulNoNan(self, request, context):
+        """Each element is `0 if y == 0 else x * y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def RealDiv(self, request, context):
         """Each element is `x / y`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Xdivy(self, request, context):
+        """Each element is `0 if x == 0 else x / y`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1324,8 +1348,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ReluGrad(self, request, context):
-        """The gradient of Relu, where `features` is its input. Each element is `gradients * (1 if
-        features > 0 else 0)`.
+        """The gradient of Relu, where `features` is its input. Each element is `gradients if features > 0
+        else 0`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1339,8 +1363,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Relu6Grad(self, request, context):
-        """The gradient of Relu6, where `features` is its input. Each element is `gradients * (1 if
-        features > 0 and features < 6 else 0)`.
+        """The gradient of Relu6, where `features` is its input. Each element is `gradients if features >
+        0 and features < 6 else 0`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1369,8 +1393,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def EluGrad(self, request, context):
-        """The gradient of Elu, where `outputs` is its output. Each element is `gradients * (outputs + 1)
-        if outputs < 0 else gradients`.
+        """The gradient of Elu, where `outputs` is its output. Each element is `0 if gradients == 0 else
+        gradients * (outputs + 1) if outputs < 0 else gradients`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1385,8 +1409,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SeluGrad(self, request, context):
-        """The gradient of Selu, where `outputs` is its output. Each element is `gradients * (outputs +
-        1.7580993408473768 if outputs < 0 else 1.0507009873554805)`.
+        """The gradient of Selu, where `outputs` is its output. Each element is `0 if gradients == 0 else
+        gradients * (outputs + 1.7580993408473768 if outputs < 0 else 1.0507009873554805)`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1400,8 +1424,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SoftplusGrad(self, request, context):
-        """The gradient of Softplus, where `features` is its input. Each element is `gradients / (1 +
-        exp(-features))`.
+        """The gradient of Softplus, where `features` is its input. Each element is `0 if gradients == 0
+        else gradients / (1 + exp(-features))`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1415,8 +1439,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SoftsignGrad(self, request, context):
-        """The gradient of Softsign, where `features` is its input. Each element is `gradients / ((1 +
-        abs(features)) * (1 + abs(features)))`.
+        """The gradient of Softsign, where `features` is its input. Each element is `0 if gradients == 0
+        else gradients / ((1 + abs(features)) * (1 + abs(features)))`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1430,9 +1454,9 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def GeluGrad(self, request, context):
-        """The gradient of Gelu, where `features` is its input. Each element is `gradients * (0.5 + 0.5 *
-        erf(features * 0.7071067811865476) + features * 0.3989422804014327 * exp(-0.5 * features *
-        features))`.
+        """The gradient of Gelu, where `features` is its input. Each element is `0 if gradients == 0 else
+        gradients * (0.5 + 0.5 * erf(features * 0.7071067811865476) + features * 0.3989422804014327 *
+        exp(-0.5 * features * features))`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1446,7 +1470,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SigmoidGrad(self, request, context):
-        """The gradient of Sigmoid, where `y` is its output. Each element is `dy * y * (1 - y)`.
+        """The gradient of Sigmoid, where `y` is its output. Each element is `0 if dy == 0 else dy * y *
+        (1 - y)`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1460,7 +1485,8 @@ class GradientServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def TanhGrad(self, request, context):
-        """The gradient of Tanh, where `y` is its output. Each element is `dy * (1 - y * y)`.
+        """The gradient of Tanh, where `y` is its output. Each element is `0 if dy == 0 else dy * (1 - y *
+        y)`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -2111,10 +2137,20 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MulRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MulResponse.SerializeToString,
             ),
+            'MulNoNan': grpc.unary_unary_rpc_method_handler(
+                    servicer.MulNoNan,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.MulNoNanRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.MulNoNanResponse.SerializeToString,
+            ),
             'RealDiv': grpc.unary_unary_rpc_method_handler(
                     servicer.RealDiv,
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.RealDivResponse.SerializeToString,
+            ),
+            'Xdivy': grpc.unary_unary_rpc_method_handler(
+                    servicer.Xdivy,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.XdivyRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.XdivyResponse.SerializeToString,
             ),
             'DivNoNan': grpc.unary_unary_rpc_method_handler(
                     servicer.DivNoNan,
@@ -3385,6 +3421,23 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def MulNoNan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MulNoNan',
+            gradwire_dot_v1_dot_arithmetic__pb2.MulNoNanRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.MulNoNanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def RealDiv(request,
             target,
             options=(),
@@ -3398,6 +3451,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/RealDiv',
             gradwire_dot_v1_dot_arithmetic__pb2.RealDivRequest.SerializeToString,
             gradwire_dot_v1_dot_arithmetic__pb2.RealDivResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Xdivy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Xdivy',
+            gradwire_dot_v1_dot_arithmetic__pb2.XdivyRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.XdivyResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -159,6 +159,7 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
             work += (1 + 2 * op.updates) * sum([spec.size for spec in tensors[op.updates :]])
         else:
             work += sum([spec.size for spec in (*tensors, *outputs)])
+            work -= sum([inputs[position].size for position in op.indexed_positions])
     uses = None
     if known and not any(None in elements for _, elements in read):
         uses = [] if way is Way.FOLDED else step.tensor_slots

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from gradwire_server.toolkit import kernel_cache
+
 FAMILIES = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
 
 
@@ -21,10 +23,12 @@ def part(family: str, name: str) -> Any:
 
 def kernels_of(kind: str) -> dict[str, Callable[..., Any]]:
     """For "cpu" or "cuda". Nothing is compiled yet."""
-    return {
+    kernels = {
         op: kernel
         for family in FAMILIES
         for name in ("kernels", kind)
         if importlib.util.find_spec(f"{__name__}.{family}.{name}")
         for op, kernel in getattr(part(family, name), "KERNELS", {}).items()
     }
+    kernel_cache.read_sources()
+    return kernels

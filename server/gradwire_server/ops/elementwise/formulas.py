@@ -64,7 +64,9 @@ def _parts(family: str, texts: Mapping[str, str], numbers: set[str]) -> dict[str
     return {name: part(name, text) for name, text in texts.items()}
 
 
-FAKE_QUANT = _parts("fake_quant", fake_quant.GRID | fake_quant.EACH, {"first", "last"})
+FAKE_QUANT = _parts(
+    "fake_quant", fake_quant.ENDS | fake_quant.GRID | fake_quant.EACH, {"first", "last"}
+)
 BATCH_NORM = _parts("batch_norm", batch_norm.PARTS, {"n", "epsilon", "factor", "correction"})
 EVERY_FORMULA = [*OF_OP.values(), *CAST_TO.values(), RANGE, ONE_HOT]
 EVERY_FORMULA += [*FAKE_QUANT.values(), *BATCH_NORM.values()]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._declarations.fake_quant import GRID, KINDS, SHARES, Kind, grid_ends
+from gradwire._declarations.fake_quant import ENDS, GRID, KINDS, SHARES, Kind, grid_ends
 from gradwire_server.backends.base import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.formulas import FAKE_QUANT
 from gradwire_server.ops.elementwise.kernels import evaluate_named
@@ -16,12 +16,12 @@ from gradwire_server.ops.widening import in_float32
 def _grid(space: Workspace, attrs: Any, x: DeviceArray, bounds: Any, each: str) -> dict[str, Any]:
     """What that formula needs of the ranges. With no `bounds`, they are the attrs."""
     low, high = bounds or [space.upload(np.array(end, x.dtype)) for end in (attrs.min, attrs.max)]
-    named, shape = {"min": low, "max": high} | grid_ends(attrs), low.shape
-    return {
-        name: evaluate_named(space, FAKE_QUANT[name], named, space.scratch(shape, x.dtype))
-        for name in FAKE_QUANT[each].inputs
-        if name in GRID
-    }
+    named = {"min": low, "max": high} | grid_ends(attrs)
+    for name in ["least", "most", *FAKE_QUANT[each].inputs]:
+        if name in ENDS or name in GRID:
+            output = space.scratch(low.shape, x.dtype)
+            named[name] = evaluate_named(space, FAKE_QUANT[name], named, output)
+    return named
 
 
 def _forward(kind: Kind, space: Workspace, *arguments: Any) -> tuple[DeviceArray]:
@@ -40,7 +40,7 @@ def _backward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
 
     def compute(g: DeviceArray, x: DeviceArray, *rest: DeviceArray) -> None:
         bounds, (passed, *sums) = rest[: len(inputs) - 2], rest[len(inputs) - 2 :]
-        named = _grid(space, attrs, x, bounds, SHARES[0]) | {"g": g, "x": x}
+        named = _grid(space, attrs, x, bounds, SHARES[1 if sums else 0]) | {"g": g, "x": x}
         for share, total in zip(SHARES[1:], sums, strict=False):
             terms = evaluate_named(space, FAKE_QUANT[share], named, passed)
             reduce_into("Sum", space, terms, range(x.ndim - total.ndim), total)

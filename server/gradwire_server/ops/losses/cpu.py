@@ -98,10 +98,14 @@ def _softmax(
                 for i in range(depth):
                     y[i] = x[i] - peak - excess
             elif labels.size:
-                shares, loss = labels[at:], 0.0
+                shares, loss, weight, zero = labels[at:], 0.0, 0.0, like(0, peak)
                 for i in range(depth):
-                    loss = add_in_any_order(loss, shares[i] * (excess - (x[i] - peak)))
-                    y[i] = y[i] * scale - shares[i]
+                    term = shares[i] * (excess - (x[i] - peak))
+                    loss = add_in_any_order(loss, zero if shares[i] == 0 else term)
+                    weight = add_in_any_order(weight, shares[i])
+                scale *= like(weight, peak)
+                for i in range(depth):
+                    y[i] = (zero if weight == 0 else y[i] * scale) - shares[i]
                 losses[first + row] = loss
             else:
                 for i in range(depth):

@@ -1,4 +1,4 @@
-// A warp takes a row. It writes log p if asked, and otherwise p minus the labels or the class, if any.
+// A warp takes a row. It writes log p if asked, and otherwise p, or with labels or a class the loss's gradient.
 
 __device__ inline T warp_sum(T value) {
   for (int distance = 16; distance; distance /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, distance);
@@ -28,11 +28,16 @@ extern "C" __global__ void softmax(const T* __restrict__ logits, const T* __rest
   }
 
   const i64 chosen = classes ? row * depth + classes[row] : -1;
-  T loss = 0;
+  T loss = 0, weight = 1;
+  if (labels) {
+    share = 0;
+    for (i64 i = first; i < end; i += 32) share += labels[i];
+    weight = warp_sum(share);
+  }
   for (i64 i = first; i < end; i += 32) {
     const T shifted = logits[i] - peak, label = labels ? labels[i] : i == chosen;
-    if (labels || i == chosen) loss += label * (excess - shifted);
-    output[i] = logarithm ? shifted - excess : exp(shifted) / sum - label;
+    if (label != 0) loss += label * (excess - shifted);
+    output[i] = logarithm ? shifted - excess : (weight == 0 ? T(0) : weight * (exp(shifted) / sum)) - label;
   }
   if (!losses) return;
   loss = warp_sum(loss);

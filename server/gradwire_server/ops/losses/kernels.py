@@ -1,4 +1,5 @@
-"""Four ops on one row kernel. With p the softmax of a row, it writes p, log p, or p - labels."""
+"""Four ops on one row kernel. With p the softmax of a row, it writes p, log p, or the
+gradient of a cross-entropy."""
 
 from functools import partial
 from typing import Any
