@@ -9,6 +9,9 @@ import trustme
 
 import gradwire
 from gradwire import ops, optim
+from gradwire._connection import pickles
+from tests.relays import Relay
+from tests.servers import Server
 
 
 def copied(value):
@@ -61,11 +64,16 @@ def test_a_local_server_that_has_gone_is_named():
         copied(pickle.loads(stored)).numpy()
 
 
-def test_the_token_comes_from_the_environment(start, tmp_path, monkeypatch):
-    (tmp_path / "tokens").write_text("first-secret\n")
-    server = start(f"--token-file={tmp_path}/tokens")
+@pytest.fixture(scope="module")
+def guarded(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("pickles") / "tokens").write_text("first-secret\n")
+    with Server(f"--token-file={path}") as server:
+        yield server
+
+
+def test_the_token_comes_from_the_environment(guarded, monkeypatch):
     monkeypatch.delenv("GRADWIRE_TOKEN", raising=False)
-    with server.client(token="first-secret") as client:
+    with guarded.client(token="first-secret") as client:
         stored = pickle.dumps((client, client.variable("w", 5.0)))
     assert b"secret" not in stored
     _, variable = pickle.loads(stored)
@@ -73,10 +81,29 @@ def test_the_token_comes_from_the_environment(start, tmp_path, monkeypatch):
         variable.numpy()
     monkeypatch.setenv("GRADWIRE_TOKEN", "first-secret\n")
     assert pickle.loads(stored)[1].numpy() == copied(variable).numpy() == 5
-    assert copied(server.client()).variable("w").numpy() == 5
     assert b"secret" not in pickle.dumps(pickle.loads(stored))
-    # No call is made: a client connects on first use.
-    assert copied(gradwire.Client("far.invalid:1"))._session.connection.credential == ()
+    with pytest.raises(gradwire.UnauthenticatedError, match="the token is missing"):
+        copied(guarded.client()).info()
+
+
+@pytest.mark.parametrize("has_fingerprint", [True, False])
+def test_a_copy_sends_another_token_only_where_it_is_told_to(guarded, monkeypatch, has_fingerprint):
+    with Relay(guarded.address) as relay, monkeypatch.context() as patch:
+        if not has_fingerprint:
+            patch.setattr(pickles, "stored", lambda recipe, connection: recipe)
+        stored = pickle.dumps(gradwire.Client(relay.address, token="retired-secret"))
+        patch.undo()
+        monkeypatch.setenv("GRADWIRE_TOKEN", "first-secret")
+        for addresses in ("", f"{guarded.address} {relay.address}0"):
+            monkeypatch.setenv("GRADWIRE_TOKEN_ADDRESSES", addresses)
+            with pytest.raises(gradwire.UnauthenticatedError, match=f"SES={relay.address} before"):
+                copied(pickle.loads(stored)).info()
+        assert relay.connections == 0
+
+        monkeypatch.setenv("GRADWIRE_TOKEN_ADDRESSES", f"{guarded.address} {relay.address}")
+        client = pickle.loads(stored)
+        monkeypatch.delenv("GRADWIRE_TOKEN_ADDRESSES")
+        assert client.run(ops.neg(1.0)) == copied(client).run(ops.neg(1.0)) == -1
 
 
 def test_a_key_is_never_written(start, tmp_path, monkeypatch):

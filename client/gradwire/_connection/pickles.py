@@ -3,15 +3,22 @@
 Users store pickles, so every later release must read these keys.
 """
 
+import hashlib
 import os
+from functools import lru_cache
 from typing import Any
 
-from gradwire._base import pem, target_names
+from gradwire._base import pem
 from gradwire._base.errors import InvalidArgumentError, UnauthenticatedError
 from gradwire._base.pem import Pem
-from gradwire._connection.rpcs import Connection
+from gradwire._connection.rpcs import Connection, checked_token
 
 _TOKEN = "GRADWIRE_TOKEN"
+_TOKEN_ADDRESSES = "GRADWIRE_TOKEN_ADDRESSES"
+# A fingerprint tells the client's token from another. It is short, and slow to compute, so that
+# it is of little help in guessing the token.
+_FINGERPRINT_BYTES = 4
+_FINGERPRINT_ROUNDS = 100_000
 _GONE = (
     "; this client is a copy of one from gradwire.local(), whose server stops when that one closes "
     "or its process ends"
@@ -33,6 +40,13 @@ def recipe(
     }
 
 
+def stored(recipe: dict[str, Any], connection: Connection) -> dict[str, Any]:
+    """What goes into the pickle."""
+    if connection.token is None:
+        return recipe
+    return recipe | {"token_fingerprint": _fingerprint(connection.token, recipe["address"])}
+
+
 def connected(recipe: dict[str, Any]) -> Connection:
     """What is missing is an error on first use, so that the rest of a pickle still loads."""
     try:
@@ -50,9 +64,25 @@ def _connection(recipe: dict[str, Any]) -> Connection:
         raise UnauthenticatedError(
             "a private_key that was given as data is never written; give the path of its file"
         )
-    token = os.environ.get(_TOKEN) or None
-    if recipe["needs_token"] and token is None:
+    return Connection(recipe["address"], _token(recipe) if recipe["needs_token"] else None, *tls)
+
+
+def _token(recipe: dict[str, Any]) -> str:
+    """The environment's token may be for another server, and must not reach this one then."""
+    if not (given := os.environ.get(_TOKEN)):
         raise UnauthenticatedError(f"its token is never written; set {_TOKEN} before unpickling")
-    address, is_https = target_names.without_url_scheme(recipe["address"])
-    is_safe = is_https or tls != [None] * 3 or target_names.is_local(address)
-    return Connection(recipe["address"], token if is_safe else None, *tls)
+    token, address = checked_token(given), recipe["address"]
+    is_meant = address in os.environ.get(_TOKEN_ADDRESSES, "").split()
+    if not is_meant and recipe.get("token_fingerprint") != _fingerprint(token, address):
+        raise UnauthenticatedError(
+            f"{_TOKEN} is not known to be the token that it had; if that token is for this "
+            f"server, set {_TOKEN_ADDRESSES}={address} before unpickling"
+        )
+    return token
+
+
+@lru_cache(maxsize=64)
+def _fingerprint(token: str, address: str) -> str:
+    return hashlib.pbkdf2_hmac(
+        "sha256", token.encode(), address.encode(), _FINGERPRINT_ROUNDS, _FINGERPRINT_BYTES
+    ).hex()

@@ -69,7 +69,8 @@ class Connection:
         if needs_tls and root_certificates is None:
             root_certificates = b""
         credentials = pem.channel_credentials(root_certificates, certificate_chain, private_key)
-        self.credential = _token_metadata(token, self.address, encrypted=credentials is not None)
+        self.token = None if token is None else checked_token(token)
+        self.credential = _token_metadata(self.token, self.address, credentials is not None)
         self._tls_advice = credentials and _tls_advice(root_certificates, certificate_chain)
         claim_process()
         self.has_answered = False
@@ -211,15 +212,19 @@ def _tls_advice(roots: Pem | None, chain: Pem | None) -> str:
     )
 
 
+def checked_token(token: object) -> str:
+    # Tokens are often read straight from a file.
+    text = token.strip("\ufeff \t\r\n") if isinstance(token, str) else ""
+    if not (text and text.isascii() and text.isprintable()):
+        raise InvalidArgumentError("token must be one line of printable ASCII text")
+    return text
+
+
 def _token_metadata(
     token: str | None, address: str, encrypted: bool
 ) -> tuple[tuple[str, str], ...]:
     if token is None:
         return ()
-    # Tokens are often read straight from a file.
-    token = token.strip("\ufeff \t\r\n") if isinstance(token, str) else ""
-    if not (token and token.isascii() and token.isprintable()):
-        raise InvalidArgumentError("token must be one line of printable ASCII text")
     if not encrypted and not target_names.is_local(address):
         raise InvalidArgumentError(
             f"refusing to send a token in clear text to {address}; pass root_certificates for TLS"

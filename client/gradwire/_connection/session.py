@@ -86,7 +86,8 @@ class Session:
         self.profiles: list[Profile] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"recipe": self.recipe, "timeout": self._timeout, "make_handle": self._make_handle}
+        recipe = pickles.stored(self.recipe, self.connection)
+        return {"recipe": recipe, "timeout": self._timeout, "make_handle": self._make_handle}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Session.__init__(self, pickles.connected(state["recipe"]), **state)
