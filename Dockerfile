@@ -24,10 +24,11 @@ COPY deploy/entrypoint.sh /usr/local/bin/entrypoint
 ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
     NUMBA_CACHE_DIR=/tmp/gradwire/kernels \
     CUPY_CACHE_DIR=/tmp/gradwire/cuda \
+    XDG_STATE_HOME=/var/lib \
     GRADWIRE_SERVE_WARM=true \
     GRADWIRE_SERVE_HOST=0.0.0.0 \
     GRADWIRE_SERVE_HTTP_PORT=9464
-# For --state-dir. A new volume takes this folder's owner.
+# The server keeps its variables under this folder. A new volume takes its owner.
 RUN install -d -o 10001 -g 10001 -m 700 /var/lib/gradwire
 USER 10001:10001
 EXPOSE 50051 9464

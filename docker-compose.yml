@@ -15,11 +15,18 @@ x-server: &server
   # --shutdown-grace, then the final checkpoint.
   stop_grace_period: 5m
 
+# A container must listen beyond its own loopback to be reached at all. A server with this setting
+# is kept private by the 127.0.0.1 in its `ports`, so to serve other machines use `secure`.
+x-this-machine-only: &this-machine-only
+  GRADWIRE_SERVE_ALLOW_UNAUTHENTICATED: "true"
+
 services:
   gradwire:
     <<: *server
     build: { context: ., target: cpu }
-    environment: { GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire }
+    environment:
+      <<: *this-machine-only
+      GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire
     volumes: ["state:/var/lib/gradwire"]
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
 
@@ -32,7 +39,8 @@ services:
       GRADWIRE_SERVE_TLS_CERT: /etc/gradwire/tls.crt
       GRADWIRE_SERVE_TLS_KEY: /etc/gradwire/tls.key
       GRADWIRE_SERVE_TOKEN_FILE: /etc/gradwire/tokens
-      # Every token must name its group.
+      # Only this project's containers reach the HTTP port.
+      GRADWIRE_SERVE_PUBLIC_METRICS: "true"
       GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire
     volumes: ["./secrets:/etc/gradwire:ro", "secure-state:/var/lib/gradwire"]
     ports: ["127.0.0.1:50053:50051"]
@@ -42,7 +50,9 @@ services:
     profiles: [gpu]
     build: { context: ., target: cuda, args: { CUDA: "${CUDA:-13}" } }
     image: gradwire:cuda
-    environment: { GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire }
+    environment:
+      <<: *this-machine-only
+      GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire
     volumes: ["gpu-state:/var/lib/gradwire"]
     ports: ["127.0.0.1:50052:50051"]
     deploy:
@@ -53,12 +63,15 @@ services:
   replica:
     <<: *server
     profiles: [scale]
-    environment: { GRADWIRE_SERVE_STATELESS: "true" }
+    environment:
+      <<: *this-machine-only
+      GRADWIRE_SERVE_STATELESS: "true"
     deploy: { replicas: 2 }
 
   haproxy:
     profiles: [scale]
     image: haproxy:2.6
+    environment: { GRADWIRE_BIND: ":50051" }
     volumes: ["./deploy/haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     ports: ["127.0.0.1:50050:50051"]
     depends_on: [replica]

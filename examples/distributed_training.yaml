@@ -8,6 +8,19 @@ spec:
   publishNotReadyAddresses: true
   selector: { job-name: names }
 ---
+# torchrun's own ports have no authentication, so only the workers may reach each other.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: names
+spec:
+  podSelector:
+    matchLabels: { job-name: names }
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: { job-name: names }
+---
 apiVersion: batch/v1
 kind: Job
 metadata:

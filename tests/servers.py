@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -17,12 +18,20 @@ from gradwire.v1.state_pb2 import ListFunctionsRequest, ListFunctionsResponse
 
 ROOT = Path(__file__).parent.parent
 GRADWIRE = [sys.executable, "-m", "gradwire_server"]
+# So that no server writes into the user's own state directory.
+_STATE_HOME = tempfile.TemporaryDirectory(prefix="gw-state-")
 
 
 def environment(**extra):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRADWIRE_SERVE_")}
     paths = [str(ROOT / "client"), str(ROOT / "server"), str(ROOT), inherited.get("PYTHONPATH")]
-    return inherited | {"PYTHONPATH": os.pathsep.join(filter(None, paths))} | extra
+    own = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "XDG_STATE_HOME": _STATE_HOME.name}
+    return inherited | own | extra
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return unused.getsockname()[1]
 
 
 def wait_until(condition, seconds=60):
@@ -51,7 +60,8 @@ class Server:
         self.unix = f"unix:{self.folder}/grpc.sock"
         self._command = [*command, "serve", "--port=0", "--device=cpu", f"--unix={self.unix[5:]}"]
         self._command += map(str, flags)
-        self._env = environment(**(env or {}))
+        # A port may come up again, and another test's variables must not come with it.
+        self._env = environment(**{"XDG_STATE_HOME": str(self.folder / "state")} | (env or {}))
         self.start()
 
     def start(self, *flags):
@@ -86,7 +96,7 @@ class Server:
 
     @property
     def http(self):
-        return re.findall(r"http://[\d.:]+", self.log)[-1]
+        return re.findall(r"http://[\d.:]+", self.log)[-1].replace("0.0.0.0", "127.0.0.1")
 
     def client(self, **options):
         return gradwire.Client(self.address, **options)

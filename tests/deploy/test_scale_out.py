@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import time
 import urllib.parse
@@ -25,13 +24,7 @@ from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import onnx_files
 from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import GRADWIRE, ROOT, environment, wait_until
-
-
-def free_port():
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        return unused.getsockname()[1]
+from tests.servers import GRADWIRE, ROOT, environment, free_port, wait_until
 
 
 @contextlib.contextmanager

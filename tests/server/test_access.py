@@ -147,6 +147,27 @@ def test_a_token_may_go_to_this_host(address):
         assert "secret" not in repr(client)
 
 
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1", "server.invalid"])
+def test_beyond_loopback_a_server_needs_authentication_or_to_be_told(files, host):
+    for flags in ({}, {"tls_cert": files, "tls_key": files}):
+        with pytest.raises(StartupError, match=r"--token-file .* --allow-unauthenticated"):
+            Listeners(host, **flags).require_protection()
+    for flags in ({"token_file": files}, {"client_ca": files}, {"allow_unauthenticated": True}):
+        Listeners(host, **flags).require_protection()
+
+
+def test_metrics_on_the_network_name_no_group_or_function_unless_told_to(start, files):
+    server = start("--host=0.0.0.0", "--http-port=0", f"--token-file={files}/tokens")
+    with gradwire.Client(server.unix, token="first-secret") as client:
+        client.function(lambda x: {"y": x}).publish("project", 1.0)
+        client.call("project", x=1)
+        group = client.info().group
+    shown = server.metrics()
+    assert shown["gradwire_memory_in_use_bytes"] > 0
+    assert [name for name in shown if "project" in name or group in name] == []
+    assert Listeners("0.0.0.0", token_file=files, public_metrics=True).shows_names
+
+
 def test_the_server_warns_of_what_it_lacks_beyond_loopback(files):
     assert missing_protection(Listeners()) == []
     assert len(missing_protection(Listeners(host="0.0.0.0"))) == 2
@@ -154,7 +175,7 @@ def test_the_server_warns_of_what_it_lacks_beyond_loopback(files):
     assert missing_protection(Listeners(host="0.0.0.0", tls_cert=files, client_ca=files)) == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1"])
 @pytest.mark.parametrize(
     "text", ["a1\nb2", "a1\r\nb2\r\n\r\n", "# team\n\n  a1\t\rb2 \n", "a1 # Zoë's #1\nb2\t#"]
 )
@@ -171,6 +192,14 @@ def test_a_useless_token_file_stops_the_server(tmp_path, text, words):
     with pytest.raises(StartupError, match=words) as caught:
         read_tokens(tmp_path / "tokens")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["secret", "# team\nsecret\n"])
+def test_a_token_file_in_another_encoding_is_refused(tmp_path, text, encoding):
+    (tmp_path / "tokens").write_bytes(text.encode(encoding))
+    with pytest.raises(StartupError, match=r"line \d of --token-file .* saved as UTF-8"):
+        read_tokens(tmp_path / "tokens")
 
 
 def test_a_hash_inside_a_token_is_part_of_it(tmp_path):

@@ -33,6 +33,7 @@ def test_failures_to_start_or_connect_are_one_sentence(server):
         == f"Error: cannot listen on {server.address}: address already in use"
     )
     assert "address already in use" in failure("serve", "--port=0", f"--unix={server.unix[5:]}")
+    assert "--token-file" in failure("serve", "--port=0", "--host=0.0.0.0")
     assert failure("serve", "--port=0", "--device=cuda:99").startswith(
         "Error: cannot use cuda:99 because"
     )

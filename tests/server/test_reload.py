@@ -27,7 +27,7 @@ def test_sighup_takes_good_files_and_keeps_the_old_ones_otherwise(start, tmp_pat
     server = start(
         f"--tls-cert={tmp_path}/cert", f"--tls-key={tmp_path}/key", f"--token-file={tokens}"
     )
-    assert server.log.splitlines()[0].endswith(
+    assert server.log.splitlines()[1].endswith(
         "TLS is on, client certificates are off, tokens are on"
     )
 
@@ -103,7 +103,7 @@ def test_other_unknown_settings_are_warnings(start):
     # Kubernetes sets these for a Service named gradwire.
     harmless |= {f"GRADWIRE_{name}": "1" for name in ("SERVICE_HOST", "SERVICE_PORT", "PORT")}
     server = start(env={"GRADWIRE_SERVE_WORKRES": "3", "GRADWIRE_SERVE_HTTP_PORT": ""} | harmless)
-    first, second, _ = server.log.splitlines()
+    _, first, second, _ = server.log.splitlines()
     assert first.endswith("TLS is off, client certificates are off, tokens are off")
     assert second.endswith("WARNING GRADWIRE_SERVE_WORKRES is not a setting, and is ignored")
     server.process.send_signal(signal.SIGHUP)

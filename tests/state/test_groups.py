@@ -1,6 +1,7 @@
 """Who may see and change what, and how much of it."""
 
 import os
+import signal
 
 import grpc
 import numpy as np
@@ -14,7 +15,7 @@ from gradwire_server.backends.base import StartupError
 from gradwire_server.engine.groups import Caller
 from gradwire_server.rpc.access import read_tokens
 from tests.messages import refusal, shaped
-from tests.servers import Server, forget_everything
+from tests.servers import Server, forget_everything, free_port, wait_until
 
 TOKENS = (
     "red-1 group=red\nred-2 group=red\nviewer group=red read-only\nblue group=blue\nsolo\nother"
@@ -154,7 +155,9 @@ def test_the_metrics_say_who_fills_the_server(shared, red):
 
 
 def test_a_stateless_server_says_why(start):
-    with start("--stateless").client() as client:
+    server = start("--stateless", f"--port={free_port()}")
+    assert not (server.folder / "state").exists()
+    with server.client() as client:
         double = client.function(lambda x: {"y": 2 * x})
         assert double(np.float32(2)) == {"y": 4} and client.info().stateless
         for attempt in (
@@ -166,7 +169,7 @@ def test_a_stateless_server_says_why(start):
                 attempt()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_token_lines_as_people_type_them(tmp_path, encoding):
     text = "a\tGroup=red   READ-ONLY # the dashboard\r\n\r\n b read-only group=red\rc group=red "
     (tmp_path / "tokens").write_bytes(text.encode(encoding))
@@ -193,7 +196,25 @@ def test_an_unclear_token_line_is_named(tmp_path, text):
     assert "secret" not in str(caught.value).replace(str(tmp_path), "")
 
 
-def test_with_a_state_dir_every_token_names_its_group(start, tmp_path):
-    (tmp_path / "tokens").write_text(TOKENS)
-    with pytest.raises(RuntimeError, match="has no group=NAME, which --state-dir needs"):
-        start(f"--token-file={tmp_path}/tokens", f"--state-dir={tmp_path}/state")
+def test_a_tokens_own_group_outlasts_a_restart_and_the_token(start, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("first-secret\nsecond-secret\n")
+    server = start(f"--token-file={tokens}", f"--port={free_port()}")
+
+    def values(token):
+        with server.client(token=token) as client:
+            return [variable.numpy() for variable in client.variables().values()]
+
+    with server.client(token="first-secret") as client:
+        client.variable("v", 7.0)
+        group = client.info().group
+    server.restart(clean=True)
+    assert (values("first-secret"), values("second-secret")) == ([7], [])
+    assert not any(b"-secret" in x.read_bytes() for x in server.folder.rglob("*") if x.is_file())
+
+    tokens.write_text("new-secret\n")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: f"no token has group={group}, which holds 4 bytes" in server.log)
+    tokens.write_text(f"new-secret group={group}\n")
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: server.log.count("read the tokens") == 2)
+    assert values("new-secret") == [7]

@@ -15,7 +15,7 @@ from gradwire import ops, optim
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire.v1.state_pb2 import CallRequest
 from tests.messages import refusal, shaped, to_array
-from tests.servers import wait_until
+from tests.servers import free_port, wait_until
 from tests.state.test_exactly_once import increment
 
 KILLS = int(os.environ.get("FUZZ_KILLS", 4))
@@ -136,8 +136,9 @@ def test_a_retry_across_a_restart_is_never_applied_again(start, tmp_path):
         assert client.variable("v").numpy() == 11
 
 
-def test_without_a_state_dir_the_client_is_told_of_the_loss(start):
-    server = start()
+def test_a_server_in_memory_tells_the_client_of_the_loss(start):
+    server = start(f"--port={free_port()}", "--in-memory")
+    assert "stay in memory" in server.log.splitlines()[0]
     with server.client() as client:
         v = client.variable("v", 1.0)
         with pytest.raises(gradwire.GradwireError, match="no --state-dir"):
@@ -147,6 +148,7 @@ def test_without_a_state_dir_the_client_is_told_of_the_loss(start):
         assert client.variable("v", 0.0).numpy() == 0
         with pytest.raises(gradwire.AbortedError, match="resumed from nothing"):
             client.run(v.assign_add(1))
+    assert not (server.folder / "state").exists()
 
 
 def test_a_local_client_resumes(tmp_path):

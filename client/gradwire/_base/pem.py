@@ -1,6 +1,5 @@
 """Reads certificates and keys, with checks that name the fault. gRPC would only fail to connect."""
 
-import codecs
 import os
 import re
 import ssl
@@ -16,8 +15,9 @@ Pem: TypeAlias = bytes | str | os.PathLike[str]
 _CERTIFICATE = re.compile(rb"-----BEGIN [A-Z0-9 ]*CERTIFICATE-----[^-]*-----END [A-Z0-9 ]*-----")
 
 
-def without_byte_order_marks(pem: bytes) -> bytes:
-    return pem.replace(codecs.BOM_UTF8, b"")
+def ascii_part(pem: bytes) -> bytes:
+    """PEM blocks are ASCII, and other bytes before one would hide it from gRPC."""
+    return pem.decode("ascii", errors="ignore").encode()
 
 
 def channel_credentials(
@@ -84,7 +84,7 @@ def _read(name: str, source: Pem | None, marker: bytes) -> bytes | None:
             f"{label(name, source)} has no '-----BEGIN ... {marker.decode()}' line, "
             "expected PEM data for TLS, in ASCII or UTF-8"
         )
-    return without_byte_order_marks(pem)
+    return ascii_part(pem)
 
 
 def _read_certificates(name: str, source: Pem | None) -> bytes | None:
@@ -92,7 +92,7 @@ def _read_certificates(name: str, source: Pem | None) -> bytes | None:
     if pem is not None:
         try:
             trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-            trial.load_verify_locations(cadata=pem.decode("ascii", errors="ignore"))
+            trial.load_verify_locations(cadata=pem.decode())
         except ssl.SSLError:
             raise InvalidArgumentError(
                 f"{label(name, source)} holds a damaged certificate, expected PEM data for TLS"

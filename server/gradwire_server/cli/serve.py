@@ -12,6 +12,7 @@ from gradwire_server.cli.models import Training, training_options
 from gradwire_server.cli.served_models import ServedModels
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.listeners import Listeners
+from gradwire_server.storage.default_folder import default_folder
 
 _log = logging.getLogger(__name__)
 
@@ -96,8 +97,10 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--state-dir",
     type=values.FOLDER,
-    help="Keep variables and published functions in this folder, and resume from it.",
+    help="Keep variables and published functions in this folder, and resume from it. "
+    "Default: gradwire/port-PORT in $XDG_STATE_HOME or ~/.local/state, and none with --port 0.",
 )
+@click.option("--in-memory", is_flag=True, help="Keep nothing when the server stops.")
 @click.option(
     "--checkpoint-every",
     type=values.duration(0.01),
@@ -148,6 +151,16 @@ _COUNT = click.IntRange(min=1)
     "--token-file", type=values.FILE, help="Require one of these bearer tokens, one a line."
 )
 @click.option(
+    "--allow-unauthenticated",
+    is_flag=True,
+    help="Serve anyone beyond loopback, with neither tokens nor client certificates.",
+)
+@click.option(
+    "--public-metrics",
+    is_flag=True,
+    help="Name groups and functions in /metrics, even if the network can read it.",
+)
+@click.option(
     "--slow-call", type=values.duration(), default=10, help="Log calls that take this many seconds."
 )
 @click.option(
@@ -185,18 +198,25 @@ def serve(
     warnings = environment.check(click.get_current_context())
     flags["host"] = flags["host"].strip().strip("[]")
     limits = Limits(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits)})
-    storage = Storage(
-        **{field.name: flags.pop(field.name) for field in dataclasses.fields(Storage)}
+    listeners = Listeners(
+        **{field.name: flags.pop(field.name) for field in dataclasses.fields(Listeners)}
     )
+    in_memory = flags.pop("in_memory")
+    storage = Storage(**flags)
+    if in_memory or limits.stateless:
+        if storage.state_dir is not None:
+            other = "--in-memory" if in_memory else "--stateless"
+            raise click.UsageError(f"{other} and --state-dir exclude each other")
+    elif storage.state_dir is None and listeners.port:
+        folder = default_folder(listeners.host, listeners.port)
+        storage = dataclasses.replace(storage, state_dir=folder, is_default=True)
     if storage.state_dir is None and storage.resume_from is not None:
-        raise click.UsageError("--resume-from needs --state-dir")
-    if storage.state_dir is not None and limits.stateless:
-        raise click.UsageError("--stateless and --state-dir exclude each other")
+        raise click.UsageError("--resume-from needs a state folder, and this server has none")
     if not model and (model_group or loss or replace):
         raise click.UsageError("--model-group, --loss and --replace need --model")
     training = Training.of_flags(loss, optimizer, lr)
     models = ServedModels(model, training, replace=replace, stateless=limits.stateless)
-    server = Server(Listeners(**flags), shutdown_grace, slow_call, storage)
+    server = Server(listeners, shutdown_grace, slow_call, storage)
     preparation = Preparation(_owner(model_group, server.groups), models.publish) if model else None
     signal.signal(signal.SIGHUP, lambda *_: server.reload())
     backend, reason = choose_backend(device, memory_limit)

@@ -1,6 +1,5 @@
 """Who may call: TLS, client certificates and bearer tokens. All can be read again while serving."""
 
-import codecs
 import hashlib
 import hmac
 import re
@@ -12,34 +11,31 @@ from typing import Any
 
 import grpc
 
+from gradwire._base import pem
 from gradwire._base.errors import UnauthenticatedError
-from gradwire._base.pem import without_byte_order_marks
 from gradwire_server.backends.base import StartupError
 from gradwire_server.engine.groups import Caller
 from gradwire_server.rpc.listeners import Listeners
 
-# With a key that only this process has, a group's name gives away nothing of its token.
-_GROUP_KEY = secrets.token_bytes(16)
 _OWN_GROUP = "token:"
-_GROUP = re.compile(r"(?i)group=([a-z0-9_.-]{1,64})")
+_GROUP = re.compile(rf"(?i)group=([a-z0-9_.-]{{1,64}}|{_OWN_GROUP}[0-9a-f]{{16}})")
 
 
-def read_tokens(path: Path) -> dict[str, Caller]:
-    """A line is `TOKEN [group=NAME] [read-only]`.
+def read_tokens(path: Path, group_key: bytes = b"") -> dict[str, Caller]:
+    """A line is `TOKEN [group=NAME] [read-only]`. Blank lines and `#` comments are dropped.
 
-    Blank lines, `#` comments, line ends and byte-order marks are dropped.
+    A token that names no group gets one of its own. With a secret `group_key`, that group's name
+    gives away nothing of the token.
     """
-    data = _read("--token-file", path)
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if utf16 else "utf-8", errors="replace")
+    text = _read("--token-file", path).decode("utf-8-sig", errors="replace")
     tokens: dict[str, Caller] = {}
     spellings: dict[str, str] = {}
     for number, line in enumerate(text.splitlines(), 1):
         # A `#` inside a token is part of it.
-        if words := re.split(r"(?:^|\s)#", line.replace("\ufeff", ""))[0].split():
+        if words := re.split(r"(?:^|\s)#", line)[0].split():
             # No message may show a token.
             place = f"line {number} of --token-file {path}"
-            caller = _caller(place, *words)
+            caller = _caller(place, group_key, *words)
             if tokens.setdefault(words[0], caller) != caller:
                 raise StartupError(f"{place} repeats a token with other rights, expected it once")
             if (first := spellings.setdefault(caller.group.lower(), caller.group)) != caller.group:
@@ -49,7 +45,7 @@ def read_tokens(path: Path) -> dict[str, Caller]:
     return tokens
 
 
-def _caller(place: str, token: str, *options: str) -> Caller:
+def _caller(place: str, group_key: bytes, token: str, *options: str) -> Caller:
     groups = [found[1] for option in options if (found := _GROUP.fullmatch(option))]
     marks = [option for option in options if option.lower() == "read-only"]
     is_option = token.lower() == "read-only" or _GROUP.fullmatch(token)
@@ -58,9 +54,9 @@ def _caller(place: str, token: str, *options: str) -> Caller:
         raise StartupError(
             f"{place} has a space or a character that is not printable ASCII, or no token; "
             "expected TOKEN, then perhaps group=NAME (letters, digits, _ . -) and read-only, with "
-            "any comment after ' #'"
+            "any comment after ' #', in a file that is saved as UTF-8"
         )
-    own = _OWN_GROUP + hmac.digest(_GROUP_KEY, token.encode(), "sha256")[:8].hex()
+    own = _OWN_GROUP + hmac.digest(group_key, token.encode(), "sha256")[:8].hex()
     return Caller(groups[0] if groups else own, bool(marks))
 
 
@@ -80,7 +76,7 @@ def read_certificates(
     except OSError:
         raise StartupError(
             f"--tls-cert {cert} and --tls-key {key} are not "
-            "a PEM certificate and its unencrypted key"
+            "a PEM certificate and its unencrypted key, in ASCII or UTF-8"
         ) from None
     try:
         if client_ca:
@@ -118,8 +114,9 @@ class Tokens:
 class Access:
     """The credentials and tokens that the listeners' files hold."""
 
-    def __init__(self, listeners: Listeners, *, needs_groups: bool) -> None:
-        self._needs_groups = needs_groups
+    def __init__(self, listeners: Listeners, group_key: bytes | None) -> None:
+        """With no `group_key`, a token's own group lasts only as long as this process."""
+        self._group_key = group_key or secrets.token_bytes(32)
         self._listeners = listeners
         self._certificates, tokens = self._read_all()
         self.tokens = Tokens(tokens) if tokens else None
@@ -151,12 +148,7 @@ class Access:
     def _read_all(self) -> tuple[grpc.ServerCertificateConfiguration | None, dict[str, Caller]]:
         files = self._listeners
         certificates = read_certificates(files.tls_cert, files.tls_key, files.client_ca)
-        tokens = read_tokens(files.token_file) if files.token_file else {}
-        if self._needs_groups and any(x.group.startswith(_OWN_GROUP) for x in tokens.values()):
-            raise StartupError(
-                f"a token in --token-file {files.token_file} has no group=NAME, which --state-dir "
-                "needs: otherwise its variables would be lost when the token is replaced"
-            )
+        tokens = read_tokens(files.token_file, self._group_key) if files.token_file else {}
         return certificates, tokens
 
 
@@ -165,7 +157,7 @@ def _digest(token: str) -> bytes:
 
 
 def _read_pem(flag: str, path: Path) -> bytes:
-    return without_byte_order_marks(_read(flag, path))
+    return pem.ascii_part(_read(flag, path))
 
 
 def _read(flag: str, path: Path) -> bytes:

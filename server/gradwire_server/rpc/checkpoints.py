@@ -35,6 +35,8 @@ class Storage:
     checkpoint_every: float = 300.0
     keep_checkpoints: int = 3
     resume_from: str | None = None
+    # Whether the server chose `state_dir` itself.
+    is_default: bool = False
 
 
 class Checkpoints:

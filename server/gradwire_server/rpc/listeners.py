@@ -21,6 +21,30 @@ class Listeners:
     tls_key: Path | None = None
     client_ca: Path | None = None
     token_file: Path | None = None
+    allow_unauthenticated: bool = False
+    public_metrics: bool = False
+
+    @property
+    def is_beyond_loopback(self) -> bool:
+        return self.port is not None and not is_loopback(self.host)
+
+    @property
+    def authenticates(self) -> bool:
+        return self.token_file is not None or self.client_ca is not None
+
+    @property
+    def shows_names(self) -> bool:
+        """Whether /metrics, which anyone may read, names groups and their functions."""
+        return self.public_metrics or not (self.is_beyond_loopback and self.authenticates)
+
+    def require_protection(self) -> None:
+        if self.is_beyond_loopback and not (self.authenticates or self.allow_unauthenticated):
+            raise StartupError(
+                f"--host {self.host} is beyond loopback, so anyone who can reach it could read, "
+                "change or delete every model; give --token-file or --client-ca, or "
+                "--allow-unauthenticated (GRADWIRE_SERVE_ALLOW_UNAUTHENTICATED=true) if that is "
+                "meant or something else keeps others out"
+            )
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
@@ -47,10 +71,10 @@ class Listeners:
 
 
 def missing_protection(listeners: Listeners) -> list[str]:
-    if listeners.port is None or is_loopback(listeners.host):
+    if not listeners.is_beyond_loopback:
         return []
     missing = ["TLS (--tls-cert)"] if listeners.tls_cert is None else []
-    if listeners.token_file is None and listeners.client_ca is None:
+    if not listeners.authenticates:
         missing.append("authentication (--token-file or --client-ca)")
     return missing
 

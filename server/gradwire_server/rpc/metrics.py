@@ -33,8 +33,10 @@ _STATUSES = (
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, *, shows_names: bool) -> None:
         self.registry = registry = CollectorRegistry()
+        # For the series that name groups and functions. Nothing reads a registry of their own.
+        self._named = registry if shows_names else CollectorRegistry()
         ProcessCollector(registry=registry)
         build = Gauge("gradwire_build_info", "Always 1.", ["version"], registry=registry)
         build.labels(gradwire.__version__).set(1)
@@ -52,21 +54,23 @@ class Metrics:
             registry=registry,
         )
         self._group_calls = Counter(
-            "gradwire_group_calls", "Finished calls of each group.", ["group"], registry=registry
+            "gradwire_group_calls", "Finished calls of each group.", ["group"], registry=self._named
         )
         self._function_seconds = Histogram(
             "gradwire_function_seconds",
             "Time that a successful call of a published function took.",
             ["group", "function"],
             buckets=_BUCKETS,
-            registry=registry,
+            registry=self._named,
         )
 
     def watch(
         self, engine: Engine, functions: Functions, checkpoints: Checkpoints | None, rpcs: list[str]
     ) -> None:
         self._functions = functions
-        self.registry.register(_Holdings(engine, functions, checkpoints))
+        self._named.register(_Holdings(engine, functions))
+        if checkpoints is not None:
+            self.registry.register(_Saved(checkpoints))
         # Prometheus sees no increase in a counter's first value, so each starts at zero.
         for op in (*rpcs, "program"):
             for status in _STATUSES:
@@ -116,14 +120,11 @@ class Metrics:
 
 
 class _Holdings(Collector):
-    """Who fills the server, and how much of it is on disk. It runs on the probes' threads."""
+    """Who fills the server. It runs on the probes' threads."""
 
-    def __init__(
-        self, engine: Engine, functions: Functions, checkpoints: Checkpoints | None
-    ) -> None:
+    def __init__(self, engine: Engine, functions: Functions) -> None:
         self._groups = engine.groups
         self._functions = functions
-        self._checkpoints = checkpoints
 
     def collect(self) -> Iterator[Metric]:
         groups, functions = self._groups.by_name.copy(), self._functions.by_group.copy()
@@ -141,12 +142,20 @@ class _Holdings(Collector):
             for group in groups.values():
                 family.add_metric([group.name], read(group))
             yield family
-        if self._checkpoints is not None:
-            yield GaugeMetricFamily(
-                "gradwire_checkpoint_age_seconds",
-                "Time since the newest checkpoint last held every update.",
-                self._checkpoints.age,
-            )
-            yield CounterMetricFamily(
-                "gradwire_checkpoint_failures", "Failed checkpoints.", self._checkpoints.failures
-            )
+
+
+class _Saved(Collector):
+    """How much a crash would lose."""
+
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self._checkpoints = checkpoints
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "gradwire_checkpoint_age_seconds",
+            "Time since the newest checkpoint last held every update.",
+            self._checkpoints.age,
+        )
+        yield CounterMetricFamily(
+            "gradwire_checkpoint_failures", "Failed checkpoints.", self._checkpoints.failures
+        )

@@ -54,10 +54,15 @@ class Server:
         """Fails at once on a wrong setting, before the kernels take their time to load."""
         self._listeners = listeners
         self._shutdown_grace = shutdown_grace
-        self._access = Access(listeners, needs_groups=storage.state_dir is not None)
+        listeners.require_protection()
         listeners.require_free()
         self._storage = storage
-        self._folder = None if storage.state_dir is None else StateFolder(storage.state_dir)
+        self._folder: StateFolder | None = None
+        group_key = None
+        if storage.state_dir is not None:
+            self._folder = StateFolder(storage.state_dir, is_default=storage.is_default)
+            group_key = self._folder.group_key() if listeners.token_file else None
+        self._access = Access(listeners, group_key)
         self._checkpoints: Checkpoints | None = None
         self._ready = False
         self._call_log = CallLog(slow_call)
@@ -71,6 +76,10 @@ class Server:
 
     def log_settings(self) -> None:
         listeners = self._listeners
+        if self._folder is None:
+            _log.info("variables stay in memory, and go when the server stops")
+        else:
+            _log.info("variables and published functions are kept in %s", self._folder.path)
         files = listeners.tls_cert, listeners.client_ca, listeners.token_file
         states = ["off" if file is None else "on" for file in files]
         _log.info("TLS is %s, client certificates are %s, tokens are %s", *states)
@@ -89,6 +98,8 @@ class Server:
         except StartupError as error:
             _log.error("keeping the old tokens and certificates: %s", error)
         else:
+            if self._serving is not None:
+                self._note_groups(self._serving[1])
             _log.info("read the tokens and certificates again")
 
     @property
@@ -111,6 +122,7 @@ class Server:
         standard = StandardServices(callers)
         functions, snapshots = Functions(engine), Snapshots(engine)
         checkpoints = await self._resume(engine, functions, snapshots)
+        self._note_groups(engine)
         methods = Servicer(engine, callers, regions, functions).methods() | standard.methods()
         methods |= StateService(engine, callers, functions, snapshots, checkpoints).methods()
         if preparation is not None:
@@ -172,12 +184,18 @@ class Server:
             return None
         self._checkpoints = Checkpoints(engine, functions, snapshots, self._folder, self._storage)
         await self._checkpoints.resume()
-        for name, group in engine.groups.by_name.items():
-            if group.bytes and name not in self.groups:
-                _log.warning(
-                    "no token has group=%s, which holds %s", name, format_size(group.bytes)
-                )
         return self._checkpoints
+
+    def _note_groups(self, engine: Engine) -> None:
+        reachable = self.groups
+        for name, group in engine.groups.by_name.items():
+            if group.bytes and name not in reachable:
+                _log.warning(
+                    "no token has group=%s, which holds %s; to reach that, write it after a token "
+                    "in --token-file",
+                    name,
+                    format_size(group.bytes),
+                )
 
     async def _keep_time(self, engine: Engine, callers: Callers) -> None:
         """Counts ticks and not the clock, so that a pause of the server is nobody's silence."""
@@ -192,7 +210,7 @@ class Server:
                 _log.info("%d leases ended without renewal, and their tensors are freed", ended)
 
     def _start_probes(self, port: int) -> None:
-        self._metrics = Metrics()
+        self._metrics = Metrics(shows_names=self._listeners.shows_names)
         host, registry = self._listeners.host, self._metrics.registry
         try:
             probes = ProbeServer(host, port, registry, lambda: self._ready, self._ailment)

@@ -9,15 +9,19 @@ import hashlib
 import json
 import os
 import re
+import secrets
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gradwire_server.backends.base import StartupError
+from gradwire_server.storage.default_folder import WITHOUT_IT
 
 FORMAT = 1
 # What a clean stop leaves for the next start alone.
 HANDOVER = "handover"
+_GROUP_KEY = "group-key"
 _MANIFEST = "manifest.json"
 _PARTIAL = ".partial"
 _CHECKPOINT = re.compile(r"checkpoint-([0-9]{8,})")
@@ -34,20 +38,40 @@ class Stored(NamedTuple):
 
 
 class StateFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, is_default: bool = False) -> None:
         """Holds the folder until the process ends."""
         self.path = path
+        label = f"the default state folder {path}" if is_default else f"--state-dir {path}"
+        advice = f"; {WITHOUT_IT}" if is_default else ""
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if is_default:
+                path.chmod(0o700)
             self._lock = (path / "lock").open("a")
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Otherwise the first checkpoint would be the first to find that it cannot be written.
+            tempfile.TemporaryFile(dir=path).close()
             for name in os.listdir(path):
                 if name.endswith(_PARTIAL) and _is_entry(name.removesuffix(_PARTIAL)):
                     shutil.rmtree(path / name)
         except BlockingIOError:
-            raise StartupError(f"another server is using --state-dir {path}") from None
+            raise StartupError(f"another server is using {label}{advice}") from None
         except OSError as error:
-            raise StartupError(f"cannot use --state-dir {path}: {error.strerror}") from None
+            raise StartupError(f"cannot use {label}: {error.strerror}{advice}") from None
+
+    def group_key(self) -> bytes:
+        """The secret that turns a token into the same group's name at every start."""
+        path, draft = self.path / _GROUP_KEY, self._draft(_GROUP_KEY)
+        try:
+            if not path.exists():
+                draft.touch(0o600)
+                draft.write_bytes(secrets.token_bytes(32))
+                _sync(draft)
+                draft.rename(path)
+                _sync(self.path)
+            return path.read_bytes()
+        except OSError as error:
+            raise StartupError(f"cannot use {path}: {error.strerror}") from None
 
     def checkpoints(self) -> list[str]:
         """Oldest first."""
