@@ -15,9 +15,8 @@ from gradwire_server.engine.residents import Residents
 def keep(store, budget, lease, handle, size):
     reservation = Reservation("put")
     assert budget.try_grow(reservation, size)
-    store.keep(
-        lease, [handle], [array := np.empty(size, np.uint8)], reservation, Group("", Limits())
-    )
+    group = Group("", Limits(), lambda *_: None)
+    store.keep(lease, [handle], [array := np.empty(size, np.uint8)], reservation, group)
     return array
 
 
@@ -44,6 +43,7 @@ def test_the_budget_holds_exactly_what_is_kept_or_being_read(seed):
         alive = {id(array): array.nbytes for array in [*model.values(), *(p.array for p in pins)]}
         assert (store.count, budget.in_use) == (len(model), sum(alive.values()))
         assert budget.resident - budget.leaving == kept
+        assert store.bytes_of("A") == sum(x.nbytes for key, x in model.items() if key[0] == "A")
 
 
 def test_a_lease_ages_only_between_its_calls():

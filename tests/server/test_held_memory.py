@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import socket
+import time
 from collections import Counter
 
 import grpc
@@ -127,18 +128,42 @@ def test_a_reply_that_is_not_asked_for_is_dropped_with_its_call_alone(impatient,
     impatient.wait_until_empty()
 
 
+def is_closed(connection):
+    try:
+        connection.send(http2.WINDOW_UPDATE, 0, 0, (1).to_bytes(4))
+    except OSError:
+        return True
+
+
 @pytest.mark.parametrize("address", ["address", "unix"])
 def test_a_client_that_stops_reading_loses_its_connection(impatient, address):
     with http2.Connection(getattr(impatient, address)) as connection:
         ask_for_ones(connection, 20)
+        wait_until(lambda: is_closed(connection), 15)
+    impatient.wait_until_empty()
 
-        def is_closed():
-            try:
-                connection.send(http2.WINDOW_UPDATE, 0, 0, (1).to_bytes(4))
-            except OSError:
-                return True
 
-        wait_until(is_closed, 15)
+@pytest.mark.parametrize("address", ["address", "unix"])
+def test_a_connection_that_is_being_read_outlasts_a_stalled_call(impatient, address):
+    """The stalled call is another client's, or on the same connection as behind a proxy."""
+    target, ended = getattr(impatient, address), Counter()
+    with http2.Connection(target) as stalled, http2.Connection(target, 5 * MIB) as healthy:
+        ask_for_ones(stalled, 20)
+        # Its reply is twice its window, which is never widened.
+        twice = RunRequest(program={"fetch": [{"argument": 0}] * 2}, arguments=ONES.arguments)
+        stuck = healthy.open_call(f"{SERVICE}/RunStream")
+        start = RunStreamRequest(start=twice).SerializeToString()
+        healthy.send(http2.DATA, http2.END_STREAM, stuck, http2.framed(start))
+        ask_for_ones(healthy, 4)
+        while not (is_closed(stalled) and ended["stuck"]):
+            frame = healthy.next_ending()
+            if frame.stream == stuck:
+                ended["stuck"] += 1
+            else:
+                # Meanwhile the buffer fills again.
+                time.sleep(0.05)
+                healthy.send(http2.WINDOW_UPDATE, 0, 0, (4_000_100).to_bytes(4))
+                ask_for_ones(healthy, 1)
     impatient.wait_until_empty()
 
 

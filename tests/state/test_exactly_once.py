@@ -1,5 +1,6 @@
 """Updates take turns, and each takes effect once however often it is sent."""
 
+import contextlib
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +13,23 @@ import gradwire
 from gradwire import ops, optim
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
-from gradwire.v1.state_pb2 import CallRequest
+from gradwire.v1.state_pb2 import (
+    CallRequest,
+    CreateVariableRequest,
+    DeleteFunctionRequest,
+    DeleteVariableRequest,
+)
+from tests import docs
 from tests.messages import OpenStream, refusal, shaped, tensor, to_array
 from tests.relays import Relay
+from tests.servers import ROOT
 
 CLIENTS, UPDATES = 8, 200
 # Too large for one message.
 STREAMED = np.ones(270_000, np.float32)
+# How gRPC marks its own retries. Only a channel that makes none lets a test send that mark.
+NO_RETRIES = [("grpc.enable_retries", 0)]
+AGAIN = [("grpc-previous-rpc-attempts", "1")]
 
 
 @pytest.mark.parametrize("cuts", [False, True], ids=["direct", "cut"])
@@ -92,7 +103,7 @@ def test_an_upload_that_stalls_holds_no_variable_and_loses_to_its_retry(owner, s
 
 def test_a_retry_whose_answer_is_gone_is_aborted(start):
     server = start("--max-replies=2", "--reply-memory=2KiB")
-    with server.client() as client, grpc.insecure_channel(server.address) as channel:
+    with server.client() as client, grpc.insecure_channel(server.address, NO_RETRIES) as channel:
         v, stub = client.variable("v", np.zeros(1000, np.float32)), GradientServiceStub(channel)
         stub.Run(first := increment())
         first.sequence.is_retry = True
@@ -102,6 +113,8 @@ def test_a_retry_whose_answer_is_gone_is_aborted(start):
             stub.Run(increment())
         code, words = refusal(stub.Run, first)
         assert code == "ABORTED" and "--max-replies" in words
+        first.sequence.is_retry = False
+        assert refusal(stub.Run, first, metadata=AGAIN)[0] == "ABORTED"
         # Its next request is known to be new.
         stub.Run(increment(2, client=first.sequence.client, is_retry=True))
         np.testing.assert_array_equal(v.numpy(), 4)
@@ -127,6 +140,57 @@ def test_a_callers_own_request_id(owner, stub):
     code, words = refusal(call, 3, mine)
     assert code == "INVALID_ARGUMENT" and "which another request has used" in words
     assert v.numpy() == 6
+
+
+@contextlib.contextmanager
+def losing_one_reply(server, has_taken_effect):
+    """A stub with the manual's retry policy, whose connection is cut once a call takes effect."""
+    (policy,) = docs.blocks(ROOT / "docs" / "wire.md", "json")
+    with (
+        Relay(server.address) as relay,
+        grpc.insecure_channel(relay.address, [("grpc.service_config", policy)]) as channel,
+    ):
+        relay.should_cut = lambda is_reply: (
+            is_reply and relay.connections == 1 and has_taken_effect()
+        )
+        yield GradientServiceStub(channel)
+        assert relay.connections > 1
+
+
+@pytest.mark.parametrize("rpc", ["Call", "Run"])
+@pytest.mark.parametrize("has_id", [False, True])
+def test_grpcs_own_retry_applies_an_update_once(owner, server, rpc, has_id):
+    v = owner.variable("v", np.float32(0))
+    owner.function(lambda: {"update": v.assign_add(1)}).publish("add")
+    request = (CallRequest if rpc == "Call" else RunRequest)(function="add")
+    request.request_id = random.randbytes(8).hex() * has_id
+    with losing_one_reply(server, lambda: v.numpy() > 0) as stub:
+        call = getattr(stub, rpc).future(request, timeout=60)
+        assert call.code().name == ("OK" if has_id else "ABORTED")
+    assert v.numpy() == 1
+
+
+def test_every_change_that_grpc_sends_again_needs_an_id(owner, server):
+    stub = GradientServiceStub(grpc.insecure_channel(server.address, NO_RETRIES))
+    v = owner.variable("v", np.float32(0))
+    owner.function(lambda: {"v": v}).publish("read")
+    (bare := increment()).ClearField("sequence")
+    deletions = [
+        (stub.DeleteVariable, DeleteVariableRequest(name="v")),
+        (stub.DeleteFunction, DeleteFunctionRequest(name="read")),
+    ]
+    assert refusal(OpenStream(stub, bare, metadata=AGAIN).receive)[0] == "ABORTED"
+    for rpc, request in [(stub.Run, bare), *deletions]:
+        code, words = refusal(rpc, request, metadata=AGAIN)
+        assert code == "ABORTED" and "gRPC has sent this call again" in words
+    # These come to the same however often they run.
+    stub.CreateVariable(CreateVariableRequest(name="v", initial_value=shaped([])), metadata=AGAIN)
+    assert to_array(stub.Call(CallRequest(function="read"), metadata=AGAIN).outputs["v"]) == 0
+    for rpc, request in deletions:
+        request.sequence.client, request.sequence.number = random.randbytes(16), 1
+        rpc(request, metadata=AGAIN)
+        rpc(request, metadata=AGAIN)
+    assert (owner.info().variables, owner.info().functions) == (0, 0)
 
 
 def test_after_a_deadline_an_update_is_whole_or_absent(owner):

@@ -116,24 +116,29 @@ def test_a_clean_stop_loses_nothing_and_clients_carry_on(start, tmp_path):
 
 
 def test_a_retry_across_a_restart_is_never_applied_again(start, tmp_path):
-    server = start(f"--state-dir={tmp_path}")
-    named = CallRequest(function="add", inputs={"by": shaped([], float_val=[10])}, request_id="a")
+    server = start(f"--state-dir={tmp_path}", "--max-replies=3")
+    inputs = {"by": shaped([], float_val=[10])}
+    named = [CallRequest(function="add", inputs=inputs, request_id=str(n)) for n in range(20)]
     with server.client() as client, grpc.insecure_channel(server.address) as channel:
         v, stub = client.variable("v", np.float32(0)), GradientServiceStub(channel)
         client.function(lambda by: {"before": v, "update": v.assign_add(by)}).publish("add", 1.0)
         stub.Run(numbered := increment(epoch=v._epoch))
-        stub.Call(named)
+        # More than the server has room to remember the results of.
+        for request in named:
+            stub.Call(request)
         numbered.sequence.is_retry = True
+        assert {refusal(stub.Call, request)[0] for request in named[:-3]} == {"ABORTED"}
 
         server.restart(clean=True)
         assert to_array(stub.Run(numbered, wait_for_ready=True).fetched[0]) == 0
-        assert to_array(stub.Call(named).outputs["before"]) == 1
-        assert client.call("add", by=0)["before"] == v.numpy() == 11
+        assert to_array(stub.Call(named[-1]).outputs["before"]) == 191
+        assert {refusal(stub.Call, request)[0] for request in named[:-3]} == {"ABORTED"}
+        assert client.call("add", by=0)["before"] == v.numpy() == 201
 
         server.restart()
         assert refusal(stub.Run, numbered, wait_for_ready=True)[0] == "ABORTED"
-        assert refusal(stub.Call, named)[0] == "ABORTED"
-        assert client.variable("v").numpy() == 11
+        assert {refusal(stub.Call, request)[0] for request in named} == {"ABORTED"}
+        assert client.variable("v").numpy() == 201
 
 
 def test_a_server_in_memory_tells_the_client_of_the_loss(start):

@@ -59,7 +59,8 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--group-memory",
     type=values.size(least=1),
-    help="Most that one group's variables, functions and resident tensors may hold.",
+    help="Most that one group's variables, functions and resident tensors may hold. "
+    "Default: whatever leaves each other group its share.",
 )
 @click.option(
     "--max-variables", type=_COUNT, default=Limits.max_variables, help="Variables of one group."
@@ -80,7 +81,7 @@ _COUNT = click.IntRange(min=1)
     "--max-replies",
     type=_COUNT,
     default=Limits.max_replies,
-    help="Updates of one group that are remembered, so that a retry is not applied again.",
+    help="Updates of one group whose results are remembered for their retries.",
 )
 @click.option(
     "--reply-memory",

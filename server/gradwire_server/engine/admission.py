@@ -6,6 +6,7 @@ from time import perf_counter
 
 from gradwire._base.errors import BusyError
 from gradwire_server.engine.budget import Reservation
+from gradwire_server.engine.clients import CURRENT_CLIENT, CURRENT_LEASE
 from gradwire_server.engine.engine import Engine, Lane
 from gradwire_server.engine.plan import Plan
 
@@ -21,6 +22,8 @@ class Admission:
     def __init__(self, engine: Engine, plan: Plan, timeout: float | None) -> None:
         self._engine = engine
         self._plan = plan
+        # The call may outlast its task.
+        self._client, self._lease = CURRENT_CLIENT.get(), CURRENT_LEASE.get()
         self._deadline = math.inf if timeout is None else perf_counter() + timeout
         self._in_turnstile = False
         self.reservation = Reservation(plan.program.name)
@@ -90,7 +93,7 @@ class Admission:
 
     def leave_queue(self) -> None:
         if self.lane is not None:
-            self._engine.leave_place(self.lane)
+            self._engine.leave_place(self.lane, self._client)
             self.lane = None
 
     def leave(self) -> None:
@@ -98,6 +101,7 @@ class Admission:
         self.leave_queue()
         if self._in_turnstile:
             self._engine.turnstile.leave()
+        self._engine.recent_calls.note(self._client, self._lease, self.reservation)
         self._engine.budget.shrink(self.reservation)
 
     async def wait(self, turn: Awaitable[None]) -> None:

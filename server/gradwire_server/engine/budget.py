@@ -20,6 +20,9 @@ class Reservation:
 
     owner: str
     size: int = 0
+    # The most that it has held, and how much of that has outlived the call.
+    peak: int = 0
+    stored: int = 0
 
 
 @dataclass(eq=False)
@@ -105,6 +108,7 @@ class Budget:
 
     def make_resident(self, reservation: Reservation, size: int) -> None:
         reservation.size -= size
+        reservation.stored += size
         self.resident += size
         self._serve()
 
@@ -121,6 +125,7 @@ class Budget:
         if others + size > room:
             return False
         before, self.in_use, reservation.size = self.in_use, others + size, size
+        reservation.peak = max(reservation.peak, size)
         if self._make_room is not None and self.in_use >> 20 > before >> 20:
             self._make_room(self.in_use, self.in_use - before)
         return True

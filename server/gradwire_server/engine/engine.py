@@ -9,6 +9,7 @@ from gradwire._base.errors import BusyError, DeviceLostError
 from gradwire._base.sized_cache import SizedCache
 from gradwire_server.backends.base import Backend
 from gradwire_server.engine.budget import Budget
+from gradwire_server.engine.clients import CURRENT_CLIENT, Client, FairLimit
 from gradwire_server.engine.compiler import Compiler
 from gradwire_server.engine.forecast import Forecast
 from gradwire_server.engine.groups import Groups
@@ -17,6 +18,7 @@ from gradwire_server.engine.limits import Limits
 from gradwire_server.engine.plan import Plan, Signature, make_plan
 from gradwire_server.engine.pool import WorkerPool
 from gradwire_server.engine.program import Program
+from gradwire_server.engine.recent_calls import RecentCalls
 from gradwire_server.engine.residents import Residents
 from gradwire_server.engine.turnstile import Turnstile
 
@@ -44,7 +46,8 @@ class Engine:
         self.turnstile = Turnstile()
         self.forecast = Forecast()
         self.residents = Residents(self.budget, limits)
-        self.groups = Groups(limits)
+        self.recent_calls = RecentCalls(self.budget.limit, self.residents.bytes_of)
+        self.groups = Groups(limits, self.budget.limit, self.recent_calls)
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # One thread, so that only one long program at a time takes memory and the GIL to be read.
         self._clerk = WorkerPool(1, lambda: None)
@@ -52,13 +55,14 @@ class Engine:
         self._plans: SizedCache[Plan] = SizedCache(limits.cache_bytes)
         self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
         # Calls that hold a place in the queue.
-        self._active = dict.fromkeys(Lane, 0)
+        places = self.pool.workers + limits.queue
+        self._active = {lane: FairLimit(places, spare=limits.queue // 4) for lane in Lane}
         self._refused_at = -_PRESSURE_SECONDS
         backend.enter_thread()
 
     @property
     def active_calls(self) -> int:
-        return sum(self._active.values())
+        return sum([places.taken for places in self._active.values()])
 
     @property
     def waiting_calls(self) -> int:
@@ -95,13 +99,12 @@ class Engine:
         self._refused_at = time.monotonic()
 
     def take_place(self, name: str, lane: Lane) -> None:
-        if self._active[lane] >= self.pool.workers + self.limits.queue:
+        if not self._active[lane].try_take(CURRENT_CLIENT.get()):
             self.note_refusal()
             raise BusyError(
-                f"{name}: the queue is full, with {self._active[lane]} calls for "
+                f"{name}: the queue is full, with {self._active[lane].taken} calls for "
                 f"{self.pool.workers} workers and {self.limits.queue} places (--queue)"
             )
-        self._active[lane] += 1
 
-    def leave_place(self, lane: Lane) -> None:
-        self._active[lane] -= 1
+    def leave_place(self, lane: Lane, client: Client | None = None) -> None:
+        self._active[lane].give_back(client or CURRENT_CLIENT.get())

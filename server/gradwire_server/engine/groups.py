@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.limits import Limits, format_size
 from gradwire_server.engine.locks import Locks
 from gradwire_server.engine.receipts import Receipts
+from gradwire_server.engine.recent_calls import RecentCalls
 
 # Safetensors keeps this key for itself.
 _RESERVED_NAME = "__metadata__"
@@ -45,7 +46,9 @@ class Variable:
 class Group:
     """Workers may call `take`; the rest is for the event loop."""
 
-    def __init__(self, name: str, limits: Limits) -> None:
+    def __init__(
+        self, name: str, limits: Limits, leave_room_for_others: Callable[["Group", int], None]
+    ) -> None:
         self.name = name
         self.variables: dict[str, Variable] = {}
         self.locks = Locks()
@@ -53,6 +56,7 @@ class Group:
         # Of variables, functions and resident tensors, and the variables' own part of that.
         self.bytes = self.variable_bytes = 0
         self._limits = limits
+        self._leave_room_for_others = leave_room_for_others
         self._variable_count = 0
         self._lock = threading.RLock()
 
@@ -75,6 +79,8 @@ class Group:
                 f"the call would store {format_size(size)} beside the {format_size(self.bytes)} "
                 f"that its group holds, more than the limit of {format_size(most)} (--group-memory)"
             )
+        if size:
+            self._leave_room_for_others(self, size)
 
     def take(self, size: int, variables: int = 0, *, is_checked: bool = True) -> None:
         with self._lock:
@@ -100,9 +106,13 @@ class Group:
 
 
 class Groups:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, memory_limit: int, recent_calls: RecentCalls) -> None:
         self._limits = limits
+        self._memory_limit = memory_limit
+        self._recent_calls = recent_calls
         self.by_name: dict[str, Group] = {}
+        # The names of those that callers can belong to, whether or not they have called.
+        self.reachable = {Caller().group}
         # It stays the same for as long as no update can have been lost.
         self.epoch = 1 + secrets.randbits(63)
         self.resumed_from = ""
@@ -111,7 +121,7 @@ class Groups:
 
     def __getitem__(self, name: str) -> Group:
         if name not in self.by_name:
-            self.by_name[name] = Group(name, self._limits)
+            self.by_name[name] = Group(name, self._limits, self._leave_room_for_others)
         return self.by_name[name]
 
     def require_stateful(self) -> None:
@@ -134,6 +144,27 @@ class Groups:
                 f"the server has restarted and may have lost updates, or is another one: it "
                 f"resumed from {origin}. Get the variables again by name, to go on from there"
             )
+
+    def _leave_room_for_others(self, group: Group, size: int) -> None:
+        """Half of the memory is split evenly among the groups, and the rest is for any of them."""
+        held = {name: other.bytes for name, other in self.by_name.copy().items()}
+        free = self._memory_limit - sum(held.values())
+        share, most = self._memory_limit // (2 * len(self.reachable)), self._limits.group_memory
+        if most is not None:
+            room = most - group.bytes
+        else:
+            others = self.reachable - {group.name}
+            kept = sum([max(0, share - held.get(name, 0)) for name in others])
+            room = max(share - group.bytes, free - kept)
+            # With nothing to keep for others, a refusal is the budget's to explain.
+            if kept and size > room:
+                raise ResourceExhaustedError(
+                    f"the call would store {format_size(size)} beside the "
+                    f"{format_size(group.bytes)} that its group holds, and leave another group "
+                    f"less than its share of {format_size(share)} (--memory-limit; --group-memory "
+                    "sets a limit in place of shares)"
+                )
+        self._recent_calls.require_room(group.name, size, free, room)
 
 
 def require_name(label: str, name: str, limits: Limits) -> None:

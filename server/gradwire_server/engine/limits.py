@@ -17,7 +17,7 @@ class Limits:
     max_connections: int = 4096
     max_name_length: int = 256
     stateless: bool = False
-    # For each group. None leaves its memory to the budget alone.
+    # For each group. None leaves a share of the budget for each of the other groups.
     group_memory: int | None = None
     max_variables: int = 65536
     max_functions: int = 1024

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gradwire._base.errors import AbortedError, BusyError, InvalidArgumentError
+from gradwire._base.errors import AbortedError, InvalidArgumentError
 from gradwire._base.tensors import Array
 from gradwire._declarations.spec import Spec
 from gradwire_server.engine.limits import Limits
+from gradwire_server.engine.used_ids import UsedIds
 
 # About what an array takes beside its elements.
 _ARRAY_BYTES = 256
@@ -77,10 +79,11 @@ class Receipts:
         self.clients: dict[bytes, ClientRecord] = {}
         # The highest number of any request whose client has been forgotten.
         self.forgotten_through = 0
-        # With the time of day at which each was made.
-        self.named: dict[str, tuple[Named, float, Receipt]] = {}
+        # The newest of callers' own ids, with the time of day at which each was made.
+        self.named: OrderedDict[str, tuple[Named, float, Receipt]] = OrderedDict()
+        self.used_ids = UsedIds(limits.reply_time)
         self._numbered_count = 0
-        self._with_results: dict[Receipt, None] = {}
+        self._with_results: OrderedDict[Receipt, None] = OrderedDict()
         self._result_bytes = 0
         self._running: dict[object, asyncio.Event] = {}
 
@@ -106,12 +109,6 @@ class Receipts:
     async def begin(self, request: RequestId) -> None:
         """Makes this the attempt that others wait for, until `end`."""
         await self.require_new(request)
-        if isinstance(request, Named) and len(self.named) >= self._limits.max_replies:
-            raise BusyError(
-                f"the limit of {self._limits.max_replies} remembered request ids is reached "
-                f"(--max-replies), and each stays for {self._limits.reply_time:g} s (--reply-time)",
-                retry_after=1.0,
-            )
         self._running[_key(request)] = asyncio.Event()
 
     def end(self, request: RequestId, receipt: Receipt | None) -> None:
@@ -125,6 +122,10 @@ class Receipts:
     def add_named(self, request: Named, made: float, receipt: Receipt) -> None:
         self.named[request.text] = request, made, receipt
         self._hold(receipt)
+        if len(self.named) > self._limits.max_replies:
+            text, (_, made, oldest) = self.named.popitem(last=False)
+            self._drop_results(oldest)
+            self.used_ids.add(text, made)
 
     def add_client(self, client: bytes, record: ClientRecord) -> None:
         self.clients[client] = record
@@ -136,9 +137,15 @@ class Receipts:
         oldest = time.time() - self._limits.reply_time
         while self.named and next(iter(self.named.values()))[1] < oldest:
             self._drop_results(self.named.pop(next(iter(self.named)))[2])
+        self.used_ids.expire(oldest)
 
     def _find_named(self, request: Named) -> Receipt | None:
         if request.text not in self.named:
+            if request.text in self.used_ids:
+                raise AbortedError(
+                    f"an earlier call with the request_id {request.text!r} has taken effect, but "
+                    "the server no longer has its results (--max-replies)"
+                )
             return None
         first, _, receipt = self.named[request.text]
         if first.outline != request.outline or len({first.values, request.values} - {None}) > 1:

@@ -23,6 +23,7 @@ class Resident:
 class _Lease:
     renewed: float = 0.0
     tensors: dict[str, Resident] = field(default_factory=dict)
+    bytes: int = 0
 
 
 class Residents:
@@ -57,6 +58,11 @@ class Residents:
         found.renewed = self._now
         return len(found.tensors)
 
+    def bytes_of(self, lease: str) -> int:
+        """Workers may ask too."""
+        found = self._leases.get(lease)
+        return 0 if found is None else found.bytes
+
     def pin(self, lease: str, handle: str, label: str) -> Resident:
         resident = self._tensors(lease).get(handle)
         if resident is None:
@@ -76,12 +82,14 @@ class Residents:
             self._budget.free_resident(size)
 
     def require_room(self, lease: str, handles: Sequence[str]) -> None:
-        held = self._tensors(lease)
-        wanted = self.count + sum(handle not in held for handle in handles)
-        if wanted > self._limits.max_resident:
+        held, most = self._tensors(lease), self._limits.max_resident
+        added = sum(handle not in held for handle in handles)
+        # Past the limit, a quarter more are for leases that hold few, so one cannot stop the rest.
+        spare = most // 4 if len(held) + added <= most // 64 else 0
+        if added and (wanted := self.count + added) > most + spare:
             raise ResourceExhaustedError(
                 f"the call would make {wanted} resident tensors, more than the limit of "
-                f"{self._limits.max_resident} (--max-resident)"
+                f"{most} (--max-resident)"
             )
 
     def keep(
@@ -100,6 +108,7 @@ class Residents:
         size = sum(array.nbytes for array in arrays)
         self.count += len(handles)
         self.bytes += size
+        held.bytes += size
         self._budget.make_resident(paid_by, size)
 
     def free(self, lease: str, handles: Iterable[str] | None = None) -> list[str]:
@@ -108,6 +117,7 @@ class Residents:
         for handle in list(tensors) if handles is None else handles:
             if handle in tensors:
                 self.count -= 1
+                self._leases[lease].bytes -= tensors[handle].array.nbytes
                 self._let_go(tensors.pop(handle))
             else:
                 unknown.append(handle)

@@ -8,7 +8,7 @@ from gradwire._base.errors import BusyError, DeadlineExceededError, InvalidArgum
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.limits import format_size
 from gradwire_server.rpc.allowance import Allowance, Places
-from gradwire_server.rpc.blocked_sockets import close_blocked
+from gradwire_server.rpc.blocked_sockets import BlockedSockets
 from gradwire_server.rpc.peer import PROGRESS_BYTES, Peer
 
 # A message's size is unknown until all of it has come, so each arriving one counts as the largest.
@@ -24,7 +24,7 @@ _SHARE_UNDER_PRESSURE = 1 / 6
 
 class Callers:
     def __init__(self, engine: Engine, unix_path: str | None = None) -> None:
-        self._unix_path = unix_path
+        self._blocked = BlockedSockets(unix_path)
         self._engine = engine
         self._limits = engine.limits
         self._open: set[Peer] = set()
@@ -106,8 +106,9 @@ class Callers:
             if now > peer.expires:
                 limit = f"the limit of {self._limits.max_deadline:g} s (--max-deadline)"
                 peer.interrupt(DeadlineExceededError(f"the call ran past {limit}"))
+        self._blocked.pass_time(seconds)
         if self._hung_up_on:
-            close_blocked(self._hung_up_on, self._unix_path)
+            self._blocked.watch(self._hung_up_on, self._limits.idle_timeout)
             self._hung_up_on.clear()
             # A dropped call is reset only when the last reference to it goes.
             asyncio.get_running_loop().call_later(_CANCEL_SECONDS, gc.collect)

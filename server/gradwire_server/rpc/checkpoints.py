@@ -201,10 +201,7 @@ class Checkpoints:
         if content["after"] != name:
             _log.warning("%s is gone, so updates after %s are lost", content["after"], name)
             return
-        host, path = CpuBackend(), files[_REPLIES]
-        arrays = {
-            x.name: tensor_files.read_tensor(path, x, host) for x in tensor_files.entries_of(path)
-        }
+        arrays = tensor_files.read_all(files[_REPLIES], CpuBackend())
         for group, replies in content["groups"].items():
             stored_receipts.restore(replies, arrays, groups[group].receipts)
         groups.epoch = content["epoch"]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from google.protobuf import message_factory
 
 from gradwire_server.engine.engine import Engine
+from gradwire_server.rpc import identities
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.census import count_within_limits, is_quick
 from gradwire_server.rpc.peer import Peer
@@ -21,6 +22,8 @@ _SHORT_BYTES = 256 << 10
 BYTES_PER_ITEM = 512
 # So that the allowance bounds the number of calls that wait to be decoded.
 _LEAST_WAITING_BYTES = 1 << 20
+# A second one could take away what another caller has made since the first.
+_DELETIONS = ("DeleteVariable", "DeleteFunction")
 
 
 class Decoder:
@@ -31,9 +34,10 @@ class Decoder:
     async def receive(self, peer: Peer, rpc: str, read: Callable[[Any], _Decoded]) -> _Decoded:
         """Takes and decodes the one message of a call."""
         message_type = message_factory.GetMessageClass(METHODS[rpc].input_type)
-        return await self.decode(
-            peer, await self._callers.receive_request(peer), message_type, read
-        )
+        data = await self._callers.receive_request(peer)
+        if rpc in _DELETIONS and peer.is_retry:
+            return await self.decode(peer, data, message_type, lambda x: read(_retried(x)))
+        return await self.decode(peer, data, message_type, read)
 
     async def decode(
         self,
@@ -64,3 +68,9 @@ class Decoder:
         decoded, held = await self._engine.aside(at_length, short=size <= _SHORT_BYTES)
         self._callers.charge_request(peer, held)
         return decoded
+
+
+def _retried(deletion: Any) -> Any:
+    identities.as_retry(identities.read_sequence(deletion))
+    deletion.sequence.is_retry = True
+    return deletion

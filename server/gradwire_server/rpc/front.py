@@ -14,6 +14,7 @@ import grpc
 
 from gradwire._base.errors import InvalidArgumentError, NeedsStreamError, UnavailableError
 from gradwire._base.wire import SERVICE
+from gradwire_server.engine.clients import CURRENT_CLIENT, Client
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.access import Tokens
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
@@ -105,6 +106,7 @@ class Front(grpc.GenericRpcHandler):
             name, record.op = record.op, UNKNOWN_OP
             peer.caller = self._tokens.caller_of(peer.context.invocation_metadata())
             record.op = name
+        CURRENT_CLIENT.set(Client(peer.caller.group, peer.context.peer()))
         if self._callers.draining:
             self.refused_while_draining += 1
             raise UnavailableError("the server is stopping")

@@ -4,10 +4,11 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from gradwire._base.errors import AbortedError
 from gradwire._base.tensors import bytes_of
 from gradwire._declarations.spec import require
 from gradwire_server.engine.program import Argument
-from gradwire_server.engine.receipts import Named, Numbered
+from gradwire_server.engine.receipts import Named, Numbered, RequestId
 from gradwire_server.rpc.programs import refuse_unknown_fields
 
 ID_BYTES = 16
@@ -32,6 +33,17 @@ def read_sequence(request: Any) -> Numbered | None:
     least = max(1, given.settled_below)
     require(given.number >= least, "sequence.number", given.number, f"{least} or more")
     return Numbered(given.client, given.number, given.settled_below, given.is_retry, given.epoch)
+
+
+def as_retry(request_id: RequestId | None) -> RequestId:
+    """For a change that gRPC has sent again, with the very message of its first attempt."""
+    if request_id is None:
+        raise AbortedError(
+            "gRPC has sent this call again, and its first attempt may have taken effect, so this "
+            "one changes nothing; to make retries safe, give each update a request_id and each "
+            "deletion a sequence"
+        )
+    return request_id._replace(is_retry=True) if isinstance(request_id, Numbered) else request_id
 
 
 def named(text: str, subject: bytes, arguments: Iterable[tuple[str, Argument]]) -> Named:

@@ -14,6 +14,7 @@ from gradwire_server.rpc.grpc_tasks import tasks_of_call
 
 # A trickle does not count as progress.
 PROGRESS_BYTES = 64 << 10
+_EARLIER_ATTEMPTS = "grpc-previous-rpc-attempts"
 
 
 class Peer:
@@ -39,6 +40,11 @@ class Peer:
     def time_remaining(self) -> float | None:
         seconds: float | None = self.context.time_remaining()
         return seconds
+
+    @property
+    def is_retry(self) -> bool:
+        """Whether the caller's gRPC library has sent this call before, by itself."""
+        return any(key == _EARLIER_ATTEMPTS for key, _ in self.context.invocation_metadata() or ())
 
     async def read(self) -> bytes | None:
         """The next message, or None once the client has closed its side."""

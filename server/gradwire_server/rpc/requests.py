@@ -12,10 +12,11 @@ from gradwire._declarations.spec import Spec, require
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.state_pb2 import CallRequest, FunctionInfo
 from gradwire.v1.tensor_pb2 import Tensor
+from gradwire_server.engine.clients import CURRENT_LEASE
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.inspection import Inspector
 from gradwire_server.engine.job import Job, Request
-from gradwire_server.engine.program import Argument
+from gradwire_server.engine.program import Argument, Mode
 from gradwire_server.engine.receipts import RequestId
 from gradwire_server.engine.transaction import Identity
 from gradwire_server.rpc import identities, programs
@@ -130,8 +131,11 @@ class RequestReader:
         if keep_as or parsed.program.keep:
             keep_as = _handles(keep_as, len(parsed.program.keep))
         if keep_as or any(x.handle is not None and not x.lease for x in arguments):
-            lease = lease_of(peer)
+            CURRENT_LEASE.set(lease := lease_of(peer))
         inspector, identity = request.inspector if request else None, _identity(peer, request)
+        # A variable that exists is left as it is by a second creation.
+        if any(x.mode is not Mode.CREATE for x in parsed.program.assignments) and peer.is_retry:
+            identity = identity._replace(request_id=identities.as_retry(identity.request_id))
         return Job(
             self._engine,
             Request(parsed.program, arguments, lease, keep_as, inspector, identity, result_names),

@@ -187,7 +187,7 @@ class Server:
         return self._checkpoints
 
     def _note_groups(self, engine: Engine) -> None:
-        reachable = self.groups
+        engine.groups.reachable = reachable = self.groups
         for name, group in engine.groups.by_name.items():
             if group.bytes and name not in reachable:
                 _log.warning(
@@ -204,6 +204,7 @@ class Server:
             await asyncio.sleep(tick)
             callers.pass_time(tick)
             self._call_log.pass_time(tick)
+            engine.recent_calls.pass_time(tick)
             for group in engine.groups.by_name.values():
                 group.receipts.expire()
             if ended := engine.residents.pass_time(tick):

@@ -9,6 +9,7 @@ from gradwire._base.errors import BusyError, FailedPreconditionError, NotFoundEr
 from gradwire._base.tensors import Array
 from gradwire._declarations import OPS
 from gradwire.v1 import service_pb2 as messages
+from gradwire_server.engine.clients import CURRENT_CLIENT, FairLimit
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.job import Job
 from gradwire_server.engine.receipts import AlreadyDone
@@ -38,7 +39,7 @@ class Servicer:
         self._reader = requests.RequestReader(engine, self._decoder, functions)
         self._functions = functions
         self._regions = regions
-        self._open_streams = 0
+        self._streams = FairLimit(self._limits.max_streams, spare=self._limits.max_streams // 4)
 
     def methods(self) -> dict[str, Method]:
         unary: dict[str, Any] = {
@@ -142,14 +143,13 @@ class Servicer:
         return transfer
 
     async def _run_stream(self, record: CallRecord) -> None:
-        if self._open_streams >= self._limits.max_streams:
+        if not self._streams.try_take(client := CURRENT_CLIENT.get()):
             self._engine.note_refusal()
             raise BusyError(
-                f"the limit of {self._open_streams} open streams is reached (--max-streams)"
+                f"the limit of {self._limits.max_streams} open streams is reached (--max-streams)"
             )
         peer = record.peer
         peer.is_stream = True
-        self._open_streams += 1
         try:
             job = await self._reader.read_start(await self._callers.receive(peer) or b"", record)
             with record.following(job):
@@ -159,7 +159,7 @@ class Servicer:
         except AlreadyDone as done:
             await send_again(done, peer, self._callers, self._limits)
         finally:
-            self._open_streams -= 1
+            self._streams.give_back(client)
 
     async def _renew_lease(self, record: CallRecord) -> bytes:
         await self._decoded(record.peer, "RenewLease")
@@ -174,6 +174,9 @@ class Servicer:
         )
         residents, lease = self._engine.residents, requests.lease_of(record.peer)
         residents.renew(lease)
+        if handles is None:
+            # Its client is closing, so its calls will not come again.
+            self._engine.recent_calls.forget(lease)
         if unknown := residents.free(lease, handles):
             raise NotFoundError(f"handles has {unknown[0]!r:.40}, which this lease does not hold")
         return b""

@@ -1,4 +1,4 @@
-"""One group's part of a checkpoint: three safetensors files, and its entry in the manifest."""
+"""One group's part of a checkpoint: safetensors files, and its entry in the manifest."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 
-from gradwire._base.tensors import BYTE
+from gradwire._base.tensors import BYTE, Array
 from gradwire._base.weight_files import Entry
 from gradwire.v1.service_pb2 import Program
 from gradwire.v1.state_pb2 import FunctionInfo
@@ -24,6 +24,8 @@ from gradwire_server.storage import stored_receipts, tensor_files
 from gradwire_server.storage.snapshots import Snapshots
 
 _PARTS = ("variables", "programs", "constants")
+# A part that only some checkpoints have.
+_USED_IDS = "used_ids"
 
 
 async def write(
@@ -39,9 +41,11 @@ async def write(
     stored: dict[str, Any] = {"name": group.name, "files": files}
     published: list[Function] = []
     pinned: dict[str, Resident] = {}
+    used_ids: dict[str, Array] = {}
 
     def note_the_rest() -> None:
         stored["request_ids"] = stored_receipts.request_ids(group.receipts)
+        used_ids.update(stored_receipts.used_ids(group.receipts))
         published.extend(functions.of(group.name).values())
         for position, function in enumerate(published):
             for handle in function.handles:
@@ -60,10 +64,17 @@ async def write(
             for x in published
         ]
 
+    def write_used_ids() -> None:
+        files[_USED_IDS] = f"used-ids-{number}.safetensors"
+        with (folder / files[_USED_IDS]).open("wb") as file:
+            tensor_files.write_tensors(file, CpuBackend(), used_ids)
+
     try:
         with (folder / files["variables"]).open("wb") as file:
             await snapshots.write(group, file, at_the_moment=note_the_rest)
         await snapshots.on_thread(write_functions)
+        if used_ids:
+            await snapshots.on_thread(write_used_ids)
     finally:
         for resident in pinned.values():
             engine.residents.unpin(resident)
@@ -106,4 +117,7 @@ def restore(
             engine.residents.keep(function.lease, function.handles, arrays, reservation, group)
     for function in restored:
         functions.add(group, function, is_checked=False)
+    if _USED_IDS in stored["files"]:
+        used_ids = tensor_files.read_all(files[stored["files"][_USED_IDS]], CpuBackend())
+        stored_receipts.restore_used_ids(used_ids, group.receipts)
     stored_receipts.restore_request_ids(stored["request_ids"], group.receipts)

@@ -19,6 +19,16 @@ def restore_request_ids(stored: list[Any], receipts: Receipts) -> None:
         receipts.add_named(Named(text, outline, values), made, Receipt(None))
 
 
+def used_ids(receipts: Receipts) -> dict[str, Array]:
+    """The digests of older ids, by the time of day at which their period ends."""
+    return {repr(end): digests for end, digests in receipts.used_ids.periods().items()}
+
+
+def restore_used_ids(stored: Mapping[str, Array], receipts: Receipts) -> None:
+    for end, digests in stored.items():
+        receipts.used_ids.add_period(float(end), digests)
+
+
 def dump(receipts: Receipts, arrays: dict[str, Array]) -> dict[str, Any]:
     """Adds the results to `arrays`."""
 

@@ -41,6 +41,10 @@ def read_tensor(path: Path, entry: Entry, backend: Backend) -> DeviceArray:
     return array
 
 
+def read_all(path: Path, backend: Backend) -> dict[str, DeviceArray]:
+    return {entry.name: read_tensor(path, entry, backend) for entry in entries_of(path)}
+
+
 def _chunks(entry: Entry) -> Iterator[tuple[int, int]]:
     size = entry.nbytes
     return ((offset, min(CHUNK_BYTES, size - offset)) for offset in range(0, size, CHUNK_BYTES))
