@@ -9,7 +9,6 @@ import trustme
 
 import gradwire
 from gradwire import ops, optim
-from gradwire._connection import pickles
 from tests.relays import Relay
 from tests.servers import Server
 
@@ -86,13 +85,9 @@ def test_the_token_comes_from_the_environment(guarded, monkeypatch):
         copied(guarded.client()).info()
 
 
-@pytest.mark.parametrize("has_fingerprint", [True, False])
-def test_a_copy_sends_another_token_only_where_it_is_told_to(guarded, monkeypatch, has_fingerprint):
-    with Relay(guarded.address) as relay, monkeypatch.context() as patch:
-        if not has_fingerprint:
-            patch.setattr(pickles, "stored", lambda recipe, connection: recipe)
+def test_a_copy_sends_another_token_only_where_it_is_told_to(guarded, monkeypatch):
+    with Relay(guarded.address) as relay:
         stored = pickle.dumps(gradwire.Client(relay.address, token="retired-secret"))
-        patch.undo()
         monkeypatch.setenv("GRADWIRE_TOKEN", "first-secret")
         for addresses in ("", f"{guarded.address} {relay.address}0"):
             monkeypatch.setenv("GRADWIRE_TOKEN_ADDRESSES", addresses)

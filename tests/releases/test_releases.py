@@ -1,18 +1,20 @@
-"""Each released commit's client, server, manual and demo, against today's."""
+"""What each released commit stored, and its manual and demo, on today's package."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
-import gradwire
-from gradwire import ops
 from tests import docs
+from tests.releases import storing
 from tests.servers import ROOT, Server, environment
 
-RELEASES = ["f4f632e"]
+RELEASES = ["984334c"]
 
 
 @pytest.fixture(scope="session", params=RELEASES)
@@ -32,34 +34,40 @@ def code_of(tree):
     return {"PYTHONPATH": os.pathsep.join([str(tree / "client"), str(tree / "server")])}
 
 
-@pytest.fixture(scope="session")
-def released_server(release):
-    with Server(env=code_of(release)) as server:
-        yield server
+def trained_in_pytorch(steps):
+    table, head = (torch.tensor(x, requires_grad=True) for x in (storing.TABLE, storing.HEAD))
+    optimizers = torch.optim.Adagrad([table], 0.1), torch.optim.Adam([head], 0.1)
+    for _ in range(steps):
+        bags = torch.stack([table[[1, 4]].mean(0), table[4]])
+        ((bags @ head - 1) ** 2).sum().backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+    return table.detach().numpy(), head.detach().numpy()
 
 
-def call_with_the_client_of(tree, address):
-    command = [sys.executable, Path(__file__).with_name("caller.py"), address]
-    used = subprocess.check_output(command, env=environment(**code_of(tree)), text=True)
-    assert Path(used.strip()).is_relative_to(tree / "client")
+def test_its_checkpoint_and_its_pickles_open_and_train_on(release, tmp_path, monkeypatch):
+    (tmp_path / "tokens").write_text(f"{storing.TOKEN} group=red\n")
+    flags = f"--state-dir={tmp_path}/state", f"--token-file={tmp_path}/tokens"
+    with Server(*flags, env=code_of(release)) as released:
+        command = [sys.executable, storing.__file__, released.address, tmp_path / "pickle"]
+        used = subprocess.check_output(command, env=environment(**code_of(release)), text=True)
+        assert Path(used.strip()).is_relative_to(release / "client")
+        assert released.stop() == 0
 
-
-@pytest.mark.parametrize("route", ["address", "unix"])
-def test_its_client_works_with_todays_server(release, server, route):
-    call_with_the_client_of(release, getattr(server, route))
-
-
-@pytest.mark.parametrize("route", ["address", "unix"])
-def test_todays_client_works_with_its_server(released_server, route):
-    call_with_the_client_of(ROOT, getattr(released_server, route))
-
-
-def test_its_server_refuses_what_it_lacks(released_server):
-    with released_server.client() as client:
-        with pytest.raises(gradwire.InvalidArgumentError):
-            client.run(ops.relu([1.0]))
-        with pytest.raises(gradwire.InvalidArgumentError):
-            client.run(ops.add_n([[1.0]]), check_numerics=True)
+    monkeypatch.setenv("GRADWIRE_TOKEN", storing.TOKEN)
+    with Server(*flags, f"--port={released.port}"):
+        stored = pickle.loads((tmp_path / "pickle").read_bytes())
+        with stored["client"] as client:
+            for _ in range(40):
+                client.call("step", **storing.BATCH)
+            found = client.variable("table").numpy(), stored["head"].numpy()
+            for came, right in zip(found, trained_in_pytorch(storing.STEPS + 40), strict=True):
+                np.testing.assert_allclose(came, right, rtol=1e-4)
+            # Each of these steps is too small for float16 alone.
+            assert client.variable("half").numpy().tolist() == np.float16([0.996, 1.996]).tolist()
+            client.run(stored["adam"].apply(storing.HEAD, stored["head"]))
+            assert client.variable("head/adam/step").numpy() == storing.STEPS + 41
 
 
 def test_its_manual_runs_on_todays_package(release, server, tmp_path):

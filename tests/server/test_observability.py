@@ -3,6 +3,7 @@ import logging
 import urllib.request
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -70,6 +71,19 @@ def test_refused_logins_and_slow_calls_are_logged_at_a_bounded_rate(start, tmp_p
     assert 10 <= server.log.count("WARNING refused a call from ipv4:127.0.0.1:") <= 20
     assert 10 <= server.log.count(": LRN ended OK after") <= 20
     assert "secret" not in server.log
+
+
+def test_refused_updates_are_logged_at_a_bounded_rate(start):
+    server = start()
+    with server.client() as client:
+        w = client.variable("wx", [1.0])
+        for update in [w.assign([np.nan]), gradwire.optim.SGD(1).apply([np.inf], w)] * 15:
+            with pytest.raises(gradwire.InvalidArgumentError, match="NaN or an infinity"):
+                client.run(update)
+    lines = [x for x in server.log.splitlines() if "WARNING refused an update from ipv4:" in x]
+    assert 10 <= len(lines) <= 20
+    assert all("the variable 'wx'" in line for line in lines)
+    assert any("SgdUpdate" in line for line in lines)
 
 
 def test_what_was_not_logged_is_counted(caplog):

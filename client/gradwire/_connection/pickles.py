@@ -73,9 +73,11 @@ def _token(recipe: dict[str, Any]) -> str:
         raise UnauthenticatedError(f"its token is never written; set {_TOKEN} before unpickling")
     token, address = checked_token(given), recipe["address"]
     is_meant = address in os.environ.get(_TOKEN_ADDRESSES, "").split()
-    if not is_meant and recipe.get("token_fingerprint") != _fingerprint(token, address):
+    # A stored pickle with no fingerprint says only that its client had a token.
+    had = recipe.get("token_fingerprint")
+    if not is_meant and had is not None and had != _fingerprint(token, address):
         raise UnauthenticatedError(
-            f"{_TOKEN} is not known to be the token that it had; if that token is for this "
+            f"{_TOKEN} is not the token that it had; if that token is for this "
             f"server, set {_TOKEN_ADDRESSES}={address} before unpickling"
         )
     return token

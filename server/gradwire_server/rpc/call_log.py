@@ -1,4 +1,4 @@
-"""Logs refused logins and slow calls, at a rate that no caller can raise."""
+"""Logs refused logins, refused updates and slow calls, at a rate that no caller can raise."""
 
 import logging
 import time
@@ -15,7 +15,7 @@ _PERIOD_SECONDS = 60.0
 class CallLog:
     def __init__(self, slow_seconds: float) -> None:
         self._slow_seconds = slow_seconds
-        self._seen = {"refused logins": 0, "slow calls": 0}
+        self._seen = {"refused logins": 0, "refused updates": 0, "slow calls": 0}
         self._elapsed = 0.0
 
     def note(self, call: CallRecord) -> None:
@@ -23,6 +23,9 @@ class CallLog:
         if call.status == "UNAUTHENTICATED":
             if self._has_room("refused logins"):
                 _log.warning("refused a call from %s: no valid token", _address(call))
+        elif call.refusal is not None:
+            if self._has_room("refused updates"):
+                _log.warning("refused an update from %s: %s", _address(call), call.refusal)
         elif seconds >= self._slow_seconds and self._has_room("slow calls"):
             _log.warning(
                 "slow call from %s: %s ended %s after %.3g s, with %.3g s in kernels "

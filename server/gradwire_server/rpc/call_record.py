@@ -22,6 +22,8 @@ class CallRecord:
     job: Job | None = None
     # The published function that was called or deleted.
     function: str | None = None
+    # Why its update was refused, if that would have written a NaN or an infinity.
+    refusal: str | None = None
     started: float = field(default_factory=time.monotonic)
 
     def following(self, job: Job) -> Job:

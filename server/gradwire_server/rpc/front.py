@@ -12,7 +12,12 @@ from typing import Any
 
 import grpc
 
-from gradwire._base.errors import InvalidArgumentError, NeedsStreamError, UnavailableError
+from gradwire._base.errors import (
+    InvalidArgumentError,
+    NeedsStreamError,
+    RefusedUpdateError,
+    UnavailableError,
+)
 from gradwire._base.wire import SERVICE
 from gradwire_server.engine.clients import CURRENT_CLIENT, Client
 from gradwire_server.engine.limits import Limits
@@ -94,6 +99,8 @@ class Front(grpc.GenericRpcHandler):
         except Exception as error:
             status = status_of(error)
             record.status = USE_STREAM if isinstance(error, NeedsStreamError) else status.code.name
+            if isinstance(error, RefusedUpdateError):
+                record.refusal = str(error)
             return status
         finally:
             self._callers.begin_closing(peer)
