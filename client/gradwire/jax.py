@@ -1,6 +1,6 @@
 """gradwire ops as a function that JAX can trace and differentiate in reverse mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,9 +10,9 @@ import numpy as np
 from gradwire._adapters import jax_calls, tracing
 from gradwire._adapters.nesting import Walker
 from gradwire._adapters.output_shapes import output_shapes
-from gradwire._base.structure import leaves
-from gradwire._base.tensors import FLOATS
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._connection.client import Client
+from gradwire._graph.nodes import Number, Placeholder
 from gradwire._graph.operands import require_unmasked
 
 __all__ = ["remote"]
@@ -30,27 +30,19 @@ def remote(
     """
     tracing.require_remote(client, fn)
 
-    def read(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[tracing.Trace, Any, Any]:
+    def layer(*args: Any, **kwargs: Any) -> Any:
         call = tracing.Call(fn, args, kwargs)
         trace = tracing.read(call, _JAX)
-        arrays = [jnp.asarray(x) for x in trace.take_tensors()]
-        return trace, arrays, output_shapes(trace, call, _JAX.arguments, out_shape)
-
-    def layer(*args: Any, **kwargs: Any) -> Any:
-        readings = [
-            lambda: read(args, kwargs),
-            lambda: read(*_with_weak_types_settled((args, kwargs))),
-            # As released: each argument is one array, even a list or a number.
-            lambda: read([jnp.asarray(x) for x in args], kwargs),
+        arrays = [
+            jnp.asarray(x, jax.dtypes.canonicalize_dtype(input.dtype) if _is_weak(x) else None)
+            for x, input in zip(trace.take_tensors(), trace.inputs, strict=True)
         ]
-        if _has_floats_only_in_lists((args, kwargs)):
-            readings.reverse()
-        trace, arrays, shapes = tracing.first_to_succeed(*readings)
+        shapes = output_shapes(trace, call, _JAX.arguments, out_shape)
         results = [
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(output.dtype))
             for output, shape in zip(trace.outputs, shapes, strict=True)
         ]
-        return trace.nested(jax_calls.differentiable(client, trace, results)(*arrays))
+        return trace.nested(jax_calls.layer(client, trace, results)(*arrays))
 
     return layer
 
@@ -59,34 +51,22 @@ def _is_array(value: Any) -> bool:
     return tracing.is_numeric_array(value) or isinstance(value, jax.Array)
 
 
-def _stand_in(label: str, array: Any) -> Any:
+def _is_weak(array: Any) -> bool:
+    """Under `jit` a Python number is an array, which should still take the others' dtype."""
+    return bool(getattr(array, "weak_type", False))
+
+
+def _stand_in(label: str, array: Any) -> Placeholder:
     require_unmasked(label, array)
-    return tracing.placeholder(label, jax.dtypes.canonicalize_dtype(array.dtype), array.shape)
+    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise InvalidArgumentError(f"{label} is a random key, expected jax.random.key_data(key)")
+    stand_in = tracing.placeholder(label, jax.dtypes.canonicalize_dtype(array.dtype), array.shape)
+    return Number(stand_in.dtype, array.shape, stand_in.dtype) if _is_weak(array) else stand_in
 
 
 _JAX = tracing.Framework(
     Walker(_is_array, jax.tree.leaves, jax.tree.map),
     lambda value: isinstance(value, jax.core.Tracer),
     _stand_in,
+    lambda: np.random.default_rng().integers(2**31, size=2, dtype=np.int32),
 )
-
-
-def _floats(arguments: Any) -> list[Any]:
-    return [x for x in _JAX.arguments.tensors(arguments) if x.dtype in FLOATS]
-
-
-def _with_weak_types_settled(arguments: Any) -> Any:
-    """Under `jit` a Python number is an array, which should still take the others' dtype."""
-    dtype = jnp.result_type(float, *_floats(arguments))
-
-    def settled(x: Any) -> Any:
-        return x.astype(dtype) if getattr(x, "weak_type", False) and x.dtype in FLOATS else x
-
-    return _JAX.arguments.replaced(settled, arguments)
-
-
-def _has_floats_only_in_lists(arguments: Any) -> bool:
-    """In 64-bit mode JAX makes float64 of a list that the ops would take for float32."""
-    lists = [x for x in arguments[0] if isinstance(x, (list, tuple))]
-    is_wide = jnp.result_type(float) == np.float64
-    return is_wide and not _floats(arguments) and float in map(type, leaves(lists))

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from gradwire._adapters import tensorflow_calls, tracing
+from gradwire._adapters import keras_masks, tensorflow_calls, tracing
 from gradwire._adapters.nesting import Walker
 from gradwire._base.errors import GradwireError
 from gradwire._connection.client import Client
@@ -34,41 +34,53 @@ class _Remote(keras.layers.Layer):  # type: ignore[misc]
     def __init__(self, client: Client, fn: Callable[..., Any]) -> None:
         super().__init__(name=f"remote_{keras.backend.get_uid('remote')}")
         self._client, self._fn = client, fn
-        takes_training = "training" in inspect.signature(fn).parameters
-        self._phase = _Phase(name="phase") if takes_training else None
-        self.built = True
+        parameters = inspect.signature(fn).parameters
+        self._phase = _Phase(name="phase") if "training" in parameters else None
+        self._takes_mask = "mask" in parameters
+        self.built = self.supports_masking = True
         # XLA cannot compile a call back into Python.
         self.supports_jit = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Keras's own would cast the tensors, and refuse plain values among them.
-        if _SYMBOLIC.tensors((args, kwargs)):
-            return keras.Operation.symbolic_call(self, *args, **kwargs)
-        return self.call(*args, **kwargs)
+        if not (symbolic := _SYMBOLIC.tensors((args, kwargs))):
+            return self.call(*args, **kwargs)
+        kwargs = self._with_mask(args, kwargs)
+        outputs = keras.Operation.symbolic_call(self, *args, **kwargs)
+        if keras_masks.masks_of(symbolic):
+            keras_masks.attach(self._read(args, kwargs)[2], _SYMBOLIC.tensors(outputs))
+        return outputs
 
     # AutoGraph would try to rewrite all of the client.
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace, given, masks = self._read(args, self._with_mask(args, kwargs))
+        tensors = [tf.convert_to_tensor(x) for x in given]
+        outputs = tensorflow_calls.layer(self._client, trace, tensors)
+        keras_masks.attach(masks, outputs)
+        return trace.nested(outputs)
+
+    def _read(self, args: Any, kwargs: Any) -> tuple[tracing.Trace, list[Any], list[Any]]:
+        """With its inputs, and its outputs' masks."""
         if self._phase is not None and (training := self._phase(tf.zeros(0))) is not None:
-            bound = inspect.signature(self._fn).bind_partial(*args, **kwargs)
-            kwargs |= {} if "training" in bound.arguments else {"training": training}
+            kwargs = self._filled_in(args, kwargs, "training", training)
+        is_mixed = self.compute_dtype != self.variable_dtype
+        call = tracing.Call(self._fn, args, kwargs)
+        trace = tracing.read(call, _TENSORFLOW, mixed_precision=is_mixed)
+        given = trace.take_tensors()
+        return trace, given, keras_masks.for_outputs(trace, given, self._takes_mask)
 
-        def read(given: Any) -> tracing.Trace:
-            is_mixed = self.compute_dtype != self.variable_dtype
-            call = tracing.Call(self._fn, given, kwargs)
-            return tracing.read(call, _TENSORFLOW, mixed_precision=is_mixed)
+    def _with_mask(self, args: Any, kwargs: Any) -> Any:
+        if not self._takes_mask:
+            return kwargs
+        masks = keras_masks.masks_of(_TENSORFLOW.arguments.tensors((args, kwargs)))
+        if not masks:
+            return kwargs
+        return self._filled_in(args, kwargs, "mask", masks if masks[1:] else masks[0])
 
-        trace = tracing.first_to_succeed(
-            lambda: read(args),
-            # As released: each argument is one tensor, even a list or a number.
-            lambda: read([_converted(x) for x in args]),
-        )
-        tensors = [tf.convert_to_tensor(x) for x in trace.take_tensors()]
-        results = [
-            tf.TensorSpec(shape, output.dtype)
-            for output, shape in zip(trace.outputs, trace.shapes, strict=True)
-        ]
-        return trace.nested(tensorflow_calls.call(self._client, trace, results, tensors))
+    def _filled_in(self, args: Any, kwargs: Any, name: str, value: Any) -> Any:
+        bound = inspect.signature(self._fn).bind_partial(*args, **kwargs)
+        return kwargs if name in bound.arguments else kwargs | {name: value}
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name}
@@ -97,15 +109,12 @@ def _is_tensor(value: Any) -> bool:
     return tracing.is_numeric_array(value) or _is_tensorflows(value)
 
 
-def _converted(value: Any) -> Any:
-    require_unmasked("remote: an input", value)
-    return tf.convert_to_tensor(value)
-
-
 def _stand_in(label: str, value: Any) -> Placeholder:
     if isinstance(value, np.ndarray):
         require_unmasked(label, value)
         return tracing.placeholder(label, value.dtype, value.shape)
+    if isinstance(value, keras.KerasTensor):
+        return tracing.placeholder(label, tf.as_dtype(value.dtype).as_numpy_dtype, value.shape)
     # A variable's dtype depends on the layer that reads it.
     tensor = tf.convert_to_tensor(value)
     shape = None if tensor.shape.rank is None else tuple(tensor.shape)
@@ -113,6 +122,9 @@ def _stand_in(label: str, value: Any) -> Placeholder:
 
 
 _TENSORFLOW = tracing.Framework(
-    Walker(_is_tensor, tf.nest.flatten, tf.nest.map_structure), _is_tensorflows, _stand_in
+    Walker(_is_tensor, tf.nest.flatten, tf.nest.map_structure),
+    _is_tensorflows,
+    _stand_in,
+    lambda: tf.random.uniform([2], maxval=2**62, dtype=tf.int64),
 )
 _SYMBOLIC = _TENSORFLOW.arguments._replace(is_tensor=lambda x: type(x).__name__ == "KerasTensor")

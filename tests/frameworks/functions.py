@@ -1,16 +1,21 @@
-"""Smooth functions for every adapter: each with its inputs and its output's shape."""
+"""Functions and checks for every adapter."""
+
+import contextlib
 
 import numpy as np
 import pytest
 
-from gradwire import nn, ops
+import gradwire
+from gradwire import nn, ops, optim
 from tests import reference
 from tests.reference import normal
+from tests.relays import Relay
 
 IMAGE, TABLE = normal((2, 1, 2, 5), "float64"), normal((5, 3), "float64")
 ENTRIES = [np.array([4, 0, 4, 1]), np.array([0, 0, 0, 2])]
 PLACES = np.array([[2], [0], [2]])
 
+# Each with its inputs and its output's shape.
 SMOOTH = {
     "lrn": (lambda x: ops.lrn(x, depth_radius=2, beta=0.75), [IMAGE], IMAGE.shape),
     "fan-out": (
@@ -92,20 +97,89 @@ def keeping_what_it_gets(seen):
 
 PLAIN = (3, 0.5, [1, 2], {"a": (1.0, "b")}, "SAME", None, True, np.float32, object())
 
-# Functions as the release f4f632e took them in JAX and TensorFlow: each argument was one tensor.
-RELEASED = {
-    "the shape of a list": (
-        lambda t, i, s: ops.sparse_segment_sum(t, i, s, num_segments=i.shape[0]),
-        [TABLE, [0, 1], [1, 1]],
-        [0 * TABLE[0], TABLE[0] + TABLE[1]],
-    ),
-    "the dtype of a number": (
-        lambda x, n: x * ops.cast(n * np.ones((), n.dtype), x.dtype),
-        [TABLE, 1.0],
-        TABLE,
-    ),
-    "a list of arrays": (lambda x: ops.add_n([x] * x.shape[0]), [list(TABLE)], 5 * TABLE),
-}
-each_released_call = pytest.mark.parametrize(
-    ("fn", "inputs", "expected"), RELEASED.values(), ids=RELEASED
-)
+IDS, BAGS = ENTRIES
+
+
+class Stored:
+    """A function of x, of shape [4, 3], that reads variables in each way, and its formula."""
+
+    def __init__(self, client):
+        self._client = client
+        self._first = {"matrix": MATRIX[:, :3], "table": TABLE, "scale": np.array(0.7)}
+        self._variables = {name: client.variable(name, x) for name, x in self._first.items()}
+
+    def __call__(self, x):
+        matrix, table, scale = self._variables.values()
+        rows = ops.gather_v2(table, IDS, 0) * ops.sqrt(scale)
+        bags = nn.embedding_bag(table, IDS, BAGS, weights=x[:, 0] ** 2, combiner="sum")
+        sums = ops.sparse_segment_sum(table, IDS, BAGS)
+        hidden = ops.reshape(x @ matrix, ops.shape(rows))
+        return ops.tanh(hidden * rows + ops.sum(bags * sums, 0))
+
+    def formula(self, lib, as_tensor):
+        matrix, table, scale = self._first.values()
+        members = np.arange(3)[:, None] == BAGS
+        matrix, rows, sums = map(as_tensor, (matrix, table[IDS], members.T @ members @ table[IDS]))
+        return lambda x: lib.tanh(
+            x @ matrix * rows * float(scale) ** 0.5 + x[None, :, 0] ** 2 @ (rows * sums)
+        )
+
+    def change(self):
+        """As another worker's step would."""
+        self._client.run([v.assign(v + 1) for v in self._variables.values()])
+
+
+def dropped_cubes(x):
+    """At ones, its derivatives are 3 and 6 times its value."""
+    return nn.dropout(x * x * x, 0.5)
+
+
+def assert_one_mask(value, first, second):
+    value = np.asarray(value)
+    assert set(value.flat) == {0, 2}
+    np.testing.assert_array_equal(first, 3 * value)
+    np.testing.assert_array_equal(second, 6 * value)
+
+
+def large_lookup(client):
+    """A function of 4 weights, with a table of 8 MB."""
+    table = client.variable("large", ops.fill([250_000, 8], 1.0))
+
+    def fn(weights):
+        bags = nn.embedding_bag(table, IDS, BAGS, num_segments=4, weights=weights, combiner="sum")
+        return bags * ops.gather_v2(table, IDS, 0) * nn.embedding_bag(table, IDS, BAGS)[0]
+
+    return fn
+
+
+@contextlib.contextmanager
+def sending_little(server):
+    with Relay(server.address) as relay, gradwire.Client(relay.address) as client:
+        relay.bytes_until_pause = plenty = 10**9
+        yield client
+        assert relay.request_bytes + plenty - relay.bytes_until_pause < 20_000
+
+
+def updating(client):
+    """Functions that build an update, each on the line after its first."""
+    v = client.variable("v", np.zeros(3))
+
+    def assigning(x):
+        v.assign(x[0])
+        return x
+
+    def minimizing(x):
+        return x, optim.SGD(0.1).minimize(ops.sum(x * v, [0, 1]))
+
+    def normalizing(x):
+        return nn.batch_norm(x[None, None], v, v, v, client.variable("u", np.ones(3)))[0]
+
+    return [assigning, minimizing, normalizing]
+
+
+def assert_updates_are_refused(client, call):
+    for fn in updating(client):
+        line = rf"functions\.py:{fn.__code__.co_firstlineno + 1}\b"
+        with pytest.raises(gradwire.InvalidArgumentError, match=f"drops the update of 'v'.*{line}"):
+            call(fn)
+    assert not client.variable("v").numpy().any()

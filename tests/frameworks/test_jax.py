@@ -8,7 +8,7 @@ import pytest
 from jax.test_util import check_grads
 
 import gradwire.jax
-from gradwire import ops
+from gradwire import nn, ops
 from tests import reference
 from tests.frameworks.functions import (
     ENTRIES,
@@ -18,12 +18,17 @@ from tests.frameworks.functions import (
     SHIFT,
     SPARSE_SUM_GRADIENT,
     TABLE,
+    Stored,
     X,
+    assert_one_mask,
+    assert_updates_are_refused,
     block,
-    each_released_call,
+    dropped_cubes,
     each_smooth_function,
     keeping_what_it_gets,
+    large_lookup,
     loss_of,
+    sending_little,
     sparse_sum,
     two_layers,
 )
@@ -143,8 +148,11 @@ def test_a_pytree_and_a_tracer_that_is_closed_over_get_their_gradients(cpu, wrap
 
 
 def test_a_number_under_jit_takes_the_dtype_of_the_arrays(cpu):
-    y = jax.jit(gradwire.jax.remote(cpu, ops.mul))(X.astype("float32"), 2.0)
-    np.testing.assert_array_equal(y, 2 * X.astype("float32"), strict=True)
+    layer, x = jax.jit(gradwire.jax.remote(cpu, ops.mul)), np.arange(4, dtype="float32")
+    for number in 2.0, 2:
+        np.testing.assert_array_equal(layer(x, number), 2 * x, strict=True)
+    assert jax.grad(lambda n: layer(x, n).sum())(2.0) == x.sum()
+    assert layer(0.1, 3.0) == 0.1 * 3
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int64"])
@@ -201,12 +209,90 @@ def test_forward_mode_is_an_error(cpu, transform):
         transform(layer)(SHIFT)
 
 
+def twice(f):
+    return lambda x: jnp.sin(f(f(x))) * f(jax.lax.stop_gradient(x))
+
+
+AROUND = {
+    "nothing": lambda f: f,
+    "vmap": lambda f: lambda x: jax.vmap(f)(jnp.stack([x, 2 * x])),
+    "checkpoint": jax.checkpoint,
+    "checkpoint of jit": lambda f: jax.checkpoint(jax.jit(f)),
+    "scan of checkpoint": lambda f: lambda x: jax.lax.map(jax.checkpoint(f), jnp.stack([x, -x])),
+    "grad": lambda f: jax.grad(summed(f)),
+}
+
+
 @each_mode
-@each_released_call
-def test_released_calls_run(cpu, wrap, fn, inputs, expected):
-    layer = gradwire.jax.remote(cpu, fn, lambda *shapes: np.shape(expected))
-    np.testing.assert_allclose(wrap(layer)(*inputs), expected)
+@pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
+def test_backward_has_the_variables_of_its_forward_call(server, owner, wrap, around):
+    stored, found = Stored(owner), []
+    for layer in gradwire.jax.remote(owner, stored), stored.formula(jnp, jnp.asarray):
+        y, back = jax.block_until_ready(jax.vjp(wrap(around(twice(layer))), X))
+        stored.change()
+        found.append((y, back(y), jax.grad(summed(back))(y)))
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), *found)
+    assert server.info().resident_tensors == 0
 
 
-def test_a_list_is_as_wide_as_jax_makes_it(cpu):
-    assert gradwire.jax.remote(cpu, lambda x: ops.add_n([x]))([0.1]).tolist() == [0.1]
+def test_a_second_derivative_has_the_variables_of_the_first_call(owner):
+    stored = Stored(owner)
+
+    def second(f):
+        return jax.grad(summed(jax.grad(summed(lambda x: (f(x), stored.change())[0]))))(X)
+
+    came = second(gradwire.jax.remote(owner, stored))
+    np.testing.assert_allclose(came, second(stored.formula(jnp, jnp.asarray)))
+
+
+def test_a_snapshot_keeps_its_64_bits_where_jax_has_32(owner):
+    large = owner.variable("large", np.int64(2**40 + 3))
+    wide = partial(ops.cast, DstT=np.float64)
+    layer = gradwire.jax.remote(owner, lambda x: (y := wide(x)) * wide(large) - y * 2.0**40)
+    with jax.enable_x64(False):
+        assert jax.jit(jax.grad(layer))(np.float32(1)) == 3
+
+
+@each_mode
+def test_a_lookup_sends_only_its_rows(server, owner, wrap):
+    with sending_little(server) as client:
+        layer = gradwire.jax.remote(client, large_lookup(client))
+        assert wrap(jax.grad(lambda w: layer(w).sum()))(np.ones(4, "f")).tolist() == [8] * 4
+
+
+def derivatives(f, x):
+    def first(x):
+        y, back = jax.vjp(f, x)
+        return (slopes := back(jnp.ones_like(y))[0]).sum(), (y, slopes)
+
+    second, (y, slopes) = jax.grad(first, has_aux=True)(x)
+    return y, slopes, second
+
+
+def test_dropout_draws_for_each_call_and_backward_has_that_mask(cpu):
+    layer, x = gradwire.jax.remote(cpu, dropped_cubes), np.ones(100)
+    assert_one_mask(*derivatives(layer, x))
+    assert (layer(x) != layer(x)).any()
+
+
+@pytest.mark.parametrize(
+    "around", [jax.jit, jax.vmap, jax.checkpoint, lambda f: partial(jax.lax.map, f)]
+)
+def test_dropout_in_traced_code_needs_a_seed(cpu, around):
+    x = np.ones((2, 100))
+    with pytest.raises(gradwire.GradwireError, match=r"pass it jax\.random\.key_data"):
+        derivatives(around(gradwire.jax.remote(cpu, dropped_cubes)), x)
+    seeded = gradwire.jax.remote(cpu, lambda x, seed: nn.dropout(x * x * x, 0.5, seed))
+    seed = jax.random.key_data(key := jax.random.key(7))
+    assert_one_mask(*derivatives(around(lambda x: seeded(x, seed)), x))
+    with pytest.raises(gradwire.InvalidArgumentError, match="input 1 is a random key"):
+        seeded(x, key)
+
+
+def test_an_update_that_the_function_builds_is_an_error(owner):
+    assert_updates_are_refused(owner, lambda fn: jax.jit(gradwire.jax.remote(owner, fn))(TABLE))
+
+
+def test_an_export_is_an_error(cpu):
+    with pytest.raises(NotImplementedError, match="host_callbacks"):
+        jax.export.export(jax.jit(gradwire.jax.remote(cpu, ops.tanh)))(X)

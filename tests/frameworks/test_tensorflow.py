@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import gradwire.tensorflow
-from gradwire import ops
+from gradwire import nn, ops
 from tests import reference
 from tests.frameworks.functions import (
     ENTRIES,
@@ -16,12 +16,17 @@ from tests.frameworks.functions import (
     SHIFT,
     SPARSE_SUM_GRADIENT,
     TABLE,
+    Stored,
     X,
+    assert_one_mask,
+    assert_updates_are_refused,
     block,
-    each_released_call,
+    dropped_cubes,
     each_smooth_function,
     keeping_what_it_gets,
+    large_lookup,
     loss_of,
+    sending_little,
     sparse_sum,
     two_layers,
 )
@@ -97,6 +102,9 @@ def test_a_dimension_that_the_trace_does_not_know_has_its_value_in_the_run(cpu):
     specs = [tf.TensorSpec([None, 3], "float64"), *[tf.TensorSpec([None], "int64")] * 2]
     layer = tf.function(gradwire.tensorflow.remote(cpu, as_many_rows), input_signature=specs)
     assert layer(TABLE, *ENTRIES).shape == (5, 3)
+    mean = gradwire.tensorflow.remote(cpu, lambda x: ops.sum(x[: x.shape[0] - 1], 0) / x.shape[0])
+    came = tf.function(mean, input_signature=specs[:1])(TABLE)
+    np.testing.assert_allclose(came, TABLE[:-1].sum(0) / 5)
 
 
 @each_mode
@@ -207,10 +215,80 @@ def test_plain_values_pass_as_they_are(cpu):
     assert list(kwargs["named"]) == ["z", "a"] and kwargs["named"]["a"] is PLAIN
 
 
+def three_derivatives(f, x, between=lambda: None):
+    with tf.GradientTape() as outer:
+        outer.watch(x)
+        with tf.GradientTape() as inner:
+            inner.watch(x)
+            y = f(x)
+        between()
+        first = inner.gradient(y, x)
+    between()
+    return y, first, outer.gradient(first, x)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda f: f,
+        tf.function,
+        partial(tf.function, input_signature=[tf.TensorSpec([None, 3], "float64")]),
+    ],
+    ids=["eager", "function", "unknown size"],
+)
+def test_every_derivative_has_the_variables_of_its_forward_call(server, owner, wrap):
+    stored, x = Stored(owner), tf.constant(X)
+    layer = wrap(gradwire.tensorflow.remote(owner, stored))
+    formula = stored.formula(tf, tf.constant)
+    np.testing.assert_allclose(layer(x), formula(x))
+    came = three_derivatives(layer, x, stored.change)
+    tf.nest.map_structure(np.testing.assert_allclose, came, three_derivatives(formula, x))
+    assert server.info().resident_tensors == 0
+
+
+def test_variables_may_change_while_a_graph_runs(owner):
+    stored, x = Stored(owner), tf.constant(X)
+    layer = gradwire.tensorflow.remote(owner, stored)
+    change = partial(tf.numpy_function, lambda: stored.change() and None, [], [])
+    came = tf.function(lambda x: three_derivatives(layer, x, change))(x)
+    expected = three_derivatives(stored.formula(tf, tf.constant), x)
+    tf.nest.map_structure(np.testing.assert_allclose, came, expected)
+    assert owner.variable("scale").numpy() == 0.7 + 1 + 1
+
+
 @each_mode
-@each_released_call
-def test_released_calls_run(cpu, wrap, fn, inputs, expected):
-    np.testing.assert_allclose(wrap(gradwire.tensorflow.remote(cpu, fn))(*inputs), expected)
+def test_a_lookup_sends_only_its_rows_and_inference_no_variable(server, owner, wrap):
+    with sending_little(server) as client:
+        layer = gradwire.tensorflow.remote(client, large_lookup(client))
+        assert wrap(taped(layer))(tf.ones(4))[0].numpy().tolist() == [48, 48, 48, 16]
+        product = gradwire.tensorflow.remote(
+            client, lambda x: ops.sum(client.variable("large") * x, 0)
+        )
+        assert wrap(product)(tf.ones(8))[0] == 250_000
+
+
+@each_mode
+def test_dropout_draws_for_each_call_and_backward_has_that_mask(cpu, wrap):
+    layer, x = gradwire.tensorflow.remote(cpu, dropped_cubes), tf.ones(100)
+    assert_one_mask(*three_derivatives(wrap(layer), x))
+    assert_one_mask(*wrap(partial(three_derivatives, layer))(x))
+    pair = wrap(lambda x: [layer(x), *tf.unstack(tf.vectorized_map(layer, tf.stack([x, x])))])
+    assert len({y.numpy().tobytes() for _ in range(2) for y in pair(x)}) == 6
+
+
+@each_mode
+def test_recomputing_what_may_differ_is_an_error(owner, wrap):
+    def slopes(fn):
+        return wrap(taped(tf.recompute_grad(gradwire.tensorflow.remote(owner, fn))))(tf.constant(X))
+
+    np.testing.assert_allclose(slopes(ops.square)[0], 4 * X**3)
+    for fn in dropped_cubes, Stored(owner):
+        with pytest.raises(Exception, match="call the layer outside it"):
+            slopes(fn)
+
+
+def test_an_update_that_the_function_builds_is_an_error(owner):
+    assert_updates_are_refused(owner, lambda fn: gradwire.tensorflow.remote(owner, fn)(TABLE))
 
 
 def test_an_input_of_unknown_rank(cpu):
@@ -219,12 +297,30 @@ def test_an_input_of_unknown_rank(cpu):
     np.testing.assert_allclose(slope(X)[0], 4 * X**3)
 
 
-def test_a_saved_model_can_be_written(cpu, tmp_path):
+def test_a_saved_model_is_refused(cpu, tmp_path):
     module = tf.Module()
     layer = gradwire.tensorflow.remote(cpu, ops.square)
     module.f = tf.function(layer, input_signature=[tf.TensorSpec([2])])
-    tf.saved_model.save(module, tmp_path)
-    assert b"PyFunc" in (tmp_path / "saved_model.pb").read_bytes()
+    module.f(tf.ones(2))
+    with pytest.raises(Exception, match="use load_weights"):
+        tf.saved_model.save(module, tmp_path)
+    with pytest.raises(Exception, match="use load_weights"):
+        sequential(layer).export(tmp_path, verbose=False)
+
+
+def test_a_copy_of_a_graph_that_reaches_another_callback_fails(cpu):
+    """In another process, the name of its callback is that of some other."""
+    traced = [
+        tf.function(gradwire.tensorflow.remote(cpu, fn)).get_concrete_function(tf.TensorSpec([2]))
+        for fn in (ops.square, ops.neg)
+    ]
+    graphs = [x.graph.as_graph_def() for x in traced]
+    own, other = (next(node for node in x.node if node.op == "PyFunc") for x in graphs)
+    own.attr["token"].s = other.attr["token"].s
+    names = traced[0].inputs[0].name, [traced[0].outputs[0].name]
+    copied = tf.function(lambda x: tf.import_graph_def(graphs[0], {names[0]: x}, names[1]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="use load_weights"):
+        copied(tf.ones(2))
 
 
 class Gate(keras.layers.Layer):
@@ -314,3 +410,72 @@ def test_a_models_file_keeps_its_weights_alone(cpu, tmp_path):
     np.testing.assert_array_equal(other(X), saved(X))
     with pytest.raises(Exception, match="use load_weights"):
         keras.saving.load_model(tmp_path / "model.keras")
+
+
+WORDS = np.array([[1, 2, 0, 0], [3, 1, 2, 0]])
+
+
+def on_padded_words(middle, is_functional):
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Embedding(4, 4, mask_zero=True), *middle]
+    if not is_functional:
+        return keras.Sequential(layers)(WORDS)
+    x = words = keras.Input((None,), dtype="int32")
+    for layer in layers:
+        x = layer(x)
+    return keras.Model(words, x).predict(WORDS, verbose=0)
+
+
+def per_word(x):
+    normalized = nn.layer_norm(nn.dropout(x, 0), np.ones(4, "f"), np.zeros(4, "f"))
+    gated = normalized[..., :2] * ops.sigmoid(normalized[:, :, 2:])
+    return ops.softmax(ops.concat_v2([gated, x], -1) @ np.eye(6, dtype="f")) + 1
+
+
+def masked_mean(x, mask):
+    weights = ops.cast(mask, x.dtype)[..., None]
+    return ops.sum(x * weights, 1) / ops.sum(weights, 1)
+
+
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_a_mask_passes_through_a_function_of_each_position_or_reaches_it(cpu, is_functional):
+    remote, pool = partial(gradwire.tensorflow.remote, cpu), keras.layers.GlobalAveragePooling1D
+    each = cpu.run(per_word(on_padded_words([], False).numpy()))
+    expected = [row[words > 0].mean(0) for row, words in zip(each, WORDS, strict=True)]
+    for middle in (
+        [remote(per_word), pool()],
+        [remote(per_word), remote(masked_mean)],
+        [remote(lambda x, mask: per_word(x)), pool()],
+    ):
+        np.testing.assert_allclose(on_padded_words(middle, is_functional), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: ops.mean(x, 1),
+        lambda x: x - ops.max(x, -2, keep_dims=True),
+        lambda x: x[:, ::-1],
+        lambda x: x[..., 1:, :],
+        lambda x: ops.transpose(x, [0, 2, 1]),
+        lambda x: x @ x,
+        lambda x: ops.softmax(x[..., 0]),
+        lambda x: x * np.ones((2, 1, 1, 1), "f"),
+        lambda x: ops.quantize_and_dequantize_v4(x, 0.0, 0.0),
+    ],
+)
+def test_a_function_that_would_mix_padding_in_is_an_error(cpu, fn):
+    with pytest.raises(gradwire.GradwireError, match="give fn a parameter `mask`"):
+        on_padded_words([gradwire.tensorflow.remote(cpu, fn)], False)
+
+
+def test_inputs_with_different_masks(cpu):
+    table = keras.layers.Embedding(4, 4, mask_zero=True)
+    a, b = table(WORDS), table(WORDS[::-1])
+    same, other, plain = gradwire.tensorflow.remote(cpu, lambda *xs: [-x for x in xs])(a, b, a * 1)
+    assert same._keras_mask is a._keras_mask and other._keras_mask is b._keras_mask
+    assert not hasattr(plain, "_keras_mask")
+    with pytest.raises(gradwire.GradwireError, match="two Keras masks"):
+        gradwire.tensorflow.remote(cpu, ops.add_v2)(a, b)
+    both = gradwire.tensorflow.remote(cpu, lambda a, b, mask: ops.logical_and(*mask))(a, b)
+    np.testing.assert_array_equal(both, WORDS * WORDS[::-1] > 0)

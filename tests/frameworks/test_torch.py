@@ -24,6 +24,7 @@ from tests.frameworks.functions import (
     PLAIN,
     SPARSE_SUM_GRADIENT,
     TABLE,
+    assert_updates_are_refused,
     each_smooth_function,
     keeping_what_it_gets,
     sparse_sum,
@@ -199,6 +200,12 @@ def test_a_capture_that_calls_back_gives_new_answers(cpu, capture):
         assert (y.tolist(), x.grad.tolist()) == ([2 * value] * 2, [2, 2])
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_traced_module_cannot_be_saved(cpu):
+    with pytest.raises(RuntimeError, match="Could not export Python function call"):
+        torch.jit.save(torch.jit.trace(Doubling(cpu), torch.ones(2)), io.BytesIO())
+
+
 def test_plain_values_pass_as_they_are(cpu):
     seen, plain = [], (*PLAIN, torch.Size([2]), np.ones(2))
     ordered = OrderedDict(z=torch.ones(1), a=plain)
@@ -237,16 +244,8 @@ def test_an_output_that_only_backward_reads_is_kept(cpu):
     torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(expected, x))
 
 
-def test_functions_that_read_their_tensors_run_as_released(cpu):
-    def fn(table, ids, options):
-        bags = int(cpu.run(ids).max()) + options["spare"].item()
-        return ops.sparse_segment_sum(table, ENTRIES[0], ids, num_segments=bags)
-
-    table = leaf(TABLE)
-    sums = gradwire.torch.remote(cpu, fn)(table, leaf(ENTRIES[1]), {"spare": torch.tensor(3)})
-    sums.sum().backward()
-    assert sums.shape == (5, 3)
-    np.testing.assert_array_equal(table.grad, SPARSE_SUM_GRADIENT)
+def test_an_update_that_the_function_builds_is_an_error(owner):
+    assert_updates_are_refused(owner, lambda fn: gradwire.torch.remote(owner, fn)(leaf(TABLE)))
 
 
 def nesting(random, depth=3):

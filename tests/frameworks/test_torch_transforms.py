@@ -1,7 +1,6 @@
 """Each of PyTorch's transforms on a remote module, beside the same function in PyTorch."""
 
 import copy
-import itertools
 import multiprocessing
 from functools import partial
 
@@ -18,7 +17,20 @@ from torch.utils.checkpoint import checkpoint
 import gradwire.torch
 from gradwire import ops
 from gradwire.torch import remote
-from tests.frameworks.functions import ENTRIES, MATRIX, SHIFT, TABLE, X, block, loss_of, sparse_sum
+from tests.frameworks.functions import (
+    ENTRIES,
+    MATRIX,
+    SHIFT,
+    TABLE,
+    Stored,
+    X,
+    assert_one_mask,
+    block,
+    dropped_cubes,
+    large_lookup,
+    loss_of,
+    sending_little,
+)
 from tests.servers import wait_until
 
 
@@ -50,10 +62,6 @@ def copying(f):
             return f(*xs)
 
     return run
-
-
-def one_graph(f, backend="aot_eager", **options):
-    return torch.compile(f, fullgraph=True, backend=backend, **options)
 
 
 def over_rows(f):
@@ -96,11 +104,6 @@ TRANSFORMS = {
     "compile": lambda f: by_autograd(torch.compile(f, backend="aot_eager")),
     "compile around backward": lambda f: torch.compile(by_autograd(f), backend="eager"),
     "compile around func.grad": lambda f: torch.compile(by_func(f), backend="aot_eager"),
-    "one graph": lambda f: by_autograd(one_graph(f)),
-    "one graph of any sizes": lambda f: by_autograd(one_graph(f, dynamic=True)),
-    "one graph by Inductor": lambda f: by_autograd(one_graph(f, "inductor")),
-    "one graph under hooks": lambda f: by_autograd(copying(one_graph(f))),
-    "one graph with no grad": lambda f: torch.no_grad()(one_graph(f)),
 }
 
 
@@ -114,11 +117,10 @@ def test_a_transform_gives_what_it_does_in_pytorch(server, cpu, name):
     wait_until(lambda: server.info().resident_tensors == 0)
 
 
-@pytest.mark.parametrize("wrap", [one_graph, lambda f: f], ids=["one graph", "eager"])
-def test_any_nesting_comes_back(cpu, wrap):
+def test_any_nesting_comes_back(cpu):
     x, matrix, shift = leaves(X + 3, MATRIX, SHIFT)
     found = []
-    for layer in wrap(remote(cpu, partial(block, ops))), partial(block, torch):
+    for layer in remote(cpu, partial(block, ops)), partial(block, torch):
         result = layer(x, {"matrix": matrix, "shifts": (shift,)})
         total = result["y"].sum() + result["others"][0].sum()
         found.append((result, torch.autograd.grad(total, (x, matrix, shift))))
@@ -134,7 +136,7 @@ def test_a_gradient_penalty_through_lrn(cpu):
     assert_close(*(by_autograd(by_autograd(f, True))(x) for f in (layer, local)))
 
 
-@pytest.mark.parametrize("name", ["second order", "func.grad", "jacrev", "one graph"])
+@pytest.mark.parametrize("name", ["second order", "func.grad", "jacrev"])
 def test_a_sparse_gradient_under_a_transform(cpu, name):
     rows, bags = map(torch.tensor, ENTRIES)
     layer = remote(cpu, partial(ops.sparse_segment_sum, num_segments=3, sparse_gradient=True))
@@ -142,7 +144,6 @@ def test_a_sparse_gradient_under_a_transform(cpu, name):
         "second order": lambda f: by_autograd(lambda x: by_autograd(f, True)(x)[0].to_dense()),
         "func.grad": lambda f: func.grad(summed(f)),
         "jacrev": func.jacrev,
-        "one graph": lambda f: by_autograd(one_graph(f)),
     }[name]
     came = transform(lambda x: layer(x, rows, bags))(*leaves(TABLE))
     expected = transform(lambda x: x.new_zeros(3, 3).index_add(0, bags, x[rows]))(*leaves(TABLE))
@@ -174,11 +175,10 @@ def step(model, x):
     return y, torch.autograd.grad(y.float().square().sum(), list(model.parameters()))
 
 
-@pytest.mark.parametrize("wrap", [one_graph, lambda f: f], ids=["one graph", "eager"])
-def test_autocast_with_float32_bounds(cpu, wrap):
+def test_autocast_with_float32_bounds(cpu):
     x = torch.randn(5, 2, 4)
     with torch.autocast("cpu", torch.bfloat16):
-        came, expected = wrap(Clipped(cpu)), Clipped()
+        came, expected = Clipped(cpu), Clipped()
         outputs = came(x), expected(x)
         assert remote(cpu, ops.tanh)(x.bfloat16()).dtype == torch.bfloat16
     assert_close(*outputs)
@@ -190,64 +190,23 @@ def test_autocast_with_float32_bounds(cpu, wrap):
         remote(cpu, ops.maximum)(x.bfloat16(), x)
 
 
-def test_one_graph_follows_the_batch_size_and_the_modules_state(cpu):
-    graphs = []
-    came, expected = Clipped(cpu), Clipped()
-    compiled = one_graph(came, lambda graph, _: graphs.append(graph) or graph)
-    for size in range(2, 14):
-        x = torch.randn(size, 2, 4)
-        for model in (came, expected):
-            model.train(size % 2 == 0).high.data += 0.01
-        assert_close(step(compiled, x), step(expected, x))
-    assert len(graphs) == 2
-
-
-def test_one_graph_with_sizes_that_do_not_simply_follow(cpu):
-    layer = one_graph(remote(cpu, lambda x, n: (x[:4] * n, ops.reshape(x, [-1]))))
-    for size in (2, 3, 6):
-        x = torch.randn(size, 3)
-        assert_close(layer(x, size / 2), (x[:4] * size / 2, x.view(-1)))
-
-
-def test_one_graph_tells_modules_apart(cpu):
-    compiled, x = one_graph(lambda layer, x: layer(x)), torch.ones(2)
-    layers = [remote(cpu, lambda x, scale=scale: x * scale) for scale in (2, 3)]
-    assert [compiled(layer, x)[0] for layer in layers * 2] == [2, 3, 2, 3]
-
-
-def test_one_graph_backward_belongs_to_its_own_forward(cpu):
-    scales = itertools.count(2)
-    layer = one_graph(remote(cpu, lambda x: x * float(next(scales))))
-    x = torch.ones(2, requires_grad=True)
-    first, _ = layer(x), layer(x)
-    assert_close(torch.autograd.grad(first.sum(), x)[0], first.detach())
-    with pytest.raises(gradwire.GradwireError, match="fn now builds other expressions"):
-        by_autograd(copying(layer))(x)
-
-
 class Counting(torch.nn.Module):
     def __init__(self, client):
         super().__init__()
-        self.calls = 0
-        self.layer = remote(client, lambda x: x * self.calls)
+        self.state = {"calls": 0}
+        self.layer = remote(client, lambda x: x * self.state["calls"])
 
     def forward(self, x):
-        self.calls += 1
+        self.state["calls"] += 1
         return self.layer(x)
 
 
-def test_what_one_graph_cannot_hold_is_an_error_and_otherwise_a_break(cpu):
-    table, weight = leaves(TABLE, TABLE)
-    cases = [
-        (Counting(cpu), [table], table, "fn reads calls"),
-        (remote(cpu, lambda x: x * weight.exp()), [table], table * weight.exp(), "as an argument"),
-        (remote(cpu, sparse_sum), [table, *torch.tensor([[1], [0]])], table[1:2], "num_segments"),
-    ]
-    for layer, inputs, expected, message in cases:
-        with pytest.raises(Exception, match=message):
-            one_graph(layer)(*inputs)
-        torch.compiler.reset()
-        assert_close(torch.compile(layer, backend="aot_eager")(*inputs), expected)
+def test_a_compiled_call_is_a_break_in_the_graph_and_sees_every_assignment(cpu):
+    with pytest.raises(Exception, match="leave out fullgraph=True"):
+        torch.compile(Counting(cpu), fullgraph=True, backend="eager")(torch.ones(1))
+    torch.compiler.reset()
+    compiled = torch.compile(Counting(cpu), backend="aot_eager")
+    assert [compiled(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
 
 
 def test_a_module_made_inside_a_compiled_function(cpu):
@@ -255,8 +214,6 @@ def test_a_module_made_inside_a_compiled_function(cpu):
         return remote(cpu, lambda e: e * x)(x + 1)
 
     (x,) = leaves(TABLE)
-    with pytest.raises(Exception, match="make the module outside"):
-        one_graph(product)(x)
     compiled = torch.compile(product, backend="aot_eager")
     assert_close(by_autograd(compiled)(x), by_autograd(lambda x: x * (x + 1))(x))
 
@@ -292,9 +249,8 @@ def with_duals(f, x):
         lambda f, x: func.hessian(f)(x),
         with_duals,
         lambda f, x: with_duals(partial(torch.autograd.grad, f(x.requires_grad_()), x), x.detach()),
-        lambda f, x: one_graph(lambda x: func.jvp(f, (x,), (x,)))(x),
     ],
-    ids=["jvp", "jacfwd", "hessian", "duals", "dual upstream", "compiled"],
+    ids=["jvp", "jacfwd", "hessian", "duals", "dual upstream"],
 )
 def test_forward_mode_is_an_error(cpu, ask):
     with pytest.raises(Exception, match="there is no forward mode"):
@@ -306,10 +262,131 @@ def test_a_tangent_that_is_closed_over_is_not_lost(cpu):
         with_duals(lambda x: remote(cpu, lambda: ops.tanh(x))(), torch.ones(2))
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
-def test_a_second_derivative_of_one_graph_is_an_error(cpu, backend):
-    with pytest.raises(RuntimeError, match=r"double backward|no autograd formula|donated buffers"):
-        by_autograd(by_autograd(one_graph(remote(cpu, ops.tanh), backend), True))(*leaves(X))
+def checkpointed(f, reentrant=False):
+    return partial(checkpoint, f, use_reentrant=reentrant)
+
+
+def in_a_batch(f):
+    return lambda x: func.vmap(f, randomness="different")(torch.stack([x, 2 * x - 1]))
+
+
+AROUND = {
+    "nothing": lambda f: f,
+    "hooks that copy": copying,
+    "checkpoint": checkpointed,
+    "nested checkpoints": lambda f: checkpointed(lambda x: checkpointed(f)(x).sin()),
+    "vmap": in_a_batch,
+    "vmap in a checkpoint": lambda f: checkpointed(in_a_batch(f)),
+    "func.grad": lambda f: func.grad(summed(f)),
+    "vmap of func.grad": lambda f: in_a_batch(func.grad(summed(f))),
+    # The other backends have no second derivatives.
+    "compile": partial(torch.compile, backend="eager"),
+}
+
+
+@pytest.mark.parametrize("name", AROUND)
+def test_every_derivative_has_the_variables_of_its_forward_call(server, owner, name):
+    stored, found = Stored(owner), []
+    for layer in remote(owner, stored), stored.formula(torch, torch.tensor):
+        # Backward reads the results of the second call, and of one that needs no gradient.
+        with torch.compiler.set_stance("default" if not found else "force_eager"):
+            f = AROUND[name](lambda x, f=layer: f(f(x)).sin() * f(x.detach()))
+            results = [f(*(xs := leaves(X)))]
+        for is_last in False, False, True:
+            stored.change()
+            results += torch.autograd.grad(results[-1].square().sum(), xs, create_graph=not is_last)
+        found.append([x.detach() for x in results])
+    assert_close(*found)
+    wait_until(lambda: server.info().resident_tensors == 0)
+
+
+def vjp_of(f):
+    def run(x):
+        y, back = func.vjp(f, x.detach())
+        return lambda: back(torch.ones_like(y))[0]
+
+    return run
+
+
+def backward_of(f):
+    def run(x):
+        loss = f(x).sum()
+        return lambda: loss.backward() or x.grad
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        vjp_of,
+        lambda f: vjp_of(in_a_batch(f)),
+        lambda f: backward_of(copying(f)),
+        lambda f: backward_of(checkpointed(f)),
+        lambda f: backward_of(checkpointed(f, reentrant=True)),
+        lambda f: backward_of(checkpointed(lambda x: checkpointed(f)(x).sin(), reentrant=True)),
+    ],
+    ids=["vjp", "vjp of vmap", "hooks that copy", "checkpoint", "reentrant", "both checkpoints"],
+)
+def test_two_calls_at_other_values_of_the_variables_each_keep_their_own(owner, start):
+    stored = Stored(owner)
+    layer, formula = remote(owner, stored), stored.formula(torch, torch.tensor)
+    first = start(lambda x: layer(x).sin())(*leaves(X))
+    stored.change()
+    second = start(lambda x: layer(x).sin())(*leaves(X))
+    assert_close(came := first(), start(lambda x: formula(x).sin())(*leaves(X))())
+    assert not torch.allclose(came, second())
+
+
+def test_a_snapshot_goes_with_backward_though_the_loss_stays(server, owner):
+    loss = copying(remote(owner, Stored(owner)))(*leaves(X)).sum()
+    assert server.info().resident_tensors
+    loss.backward()
+    wait_until(lambda: server.info().resident_tensors == 0)
+    with pytest.raises(RuntimeError, match="second time"):
+        loss.backward()
+
+
+def test_a_lookup_sends_only_its_rows(server, owner):
+    with sending_little(server) as client:
+        layer, weights = remote(client, large_lookup(client)), torch.ones(4, requires_grad=True)
+        assert func.grad(lambda w: layer(w).sum())(weights).tolist() == [8] * 4
+        loss = layer(weights).sum()
+        assert server.info().memory_in_use < 9_000_000
+        loss.backward()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda f: f,
+        copying,
+        checkpointed,
+        partial(func.vmap, randomness="different"),
+        partial(torch.compile, backend="aot_eager"),
+        partial(torch.jit.trace, example_inputs=torch.ones(2, 100), check_trace=False),
+    ],
+    ids=["nothing", "hooks that copy", "checkpoint", "vmap", "compile", "jit.trace"],
+)
+def test_dropout_draws_for_each_call_and_backward_has_that_mask(cpu, around):
+    f, x = around(remote(cpu, dropped_cubes)), torch.ones(2, 100, requires_grad=True)
+    y, other = f(x), f(x)
+    (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+    assert_one_mask(y.detach(), first.detach(), torch.autograd.grad(first.sum(), x)[0])
+    assert_close(torch.autograd.grad(other.sum(), x)[0], 3 * other)
+    assert not torch.equal(y, other) and not torch.equal(*y)
+
+
+def test_dropout_follows_pytorchs_generator(cpu):
+    layer, x = remote(cpu, dropped_cubes), torch.ones(100, requires_grad=True)
+    torch.manual_seed(0)
+    (y := checkpointed(layer, reentrant=True)(x)).sum().backward()
+    assert_close(x.grad, 3 * y)
+    torch.manual_seed(0)
+    assert_close(func.jacrev(layer)(x).diag(), 3 * y)
+    with pytest.raises(RuntimeError, match="randomness"):
+        func.vmap(layer)(x)
 
 
 def test_a_module_survives_deepcopy_save_and_spawn(cpu, tmp_path):

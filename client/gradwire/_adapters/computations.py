@@ -10,7 +10,7 @@ import numpy as np
 from gradwire._base.tensors import Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate
-from gradwire._graph.nodes import Expression
+from gradwire._graph.nodes import Expression, Node, rewrite
 from gradwire._graph.operands import to_tensor
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._graph.sums import Gradient, dense
@@ -23,10 +23,24 @@ class Computation(ABC):
 
     def run(self, client: Client, arrays: Sequence[Any]) -> list[Any]:
         """For each output: an array, a pair of rows and indices, or None."""
-        outputs = self.on(constants(arrays))
+        return self.run_on(client, constants(arrays))
+
+    def run_on(self, client: Client, inputs: Sequence[Expression]) -> list[Any]:
+        outputs = self.on(inputs)
         present = [output for output in outputs if output is not None]
         results = iter(client.run(present) if present else ())
         return [None if output is None else next(results) for output in outputs]
+
+
+class Graph(Computation):
+    """Expressions on placeholders."""
+
+    def __init__(self, inputs: list[Expression], outputs: list[Expression]) -> None:
+        self.inputs, self.outputs = inputs, outputs
+
+    def on(self, inputs: Sequence[Expression]) -> list[Expression]:
+        bound: dict[Node, Expression] = dict(zip(self.inputs, inputs, strict=True))
+        return rewrite(self.outputs, bound.get)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +66,6 @@ class Derivative(Computation):
 
 def constants(arrays: Sequence[Any]) -> list[Expression]:
     return [to_tensor("remote: an input", np.asarray(x)) for x in arrays]
-
-
-def in_use(outputs: Sequence[int], upstreams: Sequence[Any]) -> dict[int, Any]:
-    """Some frameworks give zeros for an output that nothing reads, and 0 * infinity is NaN."""
-    pairs = zip(outputs, upstreams, strict=True)
-    return {position: x for position, x in pairs if len(outputs) == 1 or x.any()}
 
 
 def densified(gradient: Any, like: Any) -> Array:

@@ -1,6 +1,7 @@
 """A computation as a JAX function, whose backward is another such function."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -8,52 +9,116 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from gradwire._adapters import jax_saving
 from gradwire._adapters.computations import Computation, Derivative, densified
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, Array
+from gradwire._adapters.snapshots import Snapshot, snapshot_of
+from gradwire._adapters.tracing import Trace
+from gradwire._base.errors import GradwireError, InvalidArgumentError
+from gradwire._base.tensors import FLOATS, Array, byte_count
 from gradwire._connection.client import Client
+from gradwire._graph.inference import partial_shape
+from gradwire._graph.nodes import Constant, Expression
 from gradwire._graph.operands import converted_numbers
 
+_Function = Callable[..., list[Any]]
 
-def differentiable(
-    client: Client, computation: Computation, results: Sequence[Any]
-) -> Callable[..., list[Any]]:
+
+def layer(client: Client, trace: Trace, results: Sequence[Any]) -> _Function:
     """`results` has a shape and a dtype for each output."""
+    snapshot = snapshot_of(trace, needs_shapes=True)
 
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        found = computation.run(client, arrays)
-        return [_checked(densified(x, like), like) for x, like in zip(found, results, strict=True)]
+    def calling(computation: Computation, likes: Sequence[Any]) -> _Function:
+        call = _calling(client, computation, likes)
+
+        def checked(*arrays: Any) -> list[Any]:
+            if trace.draws_seeds and _is_traced(arrays):
+                raise GradwireError(
+                    "remote: JAX would repeat one mask of a dropout with no seed under jit, vmap, "
+                    "scan or checkpoint; make its seed an argument of fn, and pass it "
+                    "jax.random.key_data(key)"
+                )
+            return jax_saving.saved(call(*arrays)) if snapshot else call(*arrays)
+
+        return checked
+
+    if snapshot is None:
+        return _differentiable(client, calling(trace, results), trace, results)
+    sizes = [byte_count(x.dtype, partial_shape(x)) for x in snapshot.taking.outputs]  # type: ignore[arg-type]
+    likes = [*results, *(jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes)]
+    using, call = _FromBytes(snapshot), calling(snapshot.with_outputs(), likes)
+    # Only a call that is differentiated fetches the snapshot.
+    fetching = _differentiable(client, call, using, results)
+    return _differentiable(client, calling(trace, results), using, results, fetching)
+
+
+@dataclass(frozen=True, eq=False)
+class _FromBytes(Computation):
+    """A snapshot passes through JAX as bytes, which it neither narrows nor differentiates."""
+
+    snapshot: Snapshot
+
+    def on(self, inputs: Sequence[Any]) -> list[Expression]:
+        count, values = len(self.snapshot.taking.inputs), self.snapshot.taking.outputs
+        restored = [
+            Constant(np.ascontiguousarray(x.array).view(v.dtype).reshape(partial_shape(v)), v.dtype)  # type: ignore[arg-type]
+            for x, v in zip(inputs[count:], values, strict=True)
+        ]
+        return self.snapshot.using.on([*inputs[:count], *restored])
+
+
+def _differentiable(
+    client: Client,
+    call: _Function,
+    computation: Computation,
+    results: Sequence[Any],
+    fetching: _Function | None = None,
+) -> _Function:
+    """What `call` or `fetching` gives beyond `results` is a snapshot, which `computation` takes."""
 
     def forward(*inputs: Any) -> tuple[Any, Any]:
         arrays = [x.value for x in inputs]
         # A dict's keys stay Python's numbers on their way to `backward`.
         wanted = {i: None for i, x in enumerate(inputs) if x.perturbed and x.value.dtype in FLOATS}
-        return function(*arrays), (arrays, wanted)
+        found: Any = (fetching or function)(*arrays)
+        outputs, snapshot = found[: len(results)], found[len(results) :]
+        return outputs if fetching else found, (arrays, snapshot, wanted)
 
     def backward(saved: Any, upstreams: Sequence[Any]) -> tuple[Any, ...]:
-        arrays, wanted = saved[0], list(saved[1])
+        arrays, snapshot, wanted = saved[0], saved[1], list(saved[2])
         flowing = {
             position: x
-            for position, x in enumerate(upstreams)
+            for position, x in enumerate(upstreams[: len(results)])
             if not isinstance(x, SymbolicZero) and results[position].dtype in FLOATS
         }
         gradients = {}
         if wanted and flowing:
             likes = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in wanted]
-            derivative = differentiable(
-                client, Derivative(computation, wanted, list(flowing)), likes
-            )
-            gradients = dict(zip(wanted, derivative(*arrays, *flowing.values()), strict=True))
+            slopes = Derivative(computation, wanted, list(flowing))
+            derivative = _differentiable(client, _calling(client, slopes, likes), slopes, likes)
+            found = derivative(*arrays, *snapshot, *flowing.values())
+            gradients = dict(zip(wanted, found, strict=True))
         return tuple(map(gradients.get, range(len(arrays))))
 
-    function: Any = jax.custom_vjp(lambda *arrays: _called(run, results, arrays))
+    function: Any = jax.custom_vjp(call)
     function.defvjp(forward, backward, symbolic_zeros=True)
     return function  # type: ignore[no-any-return]
 
 
+def _calling(client: Client, computation: Computation, results: Sequence[Any]) -> _Function:
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        found = computation.run(client, arrays)
+        return [_checked(densified(x, like), like) for x, like in zip(found, results, strict=True)]
+
+    return lambda *arrays: _called(run, results, arrays)
+
+
+def _is_traced(arrays: Sequence[Any]) -> bool:
+    # Under `jit` even this constant is traced.
+    return any(isinstance(x, jax.core.Tracer) for x in (jax.lax.neg(0), *arrays))
+
+
 def _called(run: Callable[[Any], list[Array]], results: Sequence[Any], arrays: Any) -> list[Any]:
-    # Under `jit` even this is traced.
-    if not any(isinstance(x, jax.core.Tracer) for x in (jax.lax.neg(0), *arrays)):
+    if not _is_traced(arrays):
         # Directly: nothing is compiled, and gradwire's errors reach the caller as they are.
         return [jnp.asarray(result) for result in run(arrays)]
 
@@ -86,6 +151,9 @@ def _whole(words: Array, dtype: Any) -> Array:
 
 
 def _checked(result: Array, like: Any) -> Array:
+    if like.dtype == np.uint8:
+        # Part of a snapshot: no op gives this dtype.
+        result = result.reshape(-1).view(np.uint8)
     if result.shape != like.shape:
         raise InvalidArgumentError(
             f"remote: the result has shape {result.shape}, expected {like.shape}; "

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gradwire._adapters.computations import Computation, constants
-from gradwire._adapters.tracing import Trace
+from gradwire._adapters.computations import Computation
 from gradwire._base.structure import leaves, map_leaves
 from gradwire._base.tensors import FLOATS, Array
 from gradwire._connection.client import Client
@@ -30,10 +29,11 @@ _LARGEST_SENT_AGAIN = 256
 class Tape:
     """One forward call. Its resident tensors go when it does."""
 
-    def __init__(self, trace: Trace, arrays: Sequence[Array], wanted: Sequence[int]) -> None:
-        inputs = constants(arrays)
-        self._outputs = trace.on(inputs)
-        self._targets = [inputs[position] for position in wanted]
+    def __init__(
+        self, outputs: list[Any], targets: list[Expression], snapshot: Sequence[Expression]
+    ) -> None:
+        """`snapshot` is kept too, for a backward call that computes the outputs again."""
+        self._outputs, self._targets, self.snapshot = outputs, targets, snapshot
         self._upstreams = {
             position: Placeholder(output.dtype, partial_shape(output))
             for position, output in enumerate(self._outputs)
@@ -44,7 +44,8 @@ class Tape:
 
     def forward(self, client: Client) -> list[Array]:
         saved: dict[object, Any] = {}
-        for value, read in self._read_by_backward().items():
+        snapshot = {value_of(x): x for x in self.snapshot}
+        for value, read in (self._read_by_backward() | snapshot).items():
             if isinstance(read, Constant) and read.nbytes <= _LARGEST_SENT_AGAIN:
                 # Cheaper to send again than to keep. The caller may change the original meanwhile.
                 saved[value] = Constant(read.array.copy(), read.dtype, is_fixed=True)
@@ -53,6 +54,7 @@ class Tape:
         to_keep = {value: x for value, x in saved.items() if isinstance(x, Kept)}
         results, kept = client.run((self._outputs, to_keep))
         self._saved = saved | kept
+        self.snapshot = [self._saved.get(value_of(x), x) for x in self.snapshot]
         return list(results)
 
     def gradients(self, upstreams: dict[int, Expression]) -> list[Gradient | None]:

@@ -2,30 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._adapters.computations import Computation
+from gradwire._adapters.computations import Graph
 from gradwire._adapters.nesting import Walker
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.structure import leaves
-from gradwire._base.tensors import FLOATS, INT32, Array, compute_dtype
+from gradwire._base.tensors import FLOATS, Array, compute_dtype
 from gradwire._connection.client import Client
 from gradwire._declarations.spec import require
 from gradwire._graph import builders
 from gradwire._graph.inference import known_shape
-from gradwire._graph.nodes import Constant, Expression, Node, Placeholder, rewrite
-from gradwire._graph.operands import (
-    adopting,
-    index_dtype,
-    supported_dtype,
-    to_expression,
-    to_indices,
+from gradwire._graph.nodes import (
+    Constant,
+    Expression,
+    FreshSeed,
+    Node,
+    Placeholder,
+    in_order,
+    rewrite,
 )
+from gradwire._graph.operands import adopting, index_dtype, supported_dtype, to_expression
 from gradwire._graph.rule_kit import as_dtype
+from gradwire._graph.unapplied import refusing_dropped
 
-_Reading = TypeVar("_Reading")
+_ABOUT_UPDATES = "a layer applies none, so run it outside fn with client.run, or call its discard()"
 
 
 class Framework(NamedTuple):
@@ -34,6 +37,8 @@ class Framework(NamedTuple):
     adopts: Callable[[Any], bool]
     # From a label and a tensor to what stands for it.
     stand_in: Callable[[str, Any], Expression]
+    # Two random integers. As one more input, they give backward the mask of its forward call.
+    draw_seed: Callable[[], Any]
 
 
 class Call(NamedTuple):
@@ -52,26 +57,9 @@ def is_numeric_array(value: object) -> bool:
 
 
 def placeholder(label: str, dtype: Any, shape: Sequence[int | None] | None) -> Placeholder:
-    """A dimension that is None becomes an expression, which gets its value with the tensor."""
     given = np.dtype(dtype)
     usable = index_dtype(given) if given.kind in "iu" else supported_dtype(label, given)
-    if shape is None:
-        return Placeholder(usable, None, given)
-    return Placeholder(usable, [Placeholder(INT32, ()) if n is None else n for n in shape], given)
-
-
-def first_to_succeed(*readings: Callable[[], _Reading]) -> _Reading:
-    """The later readings serve functions that were written for other arguments, such as a list as
-    one tensor. If none succeeds, the error is the first one's."""
-    try:
-        return readings[0]()
-    except (InvalidArgumentError, AttributeError, TypeError):
-        for reading in readings[1:]:
-            try:
-                return reading()
-            except Exception:
-                continue
-        raise
+    return Placeholder(usable, shape, given)
 
 
 def read(
@@ -86,21 +74,25 @@ def read(
     return Trace(call, framework, runs_later, widens=True)
 
 
-class Trace(Computation):
+class Trace(Graph):
     """One reading of the function, which may give something else if it is called again."""
 
     def __init__(self, call: Call, framework: Framework, runs_later: bool, widens: bool) -> None:
         self._framework, self._widens = framework, widens
-        # The framework's tensors, which the adapter takes: the arguments, then those closed over.
+        # The framework's tensors, which the adapter takes: arguments, those closed over, seeds.
         self._tensors: list[Any] = []
         self._adopted: dict[int, Expression] = {}
-        self.inputs: list[Expression] = []
+        self.inputs = []
+        self.draws_seeds = False
         self._results = framework.arguments._replace(is_tensor=_is_expression)
-        self._structure = self._called(call)
+        with refusing_dropped("remote: fn", _ABOUT_UPDATES):
+            self._structure = self._called(call)
         found = self._results.tensors(self._structure)
         self._require_results(found)
         self.outputs = [to_expression("remote: a result", output) for output in found]
         self.shapes = [known_shape(output) for output in self.outputs]
+        if any(isinstance(node, FreshSeed) for node in in_order(self.outputs)):
+            self.outputs, self.draws_seeds = rewrite(self.outputs, self._seed_as_input), True
         if runs_later:
             self.outputs = rewrite(self.outputs, _copier(self.inputs))
 
@@ -113,14 +105,6 @@ class Trace(Computation):
         """One for each output, in the nesting that the function returned."""
         remaining = iter(results)
         return self._results.replaced(lambda _: next(remaining), self._structure)
-
-    def on(self, inputs: Sequence[Expression]) -> list[Expression]:
-        bound: dict[Node, Expression] = dict(zip(self.inputs, inputs, strict=True))
-        for stand_in, input in zip(self.inputs, inputs, strict=True):
-            for unknown, size in zip(stand_in.shape or (), input.shape, strict=False):
-                if isinstance(unknown, Placeholder) and isinstance(size, int):
-                    bound[unknown] = to_indices("remote: a dimension", size)
-        return rewrite(self.outputs, bound.get)
 
     def _called(self, call: Call) -> Any:
         def replaced(name: int | str, value: Any) -> Any:
@@ -141,6 +125,10 @@ class Trace(Computation):
         if self._widens and input.dtype in FLOATS:
             input = as_dtype(input, compute_dtype(input.dtype))
         return input
+
+    def _seed_as_input(self, node: Node) -> Expression | None:
+        is_seed = isinstance(node, FreshSeed)
+        return self._input("seed", self._framework.draw_seed()) if is_seed else None
 
     def _adopt(self, value: Any) -> Expression | None:
         if isinstance(value, (list, tuple)):

@@ -2,20 +2,24 @@
 
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import torch
 
-from gradwire._adapters.computations import Computation, Derivative
+from gradwire._adapters.computations import Computation, Derivative, Graph, constants
 from gradwire._adapters.pytorch import modes
+from gradwire._adapters.pytorch.checkpointing import Checkpoints
 from gradwire._adapters.pytorch.tensors import as_gradient, device_of_results, to_numpy, torch_dtype
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
+from gradwire._adapters.snapshots import Snapshot, snapshot_of
 from gradwire._adapters.tape import Replay, Tape
-from gradwire._adapters.tracing import Trace
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._connection.client import Client
 from gradwire._declarations.spec import PartialShape
+from gradwire._graph.inference import known_shape
+from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import keep
 
 
 @dataclass(frozen=True)
@@ -31,24 +35,32 @@ class _Job:
     computation: Computation
     outputs: list[_Like]
     may_record: bool = False
+    snapshot: Snapshot | None = None
+    # How many of the last outputs are the snapshot. Otherwise it stays on the server.
+    fetched: int = 0
 
     def __repr__(self) -> str:
         # torch.jit.trace compares two runs as text.
         return "<gradwire job>"
 
 
-def run(client: Client, trace: Trace, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def run(client: Client, function: Graph, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    # The backward of torch.func is always differentiable, so it would not use a tape. What it needs
+    # must be tensors, which vmap can stack.
+    by_func = modes.is_differentiating_by_func()
+    snapshot = snapshot_of(function, needs_shapes=by_func)
+    fetched = snapshot.taking.outputs if snapshot and by_func else []
     device = device_of_results(tensors)
     outputs = [
-        _Like(shape or (), torch_dtype(output.dtype), device)
-        for output, shape in zip(trace.outputs, trace.shapes, strict=True)
+        _Like(known_shape(output) or (), torch_dtype(output.dtype), device)
+        for output in [*function.outputs, *fetched]
     ]
-    # A transform's backward is always differentiable, so it would not use a tape.
-    may_record = is_recording() and not modes.is_transforming()
-    if may_record and any(x.requires_grad for x in tensors):
+    may_record = is_recording() and not by_func
+    if may_record and not modes.is_transforming() and any(x.requires_grad for x in tensors):
         # Autograd refuses to save these.
         tensors = [x.clone() if x.is_inference() else x for x in tensors]
-    return _applied(_Job(client, trace, outputs, may_record), tensors)
+    job = _Job(client, function, outputs, may_record, snapshot, len(fetched))
+    return _applied(job, tensors)[: len(function.outputs)]
 
 
 def is_recording() -> bool:
@@ -67,12 +79,8 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
     def forward(job: _Job, is_dense: bool, *tensors: torch.Tensor) -> tuple[Any, ...]:
         arrays = [to_numpy(x) for x in tensors]
         wanted = [position for position, x in enumerate(tensors) if x.requires_grad]
-        if job.may_record and wanted and isinstance(job.computation, Trace):
-            tape = Tape(job.computation, arrays, wanted)
-            results, ticket = tape.forward(job.client), ticket_for(tape)
-        else:
-            results = job.computation.run(job.client, arrays)
-            ticket = torch.empty(0, dtype=torch.int64)
+        results, tape = _forward(job, constants(arrays), wanted if job.may_record else [])
+        ticket = torch.empty(0, dtype=torch.int64) if tape is None else ticket_for(tape)
         outputs = [
             as_gradient(result, like.shape, like.device)  # type: ignore[arg-type]
             for result, like in zip(results, job.outputs, strict=True)
@@ -84,9 +92,13 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
         (ctx.job, _, *tensors), ticket = inputs, output[-1]
         tape = owned_by(ticket) if ticket.numel() else None
         ctx.tape = tape and weakref.ref(tape)
+        # Not through the ticket, which a saved-tensor hook may swap for a copy.
+        ctx.snapshot = tape and tape.snapshot
         ctx.inputs = [_Like(tuple(x.shape), x.dtype, x.device) for x in tensors]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tensors, ticket)
+        fetched = output[-1 - ctx.job.fetched : -1]
+        ctx.mark_non_differentiable(*fetched)
+        ctx.save_for_backward(*tensors, *fetched, ticket)
 
     @staticmethod
     def backward(ctx: Any, *upstreams: torch.Tensor | None) -> tuple[Any, ...]:
@@ -100,8 +112,8 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
             [x] * info.batch_size if dim is None else x.unbind(dim)
             for x, dim in zip(tensors, dims[2:], strict=True)
         ]
-        # Under an outer transform a ticket would be wrapped.
-        each = _Job(job.client, job.computation, job.outputs)
+        # Backward computes a row again, unless it needs a snapshot from the server.
+        each = replace(job, may_record=job.may_record and job.snapshot is not None)
         rows = [_Remote.apply(each, True, *row) for row in zip(*columns, strict=True)]
         outputs = [_stacked([row[i] for row in rows], like) for i, like in enumerate(job.outputs)]
         batched = [None if output is None else 0 for output in outputs]
@@ -112,12 +124,40 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
         raise modes.no_forward_mode("remote")
 
 
+def _forward(
+    job: _Job, inputs: list[Expression], wanted: list[int]
+) -> tuple[list[Any], Tape | None]:
+    """With a tape if any gradient is wanted."""
+    checkpoints = job.snapshot and Checkpoints(len(job.snapshot.taking.outputs))
+    if not wanted and not (checkpoints and (job.fetched or checkpoints.are_any)):
+        return job.computation.run_on(job.client, inputs), None
+    if job.snapshot is None or checkpoints is None:
+        tape = Tape(list(job.computation.on(inputs)), [inputs[i] for i in wanted], [])
+        return tape.forward(job.client), tape
+    values = checkpoints.earlier or job.snapshot.taking.on(inputs)
+    outputs = job.snapshot.using.on([*inputs, *values])
+    if wanted:
+        tape = Tape(outputs, [inputs[i] for i in wanted], values)
+        results = tape.forward(job.client)
+        checkpoints.note(tape.snapshot)
+        return results, tape
+    to_keep = keep(values) if checkpoints.will_repeat else []
+    results, kept = job.client.run((outputs + values[: job.fetched], to_keep))
+    checkpoints.note(kept)
+    return results, None
+
+
 @modes.uncompiled
 def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
     modes.refuse_capture("remote")
     needs = ctx.needs_input_grad[2:]
     wanted = [position for position, is_needed in enumerate(needs) if is_needed]
-    flowing = {position: x for position, x in enumerate(upstreams) if x is not None}
+    count = len(upstreams) - ctx.job.fetched
+    flowing = {position: x for position, x in enumerate(upstreams[:count]) if x is not None}
+    job, snapshot = ctx.job, ctx.snapshot
+    if not modes.retains_graph():
+        # The node lasts as long as the caller keeps the loss, and these may hold resident tensors.
+        ctx.job, ctx.snapshot = replace(job, computation=None), None
     if not flowing:
         return (None,) * len(ctx.needs_input_grad)
     # A tape's gradients cannot be differentiated again. With one, the saved inputs are not read,
@@ -130,10 +170,13 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
         tape = owned_by(ticket) if may_replay else None
     computation: Computation
     if tape is None:
-        computation = Derivative(ctx.job.computation, wanted, list(flowing))
+        function = job.computation
+        if job.snapshot is not None:
+            function = job.snapshot.using if job.fetched else job.snapshot.at(snapshot or [])
+        computation = Derivative(function, wanted, list(flowing))
     else:
         computation, inputs = Replay(tape, list(flowing)), []
-    job = _Job(ctx.job.client, computation, [ctx.inputs[position] for position in wanted])
+    job = _Job(job.client, computation, [ctx.inputs[position] for position in wanted])
     gradients = iter(_applied(job, [*inputs, *flowing.values()]))
     return None, None, *[next(gradients) if is_needed else None for is_needed in needs]
 

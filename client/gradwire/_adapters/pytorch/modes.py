@@ -1,4 +1,7 @@
-"""What PyTorch is doing around a call: compiling, capturing, transforming or casting."""
+"""What PyTorch is doing around a call: compiling, capturing, transforming or casting.
+
+It has no public way to ask most of this.
+"""
 
 import functools
 import sys
@@ -20,6 +23,15 @@ def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return (torch.compiler.disable(function) if is_compiling else function)(*args)
 
     return call
+
+
+def refuse_one_graph(label: str) -> None:
+    """The compiler follows this function."""
+    if torch.compiler.is_dynamo_compiling():
+        # Only now, since it is slow to import.
+        from gradwire._adapters.pytorch import compiling
+
+        compiling.require_graph_breaks(label)
 
 
 def refuse_capture(label: str, arguments: Sequence[Any] = ()) -> None:
@@ -49,6 +61,24 @@ def no_forward_mode(label: str) -> GradwireError:
 def is_transforming() -> bool:
     """Whether a transform of torch.func is at work."""
     return bool(torch._C._are_functorch_transforms_active())
+
+
+def is_differentiating_by_func() -> bool:
+    """Whether one of those transforms is grad, vjp or jacrev."""
+    functorch = torch._C._functorch
+    transforms = functorch.get_interpreter_stack() or ()
+    return any(x.key() == functorch.TransformType.Grad for x in transforms)
+
+
+def backward_pass() -> int | None:
+    """A number for the one that is running."""
+    number: int = torch._C._current_graph_task_id()
+    return None if number < 0 else number
+
+
+def retains_graph() -> bool:
+    """Of the backward pass that is running."""
+    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
 
 
 def is_autocasting() -> bool:

@@ -62,11 +62,15 @@ def as_gradient(result: Any, shape: Sequence[int], device: Any) -> torch.Tensor 
 
 
 def _stand_in(label: str, tensor: torch.Tensor) -> Placeholder:
-    shape = [None if size is None else int(size) for size in tensor.shape]
+    shape = [int(size) for size in tensor.shape]
     return tracing.placeholder(label, numpy_dtype(label, tensor.dtype), shape)
 
 
 # Every tensor that is closed over is adopted: one that needs no grad may be batched, or dual.
 TORCH = tracing.Framework(
-    Walker(torch.is_tensor, _pytree.tree_leaves, _pytree.tree_map), torch.is_tensor, _stand_in
+    Walker(torch.is_tensor, _pytree.tree_leaves, _pytree.tree_map),
+    torch.is_tensor,
+    _stand_in,
+    # From PyTorch's generator, so that manual_seed, checkpointing and vmap govern it.
+    lambda: torch.randint(2**62, (2,), device="cpu"),
 )

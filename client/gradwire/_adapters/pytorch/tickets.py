@@ -15,8 +15,8 @@ class _Ticket(np.ndarray[Any, Any]):
 _tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
 
 
-def ticket_for(owned: Any, number: int = 0) -> torch.Tensor:
-    ticket = np.array([number], np.int64).view(_Ticket)
+def ticket_for(owned: Any) -> torch.Tensor:
+    ticket = np.zeros(1, np.int64).view(_Ticket)
     tensor = torch.from_numpy(ticket)
     ticket.owned, _tickets[tensor.data_ptr()] = owned, ticket
     return tensor
