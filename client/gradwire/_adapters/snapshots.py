@@ -103,13 +103,13 @@ class _Splitter:
         return node._on(tuple(operands))
 
     def _stand_in(self, value: Any) -> Expression | None:
-        shape = known_shape(value)
+        shape: Any = known_shape(value)
         if shape is None or None in shape:
             if self._needs_shapes:
                 return None
         elif value.dtype in INTEGERS and (spec := spec_of(value)).has_all_values:
             # Sizes, which later shapes may follow.
-            array = np.array(spec.values, value.dtype).reshape(spec.shape)
+            array = np.array(spec.values, value.dtype).reshape(shape)
             return Constant(array, value.dtype, is_fixed=True)
         self.taken[stand_in := Placeholder(value.dtype, shape)] = value
         return stand_in
