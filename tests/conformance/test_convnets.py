@@ -283,6 +283,12 @@ def some_ranges(random, shape, is_any):
     return np.asarray(low, "f4"), np.asarray(high, "f4")
 
 
+def in_order(low, high):
+    """The range that docs/ops.md gives for bounds that have met or crossed."""
+    other = np.where(low == high, np.float32(0), high)
+    return {"min": np.minimum(low, other), "max": np.maximum(low, other)}
+
+
 @pytest.mark.parametrize("kind", ["Args", "Vars", "VarsPerChannel"])
 def test_fake_quantization_has_tensorflows_bits(client, kind):
     name = f"FakeQuantWithMinMax{kind}"
@@ -309,7 +315,10 @@ def test_fake_quantization_has_tensorflows_bits(client, kind):
             inputs = {input.name: given[input.name] for input in op.inputs}
             came = leaves(client.run(getattr(ops, op.snake_name)(**inputs, **attrs)))
             wide = {key: value.astype("f4") for key, value in inputs.items()}
+            is_crossed = kind != "Args" and wide["min"] > wide["max"]
+            wide |= {} if kind == "Args" else in_order(wide["min"], wide["max"])
             first, *sums = tf.nest.flatten(getattr(tf.raw_ops, op.name)(**wide, **attrs))
+            sums = [np.where(is_crossed, *pair) for pair in zip(sums[::-1], sums, strict=True)]
             assert_same_bits(came[0], np.asarray(first).astype(dtype))
             assert_agrees([came[1:]], [sums], dtype, (inputs, attrs))
 

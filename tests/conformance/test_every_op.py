@@ -12,6 +12,7 @@ from gradwire._declarations import OPS
 from gradwire._declarations.op import Role
 from gradwire._declarations.references import split_example
 from tests import declared
+from tests.conformance import differences
 from tests.declared import builder, describe, each_op, examples, is_float
 from tests.reference import TOLERANCE, normal
 
@@ -119,7 +120,7 @@ def test_values(cpu, op):
         for example, results in zip(found, cpu.run([builder(op)(**x) for x in found]), strict=True):
             try:
                 through = np.dtype(their_dtype(op, dtype, example))
-                theirs = call(op, example, through)[2]
+                theirs = differences.in_values(op, *call(op, example, through)[1:])
                 for came, right in zip(leaves(results), theirs, strict=True):
                     if through == dtype:
                         assert came.dtype == right.dtype.as_numpy_dtype
@@ -176,8 +177,10 @@ def compare_gradients(cpu, op, example, dtype):
         return 0
     upstream = [normal(tuple(b.shape), a.dtype.name, 7) for a, b in pairs]
     flowing = [tf.cast(g, b.dtype) for g, (_, b) in zip(upstream, pairs, strict=True)]
-    sources = leaves({name: tensors[name] for name in inputs})
+    sources = {name: tensors[name] for name in inputs}
     expected = tape.gradient([b for _, b in pairs], sources, flowing, unconnected_gradients="zero")
+    expected = differences.in_gradients(op, example, tensors, flowing[0], expected)
+    expected = leaves([expected[name] for name in inputs])
     parts = [leaves(gradwire.grad(a, inputs, g)) for (a, _), g in zip(pairs, upstream, strict=True)]
     found = cpu.run([gradwire.ops.add_n(list(terms)) for terms in zip(*parts, strict=True)])
     # The least precise type on the way decides.
