@@ -10,6 +10,7 @@ from gradwire._base.structure import leaves
 from gradwire._declarations import OPS
 from gradwire._declarations.op import Role
 from gradwire._declarations.references import expected
+from gradwire._graph.inference import partial_shape
 from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.engine.direct import DirectOp
 from gradwire_server.engine.kernels import unchecked_kernels
@@ -50,7 +51,8 @@ def run_all(client, op, found, change=lambda example: example):
             assert_right(op, example, results)
             for node, result in zip(leaves(expression), leaves(results), strict=True):
                 assert node.dtype == result.dtype
-                assert all(a in (b, None) for a, b in zip(node.shape, result.shape, strict=True))
+                sizes = zip(partial_shape(node), result.shape, strict=True)
+                assert all(a in (b, None) for a, b in sizes)
     return leaves(expressions)
 
 
@@ -59,7 +61,7 @@ def test_examples_in_every_dtype(client, op):
     for dtype in op.dtypes:
         outputs = run_all(client, op, examples(op, dtype))
         if not op.name.startswith("Sparse"):
-            assert all(None not in output.shape for output in outputs)
+            assert all(None not in partial_shape(output) for output in outputs)
 
 
 @each_op([name for name in OPS if not name.startswith(("Quantize", "LRN", "Stateless", "Logical"))])
