@@ -1,5 +1,6 @@
 # docker build --target cpu -t gradwire:cpu .
 # docker build --target cuda -t gradwire:cuda .    (with --build-arg CUDA=12 for older drivers)
+# --build-arg CUDA_TARGETS="sm_80 sm_90" compiles its kernels for those cards, and not for all.
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
@@ -18,12 +19,14 @@ FROM build AS build-cuda
 ARG CUDA=13
 COPY deploy/cuda${CUDA}.txt cuda.txt
 RUN /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt -r cuda.txt
+ARG CUDA_TARGETS=""
+RUN CUPY_CACHE_DIR=/opt/gradwire/cuda /opt/gradwire/bin/gradwire precompile ${CUDA_TARGETS} \
+    && chmod -R a+rX /opt/gradwire/cuda
 
 FROM ${BASE} AS runtime
 COPY deploy/entrypoint.sh /usr/local/bin/entrypoint
 ENV PATH=/opt/gradwire/bin:/usr/local/bin:/usr/bin:/bin \
     NUMBA_CACHE_DIR=/tmp/gradwire/kernels \
-    CUPY_CACHE_DIR=/tmp/gradwire/cuda \
     XDG_STATE_HOME=/var/lib \
     GRADWIRE_SERVE_WARM=true \
     GRADWIRE_SERVE_HOST=0.0.0.0 \
@@ -40,7 +43,9 @@ CMD ["serve"]
 
 FROM runtime AS cuda
 COPY --from=build-cuda /opt/gradwire /opt/gradwire
-ENV NVIDIA_VISIBLE_DEVICES=all \
+# A server only reads this cache, so it stays where it was built.
+ENV CUPY_CACHE_DIR=/opt/gradwire/cuda \
+    NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     GRADWIRE_SERVE_DEVICE=cuda:0

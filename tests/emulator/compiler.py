@@ -1,6 +1,5 @@
 """Puts g++ in NVRTC's place. The "cubin" is a shared library."""
 
-import hashlib
 import os
 import re
 import subprocess
@@ -22,7 +21,8 @@ def install(nvrtc, sanitize):
     flags = FLAGS + SANITIZER_FLAGS * sanitize
 
     def build(program, options):
-        source = program["source"]
+        if not (source := program["source"]):
+            return
         for name in re.findall(r"__global__ void (\w+)", source):
             source += f'\nextern "C" void* bind_{name}(void** a) {{ return bind({name}, a); }}'
         with tempfile.NamedTemporaryFile() as library:
@@ -32,12 +32,16 @@ def install(nvrtc, sanitize):
             )
             program["binary"] = Path(library.name).read_bytes()
 
-    # The version is part of the server's cache key.
-    version = hashlib.sha256(repr((RUNNER.read_text(), flags)).encode()).hexdigest()
-    nvrtc.getVersion = lambda: (13, version)
+    def banner(program):
+        """The server's cache key holds it, so it stands for all that goes into a library."""
+        version = subprocess.check_output(["g++", "--version"], env={"PATH": os.environ["PATH"]})
+        return repr((version, flags, RUNNER.read_text(), Path(__file__).read_text())).encode()
+
+    nvrtc.getVersion = lambda: (13, 0)
     nvrtc.getSupportedArchs = lambda: (75, 90)
     nvrtc.createProgram = lambda source, *_: {"source": source}
     nvrtc.compileProgram = build
     nvrtc.getCUBIN = lambda program: program["binary"]
+    nvrtc.getPTX = banner
     nvrtc.getProgramLog = lambda program: ""
     nvrtc.destroyProgram = lambda program: None

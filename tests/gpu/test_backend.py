@@ -210,8 +210,8 @@ def test_selfcheck_prints_a_table():
 
 
 def test_a_wrong_kernel_never_serves(tmp_path):
-    # A copy, with its CPU kernels' cache.
-    copy = shutil.copytree(ROOT / "server" / "gradwire_server", tmp_path / "gradwire_server")
+    package, no_caches = ROOT / "server" / "gradwire_server", shutil.ignore_patterns("*.nb?")
+    copy = shutil.copytree(package, tmp_path / "gradwire_server", ignore=no_caches)
     source = copy / "ops" / "quantize" / "kernels.cu"
     source.write_text(source.read_text().replace("rint(scaled)", "floor(scaled)"))
     path = f"{tmp_path}:{environment()['PYTHONPATH']}"
@@ -234,7 +234,7 @@ def test_a_missing_card_is_one_sentence():
 
 LAUNCHES = """
 import os
-from tests.emulator.__main__ import install
+from tests.emulator.installing import install
 install()
 import numpy as np
 from gradwire._base.tensors import FLOAT32, INT64

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gradwire_server.backends.base import Backend, StartupError
@@ -47,12 +49,23 @@ def open_backend(device: str, memory_limit: int | None = None) -> Backend:
     return backend
 
 
-def _open_cuda(index: int, memory_limit: int | None) -> Backend:
+@contextmanager
+def loading_cupy() -> Iterator[None]:
+    """For the first import of a module that needs it."""
     try:
-        from gradwire_server.backends.cuda import CudaBackend
+        yield
     except ImportError as error:
         problem = "is not installed" if error.name == "cupy" else "does not load"
         raise StartupError(
             f"CuPy {problem} (install the cuda12 or cuda13 extra for a GPU)"
         ) from None
+    except OSError as error:
+        raise StartupError(
+            f"CuPy cannot make its cache ({error}); set CUPY_CACHE_DIR to a folder that exists"
+        ) from None
+
+
+def _open_cuda(index: int, memory_limit: int | None) -> Backend:
+    with loading_cupy():
+        from gradwire_server.backends.cuda import CudaBackend
     return CudaBackend(index, memory_limit)

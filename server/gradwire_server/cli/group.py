@@ -8,6 +8,7 @@ from gradwire_server.cli.call import call
 from gradwire_server.cli.info import info
 from gradwire_server.cli.load import load
 from gradwire_server.cli.models import export, grad, publish
+from gradwire_server.cli.precompile import precompile
 from gradwire_server.cli.run import run
 from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
@@ -30,6 +31,7 @@ class _Group(click.Group):
         load,
         info,
         selfcheck,
+        precompile,
         variables,
         save,
         load_weights,

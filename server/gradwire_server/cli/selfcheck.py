@@ -28,7 +28,7 @@ _PACKAGES = (
 )
 @click.option("--op", "chosen", multiple=True, help="Check only these ops. Default: all.")
 def selfcheck(device: str, scale: int, chosen: tuple[str, ...]) -> None:
-    """Compare every kernel with its CPU twin, and print a table for a bug report."""
+    """Compare every kernel with its op's formula in NumPy, and print a table for a bug report."""
     from gradwire_server.backends.select import open_backend
     from gradwire_server.engine.engine import Engine
     from gradwire_server.engine.limits import Limits
@@ -48,7 +48,7 @@ def selfcheck(device: str, scale: int, chosen: tuple[str, ...]) -> None:
     click.echo(f"gradwire {gradwire.__version__} on {engine.backend.description}, scale {scale}")
     click.echo(f"Python {platform.python_version()}, {platform.platform()}, {_versions()}")
     if engine.backend.on_host:
-        click.echo("No GPU is in use: this compares the CPU's workers with a single one.")
+        click.echo("No GPU is in use: this checks the CPU's kernels.")
     click.echo(f"\n{'op':38}{'dtype':10}{'error':>9}{'allowed':>9}  result")
     failures = 0
     for (name, kind), findings in sorted(groups.items()):
@@ -57,7 +57,9 @@ def selfcheck(device: str, scale: int, chosen: tuple[str, ...]) -> None:
         verdict = "ok" if worst.passed else "WRONG"
         click.echo(f"{name:38}{kind:10}{worst.error:9.1e}{worst.tolerance:9.1e}  {verdict}")
     if failures:
-        raise click.ClickException(f"{failures} of {len(groups)} kernels disagree with the CPU")
+        raise click.ClickException(
+            f"{failures} of {len(groups)} kernels disagree with their formulas"
+        )
     click.echo(f"\nAll {len(groups)} kernels agree.")
 
 

@@ -73,7 +73,7 @@ class Compiler:
             if wrong is None
             else (
                 f"refusing to serve wrong numbers: {wrong.op} in {wrong.dtype} on "
-                f"{self._backend.description} differs from the CPU by {wrong.error:.2g}, "
+                f"{self._backend.description} differs from its formula by {wrong.error:.2g}, "
                 "so use --device cpu and report the output of `gradwire selfcheck`"
             )
         )

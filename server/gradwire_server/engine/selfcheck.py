@@ -1,23 +1,26 @@
-"""Compares each kernel of a device with its CPU twin."""
+"""Compares each kernel of a device with its op's plain formula in NumPy.
+
+A formula needs no compiling, so the check takes no longer on a host that has never run it.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradwire._base.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from gradwire._declarations.drawing import Draw
-from gradwire._declarations.op import Op
+from gradwire._declarations.op import Example, Op
+from gradwire._declarations.references import expected
 from gradwire_server.backends.base import Backend
-from gradwire_server.backends.cpu import CpuBackend
 from gradwire_server.engine.direct import DirectOp
 from gradwire_server.engine.kernels import unchecked_kernels
 from gradwire_server.engine.pool import WorkerPool
+from gradwire_server.engine.references import ONES_LIKE
 
 # Elements in an op's first example, at a scale of 1: more than one block of a GPU's threads.
 _SIZE = 2112
-# As a share of the largest expected value. The devices add in different orders.
+# As a share of the largest expected value. A kernel and NumPy add in different orders.
 _TOLERANCES = {FLOAT64: 1e-12, FLOAT32: 2e-5, FLOAT16: 2e-3, BFLOAT16: 1.6e-2}
 
 
@@ -33,28 +36,30 @@ class Finding:
         return self.error <= self.tolerance
 
 
-@cache
-def _twin() -> Backend:
-    return CpuBackend()
-
-
 def compare(
     op: Op, dtype: DType, backend: Backend, scale: int = 1, pool: WorkerPool | None = None
 ) -> Iterator[Finding]:
     """One finding for each of the op's examples. The first grows in proportion to `scale`."""
-    tolerance = 0.0 if op.exact else _TOLERANCES.get(dtype, 0.0)
+    if op is ONES_LIKE:
+        op = replace(op, reference=lambda u: np.ones_like(u.tensor))
     for example in op.examples(Draw(dtype, _SIZE * scale)):
-        came = DirectOp(op, example, backend, unchecked_kernels(backend.kind), pool).results()
-        expected = DirectOp(op, example, _twin(), unchecked_kernels("cpu")).results()
-        yield Finding(op.name, dtype.name, max(map(_error, came, expected)), tolerance)
+        kernel = DirectOp(op, example, backend, unchecked_kernels(backend.kind), pool)
+        yield judge(op, dtype, example, kernel.results())
 
 
-def _error(came: Array, expected: Array) -> float:
-    if (came.shape, came.dtype) != (expected.shape, expected.dtype):
+def judge(op: Op, dtype: DType, example: Example, outputs: list[Array]) -> Finding:
+    errors = [_error(*pair) for pair in zip(outputs, expected(op, example), strict=True)]
+    return Finding(op.name, dtype.name, max(errors), 0.0 if op.exact else _TOLERANCES.get(dtype, 0))
+
+
+def _error(came: Array, right: Array) -> float:
+    if (came.shape, came.dtype) != (right.shape, right.dtype):
         return np.inf
-    if expected.dtype not in _TOLERANCES:
-        return 0.0 if np.array_equal(came, expected) else np.inf
-    a, b = came.astype(FLOAT64), expected.astype(FLOAT64)
+    if np.array_equal(came, right):
+        return 0.0
+    if right.dtype not in _TOLERANCES:
+        return np.inf
+    a, b = came.astype(FLOAT64), right.astype(FLOAT64)
     finite = np.isfinite(b)
     if not (
         np.array_equal(a[~finite], b[~finite], equal_nan=True) and np.isfinite(a[finite]).all()

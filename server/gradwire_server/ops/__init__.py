@@ -11,8 +11,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from gradwire_server.toolkit import kernel_cache
-
 FAMILIES = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
 
 
@@ -30,5 +28,9 @@ def kernels_of(kind: str) -> dict[str, Callable[..., Any]]:
         if importlib.util.find_spec(f"{__name__}.{family}.{name}")
         for op, kernel in getattr(part(family, name), "KERNELS", {}).items()
     }
-    kernel_cache.read_sources()
+    if kind == "cpu":
+        # Not at the top, since it loads Numba, which a GPU's server does without.
+        from gradwire_server.toolkit import kernel_cache
+
+        kernel_cache.read_sources()
     return kernels
