@@ -8,8 +8,9 @@ PROTOC = .venvs/protos/bin/python -m grpc_tools.protoc -Iprotos
 STUBS ?= client
 RELEASED_PROTOS := tests/wire/released.binpb
 
-.PHONY: help demo test test-frameworks test-releases test-deploy conformance fuzz lint format \
-	protos stubs check-protos release-protos bench bench-scale bench-overload test-gpu bench-gpu
+.PHONY: help demo test test-frameworks test-releases test-deploy test-cuda-targets conformance fuzz \
+	lint format protos stubs check-protos release-protos bench bench-scale bench-overload \
+	gpu-report
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
@@ -36,11 +37,14 @@ conformance: .venvs/peers/ready .venvs/test/ready ## Compare every op and the ch
 test-frameworks: .venvs/peers/ready .venvs/test/ready ## Test the adapters, the examples and the porting guide
 	$(PEER_TESTS) tests/frameworks $(ARGS)
 
-test-releases: .venvs/peers/ready ## Test each released client, server and manual against today's
+test-releases: .venvs/peers/ready ## Test that the released manual's programs run on today's package
 	$(PEERS)/python -m pytest tests/releases $(ARGS)
 
 test-deploy: .venvs/deploy/ready .venvs/peers/ready ## Test packaging, scale-out, torchrun and other languages; see docs/contributing.md
 	.venvs/deploy/bin/python -m pytest tests/deploy $(ARGS)
+
+test-cuda-targets: .venvs/test/ready ## Compile the CUDA kernels for every card; `test` takes three kinds
+	EVERY_CUDA_TARGET=1 $(TEST)/python -m pytest tests/gpu/test_compile.py $(ARGS)
 
 fuzz: .venvs/test/ready ## Kill 100 servers, damage stored files, and send 200,000 malformed requests
 	FUZZ_KILLS=100 FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/state -k 'kill or damage' -s --timeout 0
@@ -88,16 +92,9 @@ bench-scale: .venvs/test/ready ## Measure time and memory on very large tensors 
 bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under overload
 	$(TEST)/python -m benchmarks.overload $(ARGS)
 
-# The two GPU targets install nothing, since a GPU machine often has no network. See docs/gpu.md.
-GPU_PYTHON = PYTHONPATH=client:server:$$PYTHONPATH $(PYTHON)
-GPU_TESTS = -m pytest tests/ops --devices cuda $(ARGS)
+# With a GPU it installs nothing, since such a machine often has no network. See docs/gpu.md.
+REPORT_VENV = $(if $(filter --emulated,$(ARGS)),.venvs/gpu-report/ready)
 
-test-gpu: ## Run the op suite on a real GPU, then under compute-sanitizer with no pool
-	$(GPU_PYTHON) $(GPU_TESTS)
-	@if command -v compute-sanitizer >/dev/null; then for tool in memcheck racecheck; do \
-		GRADWIRE_TEST_EXACT_MEMORY=1 PYTHONPATH=client:server:$$PYTHONPATH compute-sanitizer --tool $$tool --target-processes all \
-			--error-exitcode 1 $(PYTHON) $(GPU_TESTS) || exit 1; \
-	done; else echo "Skipped memcheck and racecheck: compute-sanitizer is not on PATH."; fi
-
-bench-gpu: ## Time training steps and CUDA kernels beside PyTorch
-	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
+gpu-report: $(REPORT_VENV) ## Check and time a GPU in under 10 minutes; ARGS=--emulated needs none
+	PYTHONPATH=client:server$${PYTHONPATH:+:$$PYTHONPATH} \
+		$(if $(REPORT_VENV),$(REPORT_VENV:ready=bin/python),$(PYTHON)) -m benchmarks.gpu_report $(ARGS)

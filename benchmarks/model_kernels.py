@@ -4,7 +4,7 @@ import statistics
 from typing import Any
 
 from benchmarks import tensorflow_peer, torch_peer
-from benchmarks.model_workloads import model_workloads
+from benchmarks.model_workloads import model_workloads, share_that_may_differ
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import Workload
 from gradwire._base.structure import leaves
@@ -34,8 +34,7 @@ def measure(engine: Engine, only: tuple[str, ...]) -> dict[str, dict[str, Any]]:
 def _race(name: str, workload: Workload, engine: Engine) -> dict[str, float]:
     kernel = workload.kernel(engine)
     contenders, results = {"gradwire": timed_on_worker(engine, kernel)}, kernel.results()
-    # Random values can agree only in their shape. A quotient may round to either side of a whole.
-    may_differ = 1.0 if name.startswith("Stateless") else 1e-5 * name.startswith("Floor")
+    may_differ = share_that_may_differ(workload.op)
     if not OPS[workload.op].own:
         call = tensorflow_peer.in_process(workload)
         # Batch norm's reserve spaces are each kernel's own affair.

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from benchmarks.workloads import Workload
+from gradwire._base.tensors import BFLOAT16
 from gradwire._declarations import OPS
 from gradwire._declarations.drawing import Draw
 from gradwire._declarations.references import split_example
@@ -30,7 +29,7 @@ _FORMS: dict[str, Callable[[Draw], dict[str, Any]]] = {
     "Max, columns": lambda draw: {"axis": 0},
     "Softmax, rows of 64": lambda draw: {"logits": draw(draw.size // 64, 64)},
     "Transpose, heads": lambda draw: {
-        "x": draw(draw.size // 65536, 64, 16, 64),
+        "x": draw(max(1, draw.size // 65536), 64, 16, 64),
         "perm": [0, 2, 1, 3],
     },
     "GatherV2, rows of 32": lambda draw: {
@@ -49,6 +48,11 @@ def model_workloads(size: int) -> dict[str, Callable[[], Workload]]:
     }
 
 
+def share_that_may_differ(op: str) -> float:
+    """Random values agree only in their shape. A quotient may round to either side of a whole."""
+    return 1.0 if op.startswith("Stateless") else 1e-5 * op.startswith("Floor")
+
+
 def _workload(row: str, size: int) -> Workload:
     op = OPS[row.partition(",")[0]]
     draw = Draw(op.dtypes[0], size)
@@ -58,6 +62,6 @@ def _workload(row: str, size: int) -> Workload:
     example = next(iter(op.examples(draw))) | (_FORMS[row](draw) if row in _FORMS else {})
     inputs, attrs = split_example(op, example)
     if op.name == "Cast":
-        attrs["DstT"] = np.dtype("bfloat16")
+        attrs["DstT"] = BFLOAT16
     given = zip(op.inputs, inputs, strict=True)
     return Workload(op.name, {x.name: value for x, value in given if value is not None}, attrs)

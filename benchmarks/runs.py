@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks.timing import format_figure, print_table
+from benchmarks.tables import format_figure, print_table
 
 # By title, row and column.
 Tables = dict[str, dict[str, dict[str, float]]]

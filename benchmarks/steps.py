@@ -13,13 +13,13 @@ import gradwire
 from benchmarks import step_peers
 from benchmarks.runs import Tables
 from benchmarks.step_peers import Step
-from benchmarks.timing import Contender, race, timed
+from benchmarks.timing import Contender, race, require_same_losses, timed
 from tests import convnet, encoder, models
 from tests.relays import Relay
 from tests.servers import Server, resident_bytes
 
 _ROUNDS, _CALLS, _COMPARED = 9, 8, 5
-STEPS, FEWEST_STEPS = (_COMPARED + rounds * (1 + _CALLS) for rounds in (_ROUNDS, 1))
+STEPS = _COMPARED + _ROUNDS * (1 + _CALLS)
 _BY_HAND = ", LRN by hand"
 _SMALL_ROWS = models.ROWS // 10
 
@@ -168,17 +168,14 @@ def _encoder(client: gradwire.Client) -> dict[str, float]:
 
 
 def compete(name: str, entrants: dict[str, Entrant], batches: list[Batch]) -> dict[str, float]:
-    """STEPS batches make the usual number of rounds, and fewer make fewer."""
     losses, contenders = {}, {}
     for peer, (step, convert) in entrants.items():
         own = iter(list(map(convert, batches)))
         losses[peer] = [float(step(*next(own))) for _ in range(_COMPARED)]
         contenders[peer] = _stepping(step, own)
-        if not np.allclose(losses[peer], losses["gradwire"], rtol=1e-3):
-            raise SystemExit(f"{name}, {peer}: the losses disagree: {losses}")
+        require_same_losses(f"{name}, {peer}", losses[peer], losses["gradwire"])
     size = np.mean([sum(array.nbytes for array in batch) for batch in batches])
-    rounds = (len(batches) - _COMPARED) // (1 + _CALLS)
-    return {"MB a batch": size / 1e6} | race(contenders, rounds, _CALLS)
+    return {"MB a batch": size / 1e6} | race(contenders, _ROUNDS, _CALLS)
 
 
 def _stepping(step: Step, batches: Iterator[Batch]) -> Contender:

@@ -1,4 +1,4 @@
-"""Interleaved timing, agreement of results, and tables."""
+"""Interleaved timing, and agreement of results."""
 
 import statistics
 import time
@@ -51,30 +51,16 @@ def require_agreement(label: str, came: Any, expected: Any, may_differ: float = 
     """To 1e-4 of the largest value. `may_differ` is the share that may lie further off."""
     for ours, theirs in zip(leaves(came), leaves(expected), strict=True):
         ours, theirs = np.asarray(ours, np.float32), np.asarray(theirs, np.float32)
-        close = ours.shape == theirs.shape and np.abs(ours - theirs) <= 1e-4 * np.abs(theirs).max(
-            initial=0
-        )
-        if np.sum(close) < (1 - may_differ) * np.size(close):
-            raise SystemExit(f"{label}: the results disagree")
+        if ours.shape != theirs.shape:
+            raise AssertionError(f"{label}: the shapes are {ours.shape} and {theirs.shape}")
+        errors, largest = np.abs(ours - theirs), np.abs(theirs).max(initial=0)
+        if (far := errors.size - np.sum(errors <= 1e-4 * largest)) > may_differ * errors.size:
+            raise AssertionError(
+                f"{label}: {far} of {errors.size} values disagree, by up to {errors.max():.2g} "
+                f"where the largest is {largest:.2g}"
+            )
 
 
-def print_table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> None:
-    """As Markdown, ready for the docs."""
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    lines = [["", *columns]]
-    lines += [
-        [name, *(format_figure(row.get(column)) for column in columns)]
-        for name, row in rows.items()
-    ]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    print(f"\n{title}\n")
-    for first, *rest in lines:
-        cells = [cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)]
-        print(f"| {first.ljust(widths[0])} | {' | '.join(cells)} |", flush=True)
-
-
-def format_figure(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
-    return "" if value is None else str(value)
+def require_same_losses(label: str, theirs: list[float], ours: list[float]) -> None:
+    if not np.allclose(theirs, ours, rtol=1e-3):
+        raise AssertionError(f"{label}: its losses are {theirs}, and gradwire's {ours}")

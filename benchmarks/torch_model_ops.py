@@ -81,7 +81,9 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
         _BY_SNAKE_NAME[entry.partition(":")[0]]: getattr(torch, entry.rpartition(":")[2])
         for entry in _SAME_NAME.split()
     },
-    "Cast": lambda x, DstT: x.to(torch.bfloat16),
+    "Cast": lambda x, DstT: x.to(DstT),
+    "MulNoNan": lambda x, y: torch.where(y == 0, 0, x * y),
+    "Xdivy": lambda x, y: torch.where(x == 0, 0, x / y),
     "Relu6": functional.relu6,
     "LeakyRelu": partial(functional.leaky_relu, negative_slope=0.2),
     "Elu": functional.elu,
@@ -115,8 +117,8 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "BroadcastTo": lambda x, shape: x.expand(shape).contiguous(),
     "ConcatV2": torch.cat,
     "Pack": torch.stack,
-    "PadV2": lambda x, pads, value: functional.pad(x, pads[1] + pads[0], value=float(value)),
-    "Fill": lambda dims, value: value.new_full(dims, float(value)),
+    "PadV2": lambda x, pads, value: functional.pad(x, pads[1] + pads[0], value=value),
+    "Fill": torch.full,
     "Range": torch.arange,
     "StridedSlice": lambda x, begin, end, strides: x[:, begin[1] : end[1]].contiguous(),
     "StridedSliceGrad": _slice_grad,
@@ -140,12 +142,19 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
 
 
 def call(workload: Workload, device: str) -> Callable[[], torch.Tensor]:
-    reads = {input.name for input in OPS[workload.op].inputs if input.is_read}
+    op, attrs = workload.op, dict(workload.attrs)
+    reads = {input.name for input in OPS[op].inputs if input.is_read}
+    # It takes these as numbers, and reading one back from a GPU would count against it.
+    reads |= {"Fill": {"value"}, "PadV2": {"constant_values"}}.get(op, set())
+    if op in ("Fill", "Range"):
+        attrs["device"] = device
+    if op == "Cast":
+        attrs["DstT"] = getattr(torch, attrs["DstT"].name)
     inputs = [
         x.tolist()
         if name in reads
         else map_leaves(lambda a: torch.as_tensor(np.asarray(a), device=device), x)
         for name, x in workload.inputs.items()
     ]
-    function = partial(EQUIVALENTS[workload.op], *inputs, **workload.attrs)
+    function = partial(EQUIVALENTS[op], *inputs, **attrs)
     return function() if function.func is _rows else function

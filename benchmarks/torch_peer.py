@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from benchmarks import torch_model_ops
+from benchmarks.model_workloads import share_that_may_differ
 from benchmarks.workloads import Workload
 
 
@@ -21,7 +22,7 @@ def equivalent(workload: Workload, device: str) -> Peer | None:
     """It computes the workload's first output. A gradient's forward pass is not timed."""
     op, attrs = workload.op, workload.attrs
     if op in torch_model_ops.EQUIVALENTS:
-        return Peer(torch_model_ops.call(workload, device), float(op.startswith("Stateless")))
+        return Peer(torch_model_ops.call(workload, device), share_that_may_differ(op))
     given = [
         torch.as_tensor(np.asarray(value), device=device) for value in workload.inputs.values()
     ]

@@ -1,5 +1,6 @@
 """The inputs that every benchmark uses: float32, from a standard normal, seeded."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,9 +27,11 @@ class Workload:
 
     def kernel(self, engine: Engine) -> DirectOp:
         kernels = unchecked_kernels(engine.backend.kind)
-        return DirectOp(
-            OPS[self.op], self.inputs | self.attrs, engine.backend, kernels, engine.pool
-        )
+        return DirectOp(OPS[self.op], self.example, engine.backend, kernels, engine.pool)
+
+    @property
+    def example(self) -> dict[str, Any]:
+        return self.inputs | self.attrs
 
     @property
     def nbytes(self) -> int:
@@ -53,8 +56,8 @@ def _quantize_grad(shape: tuple[int, ...], high: Any = 2, **attrs: Any) -> Workl
     return Workload("QuantizeAndDequantizeV4Grad", inputs, attrs)
 
 
-def _lrn_grad(scale: int, **changes: float) -> Workload:
-    attrs, x = ALEXNET | changes, _normal(0, 32 * scale, 55, 55, 96)
+def _lrn_grad(scale: float, **changes: float) -> Workload:
+    attrs, x = ALEXNET | changes, _normal(0, *_image(scale, 55, 96))
     y = np.empty_like(x)
     for image, output in zip(x, y, strict=True):
         squares = np.pad(image * image, [(0, 0), (0, 0), (2, 2)])
@@ -64,11 +67,12 @@ def _lrn_grad(scale: int, **changes: float) -> Workload:
     return Workload("LRNGrad", inputs, attrs)
 
 
-def _segments(name: str, scale: int) -> Workload:
-    random, rows, segments = np.random.default_rng(2), 100_000 * scale, 4096 * scale
+def _segments(name: str, scale: float) -> Workload:
+    random = np.random.default_rng(2)
+    rows, segments, count = _scaled(scale, 100_000, 4096, 200_000)
     entries = {
-        "indices": (random.zipf(1.1, 200_000 * scale) % rows).astype(np.int32),
-        "segment_ids": np.sort(random.integers(0, segments, 200_000 * scale, np.int32)),
+        "indices": (random.zipf(1.1, count) % rows).astype(np.int32),
+        "segment_ids": np.sort(random.integers(0, segments, count, np.int32)),
     }
     if "Grad" not in name:
         return Workload(f"SparseSegment{name}", {"data": _normal(0, rows, 128), **entries})
@@ -76,29 +80,35 @@ def _segments(name: str, scale: int) -> Workload:
     return Workload(f"SparseSegment{name}", {"grad": _normal(1, segments, 128), **entries, **size})
 
 
-def _fill(scale: int) -> Workload:
+def _fill(scale: float) -> Workload:
     """About a tenth of the output is filled in, as in the gradient's workload."""
-    random, count, rows = np.random.default_rng(3), 2_000_000 * scale, 1_200_000 * scale
+    random, (count, rows) = np.random.default_rng(3), _scaled(scale, 2_000_000, 1_200_000)
     indices = np.stack([np.sort(random.integers(0, rows, count)), random.integers(0, 99, count)], 1)
     inputs = {"indices": indices, "values": _normal(0, count), "dense_shape": np.array([rows, 99])}
     return Workload("SparseFillEmptyRows", inputs | {"default_value": np.zeros((), np.float32)})
 
 
-def _fill_grad(scale: int) -> Workload:
-    size = 2_200_000 * scale
-    places = np.sort(np.random.default_rng(3).choice(size, 2_000_000 * scale, replace=False))
+def _fill_grad(scale: float) -> Workload:
+    size, count = _scaled(scale, 2_200_000, 2_000_000)
+    places = np.sort(np.random.default_rng(3).choice(size, count, replace=False))
     inputs = {"reverse_index_map": places, "grad_values": _normal(1, size)}
     return Workload("SparseFillEmptyRowsGrad", inputs)
 
 
-def _image(scale: int) -> tuple[int, ...]:
-    return 32 * scale, 56, 56, 64
+def _scaled(scale: float, *sizes: int) -> list[int]:
+    return [math.ceil(scale * size) for size in sizes]
+
+
+def _image(scale: float, side: int = 56, channels: int = 64) -> tuple[int, ...]:
+    """32 images at a scale of 1. Where the scale gives less than one, it has fewer rows."""
+    images, rows = _scaled(scale, 32, 32 * side)
+    return images, min(rows, side), side, channels
 
 
 _PER_CHANNEL = np.linspace(1, 3, 64)
 
 # Each takes a scale, by which its first dimensions grow.
-LARGE: dict[str, Callable[[int], Workload]] = {
+LARGE: dict[str, Callable[[float], Workload]] = {
     "quantize": lambda n: _quantize(_image(n)),
     "quantize grad": lambda n: _quantize_grad(_image(n)),
     "per-channel grad": lambda n: _quantize_grad(_image(n), _PER_CHANNEL, axis=3),
@@ -107,10 +117,10 @@ LARGE: dict[str, Callable[[int], Workload]] = {
     "fill grad": _fill_grad,
 }
 TINY: dict[str, Callable[[int], Workload]] = {"tiny": lambda n: _quantize_grad((64 * n,))}
-OTHERS: dict[str, Callable[[int], Workload]] = {
+OTHERS: dict[str, Callable[[float], Workload]] = {
     "per-channel quantize": lambda n: _quantize(_image(n), _PER_CHANNEL, axis=3, narrow_range=True),
     "quantize, own range": lambda n: _quantize(_image(n), range_given=False),
-    "LRN": lambda n: Workload("LRN", {"input": _normal(0, 32 * n, 55, 55, 96)}, ALEXNET),
+    "LRN": lambda n: Workload("LRN", {"input": _normal(0, *_image(n, 55, 96))}, ALEXNET),
     "LRN grad, beta 0.6": lambda n: _lrn_grad(n, beta=0.6),
     **{
         f"segment {name}": lambda n, name=name: _segments(name, n)

@@ -1,5 +1,7 @@
 """The ops' declared examples, as the tests that cover every op use them."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,8 @@ from gradwire._declarations.op import Role
 from tests.reference import FLOATS
 
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0]
+# The GPU report asks for each example again with so many elements, to span many blocks of threads.
+_LARGE = int(os.environ.get("GRADWIRE_TEST_ELEMENTS", 0))
 
 
 def each_op(ops=OPS):
@@ -22,7 +26,12 @@ def builder(op):
 
 
 def examples(op, dtype, size=192, seed=0):
-    return list(op.examples(Draw(np.dtype(dtype), size, seed)))
+    found = list(op.examples(Draw(np.dtype(dtype), size, seed)))
+    if size < _LARGE:
+        # Those of a fixed size would only come again.
+        known = {describe(op, example) for example in found}
+        found += [x for x in examples(op, dtype, _LARGE, seed) if describe(op, x) not in known]
+    return found
 
 
 def is_float(value):

@@ -35,13 +35,18 @@ def why_missing(device):
     return "no GPU" if subprocess.run(probe, capture_output=True).returncode else None
 
 
+def missing_server_packages():
+    return [name for name in _SERVER_PACKAGES if not importlib.util.find_spec(name)]
+
+
 def start(device, *flags, env=None):
-    env = env or {}
+    env = dict(env or {})
+    command = GRADWIRE if device == "cuda" else EMULATOR
+    if missing_server_packages():
+        command = [sys.executable, "-m", "tests.bare_server", *["--emulated"] * (device != "cuda")]
     if device == "cuda":
-        complete = all(map(importlib.util.find_spec, _SERVER_PACKAGES))
-        command = GRADWIRE if complete else [sys.executable, "-m", "tests.bare_server"]
         return Server("--device=cuda:0", *flags, command=command, env=env)
-    if device == "sanitized":
+    if device == "sanitized" or "EMULATOR_SANITIZE" in os.environ:
         runtimes = [
             subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
             for name in ("libasan.so", "libstdc++.so")
@@ -52,4 +57,4 @@ def start(device, *flags, env=None):
             "ASAN_OPTIONS": "detect_leaks=0",
             "LD_PRELOAD": " ".join(runtimes),
         }
-    return Server("--device=cuda:0", *flags, command=EMULATOR, env=EMULATOR_ENV | env)
+    return Server("--device=cuda:0", *flags, command=command, env=EMULATOR_ENV | env)

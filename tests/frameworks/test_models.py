@@ -1,9 +1,5 @@
 """Whole models from one `client.run`, against PyTorch."""
 
-import re
-import subprocess
-import sys
-
 import numpy as np
 import torch
 from torch.nn import functional
@@ -14,7 +10,6 @@ from gradwire import nn, ops
 from gradwire._base.structure import leaves
 from tests import convnet, models
 from tests.reference import assert_close, normal
-from tests.servers import ROOT, environment
 
 
 def test_the_mlp_gives_its_loss_and_every_gradient(cpu):
@@ -34,14 +29,6 @@ def test_the_convnet_follows_pytorchs_losses(owner):
     steps = convnet.step(owner, arrays), convnet.step_in_pytorch(arrays)
     ours, theirs = ([step(*batch) for batch in batches] for step in steps)
     np.testing.assert_allclose(ours, theirs, rtol=1e-3)
-
-
-def test_the_gpu_benchmark_runs_its_steps_on_the_emulated_device():
-    """It fails unless each one's losses are PyTorch's."""
-    command = [sys.executable, "-m", "benchmarks.gpu", "--emulated", "--runs=1"]
-    table = subprocess.check_output(command, cwd=ROOT, env=environment(), text=True)
-    assert "PyTorch / gradwire" in table
-    assert re.findall(r"(?m)^\| (\w+) ", table) == ["mlp", "recommender", "convnet"]
 
 
 def test_a_gradient_penalty_through_lrn(cpu):

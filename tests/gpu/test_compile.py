@@ -1,5 +1,6 @@
 """The real compiler on the real sources. It needs no GPU."""
 
+import os
 import re
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -18,8 +19,9 @@ from gradwire_server.toolkit import launch  # noqa: E402
 ops.kernels_of("cuda")
 products = ops.part("products", "cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
-# One target for each generation of cards from Turing to Blackwell, if this NVRTC knows it.
-ARCHITECTURES = sorted({75, 80, 86, 89, 90, 100, 120} & set(cupy.cuda.nvrtc.getSupportedArchs()))
+TARGETS = [target for target in nvrtc.every_target() if target.startswith("sm_")]
+if "EVERY_CUDA_TARGET" not in os.environ:
+    TARGETS = [TARGETS[0], "sm_90", TARGETS[-1]]
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +31,17 @@ def processes():
         yield pool
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_every_kernel_compiles_without_a_warning(processes, architecture):
+@pytest.mark.parametrize("target", TARGETS)
+def test_every_kernel_compiles_without_a_warning(processes, target):
     # Every dtype for the commonest card, and one for the others: nothing here depends on both.
-    units = [unit for unit in UNITS if architecture == 90 or unit[1] == unit[0].dtypes[0]]
+    units = [unit for unit in UNITS if target == "sm_90" or unit[1] == unit[0].dtypes[0]]
     sources = [kernels.source(dtype) for kernels, dtype in units]
-    targets, verbose = repeat(f"sm_{architecture}"), repeat(("--ptxas-options=-v",))
+    targets, verbose = repeat(target), repeat(("--ptxas-options=-v",))
     results = processes.map(nvrtc.compile_source, sources, targets, verbose)
     for (kernels, dtype), (binary, log) in zip(units, results, strict=True):
         assert binary.startswith(b"\x7fELF")
         assert "warning" not in log.lower(), f"{kernels.path} for {dtype}: {log}"
-        if architecture in (80, 90):
+        if target in ("sm_80", "sm_90"):
             assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, f"{kernels.path}: {log}"
 
 
@@ -86,3 +88,4 @@ def test_no_kernel_uses_floating_point_atomics():
 def test_a_card_newer_than_the_compiler_gets_ptx():
     known = cupy.cuda.nvrtc.getSupportedArchs()
     assert [nvrtc.target_for(n) for n in (90, 990)] == ["sm_90", f"compute_{max(known)}"]
+    assert {nvrtc.target_for(n) for n in (*known, 990) if n >= 70} == set(nvrtc.every_target())
