@@ -8,12 +8,12 @@ PROTOC = .venvs/protos/bin/python -m grpc_tools.protoc -Iprotos
 STUBS ?= client
 RELEASED_PROTOS := tests/wire/released.binpb
 
-.PHONY: help demo test test-frameworks test-releases test-deploy test-cuda-targets conformance fuzz \
-	lint format protos stubs check-protos release-protos bench bench-scale bench-overload \
-	gpu-report
+.PHONY: help demo test test-frameworks test-slow test-releases test-deploy test-cuda-targets \
+	conformance fuzz lint format protos stubs check-protos release-protos bench bench-scale \
+	bench-overload gpu-report
 
 help: ## List these targets
-	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-16s %s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
 
 .venvs/%/ready: requirements/%.txt pyproject.toml
 	$(if $(filter protos,$*),$(PROTOS_PYTHON),$(PYTHON)) -m venv .venvs/$*
@@ -34,8 +34,16 @@ PEER_TESTS = EMULATOR_PYTHON=$(CURDIR)/$(TEST)/python $(PEERS)/python -m pytest 
 conformance: .venvs/peers/ready .venvs/test/ready ## Compare every op and the chain rule with TensorFlow
 	$(PEER_TESTS) tests/conformance $(ARGS)
 
+# Whole image models, and a long training run.
+SLOW_TESTS := tests/frameworks/test_onnx_runtime.py::test_a_light_model \
+	tests/frameworks/test_saliency_example.py \
+	tests/frameworks/test_quantization_example.py::test_ranges_shrink_and_accuracy_is_tensorflows
+
 test-frameworks: .venvs/peers/ready .venvs/test/ready ## Test the adapters, the examples and the porting guide
-	$(PEER_TESTS) tests/frameworks $(ARGS)
+	$(PEER_TESTS) tests/frameworks $(SLOW_TESTS:%=--deselect %) $(ARGS)
+
+test-slow: .venvs/peers/ready ## Test large image models and quantization-aware training; not in CI
+	$(PEERS)/python -m pytest $(SLOW_TESTS) $(ARGS)
 
 test-releases: .venvs/peers/ready ## Test that the released manual's programs run on today's package
 	$(PEERS)/python -m pytest tests/releases $(ARGS)
