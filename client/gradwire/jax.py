@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from gradwire._adapters import jax_calls, tracing
+from gradwire._adapters import jax_calls, jax_effects, tracing
 from gradwire._adapters.nesting import Walker
 from gradwire._adapters.output_shapes import output_shapes
 from gradwire._base.errors import InvalidArgumentError
@@ -33,10 +32,7 @@ def remote(
     def layer(*args: Any, **kwargs: Any) -> Any:
         call = tracing.Call(fn, args, kwargs)
         trace = tracing.read(call, _JAX)
-        arrays = [
-            jnp.asarray(x, jax.dtypes.canonicalize_dtype(input.dtype) if _is_weak(x) else None)
-            for x, input in zip(trace.take_tensors(), trace.inputs, strict=True)
-        ]
+        arrays = [jnp.asarray(x) for x in trace.take_tensors()]
         shapes = output_shapes(trace, call, _JAX.arguments, out_shape)
         results = [
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(output.dtype))
@@ -51,22 +47,20 @@ def _is_array(value: Any) -> bool:
     return tracing.is_numeric_array(value) or isinstance(value, jax.Array)
 
 
-def _is_weak(array: Any) -> bool:
-    """Under `jit` a Python number is an array, which should still take the others' dtype."""
-    return bool(getattr(array, "weak_type", False))
-
-
 def _stand_in(label: str, array: Any) -> Placeholder:
     require_unmasked(label, array)
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         raise InvalidArgumentError(f"{label} is a random key, expected jax.random.key_data(key)")
     stand_in = tracing.placeholder(label, jax.dtypes.canonicalize_dtype(array.dtype), array.shape)
-    return Number(stand_in.dtype, array.shape, stand_in.dtype) if _is_weak(array) else stand_in
+    if getattr(array, "weak_type", False):
+        # Under `jit` a Python number is an array, which should still take the others' dtype.
+        return Number(stand_in.dtype, array.shape, stand_in.dtype)
+    return stand_in
 
 
 _JAX = tracing.Framework(
     Walker(_is_array, jax.tree.leaves, jax.tree.map),
     lambda value: isinstance(value, jax.core.Tracer),
     _stand_in,
-    lambda: np.random.default_rng().integers(2**31, size=2, dtype=np.int32),
+    jax_effects.fresh_seed,
 )

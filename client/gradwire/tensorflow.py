@@ -23,7 +23,8 @@ def remote(client: Client, fn: Callable[..., Any]) -> Callable[..., Any]:
 
     Tensors and arrays, in any nesting, reach `fn` as expressions with a `shape` and a `dtype`;
     other values reach it as they are. It returns any nesting of expressions. The backward call
-    sends the inputs again. A model that holds the layer is not compiled with XLA.
+    sends the inputs again. Keras's masks pass through, or reach a parameter `mask` of `fn`. A model
+    that holds the layer is not compiled with XLA, and cannot be exported.
     """
     tracing.require_remote(client, fn)
     return _Remote(client, fn)

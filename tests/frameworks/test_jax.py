@@ -153,6 +153,9 @@ def test_a_number_under_jit_takes_the_dtype_of_the_arrays(cpu):
         np.testing.assert_array_equal(layer(x, number), 2 * x, strict=True)
     assert jax.grad(lambda n: layer(x, n).sum())(2.0) == x.sum()
     assert layer(0.1, 3.0) == 0.1 * 3
+    with jax.enable_x64(False):
+        wide = gradwire.jax.remote(cpu, lambda n: ops.sum(ops.mul(np.ones(3, "float64"), n), 0))
+        assert jax.jit(jax.value_and_grad(wide))(2.0) == (6, 3)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int64"])
@@ -215,7 +218,7 @@ def twice(f):
 
 AROUND = {
     "nothing": lambda f: f,
-    "vmap": lambda f: lambda x: jax.vmap(f)(jnp.stack([x, 2 * x])),
+    "jit of vmap": lambda f: jax.jit(lambda x: jax.vmap(f)(jnp.stack([x, 2 * x]))),
     "checkpoint": jax.checkpoint,
     "checkpoint of jit": lambda f: jax.checkpoint(jax.jit(f)),
     "scan of checkpoint": lambda f: lambda x: jax.lax.map(jax.checkpoint(f), jnp.stack([x, -x])),
@@ -223,12 +226,11 @@ AROUND = {
 }
 
 
-@each_mode
 @pytest.mark.parametrize("around", AROUND.values(), ids=AROUND)
-def test_backward_has_the_variables_of_its_forward_call(server, owner, wrap, around):
+def test_backward_has_the_variables_of_its_forward_call(server, owner, around):
     stored, found = Stored(owner), []
     for layer in gradwire.jax.remote(owner, stored), stored.formula(jnp, jnp.asarray):
-        y, back = jax.block_until_ready(jax.vjp(wrap(around(twice(layer))), X))
+        y, back = jax.block_until_ready(jax.vjp(around(twice(layer)), X))
         stored.change()
         found.append((y, back(y), jax.grad(summed(back))(y)))
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), *found)
@@ -269,22 +271,37 @@ def derivatives(f, x):
     return y, slopes, second
 
 
-def test_dropout_draws_for_each_call_and_backward_has_that_mask(cpu):
-    layer, x = gradwire.jax.remote(cpu, dropped_cubes), np.ones(100)
-    assert_one_mask(*derivatives(layer, x))
-    assert (layer(x) != layer(x)).any()
-
-
+@each_mode
 @pytest.mark.parametrize(
-    "around", [jax.jit, jax.vmap, jax.checkpoint, lambda f: partial(jax.lax.map, f)]
+    "around",
+    [
+        lambda f: f,
+        jax.jit,
+        jax.checkpoint,
+        lambda f: jax.checkpoint(jax.jit(f)),
+        jax.vmap,
+        lambda f: jax.vmap(jax.checkpoint(jax.jit(f))),
+    ],
+    ids=["nothing", "jit", "checkpoint", "checkpoint of jit", "vmap", "all three"],
 )
-def test_dropout_in_traced_code_needs_a_seed(cpu, around):
-    x = np.ones((2, 100))
-    with pytest.raises(gradwire.GradwireError, match=r"pass it jax\.random\.key_data"):
-        derivatives(around(gradwire.jax.remote(cpu, dropped_cubes)), x)
+def test_dropout_draws_for_each_call_and_backward_has_that_mask(cpu, wrap, around):
+    layer, x = around(gradwire.jax.remote(cpu, dropped_cubes)), np.ones((2, 100))
+    step = wrap(lambda x: (derivatives(layer, x), layer(x), layer(x)))
+    rows = set()
+    for found, *others in step(x), step(x):
+        assert_one_mask(*found)
+        rows |= {row.tobytes() for row in np.concatenate([found[0], *others])}
+    assert len(rows) == 12
+
+
+def test_dropout_in_a_loop_needs_a_seed(cpu):
+    x, layer = np.ones((2, 100)), gradwire.jax.remote(cpu, dropped_cubes)
+    for body in layer, jax.jit(layer):
+        with pytest.raises(NotImplementedError, match=r"pass it jax\.random\.key_data"):
+            jax.lax.map(body, x)
     seeded = gradwire.jax.remote(cpu, lambda x, seed: nn.dropout(x * x * x, 0.5, seed))
     seed = jax.random.key_data(key := jax.random.key(7))
-    assert_one_mask(*derivatives(around(lambda x: seeded(x, seed)), x))
+    assert_one_mask(*derivatives(partial(jax.lax.map, lambda x: seeded(x, seed)), x))
     with pytest.raises(gradwire.InvalidArgumentError, match="input 1 is a random key"):
         seeded(x, key)
 

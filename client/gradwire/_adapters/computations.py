@@ -10,7 +10,7 @@ import numpy as np
 from gradwire._base.tensors import Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate
-from gradwire._graph.nodes import Expression, Node, rewrite
+from gradwire._graph.nodes import Expression, Node, Number, rewrite
 from gradwire._graph.operands import to_tensor
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._graph.sums import Gradient, dense
@@ -39,7 +39,11 @@ class Graph(Computation):
         self.inputs, self.outputs = inputs, outputs
 
     def on(self, inputs: Sequence[Expression]) -> list[Expression]:
-        bound: dict[Node, Expression] = dict(zip(self.inputs, inputs, strict=True))
+        bound: dict[Node, Expression] = {
+            # A number has taken the dtype of its first use.
+            stand_in: as_dtype(x, stand_in.dtype) if isinstance(stand_in, Number) else x
+            for stand_in, x in zip(self.inputs, inputs, strict=True)
+        }
         return rewrite(self.outputs, bound.get)
 
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from gradwire._adapters import jax_saving
+from gradwire._adapters import jax_effects
 from gradwire._adapters.computations import Computation, Derivative, densified
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
 from gradwire._adapters.tracing import Trace
-from gradwire._base.errors import GradwireError, InvalidArgumentError
-from gradwire._base.tensors import FLOATS, Array, byte_count
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.tensors import FLOATS, Array, Shape, byte_count
 from gradwire._connection.client import Client
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Constant, Expression
@@ -26,29 +26,24 @@ _Function = Callable[..., list[Any]]
 def layer(client: Client, trace: Trace, results: Sequence[Any]) -> _Function:
     """`results` has a shape and a dtype for each output."""
     snapshot = snapshot_of(trace, needs_shapes=True)
-
-    def calling(computation: Computation, likes: Sequence[Any]) -> _Function:
-        call = _calling(client, computation, likes)
-
-        def checked(*arrays: Any) -> list[Any]:
-            if trace.draws_seeds and _is_traced(arrays):
-                raise GradwireError(
-                    "remote: JAX would repeat one mask of a dropout with no seed under jit, vmap, "
-                    "scan or checkpoint; make its seed an argument of fn, and pass it "
-                    "jax.random.key_data(key)"
-                )
-            return jax_saving.saved(call(*arrays)) if snapshot else call(*arrays)
-
-        return checked
-
     if snapshot is None:
-        return _differentiable(client, calling(trace, results), trace, results)
-    sizes = [byte_count(x.dtype, partial_shape(x)) for x in snapshot.taking.outputs]  # type: ignore[arg-type]
+        return _differentiable(client, _calling(client, trace, results), trace, results)
+
+    def reading_variables(computation: Computation, likes: Sequence[Any]) -> _Function:
+        call = _calling(client, computation, likes)
+        return lambda *arrays: jax_effects.saved(call(*arrays))
+
+    sizes = [byte_count(x.dtype, _shape(x)) for x in snapshot.taking.outputs]
     likes = [*results, *(jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes)]
-    using, call = _FromBytes(snapshot), calling(snapshot.with_outputs(), likes)
+    using, call = _FromBytes(snapshot), reading_variables(snapshot.with_outputs(), likes)
     # Only a call that is differentiated fetches the snapshot.
     fetching = _differentiable(client, call, using, results)
-    return _differentiable(client, calling(trace, results), using, results, fetching)
+    return _differentiable(client, reading_variables(trace, results), using, results, fetching)
+
+
+def _shape(value: Expression) -> Shape:
+    """Of part of a snapshot, whose sizes are all known."""
+    return cast(Shape, partial_shape(value))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +55,7 @@ class _FromBytes(Computation):
     def on(self, inputs: Sequence[Any]) -> list[Expression]:
         count, values = len(self.snapshot.taking.inputs), self.snapshot.taking.outputs
         restored = [
-            Constant(np.ascontiguousarray(x.array).view(v.dtype).reshape(partial_shape(v)), v.dtype)  # type: ignore[arg-type]
+            Constant(np.ascontiguousarray(x.array).view(v.dtype).reshape(_shape(v)), v.dtype)
             for x, v in zip(inputs[count:], values, strict=True)
         ]
         return self.snapshot.using.on([*inputs[:count], *restored])
@@ -112,13 +107,9 @@ def _calling(client: Client, computation: Computation, results: Sequence[Any]) -
     return lambda *arrays: _called(run, results, arrays)
 
 
-def _is_traced(arrays: Sequence[Any]) -> bool:
-    # Under `jit` even this constant is traced.
-    return any(isinstance(x, jax.core.Tracer) for x in (jax.lax.neg(0), *arrays))
-
-
 def _called(run: Callable[[Any], list[Array]], results: Sequence[Any], arrays: Any) -> list[Any]:
-    if not _is_traced(arrays):
+    # Under `jit` even this constant is traced.
+    if not any(isinstance(x, jax.core.Tracer) for x in (jax.lax.neg(0), *arrays)):
         # Directly: nothing is compiled, and gradwire's errors reach the caller as they are.
         return [jnp.asarray(result) for result in run(arrays)]
 

@@ -78,7 +78,9 @@ def backward_pass() -> int | None:
 
 def retains_graph() -> bool:
     """Of the backward pass that is running."""
-    return bool(torch._C._autograd._get_current_graph_task_keep_graph())
+    # Where PyTorch cannot tell, what backward read is just freed later.
+    keeps = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", None)
+    return keeps is None or bool(keeps())
 
 
 def is_autocasting() -> bool:

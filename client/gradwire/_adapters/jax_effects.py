@@ -1,0 +1,75 @@
+"""Two primitives whose values JAX must not compute again, since it could get others.
+
+`jax.checkpoint` saves whatever has an effect, and XLA merges none of it. Only JAX's private lists
+can allow a new kind of effect.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import effects
+from jax.experimental import io_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+
+class _ReadsVariables(effects.Effect):  # type: ignore[misc]
+    pass
+
+
+class _DrawsSeed(effects.Effect):  # type: ignore[misc]
+    """Not allowed in loops, since JAX would move it out of one and repeat its mask."""
+
+    def __repr__(self) -> str:
+        # JAX's error shows this.
+        return (
+            "remote: a dropout with no seed; make its seed an argument of fn, and pass it "
+            "jax.random.key_data(key)"
+        )
+
+
+effects.control_flow_allowed_effects.add_type(_ReadsVariables)
+for _effect in _ReadsVariables, _DrawsSeed:
+    effects.lowerable_effects.add_type(_effect)
+    effects.custom_derivatives_allowed_effects.add_type(_effect)
+    effects.remat_allowed_effects.add_type(_effect)
+_READS, _DRAWS = {_ReadsVariables()}, {_DrawsSeed()}
+
+
+def saved(values: list[Any]) -> list[Any]:
+    """The same values, which came from variables."""
+    return list(_saved.bind(*values))
+
+
+_saved = Primitive("gradwire_saved")
+_saved.multiple_results = True
+_saved.def_impl(lambda *values: values)
+_saved.def_effectful_abstract_eval(lambda *values: (values, _READS))
+mlir.register_lowering(_saved, lambda _, *values: values)
+batching.primitive_batchers[_saved] = lambda values, axes: (_saved.bind(*values), axes)
+
+
+def fresh_seed() -> Any:
+    """Another at each run of compiled code, and for each element under `vmap`."""
+    return _seed.bind(shape=(2,))
+
+
+def _drawn(shape: tuple[int, ...]) -> Any:
+    return np.random.default_rng().integers(2**31, size=shape, dtype=np.int32)
+
+
+def _drawn_by_callback(shape: tuple[int, ...]) -> Any:
+    return io_callback(partial(_drawn, shape), jax.ShapeDtypeStruct(shape, np.int32))
+
+
+def _drawn_for_each(axis: Any, *_: Any, shape: tuple[int, ...]) -> tuple[Any, int]:
+    return _seed.bind(shape=(axis.size, *shape)), 0
+
+
+_seed = Primitive("gradwire_seed")
+_seed.def_impl(_drawn)
+_seed.def_effectful_abstract_eval(lambda shape: (jax.core.ShapedArray(shape, np.int32), _DRAWS))
+mlir.register_lowering(_seed, mlir.lower_fun(_drawn_by_callback, multiple_results=False))
+batching.fancy_primitive_batchers[_seed] = _drawn_for_each
