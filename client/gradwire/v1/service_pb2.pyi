@@ -321,7 +321,7 @@ class Program(_message.Message):
     def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., fetch: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., assign: _Optional[_Iterable[_Union[_state_pb2.Assignment, _Mapping]]] = ...) -> None: ...
 
 class RunRequest(_message.Message):
-    __slots__ = ("program", "arguments", "keep_as", "free", "max_result_bytes", "check_numerics", "profile", "function", "argument_names", "request_id", "sequence", "epochs", "program_id", "publish")
+    __slots__ = ("program", "arguments", "keep_as", "free", "max_result_bytes", "check_numerics", "profile", "function", "argument_names", "request_id", "sequence", "epochs", "program_id", "publish", "bundle")
     PROGRAM_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     KEEP_AS_FIELD_NUMBER: _ClassVar[int]
@@ -336,6 +336,7 @@ class RunRequest(_message.Message):
     EPOCHS_FIELD_NUMBER: _ClassVar[int]
     PROGRAM_ID_FIELD_NUMBER: _ClassVar[int]
     PUBLISH_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     program: Program
     arguments: _containers.RepeatedCompositeFieldContainer[_tensor_pb2.Tensor]
     keep_as: _containers.RepeatedScalarFieldContainer[str]
@@ -350,7 +351,8 @@ class RunRequest(_message.Message):
     epochs: _containers.RepeatedScalarFieldContainer[int]
     program_id: bytes
     publish: _state_pb2.Publication
-    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., arguments: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep_as: _Optional[_Iterable[str]] = ..., free: _Optional[_Iterable[str]] = ..., max_result_bytes: _Optional[int] = ..., check_numerics: bool = ..., profile: bool = ..., function: _Optional[str] = ..., argument_names: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ..., sequence: _Optional[_Union[_state_pb2.Sequence, _Mapping]] = ..., epochs: _Optional[_Iterable[int]] = ..., program_id: _Optional[bytes] = ..., publish: _Optional[_Union[_state_pb2.Publication, _Mapping]] = ...) -> None: ...
+    bundle: _state_pb2.Bundle
+    def __init__(self, program: _Optional[_Union[Program, _Mapping]] = ..., arguments: _Optional[_Iterable[_Union[_tensor_pb2.Tensor, _Mapping]]] = ..., keep_as: _Optional[_Iterable[str]] = ..., free: _Optional[_Iterable[str]] = ..., max_result_bytes: _Optional[int] = ..., check_numerics: bool = ..., profile: bool = ..., function: _Optional[str] = ..., argument_names: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ..., sequence: _Optional[_Union[_state_pb2.Sequence, _Mapping]] = ..., epochs: _Optional[_Iterable[int]] = ..., program_id: _Optional[bytes] = ..., publish: _Optional[_Union[_state_pb2.Publication, _Mapping]] = ..., bundle: _Optional[_Union[_state_pb2.Bundle, _Mapping]] = ...) -> None: ...
 
 class RunResponse(_message.Message):
     __slots__ = ("fetched", "kept", "lease_seconds", "profile", "fetched_names")

@@ -63,6 +63,28 @@ class Publication(_message.Message):
     source: str
     def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., source: _Optional[str] = ...) -> None: ...
 
+class Bundle(_message.Message):
+    __slots__ = ("functions", "constant_counts", "delete_functions", "set_variables", "keep_variables", "trainable", "delete_variables", "if_function", "if_source")
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    CONSTANT_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    DELETE_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    SET_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    DELETE_VARIABLES_FIELD_NUMBER: _ClassVar[int]
+    IF_FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    IF_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    functions: _containers.RepeatedScalarFieldContainer[bytes]
+    constant_counts: _containers.RepeatedScalarFieldContainer[int]
+    delete_functions: _containers.RepeatedScalarFieldContainer[str]
+    set_variables: _containers.RepeatedScalarFieldContainer[str]
+    keep_variables: _containers.RepeatedScalarFieldContainer[str]
+    trainable: _containers.RepeatedScalarFieldContainer[str]
+    delete_variables: _containers.RepeatedScalarFieldContainer[str]
+    if_function: str
+    if_source: str
+    def __init__(self, functions: _Optional[_Iterable[bytes]] = ..., constant_counts: _Optional[_Iterable[int]] = ..., delete_functions: _Optional[_Iterable[str]] = ..., set_variables: _Optional[_Iterable[str]] = ..., keep_variables: _Optional[_Iterable[str]] = ..., trainable: _Optional[_Iterable[str]] = ..., delete_variables: _Optional[_Iterable[str]] = ..., if_function: _Optional[str] = ..., if_source: _Optional[str] = ...) -> None: ...
+
 class FunctionInfo(_message.Message):
     __slots__ = ("name", "inputs", "outputs", "updates", "source")
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -1,6 +1,6 @@
 """A call's use of variables: it takes its turn at them, and changes all or none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ class Identity(NamedTuple):
     caller: Caller = Caller()
     epochs: Sequence[int] = ()
     request_id: RequestId | None = None
+    # Raises if the function that they call has been replaced, together with its variables.
+    require_current: Callable[[], None] | None = None
 
 
 class Transaction:
@@ -111,6 +113,8 @@ class Transaction:
         if (turn := group.locks.enter(self._claim)) is not None:
             admission.hold_place()
             await admission.wait(turn)
+        if self._identity.require_current is not None:
+            self._identity.require_current()
         for name, (slot, (argument, spec)) in zip(names, self._reads.items(), strict=True):
             if name not in group.variables and argument.if_missing is not None:
                 if name not in self._missing:

@@ -2,31 +2,39 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gradwire._base.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
-from gradwire._base.tensors import DTYPE_CODES, DTYPES
-from gradwire._declarations.spec import MAX_RANK, Spec, require, unknown
+from gradwire._base.errors import (
+    BusyError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+)
+from gradwire._base.tensors import DTYPES
+from gradwire._declarations.spec import MAX_RANK, require
 from gradwire.v1.state_pb2 import FunctionInfo, Parameter, Publication
 from gradwire_server.engine.budget import Reservation
 from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.groups import Group, require_name
-from gradwire_server.engine.job import Job, Request, Transfer
 from gradwire_server.engine.limits import Limits, format_size
-from gradwire_server.engine.plan import is_readable, make_plan, with_values
-from gradwire_server.engine.program import Argument, Program
-from gradwire_server.engine.transaction import Identity
+from gradwire_server.engine.program import Argument
 from gradwire_server.rpc.programs import ParsedProgram, refuse_unknown_fields
 
-_LONGEST_SOURCE = 256
+_LONGEST_SOURCE = 32 << 10
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Function:
     info: FunctionInfo
     parsed: ParsedProgram
     lease: str
     constant_count: int
+    # Whether its variables may be another model's by now.
+    is_outdated: bool = False
+
+    def require_current(self) -> None:
+        if self.is_outdated:
+            raise BusyError(f"{self.info.name!r} was published again while the call waited")
 
     @property
     def handles(self) -> list[str]:
@@ -69,9 +77,9 @@ class Functions:
             raise NotFoundError(f"no function {name!r:.300} is published")
         return self.of(group)[name]
 
-    def require_room(self, group: str, name: str) -> None:
+    def require_room(self, group: str, more: int) -> None:
         most = self._engine.limits.max_functions
-        if name not in self.of(group) and len(self.of(group)) >= most:
+        if more > 0 and len(self.of(group)) + more > most:
             raise ResourceExhaustedError(
                 f"the limit of {most} published functions for each group is reached "
                 "(--max-functions)"
@@ -88,13 +96,16 @@ class Functions:
             )
         try:
             group.take(size, is_checked=is_checked)
-            engine.budget.make_resident(reservation, size)
+            self.install(group, function, reservation)
         finally:
             engine.budget.shrink(reservation)
-        if name in self.of(group.name):
-            self.remove(group, name)
+
+    def install(self, group: Group, function: Function, paid_by: Reservation) -> None:
+        """Its name is free, and the group's room for its program has been taken."""
+        engine = self._engine
+        engine.budget.make_resident(paid_by, function.parsed.program.cached_bytes)
         engine.residents.begin_call(function.lease)
-        self.of(group.name)[name] = function
+        self.of(group.name)[function.info.name] = function
         engine.groups.changes += 1
 
     def remove(self, group: Group, name: str) -> None:
@@ -129,71 +140,3 @@ def read_publication(message: Publication, limits: Limits) -> FunctionInfo:
     require(is_short, "publish: source", source, f"up to {_LONGEST_SOURCE} printable characters")
     outputs = [Parameter(name=name) for name in message.outputs]
     return FunctionInfo(name=message.name, inputs=message.inputs, outputs=outputs, source=source)
-
-
-class Publishing(Job):
-    """Keeps its arguments as a new function's constants."""
-
-    def __init__(
-        self,
-        engine: Engine,
-        functions: Functions,
-        function: Function,
-        constants: list[Argument],
-        identity: Identity,
-    ) -> None:
-        engine.groups.require_writer(identity.caller, "publish functions")
-        engine.groups.require_epoch(identity.epochs)
-        functions.require_room(identity.caller.group, function.info.name)
-        program, slots = function.parsed.program, range(len(constants))
-        names = [x.name for x in function.info.outputs]
-        expected = f"{len(program.fetch)} names: one for each entry of fetch"
-        require(len(names) == len(program.fetch), "publish: outputs", names, expected)
-        if program.keep or any(x.handle is not None for x in function.parsed.literals):
-            raise InvalidArgumentError(
-                "publish: the program keeps or names resident tensors, expected one that "
-                "depends on no lease"
-            )
-        labels = [f"arguments[{slot}]" for slot in slots]
-        keeping = Program("publish", slots, labels, len(slots), [], [], slots, len(slots))
-        request = Request(keeping, constants, function.lease, function.handles, None, identity)
-        super().__init__(engine, request)
-        self._functions, self._function = functions, function
-
-    async def run(self, transfer: Transfer) -> None:
-        engine, function = self._engine, self._function
-        try:
-            await super().run(transfer)
-            specs = self._argument_specs()
-            info = await engine.aside(lambda: _described(function, specs), short=True)
-            self._functions.require_room(self._group.name, info.name)
-            self._functions.add(self._group, replace(function, info=info))
-        except BaseException:
-            engine.residents.free(function.lease)
-            raise
-        self.kept = []
-
-    def _argument_specs(self) -> list[Spec]:
-        function = self._function
-        specs = [Spec(DTYPES[x.dtype], unknown(x.rank)) for x in function.info.inputs] + self.kept
-        for literal in function.parsed.literals:
-            spec, name = literal.spec, literal.variable
-            if name is not None and (name in self._group.variables or literal.if_missing is None):
-                spec = self._group.variable(name).spec
-            assert spec is not None
-            if literal.values is not None and is_readable(spec):
-                spec = with_values(spec, literal.values)
-            specs.append(spec)
-        return specs
-
-
-def _described(function: Function, specs: list[Spec]) -> FunctionInfo:
-    """Checks the program as far as ranks allow."""
-    program, info = function.parsed.program, FunctionInfo()
-    plan = make_plan(program, tuple((spec, True) for spec in specs))
-    info.CopyFrom(function.info)
-    info.updates = bool(program.assignments)
-    for output, slot in zip(info.outputs, program.fetch, strict=True):
-        if slot in plan.specs:
-            output.dtype, output.rank = DTYPE_CODES[plan.specs[slot].dtype], plan.specs[slot].rank
-    return info

@@ -1,7 +1,7 @@
 """Turns a request and its metadata into a job for the engine."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from gradwire._base.skeletons import LARGEST_MESSAGE, Path, Skeletons
 from gradwire._base.wire import LEASE_KEY
 from gradwire._declarations.spec import Spec, require
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
-from gradwire.v1.state_pb2 import CallRequest, FunctionInfo
+from gradwire.v1.state_pb2 import Bundle, CallRequest, FunctionInfo
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.engine.clients import CURRENT_LEASE
 from gradwire_server.engine.engine import Engine
@@ -19,20 +19,15 @@ from gradwire_server.engine.job import Job, Request
 from gradwire_server.engine.program import Argument, Mode
 from gradwire_server.engine.receipts import RequestId
 from gradwire_server.engine.transaction import Identity
-from gradwire_server.rpc import identities, programs
+from gradwire_server.rpc import bundles, identities, programs
 from gradwire_server.rpc.arguments import from_content, read_argument
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.decoding import Decoder
-from gradwire_server.rpc.functions import (
-    Function,
-    Functions,
-    Publishing,
-    new_lease,
-    read_publication,
-)
+from gradwire_server.rpc.functions import Function, Functions, new_lease, read_publication
 from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.program_cache import Known, ProgramCache
 from gradwire_server.rpc.programs import ParsedProgram
+from gradwire_server.rpc.publishing import Publishing
 
 _MOST_SKELETON_ARGUMENTS = 256
 # A skeleton keeps its program alive, and there may be a thousand of them.
@@ -68,6 +63,8 @@ class _Request(NamedTuple):
     epochs: Sequence[int] = ()
     request_id: RequestId | None = None
     publication: FunctionInfo | None = None
+    bundle: Bundle | None = None
+    require_current: Callable[[], None] | None = None
 
 
 def lease_of(peer: Peer) -> str:
@@ -147,14 +144,20 @@ class RequestReader:
             function = await self._published(subject, request, peer)
             record.function, names = subject, [x.name for x in function.info.outputs]
             arguments = function.arguments(request.argument_names, arguments)
+            request = request._replace(require_current=function.require_current)
             return self.job(function.parsed, arguments, request.keep_as, peer, request, names)
-        if request.publication is None:
+        if request.bundle is not None:
+            limits = self._engine.limits
+            bundle = await bundles.read(request.bundle, self._decoder, peer, limits)
+        elif request.publication is not None:
+            function = Function(request.publication, subject, new_lease(), len(arguments))
+            bundle = bundles.Bundle([function])
+        else:
             return self.job(subject, arguments, request.keep_as, peer, request)
         for constant in arguments:
             constant.lease = "" if constant.handle is None else lease_of(peer)
-        function = Function(request.publication, subject, new_lease(), len(arguments))
         identity = _identity(peer, request)
-        return Publishing(self._engine, self._functions, function, arguments, identity)
+        return Publishing(self._engine, self._functions, bundle, arguments, identity)
 
     async def _published(self, name: str, request: _Request, peer: Peer) -> Function:
         try:
@@ -207,6 +210,7 @@ class RequestReader:
             return None
         programs.refuse_unknown_fields(message, "the request")
         free += message.free
+        bundle = bundles.in_request(message, self._engine.limits, has_program=bool(known))
         subject = self._subject(group, known, message, count)
         names = list(message.argument_names)
         if isinstance(subject, str):
@@ -224,7 +228,7 @@ class RequestReader:
             request_id = _named(message.request_id, subject, names, arguments)
         epochs = identities.read_epochs(message.epochs)
         is_plain = (
-            not (may_stream or inspector or request_id or epochs or publication)
+            not (may_stream or inspector or request_id or epochs or publication or bundle)
             and not (isinstance(subject, str) or message.program_id)
             and len(tensors) <= _MOST_SKELETON_ARGUMENTS
             and subject.program.cached_bytes <= _LARGEST_SKELETON_PROGRAM
@@ -232,7 +236,8 @@ class RequestReader:
             and all(map(_has_only_payload, tensors, arguments))
         )
         options = list(message.keep_as), message.max_result_bytes, is_plain, inspector
-        return _Request(subject, arguments, *options, names, epochs, request_id, publication)
+        publishing = publication, bundle
+        return _Request(subject, arguments, *options, names, epochs, request_id, *publishing)
 
     def _subject(
         self, group: str, known: Known | None, message: RunRequest, count: int
@@ -282,7 +287,7 @@ def _named(
 def _identity(peer: Peer, request: _Request | None) -> Identity:
     if request is None:
         return Identity(peer.caller)
-    return Identity(peer.caller, request.epochs, request.request_id)
+    return Identity(peer.caller, request.epochs, request.request_id, request.require_current)
 
 
 def _has_only_payload(tensor: Tensor, argument: Argument) -> bool:
