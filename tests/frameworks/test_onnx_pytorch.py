@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import gradwire.onnx
+from gradwire import ops, optim
 from tests import encoder
 from tests.onnx_files import normal, steps_of
 
@@ -104,6 +105,46 @@ def test_gradients_at_two_batch_sizes(client, tmp_path, make, dynamo):
         expected = by_values({k: model.weights[k] for k in weights}, list(module.parameters()))
         expected |= {"x": x.grad.numpy(), "y": y.detach().numpy()}
         assert_same(gradients(x.detach().numpy(), upstream.numpy()), expected)
+
+
+class Fresh(nn.Module):
+    """A tied head, a padding row, equal norms, a bias of one element and two buffers."""
+
+    def __init__(self):
+        super().__init__()
+        self.table, self.head = nn.Embedding(11, 8, padding_idx=2), nn.Linear(8, 11, bias=False)
+        self.head.weight = self.table.weight
+        self.first, self.second = nn.LayerNorm(8), nn.LayerNorm(8)
+        self.mix, self.gate = nn.Linear(8, 8), nn.Linear(8, 1)
+        self.register_buffer("past", torch.ones(4, 4).tril())
+        self.register_buffer("std", torch.rand(8) + 1)
+
+    def forward(self, ids):
+        h = self.past @ self.mix(self.first(self.table(ids))) / self.std
+        return self.head(self.second(h * self.gate(h).sigmoid()))
+
+
+@pytest.mark.parametrize("dynamo", [False, True], ids=["torchscript", "dynamo"])
+def test_a_step_is_pytorchs(owner, tmp_path, dynamo):
+    torch.manual_seed(0)
+    module, ids = Fresh().eval(), torch.tensor([[1, 2, 3, 1], [7, 0, 2, 9]])
+    with warnings.catch_warnings(action="ignore"):
+        names = {"input_names": ["ids"], "output_names": ["y"]}
+        torch.onnx.export(module, (ids,), tmp_path / "model.onnx", dynamo=dynamo, **names)
+    model = gradwire.onnx.load(tmp_path / "model.onnx")
+    weights = {name: owner.variable(name, model.weights[name]) for name in model.trainable}
+    sizes = sorted(model.weights[name].size for name in weights)
+    assert sizes == sorted(x.numel() for x in module.parameters())
+
+    y = model({"ids": ids.numpy()}, weights)["y"]
+    owner.run(optim.SGD(0.05).minimize(ops.mean(ops.square(y), [0, 1, 2])))
+    module(ids).square().mean().backward()
+    torch.optim.SGD(module.parameters(), 0.05).step()
+    gradwire.onnx.save(model, weights, tmp_path / "new.onnx")
+    again = gradwire.onnx.load(tmp_path / "new.onnx")
+    assert sorted(again.trainable) == sorted(model.trainable)
+    for came in owner.run([y, again({"ids": ids.numpy()})["y"]]):
+        np.testing.assert_allclose(came, module(ids).detach().numpy(), 1e-4, 1e-4)
 
 
 def test_fake_quantization_has_pytorchs_gradient(cpu, tmp_path):

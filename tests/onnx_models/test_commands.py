@@ -3,7 +3,6 @@
 import json
 import subprocess
 
-import click
 import grpc
 import numpy as np
 import onnx
@@ -13,7 +12,6 @@ import safetensors.numpy
 import gradwire
 from gradwire._base.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
-from gradwire_server.cli.group import gradwire as commands
 from gradwire_server.loadtest.cases import FunctionCase
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
 from tests.servers import GRADWIRE, environment
@@ -27,21 +25,6 @@ def model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", X)
     return saved(tmp_path, mlp())
-
-
-@pytest.fixture
-def run(server, owner, capsys):
-    """Runs a command in this process, against the shared server. Gives what it printed."""
-
-    def run(*arguments):
-        address = [] if arguments[0] == "grad" else [f"--address={server.address}"]
-        try:
-            commands.main([*map(str, arguments), *address], standalone_mode=False)
-        except click.ClickException as error:
-            return f"Error: {error.format_message()}"
-        return "".join(capsys.readouterr())
-
-    return run
 
 
 def assert_like(came, expected, names):
@@ -153,6 +136,36 @@ def test_publishing_again(model, run, owner, tmp_path):
         owner.call("m/train", x=X, labels=LABELS)
 
 
+def test_a_refused_publish_changes_nothing(model, start, tmp_path, run):
+    server = start("--max-steps=300", "--max-functions=4", "--max-variables=18")
+    adam = "--name=m", "--loss=cross-entropy", "--optimizer=adam", f"--address={server.address}"
+
+    def chain(lines, **weights):
+        body = " ".join(line.format(f"h{i}", f"h{i + 1}") for i, line in enumerate(lines))
+        text = f"(float[n, 3] h0) => (float[n, 3] h{len(lines)}) {{ {body} }}"
+        return saved(tmp_path, parsed(text, **weights), "other.onnx")
+
+    def state():
+        listed = client._published.listed("m/train", client._session.call(None))
+        return {k: x.numpy() for k, x in client.variables().items()}, listed.functions[0].source
+
+    many = {f"v{i}": normal(i, 3) for i in range(9)}
+    with server.client() as client:
+        run("publish", model, *adam)
+        client.call("m/train", x=X, labels=LABELS)
+        before = state()
+        # Its forward fits, and its gradients do not.
+        deep = chain(["{1} = Mul({0}, b2)", *["{1} = Tanh({0})"] * 200], b2=normal(0, 3))
+        assert "--max-steps" in run("publish", deep, *adam, "--replace")
+        wide = chain([f"{{1}} = Add({{0}}, {name})" for name in many], **many)
+        assert "--max-variables" in run("publish", wide, *adam, "--replace")
+        assert "--max-functions" in run("publish", model, *adam, "--name=second")
+        assert "nothing would train" in run("publish", model, *adam, "--replace", "--freeze=*")
+        np.testing.assert_equal(state(), before)
+        client.call("m/train", x=X, labels=LABELS)
+        assert client.variable("m/w1/adam/step").numpy() == 2
+
+
 def test_weights_that_were_there_first(model, run, owner):
     owner.variable("m/b2", frozen := np.float32([1, 2, 3]), trainable=False)
     assert "1 of 4" in run("publish", model, "--name=m", *TRAINING)
@@ -211,10 +224,93 @@ def test_grad(model, run):
     assert "cannot read missing.onnx: No such file" in run("grad", "missing.onnx")
 
 
+def test_arrays_as_people_save_them(model, run):
+    run("publish", model, "--loss=cross-entropy")
+    expected = mlp_by_formula(mlp_weights(), X, labels=LABELS)
+
+    def call(x=X, labels=LABELS):
+        np.savez("batch.npz", x=x, labels=labels)
+        inputs = "x=batch.npz:x", "labels=batch.npz:labels"
+        return run("call", "model/input_gradients", *inputs, "--out=g.npz")
+
+    for x, labels in [
+        (X.astype(np.float64), LABELS[:, None]),
+        (X.astype(">f4"), LABELS.astype(np.float64)),
+        (np.asfortranarray(X), LABELS.astype(np.uint8)),
+    ]:
+        assert "Error" not in call(x, labels)
+        assert_like(np.load("g.npz"), expected, "loss grad/x")
+    assert "'x' is uint8, expected float32; pixels" in call(x=np.ones((6, 4), np.uint8))
+    assert "'x' has 1e+300 at [0, 0]" in call(x=np.full((6, 4), 1e300))
+    assert "'labels' has 0.5 at [0]" in call(labels=LABELS + 0.5)
+    assert "of one-hot labels, take the argmax" in call(labels=np.eye(3)[LABELS])
+    assert "'labels' holds str" in call(labels=LABELS.astype(str))
+    with open("vast.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (1 << 58, 4)}
+        np.lib.format.write_array_header_1_0(file, header)
+    assert "cannot read vast.npy" in run("call", "model/forward", "x=vast.npy")
+
+
+def test_an_op_takes_such_arrays_too(model, run):
+    np.savez("a.npz", x=X, wide=X.astype(np.float64), column=np.float64(LABELS[:, None]))
+    run("run", "AddV2", "x=a.npz:x", "y=a.npz:wide", "--out=sum.npy")
+    np.testing.assert_array_equal(np.load("sum.npy"), 2 * X, strict=True)
+    op = "SparseSoftmaxCrossEntropyWithLogits"
+    run("run", op, "features=a.npz:x", "labels=a.npz:column", "--out=loss.npz")
+    expected = np.log(np.exp(X).sum(1)) - X[np.arange(6), LABELS]
+    np.testing.assert_allclose(np.load("loss.npz")["loss"], expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Softmax(z)",
+        "p = Softmax(z) q = Identity(p) y = Flatten(q)",
+        "t = Transpose(z) p = Softmax<axis = 0>(t) y = Transpose(p)",
+        "y = LogSoftmax(z)",
+        "p = LogSoftmax(z) y = Exp(p)",
+        "e = Exp(z) total = ReduceSum(e, last) y = Div(e, total)",
+    ],
+)
+def test_a_final_softmax_is_applied_once(tmp_path, run, owner, tail):
+    """The second example's probability rounds to zero, and its loss is still 160."""
+    text = f"(float[n, 2] x) => (float[n, 2] y) {{ z = MatMul(x, w) {tail} }}"
+    path = saved(tmp_path, parsed(text, w=np.float32([[1, 0], [80, -80]]), last=np.int64([1])))
+    run("publish", path, "--loss=cross-entropy")
+    came = owner.call("model/gradients", x=np.eye(2, dtype=np.float32), labels=[1, 1])
+    share = np.e / (1 + np.e)
+    assert came["loss"] == pytest.approx((160 - np.log(1 - share)) / 2)
+    np.testing.assert_allclose(came["grad/w"], np.outer([share, 1], [0.5, -0.5]), 1e-5)
+
+
+def softmax(z):
+    return np.exp(z) / np.exp(z).sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("tail", "shares"),
+    [
+        (
+            "z = Neg(x) q = Softmax(z) both = Add(p, q) y = Mul(both, half)",
+            (softmax(X) + softmax(-X)) / 2,
+        ),
+        ("y = Clip(p, , half)", np.minimum(softmax(X), 0.5)),
+        ("y = Add(p, bias)", softmax(softmax(X) + X[0])),
+    ],
+    ids=["ensemble", "clipped", "logits again"],
+)
+def test_what_follows_a_softmax(tmp_path, run, owner, tail, shares):
+    text = f"(float[n, 4] x) => (float[n, 4] y) {{ p = Softmax(x) {tail} }}"
+    path = saved(tmp_path, parsed(text, half=np.float32(0.5), bias=X[0]))
+    run("publish", path, "--loss=cross-entropy")
+    loss = owner.call("model/gradients", x=X, labels=LABELS)["loss"]
+    assert loss == pytest.approx(-np.log(shares[np.arange(6), LABELS]).mean(), 1e-5)
+
+
 @pytest.mark.parametrize(
     ("text", "flags", "words"),
     [
-        ("(float[1] x) => (float[1] y) { y = Softmax(x) }", TRAINING[:1], "ends in Softmax"),
+        ("(float[1] x) => (float[1] y) { y = Sigmoid(x) }", TRAINING[:1], "ends in Sigmoid"),
         (
             "(float[1] labels) => (float[1] y) { y = Neg(labels) }",
             TRAINING[:1],
@@ -305,6 +401,7 @@ def test_a_stateless_server_gives_its_models_to_one_group(model, start, tmp_path
         (["--model=m=x.npy"], "not a whole ONNX model"),
         (["--model=m=model.onnx", "--stateless", *TRAINING], "exclude each other"),
         (["--loss=mse"], "need --model"),
+        (["--model=m=model.onnx", "--freeze=w9"], "'w9' to freeze matches no weight"),
     ],
 )
 def test_what_serve_objects_to(model, flags, words):

@@ -181,6 +181,19 @@ def test_data_files_in_the_folder(tmp_path):
         np.testing.assert_equal(model.weights, mlp_weights())
 
 
+def test_a_model_and_its_data_may_both_be_links_into_one_folder(tmp_path):
+    """As in Hugging Face's cache."""
+    path = with_data_file(snapshot := tmp_path / "snapshot")
+    (tmp_path / "blobs").mkdir()
+    for name, blob in ("model.onnx", "aa"), ("weights.bin", "bb"):
+        (snapshot / name).rename(tmp_path / "blobs" / blob)
+        (snapshot / name).symlink_to(f"../blobs/{blob}")
+    np.testing.assert_equal(gradwire.onnx.load(path).weights, mlp_weights())
+    (tmp_path / "blobs" / "bb").rename(tmp_path / "outside")
+    (tmp_path / "blobs" / "bb").symlink_to("../outside")
+    assert "inside the model's folder" in refusal(path)
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [

@@ -231,3 +231,63 @@ def test_other_floats_and_an_empty_batch(client, tmp_path, dtype):
     assert y.dtype == gradient.dtype == dtype
     np.testing.assert_allclose(y.astype(float), expected, 0, 1e-9 if dtype.itemsize == 8 else 0.01)
     assert [result.shape for result in run(x[:0])] == [(0, 2), (0, 2, 4)]
+
+
+def test_a_fully_masked_row_has_no_gradient(cpu, tmp_path):
+    text = """(float[2, 3] x) => (float[2, 3] y) {
+        masked = Add(x, mask) p = Softmax(masked) bad = IsNaN(p) y = Where(bad, zero, p)
+    }"""
+    mask = np.float32([[-np.inf] * 3, [-np.inf, 0, 0]])
+    model = loaded(tmp_path, text, mask=mask, zero=np.float32(0))
+    x, upstream = gradwire.constant(scores := normal(0, 2, 3)), normal(1, 2, 3)
+    came = cpu.run(gradwire.grad(model({"x": x})["y"], x, upstream))
+    shares = np.exp(scores[1] + mask[1]) / np.exp(scores[1, 1:]).sum()
+    np.testing.assert_allclose(came, [[0] * 3, shares * (upstream[1] - shares @ upstream[1])], 1e-5)
+
+
+@pytest.mark.parametrize("hidden", ["h", "same"])
+def test_the_gradient_for_an_inner_output_takes_every_path(cpu, tmp_path, hidden):
+    """One reader takes it transposed, and the other as it is."""
+    text = f"""(float[3, 2] x) => (float[2, 4] y, float[2, 3] {hidden}) {{
+        h = Transpose(x) same = Identity(h) square = Mul(h, h) both = Add(square, h)
+        a = MatMul(both, w) b = MatMul(h, w) y = Add(a, b)
+    }}"""
+    x, w = normal(0, 3, 2), normal(1, 3, 4)
+    outputs = loaded(tmp_path, text, w=w)({"x": x})
+    came = cpu.run(gradwire.grad(outputs["y"], outputs[hidden]))
+    np.testing.assert_allclose(came, (2 * x.T + 2) * w.sum(1), 1e-5)
+
+
+RMS_NORM = """(float[n, m, 8] x) => (float[n, m, 8] y) {
+    squared = Mul(x, x) mean = ReduceMean<axes = [-1]>(squared)
+    safe = Add(mean, epsilon) size = Sqrt(safe) y = Div(x, size)
+}"""
+
+
+@pytest.mark.parametrize("text", [LAYER_NORM.format(-1, -1), RMS_NORM], ids=["layer", "rms"])
+def test_a_spelled_out_norm_does_not_overflow_in_float16(cpu, tmp_path, text):
+    numbers = {"two": np.float16(2), "epsilon": np.float16(0.25)}
+    model = loaded(tmp_path, text.replace("float", "float16"), 11, **numbers)
+    x = (900 * normal(0, 2, 3, 8)).astype(np.float16)
+    wide = x.astype(float) - (text != RMS_NORM) * x.astype(float).mean(2, keepdims=True)
+    y = cpu.run(model({"x": x})["y"])
+    assert y.dtype == np.float16
+    np.testing.assert_allclose(y, wide / np.sqrt((wide**2).mean(2, keepdims=True) + 0.25), 1e-3)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.3, 0.1), (1, 0.1, -0.3), (0, 1, 0.25), (1, 0, 0.5)])
+def test_a_range_of_floats_is_counted_in_float64(cpu, tmp_path, bounds):
+    model = loaded(tmp_path, "(float a, float b, float c) => (float[n] y) { y = Range(a, b, c) }")
+    inputs = dict(zip("abc", np.float32(bounds), strict=True))
+    expected = np.arange(*np.float32(bounds).tolist()).astype(np.float32)
+    for came in cpu.run(model(inputs)), cpu.function(model)(inputs):
+        np.testing.assert_allclose(came["y"], expected, 1e-6, 1e-7, strict=True)
+
+
+@pytest.mark.parametrize(("pool", "expected"), [("MaxPool", [2, 4]), ("AveragePool", [1, 3.5])])
+def test_ceil_mode_counts_beside_valid(cpu, tmp_path, pool, expected):
+    attrs = 'kernel_shape = [3], strides = [3], auto_pad = "VALID", ceil_mode = 1'
+    model = loaded(
+        tmp_path, f"(float[1, 1, 5] x) => (float[1, 1, 2] y) {{ y = {pool}<{attrs}>(x) }}"
+    )
+    np.testing.assert_allclose(cpu.run(model({"x": [[[0, 1, 2, 3, 4]]]}))["y"], [[expected]], 1e-6)

@@ -8,7 +8,7 @@ from gradwire._base.call import Call
 from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType
 from gradwire._connection.session import Session
-from gradwire._graph.nodes import Constant
+from gradwire._graph.nodes import Constant, Expression, Placeholder
 from gradwire._graph.operands import (
     converted_numbers,
     has_dtype,
@@ -87,4 +87,14 @@ def _converted(label: str, value: Any, dtype: DType | None) -> Constant:
         raise InvalidArgumentError(f"{label} is {tensor!r}, expected an array or a number")
     if dtype is not None and dtype != tensor.dtype and {dtype, tensor.dtype} <= {*INTEGERS}:
         return Constant(converted_numbers(label, tensor.array, dtype), dtype)
+    if dtype is not None and dtype != tensor.dtype != given_dtype(tensor):
+        # The server would see the dtype that it travels in.
+        raise InvalidArgumentError(f"{label} is {given_dtype(tensor).name}, expected {dtype.name}")
     return tensor
+
+
+def given_dtype(x: Expression) -> DType:
+    """The caller's own, which for small integers is not the expression's."""
+    if isinstance(x, Placeholder):
+        return x.given_dtype
+    return x.array.dtype.newbyteorder("=") if isinstance(x, Constant) else x.dtype

@@ -1,21 +1,24 @@
 """Builds a graph's expressions, node by node."""
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT32, Array, DType
+from gradwire._base.tensors import FLOATS, INT32, Array, DType
 from gradwire._declarations.spec import require
+from gradwire._graph import builders as ops
 from gradwire._graph.origins import Origin, building_for, located
 from gradwire._onnx.graph import Graph, Node
 from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.quantize import NARROW
 from gradwire._onnx.operators.table import Use
-from gradwire._onnx.tensors import Tensor, constant, value_of
+from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 
 
 class Builder:
-    def __init__(self, file: str, opset: int) -> None:
+    def __init__(self, file: str, opset: int, exposed: Collection[str] = ()) -> None:
+        """The caller may ask for the gradient of one of the `exposed` tensors for another."""
+        self._exposed = exposed
         self._file = file
         self._opset = opset
         self._narrow: dict[Tensor | None, DType] = {}
@@ -29,12 +32,12 @@ class Builder:
             origin = Origin(self._file, f" {node.label}")
             try:
                 with building_for(origin):
-                    found = self._apply(node, values)
+                    found = zip(node.outputs, self._apply(node, values), strict=False)
+                    values |= {k: _junction(x) if k in self._exposed else x for k, x in found}
             except InvalidArgumentError as error:
                 if f"built at {self._file}" in str(error):
                     raise
                 raise InvalidArgumentError(located(f"{node.kind}: {error}", origin)) from None
-            values.update(zip(node.outputs, found, strict=False))
         return [values[name] for name in graph.outputs]
 
     def _constant(self, array: Array) -> Tensor:
@@ -51,7 +54,8 @@ class Builder:
         if node.kind == "If":
             return self._branch(node, values)
         inputs = [values[name] if name else None for name in node.inputs]
-        use = Use(self._opset, len(node.outputs), [self._narrow.get(x) for x in inputs])
+        narrow = [self._narrow.get(x) for x in inputs]
+        use = Use(self._opset, len(node.outputs), narrow, node.padding_index)
         return OPERATORS[node.kind].apply(inputs, node.attrs, use)
 
     def _branch(self, node: Node, values: Mapping[str, Tensor]) -> list[Tensor]:
@@ -64,3 +68,13 @@ class Builder:
             counts == wanted, "the count of the branch's inputs and outputs", counts, str(wanted)
         )
         return self.outputs(graph, {}, {name: values[name] for name in graph.outside})
+
+
+def _junction(x: Tensor) -> Tensor:
+    """One new expression that all its readers go through.
+
+    Otherwise some would take it in another layout, unrounded, or fused with what made it.
+    """
+    if x.dtype not in FLOATS:
+        return x
+    return Tensor(ops.require_shape(x.plain, vector([-1] * x.rank)))

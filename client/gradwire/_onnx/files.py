@@ -5,6 +5,7 @@ import os
 import stat
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,15 @@ _LARGEST_TENSOR = 16 << 30
 _KNOWN: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*EVERY_DTYPE, *NARROW)
 }
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Adds the file's path to an error in reading it."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"cannot load {os.fspath(path)!r}: {error}") from None
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -65,6 +75,8 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
 class TensorReader:
     def __init__(self, model_path: Path) -> None:
         self._folder = Path(os.path.realpath(model_path.parent))
+        # In Hugging Face's cache, a model and its data are both links into one folder of blobs.
+        self._real_folder = Path(os.path.realpath(model_path)).parent
         self._regions: dict[Any, Array] = {}
         self._taken: Counter[int] = Counter()
 
@@ -88,8 +100,10 @@ class TensorReader:
         fields = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, count = fields.get("location", ""), math.prod(tensor.dims)
         label, size = f"the data of {label}", count * dtype.itemsize
-        path = Path(os.path.realpath(self._folder / location.replace("\0", "\ufffd")))
-        is_inside = path.is_relative_to(self._folder) and not os.path.isabs(location)
+        named = self._folder / location.replace("\0", "\ufffd")
+        path, place = Path(os.path.realpath(named)), Path(os.path.realpath(named.parent))
+        is_blob = path.parent == self._real_folder and place.is_relative_to(self._folder)
+        is_inside = (is_blob or path.is_relative_to(self._folder)) and not os.path.isabs(location)
         require(is_inside, f"the file with {label}", location, "one inside the model's folder")
         require(os.path.isfile(path), f"the file with {label}", location, "one that exists")
         offset, length = fields.get("offset", "0"), fields.get("length", str(size))

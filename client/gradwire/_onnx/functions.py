@@ -1,7 +1,7 @@
 """The functions that a model is published as, for its first output."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,12 @@ from gradwire._base.tensors import FLOATS, INT64, compute_dtype, dtype_names
 from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
-from gradwire._graph.grad import backpropagate
-from gradwire._graph.nodes import Expression, OnesLike, Placeholder
+from gradwire._graph.grad import backpropagate, trainable_under
+from gradwire._graph.nodes import Expression, OnesLike, Placeholder, Stored
 from gradwire._graph.sums import dense
 from gradwire._graph.traces import Trace, compiled
 from gradwire._onnx.model import Model
+from gradwire._onnx.probabilities import cross_entropy
 from gradwire._onnx.tensors import vector
 
 FUNCTIONS = ("forward", "input_gradients", "gradients", "train")
@@ -25,6 +26,8 @@ FUNCTIONS = ("forward", "input_gradients", "gradients", "train")
 class Traced:
     input_names: list[str]
     trace: Trace
+    # The variables that it trains.
+    trained: Sequence[Stored] = ()
 
 
 def functions_of(
@@ -56,8 +59,13 @@ def functions_of(
         return traced(inputs | {extra: target}, reported | named)
 
     def train() -> Traced:
-        update = optimizer.minimize(objective)
-        return traced(inputs | {extra: target}, {**reported, "update": update})
+        if not (variables := trainable_under(objective)):
+            raise InvalidArgumentError(
+                f"nothing would train: {label} depends on no trainable variable; `gradwire "
+                "inspect` tells why for each weight, and --train chooses some by name"
+            )
+        results = {**reported, "update": optimizer.minimize(objective, variables)}
+        return replace(traced(inputs | {extra: target}, results), trained=variables)
 
     return {
         "forward": lambda: traced(inputs, outputs),
@@ -79,17 +87,15 @@ def _objective(
     dims, dtype = rule_kit.dims(output), output.dtype
     if loss == "cross-entropy":
         require(dims, "the rank of the first output", 0, "1 or more, with the classes last")
-        dims, classes, dtype = dims[:-1], dims[-1], INT64
+        dims, dtype = dims[:-1], INT64
     given = Placeholder(dtype, [None] * len(dims))
     target = ops.require_shape(given, vector(dims), label=f"the input {name!r}")
     if loss is None:
         return given, output, target
-    wide = compute_dtype(output.dtype)
-    values = rule_kit.as_dtype(output, wide)
     if loss == "mse":
-        terms = ops.square(values - rule_kit.as_dtype(target, wide))
+        wide = compute_dtype(output.dtype)
+        terms = ops.square(rule_kit.as_dtype(output, wide) - rule_kit.as_dtype(target, wide))
     else:
-        logits = ops.reshape(values, vector([rule_kit.product(dims), classes]))
-        terms = ops.sparse_softmax_cross_entropy_with_logits(logits, ops.reshape(target, [-1])).loss
+        terms = cross_entropy(output, target)
     mean = ops.mean(terms, np.arange(rule_kit.rank(terms)))
     return given, mean, OnesLike(mean)

@@ -40,14 +40,23 @@ class Declared(NamedTuple):
     shape: PartialShape | None
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
-    label: str
+    # Among the nodes of its graph, as the file has them.
+    position: int
+    name: str
     kind: str
     # An optional one that is left out has no name.
     inputs: list[str]
     outputs: list[str]
     attrs: dict[str, Any]
+    metadata: dict[str, str]
+    # Of a Gather from a matrix: the row that gets no gradient from it.
+    padding_index: int | None = None
+
+    @property
+    def label(self) -> str:
+        return f"node {f'{self.name!r:.200}' if self.name else self.position} ({self.kind:.100})"
 
     @property
     def branches(self) -> list["Graph"]:
@@ -67,6 +76,13 @@ class Graph:
     outputs: list[str] = field(default_factory=list)
     # The names that it uses and does not define.
     outside: list[str] = field(default_factory=list)
+
+    def every_node(self) -> Iterator[Node]:
+        """In order, each after those of its branches."""
+        for node in self.nodes:
+            for branch in node.branches:
+                yield from branch.every_node()
+            yield node
 
     def uses(self) -> Iterator[tuple[str, Node | None, int]]:
         """Each value, the node that reads it and its position there. It sees through Identity."""
@@ -93,20 +109,20 @@ class Reader:
         self._tensors = tensors
         self._context = checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": self.opset}
-        # What gradwire lacks, in the order found.
-        self._lacks: dict[str, None] = {}
+        # What gradwire lacks, in the order found, and the operators among that.
+        self.lacks: dict[str, None] = {}
+        self.missing_operators: dict[str, None] = {}
 
     def whole(self, proto: onnx.GraphProto) -> Graph:
+        """It can be run only if there are no `lacks` afterwards."""
         graph = self._graph(proto)
         self._check_uses(graph)
-        if self._lacks:
-            raise InvalidArgumentError(f"it uses what gradwire lacks: {'; '.join(self._lacks)}")
-        if graph.outside:
+        if graph.outside and not self.lacks:
             raise InvalidArgumentError(f"nothing in it defines {graph.outside[0]!r:.100}")
         return graph
 
     def _lack(self, words: str) -> None:
-        self._lacks[words if words.isprintable() else ascii(words)] = None
+        self.lacks[words if words.isprintable() else ascii(words)] = None
 
     def _graph(self, proto: onnx.GraphProto) -> Graph:
         graph = Graph(outputs=[_text(x.name) for x in proto.output])
@@ -131,7 +147,8 @@ class Reader:
 
     def _array(self, tensor: onnx.TensorProto, owner: str, *, may_be_narrow: bool = True) -> Array:
         self._dtype(tensor.data_type, f"{owner} of", may_be_narrow=may_be_narrow)
-        return np.zeros(()) if dtype_of(tensor.data_type) is None else self._tensors.read(tensor)
+        is_known = dtype_of(tensor.data_type) is not None
+        return self._tensors.read(tensor) if is_known else np.zeros((), INT64)
 
     def _declared(self, name: str, type: onnx.TypeProto) -> Declared:
         if not type.HasField("tensor_type"):
@@ -148,10 +165,14 @@ class Reader:
         kind = _text(proto.op_type)
         if _text(proto.domain) not in _DOMAINS:
             kind = f"{proto.domain}.{kind}"
-        label = f"node {f'{_text(proto.name)!r:.200}' if proto.name else position} ({kind:.100})"
-        node = Node(label, kind, [*map(_text, proto.input)], [*map(_text, proto.output)], {})
+        inputs, outputs = [*map(_text, proto.input)], [*map(_text, proto.output)]
+        node = Node(position, _text(proto.name), kind, inputs, outputs, {}, metadata_of(proto))
+        label = node.label
         if kind not in OPERATORS and kind not in STRUCTURAL:
             self._lack(f"the operator {kind:.100}")
+            self.missing_operators[kind] = None
+            # The body of a loop may read weights, and lack more.
+            node.attrs = {x.name: self._graph(x.g) for x in proto.attribute if x.HasField("g")}
             return node
         if not _is_as_compared(kind, self.opset):
             self._lack(f"{kind} of opset {self.opset}, outside {OLDEST_OPSET} to {NEWEST_OPSET}")
@@ -246,14 +267,18 @@ def _every_graph(graph: Graph) -> Iterator[Graph]:
 
 def constants_of(graph: Graph) -> dict[str, Array]:
     found = [x.initializers for x in _every_graph(graph)]
-    nodes = [node for x in _every_graph(graph) for node in x.nodes if node.kind == "Constant"]
+    nodes = [node for node in graph.every_node() if node.kind == "Constant"]
     given = {name: x.attrs["value"] for x in nodes if x.attrs for name in x.outputs}
     return dict(ChainMap(given, *found))
 
 
 def _makers(graph: Graph) -> dict[str, tuple[str, int]]:
-    nodes = [node for x in _every_graph(graph) for node in x.nodes]
+    nodes = graph.every_node()
     return {name: (x.kind, i) for x in nodes for i, name in enumerate(x.outputs) if name}
+
+
+def metadata_of(proto: Any) -> dict[str, str]:
+    return {str(x.key): str(x.value) for x in proto.metadata_props}
 
 
 def _text(name: str | bytes) -> str:

@@ -1,8 +1,9 @@
 """A model that has been read from a file."""
 
+import copy
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import onnx
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType, bytes_of
+from gradwire._connection.published import given_dtype
 from gradwire._connection.weights import FilePath
 from gradwire._declarations.spec import PartialShape, require, shapes_agree
 from gradwire._graph import builders as ops
@@ -25,8 +27,10 @@ from gradwire._graph.operands import (
 from gradwire._onnx import files
 from gradwire._onnx.building import Builder
 from gradwire._onnx.graph import Reader
-from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
+from gradwire._onnx.weights.choosing import Choice
+from gradwire._onnx.weights.deciding import Weights
+from gradwire._onnx.weights.exporters import Exporter
 
 _VALUE_FIELDS: tuple[Any, ...] = ("raw_data", "float_data", "double_data", "int32_data")
 _VALUE_FIELDS += ("external_data", "data_location")
@@ -37,26 +41,23 @@ class Model:
 
     inputs: list[str]
     outputs: list[str]
-    # The float initializers by name, in ONNX's layout.
+    # The float initializers by name, in ONNX's layout: tied ones once, and merged ones apart.
     weights: dict[str, Array]
-    # Those that are worth training.
+    # The names of those that train.
     trainable: list[str]
 
     def __init__(self, path: Path) -> None:
         proto, tensors = files.read_model(path), files.TensorReader(path)
         reader = Reader(proto, tensors)
         self._graph = graph = reader.whole(proto.graph)
+        if reader.lacks:
+            raise InvalidArgumentError(f"it uses what gradwire lacks: {'; '.join(reader.lacks)}")
         self._file, self._opset = path.name, reader.opset
         self.inputs, self.outputs = list(graph.inputs), list(dict.fromkeys(graph.outputs))
-        self.weights = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
-        self._declared = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
-        frozen, used = set[str](), set[str]()
-        for name, node, position in graph.uses():
-            operator = OPERATORS.get(node.kind) if node else None
-            (frozen if operator and position in operator.frozen else used).add(name)
-        worth = used - frozen
-        self.trainable = [k for k, x in self.weights.items() if x.size > 1 and k in worth]
-        self._skeleton = _without_weights(proto, tensors, self.weights)
+        self._in_file = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
+        self._found = Weights(graph, Exporter(proto))
+        self._skeleton = _without_weights(proto, tensors, self._in_file)
+        self._choose(Choice())
 
     def __call__(
         self, inputs: Mapping[str, Operand], weights: Mapping[str, Operand] | None = None
@@ -67,41 +68,65 @@ class Model:
             name: Tensor(checked(f"the input {name!a:.300}", inputs[name], *declared))
             for name, declared in self._graph.inputs.items()
         }
-        given |= {name: Tensor(x) for name, x in self._checked_weights(weights).items()}
-        outputs = Builder(self._file, self._opset).outputs(self._graph, given, {})
+        values = self._checked_weights(weights)
+        given |= {k: x.tensor(values[x.weight]) for k, x in self._copies.items()}
+        given |= {name: Tensor(x) for name, x in values.items()}
+        exposed = {name for name, node, _ in self._graph.uses() if node is None}
+        builder = Builder(self._file, self._opset, exposed if self.outputs[1:] else ())
+        outputs = builder.outputs(self._graph, given, {})
         return {name: x.plain for name, x in zip(self._graph.outputs, outputs, strict=True)}
 
     def __repr__(self) -> str:
         return f"<gradwire.onnx.Model {self._file!r}: {self.inputs} to {self.outputs}>"
 
-    def _checked_weights(self, weights: Mapping[str, Operand] | None) -> dict[str, Expression]:
-        weights = {} if weights is None else weights
-        require_names("the weights", weights, list(self._declared), every=False)
-        values: dict[str, Any] = {**self.weights, **weights}
-        return {
-            name: checked(f"the weight {name!a:.300}", values.get(name), *declared)
-            for name, declared in self._declared.items()
-        }
+    def _choose(self, choice: Choice, apart: Collection[str] = ()) -> None:
+        weights = choice.applied(self._found.by_name(apart))
+        self._choice = choice
+        self._copies = {k: x for k, x in self._found.copies.items() if k not in apart}
+        self.weights = {name: x.array for name, x in weights.items()}
+        self.trainable = [name for name, x in weights.items() if x.trains]
+        self._declared = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
 
-    def _gives_probabilities(self) -> bool:
-        first = next(name for name, node, _ in self._graph.uses() if node is None)
-        return any(node.kind == "Softmax" and first in node.outputs for node in self._graph.nodes)
+    def _with(self, choice: Choice, apart: Collection[str] = ()) -> "Model":
+        """The copies in `apart` become weights of their own."""
+        other = copy.copy(self)
+        other._choose(choice, apart)
+        return other
+
+    def _checked_weights(self, weights: Mapping[str, Operand] | None) -> dict[str, Expression]:
+        """A copy that is given values of its own no longer follows its weight."""
+        weights = {} if weights is None else weights
+        require_names("the weights", weights, [*self._declared, *self._copies], every=False)
+        values: dict[str, Any] = {**self.weights, **weights}
+        apart = {k: self._graph.initializers[k] for k in self._copies if k in weights}
+        declared = self._declared | {name: (x.dtype, x.shape) for name, x in apart.items()}
+        return {
+            name: checked(f"the weight {name!a:.300}", values.get(name), *form)
+            for name, form in declared.items()
+        }
 
     def _digest(self) -> str:
         """Of the graph and its weights, wherever the file keeps those."""
         digest = hashlib.sha256(self._skeleton)
-        for array in self.weights.values():
+        for array in self._in_file.values():
             digest.update(bytes_of(array))
         return f"onnx sha256:{digest.hexdigest()}"
 
 
-def load(path: FilePath) -> Model:
-    """Reads an ONNX file, and any data files in its own folder. It needs no server."""
+def load(
+    path: FilePath, *, train: str | Iterable[str] = (), freeze: str | Iterable[str] = ()
+) -> Model:
+    """Reads an ONNX file, and any data files in its own folder. It needs no server.
+
+    With `train`, only the weights that match one of its patterns are `trainable`, and `freeze`
+    takes some away. A pattern is a shell glob on a weight's name, or on the name or module path
+    of a node that reads it.
+    """
     require(isinstance(path, (str, os.PathLike)), "load: path", path, "the path of a file")
-    try:
-        return Model(Path(path))
-    except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"cannot load {os.fspath(path)!r}: {error}") from None
+    choice = Choice.of(train, freeze)
+    with files.naming(path):
+        model = Model(Path(path))
+    return model._with(choice)
 
 
 def _without_weights(
@@ -141,7 +166,7 @@ def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) ->
     fits = came is None or shapes_agree(came, shape)
     if x.dtype != dtype or not fits:
         raise InvalidArgumentError(
-            f"{label} is {x.dtype.name}{'' if came is None else list(came)}, "
+            f"{label} is {given_dtype(x).name}{'' if came is None else list(came)}, "
             f"expected {dtype.name}{list(shape)}"
         )
     if x is not value and isinstance(x, Constant) and (dtype not in FLOATS or x.array.size == 1):

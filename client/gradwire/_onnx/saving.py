@@ -21,6 +21,7 @@ from gradwire._onnx.model import Model
 
 # For each weight's length and tags.
 _FIELD_BYTES = 32
+_FIRST_WITH_UNLISTED_INITIALIZERS = 4
 
 
 def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
@@ -32,8 +33,9 @@ def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
     require(isinstance(model, Model), "save: model", model, "what gradwire.onnx.load gives")
     target = Path(os.path.realpath(checked_path("save", path)))
     arrays, proto = _fetched(model, weights), onnx.ModelProto.FromString(model._skeleton)
+    _separate_weights(proto, model, arrays)
     tensors = [tensor for tensor in proto.graph.initializer if tensor.name in arrays]
-    size = len(model._skeleton) + sum([x.nbytes + _FIELD_BYTES for x in arrays.values()])
+    size = proto.ByteSize() + sum([x.nbytes + _FIELD_BYTES for x in arrays.values()])
     contents: dict[Path, Iterable[Any]] = {}
     if size <= files.LARGEST_FILE:
         for tensor in tensors:
@@ -60,7 +62,7 @@ def _fetched(model: Model, weights: Mapping[str, Any]) -> dict[str, Array]:
     by_session: dict[Any, dict[str, Any]] = {}
     for name, x in model._checked_weights(weights).items():
         if isinstance(x, Constant):
-            arrays[name] = np.ascontiguousarray(x.array, x.dtype)
+            arrays[name] = np.asarray(x.array, x.dtype, "C")
         elif isinstance(x, (BaseVariable, Handle)):
             by_session.setdefault(x._session, {})[name] = x
         else:
@@ -70,4 +72,20 @@ def _fetched(model: Model, weights: Mapping[str, Any]) -> dict[str, Array]:
             )
     for session, remote in by_session.items():
         arrays |= session.run(remote, session.long_call(None))
-    return arrays
+    copies = {k: x.array(arrays[x.weight]) for k, x in model._copies.items() if k not in arrays}
+    return {k: x for k, x in (arrays | copies).items() if k in model._graph.initializers}
+
+
+def _separate_weights(proto: onnx.ModelProto, model: Model, arrays: Mapping[str, Array]) -> None:
+    """Makes the changes in the file that loading made in the graph."""
+    graph, nodes = proto.graph, {node.position: node for node in model._graph.nodes}
+    for position in reversed(range(len(graph.node))):
+        if position in nodes:
+            graph.node[position].input[:] = nodes[position].inputs
+        else:
+            del graph.node[position]
+    for name in model._found.origins:
+        code, shape = onnx.helper.np_dtype_to_tensor_dtype(arrays[name].dtype), arrays[name].shape
+        graph.initializer.add(name=name, data_type=code, dims=shape)
+        if proto.ir_version < _FIRST_WITH_UNLISTED_INITIALIZERS:
+            graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT64, Array, DType
+from gradwire._base.tensors import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, DType
 from gradwire._declarations.spec import MOST_KNOWN_VALUES, PartialShape, require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
@@ -16,6 +16,7 @@ from gradwire._graph.nodes import Constant, Expression, Output
 
 # ONNX's number for each axis of an expression.
 Order = tuple[int, ...]
+HALVES = FLOAT16, BFLOAT16
 
 
 class Tensor:
@@ -26,6 +27,8 @@ class Tensor:
         self.order: Order = tuple(range(self.rank) if order is None else order)
         self.shape: PartialShape = self._in_onnx_order(spec_of(stored).shape)
         self._arrangements = {self.order: self.stored}
+        # The float32 values that it was rounded from.
+        self.unrounded: Tensor | None = None
 
     @property
     def plain(self) -> Expression:
@@ -43,6 +46,21 @@ class Tensor:
     def dims(self) -> tuple[Any, ...]:
         """Numbers, and expressions where only the run decides."""
         return self._in_onnx_order(rule_kit.dims(self.stored))
+
+    @cached_property
+    def widened(self) -> "Tensor":
+        """In float32 if it has 16 bits."""
+        if self.unrounded is not None or self.dtype not in HALVES:
+            return self.unrounded or self
+        if isinstance(self.stored, Constant) and self.stored.is_fixed:
+            return self.like(constant(self.stored.array.astype(FLOAT32)))
+        return self.like(ops.cast(self.stored, FLOAT32))
+
+    def rounded(self, dtype: DType) -> "Tensor":
+        """The next operator that widens gets these values back, with no rounding in between."""
+        result = self.like(rule_kit.as_dtype(self.stored, dtype))
+        result.unrounded = self
+        return result
 
     def place(self, axis: int) -> int:
         """Where ONNX's axis is in `stored`."""

@@ -64,6 +64,10 @@ def read(label: str, source: Source, *, only_one: bool) -> dict[str, Array]:
             if isinstance(loaded, np.ndarray):
                 return {name: _restored(loaded) for name in chosen([""])}
             return {name: _restored(loaded[name]) for name in chosen(loaded.files)}
+    except (MemoryError, OverflowError):
+        raise click.ClickException(
+            f"{label}: cannot read {source.path}: it declares more values than the memory holds"
+        ) from None
     except (OSError, safetensors.SafetensorError, *_DAMAGE) as error:
         reason = getattr(error, "strerror", None) or str(error).partition(". ")[0]
         raise click.ClickException(f"{label}: cannot read {source.path}: {reason}") from None

@@ -6,6 +6,7 @@ from gradwire import GradwireError, __version__
 from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.call import call
 from gradwire_server.cli.info import info
+from gradwire_server.cli.inspection import inspect
 from gradwire_server.cli.load import load
 from gradwire_server.cli.models import export, grad, publish
 from gradwire_server.cli.precompile import precompile
@@ -35,6 +36,7 @@ class _Group(click.Group):
         variables,
         save,
         load_weights,
+        inspect,
         publish,
         call,
         grad,

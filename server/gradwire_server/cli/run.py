@@ -11,7 +11,7 @@ import gradwire
 from gradwire._base.tensors import Array
 from gradwire._declarations import OPS
 from gradwire._declarations.op import Attr, Op
-from gradwire_server.cli import array_files, comparison, connect, values
+from gradwire_server.cli import array_files, comparison, connect, conversions, values
 from gradwire_server.cli.assignments import read_arguments
 
 
@@ -74,7 +74,7 @@ def run(
         raise click.UsageError("--rtol and --atol need --expect")
     array_files.require_writable(out, output_names)
     expected = None if expect is None else comparison.read_expected(expect, output_names)
-    arguments = read_arguments(declared, assignments)
+    arguments = conversions.for_op(declared, read_arguments(declared, assignments))
     expression, options = builder(**arguments), connect.client_arguments(**connection)
     with gradwire.Client(address, **options) if address else gradwire.local(device) as client:
         results = client.run(expression, options["timeout"])

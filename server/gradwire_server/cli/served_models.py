@@ -8,7 +8,7 @@ import click
 
 from gradwire import Client, GradwireError
 from gradwire_server.backends.base import StartupError
-from gradwire_server.cli.models import Training, publisher_of, read_model
+from gradwire_server.cli.models import Training, patterns, publisher_of, read_model
 
 _log = logging.getLogger(__name__)
 
@@ -20,13 +20,15 @@ class ServedModels:
         """Reads the files, so that a bad one stops the server before it takes its time to start."""
         if stateless and training.optimizer is not None:
             raise click.UsageError("--stateless and --optimizer exclude each other")
+        if not given and any(patterns().values()):
+            raise click.UsageError("--train and --freeze need --model")
         self._training, self._replace, self._stateless = training, replace, stateless
         self._models: dict[str, object] = {}
         for text in given:
             name, _, file = (part.strip() for part in text.partition("="))
             if not (name and file) or name in self._models:
                 raise click.UsageError(f"--model is {text!r}, expected NAME=FILE with a new name")
-            self._models[name] = read_model(Path(file), training.loss)
+            self._models[name] = read_model(Path(file))
 
     def publish(self, client: Client) -> None:
         while self._models:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOAT64, FLOATS, compute_dtype
+from gradwire._base.tensors import BOOL, FLOAT32, FLOAT64, FLOATS, compute_dtype
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, shape_of
@@ -18,54 +18,66 @@ from gradwire._onnx.tensors import Tensor, value_of
 
 each = partial(operator, takes=Takes.ELEMENTS)
 
-_SAME: dict[str, Callable[..., Expression]] = {
-    "Abs": ops.abs,
+_Builders = dict[str, Callable[..., Expression]]
+_ARITHMETIC: _Builders = {
     "Add": ops.add_v2,
-    "And": ops.logical_and,
-    "Equal": ops.equal,
     "Erf": ops.erf,
     "Exp": ops.exp,
-    "Greater": ops.greater,
-    "GreaterOrEqual": ops.greater_equal,
-    "IsNaN": lambda x: ops.not_equal(x, x),
-    "Less": ops.less,
-    "LessOrEqual": ops.less_equal,
     "Log": ops.log,
-    "Max": lambda *inputs: reduce(ops.maximum, inputs),
-    "Min": lambda *inputs: reduce(ops.minimum, inputs),
-    "Neg": ops.neg,
-    "Not": ops.logical_not,
-    "Or": ops.logical_or,
     "Reciprocal": ops.reciprocal,
-    "Relu": ops.relu,
     "Sigmoid": ops.sigmoid,
     "Softplus": ops.softplus,
     "Sqrt": ops.sqrt,
     "Sub": ops.sub,
     "Sum": lambda *inputs: reduce(ops.add_v2, inputs),
     "Tanh": ops.tanh,
+}
+_EXACT: _Builders = {
+    "Abs": ops.abs,
+    "Max": lambda *inputs: reduce(ops.maximum, inputs),
+    "Min": lambda *inputs: reduce(ops.minimum, inputs),
+    "Neg": ops.neg,
+    "Relu": ops.relu,
     "Where": ops.select_v2,
+}
+_LOGIC: _Builders = {
+    "And": ops.logical_and,
+    "Equal": ops.equal,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "IsNaN": lambda x: ops.not_equal(x, x),
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Not": ops.logical_not,
+    "Or": ops.logical_or,
 }
 
 
-def _without_attrs(builder: Callable[..., Expression]) -> Operator:
-    return Operator(lambda *inputs: builder(*inputs), Takes.ELEMENTS)
+def _without_attrs(builder: Callable[..., Expression], **options: Any) -> Operator:
+    return Operator(lambda *inputs: builder(*inputs), Takes.ELEMENTS, **options)
 
 
-OPERATORS |= {name: _without_attrs(builder) for name, builder in _SAME.items()}
+OPERATORS |= {name: _without_attrs(x, widens=True) for name, x in _ARITHMETIC.items()}
+OPERATORS |= {name: _without_attrs(x, moves=True) for name, x in _EXACT.items()}
+OPERATORS |= {name: _without_attrs(x) for name, x in _LOGIC.items()}
 
 
-@each("Cast", limits="`saturate` and `round_mode` concern only dtypes that gradwire lacks.")
-def _cast(x: Expression, *, to: Any, saturate: Flag = 1, round_mode: str = "up") -> Any:
-    return as_dtype(x, to)
+@operator(
+    "Cast",
+    Takes.TENSORS,
+    limits="`saturate` and `round_mode` concern only dtypes that gradwire lacks.",
+)
+def _cast(x: Tensor, *, to: Any, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    x = x.widened if to in (FLOAT32, FLOAT64) else x
+    return x if to == x.dtype else x.like(as_dtype(x.stored, to))
 
 
-@each("Mul")
+@each("Mul", widens=True)
 def _mul(a: Expression, b: Expression) -> Expression:
     return a * b if (fused := as_gelu(a, b)) is None else fused
 
 
-@each("Div")
+@each("Div", widens=True)
 def _div(a: Expression, b: Expression) -> Expression:
     if a.dtype in FLOATS:
         return a / b if (fused := as_layer_norm(a, b)) is None else fused
@@ -84,7 +96,7 @@ def _mod(a: Expression, b: Expression, *, fmod: Flag = 0) -> Expression:
     return ops.select_v2(ops.sign(rest) * ops.sign(a) < 0, rest - b, rest)
 
 
-@each("Pow")
+@each("Pow", widens=True)
 def _pow(x: Expression, y: Expression) -> Any:
     if value_of(y) == 2 and len(y.shape) <= len(x.shape):
         return ops.square(x)
@@ -96,7 +108,7 @@ def _pow(x: Expression, y: Expression) -> Any:
     return as_dtype(ops.pow(as_dtype(x, dtype), as_dtype(y, dtype)), x.dtype)
 
 
-@each("Clip")
+@each("Clip", moves=True)
 def _clip(
     x: Expression, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:
@@ -111,7 +123,7 @@ def clipped(x: Expression, low: Any, high: Any) -> Expression:
     return x if high is None else ops.minimum(x, high)
 
 
-@each("LeakyRelu")
+@each("LeakyRelu", widens=True)
 def _leaky_relu(x: Expression, *, alpha: float = 0.01) -> Expression:
     return ops.leaky_relu(x, alpha=alpha)
 
@@ -149,7 +161,6 @@ def _gelu(x: Expression, *, approximate: Literal["none", "tanh"] = "none") -> Ex
     "Dropout",
     Takes.TENSORS,
     limits="As in inference: `training_mode` must be a constant false.",
-    frozen=(1,),
 )
 def _dropout(
     x: Tensor,

@@ -76,7 +76,7 @@ def _reduction(builder: Callable[..., Expression]) -> Operator:
         y = y > 0 if x.dtype == BOOL else y
         return x.like(y) if keepdims else without_axes(x, y, chosen)
 
-    return Operator(reduce, Takes.TENSORS, "`axes` must be a constant.")
+    return Operator(reduce, Takes.TENSORS, "`axes` must be a constant.", widens=True)
 
 
 OPERATORS |= {
@@ -85,7 +85,7 @@ OPERATORS |= {
 }
 
 
-@operator("GlobalAveragePool", Takes.TENSORS)
+@operator("GlobalAveragePool", Takes.TENSORS, widens=True)
 def _global_average_pool(x: Tensor) -> Tensor:
     return x.like(ops.mean(x.stored, [*map(x.place, range(2, x.rank))], keep_dims=True))
 
@@ -113,7 +113,7 @@ def _softmax(builder: Callable[[Expression], Expression]) -> Operator:
         order = *(other for other in x.order if other != axis), axis
         return Tensor(builder(x.arranged(order)), order)
 
-    return Operator(normalize, Takes.TENSORS)
+    return Operator(normalize, Takes.TENSORS, widens=True)
 
 
 OPERATORS |= {"Softmax": _softmax(ops.softmax), "LogSoftmax": _softmax(ops.log_softmax)}
@@ -142,7 +142,6 @@ def _layer_normalization(
     "BatchNormalization",
     Takes.TENSORS,
     limits="As in inference, so `momentum` has no effect.",
-    frozen=(3, 4),
 )
 def _batch_normalization(
     x: Tensor,

@@ -38,7 +38,6 @@ def _grid(x: Tensor, axis: int, scale: Tensor, zero: Tensor | None) -> tuple[Any
     Takes.TENSORS,
     limits=f"To 8 or 16 bits, and only into a {DEQUANTIZE}. The gradient passes where the rounded "
     "value is in range, and the scale gets none.",
-    frozen=(1,),
 )
 def _quantize(
     x: Tensor,
@@ -67,7 +66,6 @@ def _quantize(
     DEQUANTIZE,
     Takes.TENSORS,
     limits=f"From a {QUANTIZE}, or from integers in the file, which do not train.",
-    frozen=(1,),
 )
 def _dequantize(
     x: Tensor,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import INT64, Array
+from gradwire._base.tensors import FLOAT64, FLOATS, INT64, Array
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
@@ -47,21 +47,26 @@ def _constant_of_shape(shape: Expression, *, value: Array | None = None) -> Expr
 
 
 @operator("Range", widens=True)
-def _range(*bounds: Expression, stash_type: Literal[1] = 1) -> Expression:
-    start, limit, delta = (ops.reshape(x, []) if x.shape else x for x in bounds)
+def _range(*bounds: Expression, stash_type: Literal[1] = 1) -> Any:
+    start, limit, delta = (ops.reshape(x, []) if rule_kit.rank(x) else x for x in bounds)
+    if start.dtype in FLOATS:
+        # ONNX Runtime and onnx's reference count in float64, and TensorFlow's op does not.
+        first, last, step = (rule_kit.as_dtype(x, FLOAT64) for x in (start, limit, delta))
+        places = ops.range(np.float64(0), ops.maximum((last - first) / step, 0), 1)
+        return rule_kit.as_dtype(first + places * step, start.dtype)
     # A range that leads away from its limit is empty.
     limit = ops.select_v2(delta > 0, ops.maximum(limit, start), ops.minimum(limit, start))
     return ops.range(start, limit, delta)
 
 
-@operator("Transpose", Takes.TENSORS)
+@operator("Transpose", Takes.TENSORS, moves=True)
 def _transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     perm = list(range(x.rank))[::-1] if perm is None else list(perm)
     require(sorted(perm) == list(range(x.rank)), "perm", perm, f"each of {x.rank} axes once")
     return Tensor(x.stored, [perm.index(axis) for axis in x.order])
 
 
-@operator("Reshape", Takes.TENSORS)
+@operator("Reshape", Takes.TENSORS, moves=True)
 def _reshape(x: Tensor, shape: Tensor, *, allowzero: Flag = 0) -> Expression:
     sizes = entries("shape", shape.plain)
     if not allowzero:
@@ -80,13 +85,13 @@ def _unless(size: Any, marker: int, own: Any) -> Any:
     return ops.select_v2(ops.equal(size, marker), scalar(own), size)
 
 
-@operator("Expand", Takes.TENSORS)
+@operator("Expand", Takes.TENSORS, moves=True)
 def _expand(x: Tensor, shape: Tensor) -> Expression:
     pairs = itertools.zip_longest(entries("shape", shape.plain)[::-1], x.dims[::-1], fillvalue=1)
     return ops.broadcast_to(x.plain, vector([_unless(n, 1, own) for n, own in pairs][::-1]))
 
 
-@operator("Flatten", Takes.TENSORS)
+@operator("Flatten", Takes.TENSORS, moves=True)
 def _flatten(x: Tensor, *, axis: int = 1) -> Expression:
     require(abs(axis) <= x.rank, "axis", axis, f"one in [{-x.rank}, {x.rank}]")
     return flattened(x, axis)
@@ -102,14 +107,19 @@ def without_axes(x: Tensor, stored: Expression, axes: Sequence[int]) -> Tensor:
     return Tensor(stored, [sorted(left).index(axis) for axis in left])
 
 
-@operator("Squeeze", Takes.TENSORS, limits=f"{_CONSTANT_AXES} Without them, so must the shape.")
+@operator(
+    "Squeeze",
+    Takes.TENSORS,
+    limits=f"{_CONSTANT_AXES} Without them, so must the shape.",
+    moves=True,
+)
 def _squeeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Any:
     if not (chosen := distinct_axes(_either(given, axes), x.rank)):
         return ops.squeeze(x.plain)
     return without_axes(x, ops.squeeze(x.stored, axis=[*map(x.place, chosen)]), chosen)
 
 
-@operator("Unsqueeze", Takes.TENSORS, limits=_CONSTANT_AXES)
+@operator("Unsqueeze", Takes.TENSORS, limits=_CONSTANT_AXES, moves=True)
 def _unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Expression:
     typed, result = _either(given, axes), x.plain
     for axis in sorted(distinct_axes(typed, x.rank + len(entries("axes", typed)))):
@@ -117,7 +127,7 @@ def _unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = 
     return result
 
 
-@operator("Concat", Takes.TENSORS)
+@operator("Concat", Takes.TENSORS, moves=True)
 def _concat(*parts: Tensor, axis: int) -> Any:
     lead = next((x for x in parts if not x.is_plain), parts[0])
     ranks, place = [x.rank for x in parts], lead.place(axis)
@@ -128,8 +138,8 @@ def _concat(*parts: Tensor, axis: int) -> Any:
     return lead.like(joined)
 
 
-@operator("Gather", Takes.TENSORS)
-def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Any:
+@operator("Gather", Takes.TENSORS, moves=True)
+def _gather(x: Tensor, indices: Tensor, *, axis: int = 0, use: Use) -> Any:
     length, ids = x.dims[require_axis("axis", axis, x.rank)], indices.plain
     known = rule_kit.known(ids) if ids.dtype.kind == "i" else None
     if known and indices.rank <= 1 and is_short_vector(x.stored):
@@ -142,14 +152,18 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Any:
         # One that is out of range stays as it is, for the error to show.
         ids = rule_kit.as_dtype(ids, INT64)
         ids = ops.select_v2(ops.logical_and(ids < 0, ids >= -length), ids + length, ids)
-    return ops.gather_v2(x.plain, ids, axis)
+    rows = ops.gather_v2(x.plain, ids, axis)
+    if use.padding_index is None:
+        return rows
+    is_padding = ops.expand_dims(ops.equal(ids, use.padding_index), -1)
+    return ops.select_v2(is_padding, ops.stop_gradient(rows), rows)
 
 
 def sliced(x: Tensor, spans: Mapping[int, slice]) -> Tensor:
     return x.like(x.stored[tuple([spans.get(axis, slice(None)) for axis in x.order])])
 
 
-@operator("Slice", Takes.TENSORS, limits=_CONSTANT_AXES)
+@operator("Slice", Takes.TENSORS, limits=_CONSTANT_AXES, moves=True)
 def _slice(
     x: Tensor,
     first: Tensor | None = None,
@@ -178,7 +192,7 @@ def _slice(
     return result
 
 
-@operator("Split", Takes.TENSORS)
+@operator("Split", Takes.TENSORS, moves=True)
 def _split(
     x: Tensor,
     given: Tensor | None = None,
@@ -211,7 +225,7 @@ def with_length(x: Tensor, axis: int, length: Any, label: str) -> Tensor:
     )
 
 
-@operator("Pad", Takes.TENSORS, limits=_CONSTANT_AXES)
+@operator("Pad", Takes.TENSORS, limits=_CONSTANT_AXES, moves=True)
 def _pad(
     x: Tensor,
     given: Tensor | None = None,

@@ -11,9 +11,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from gradwire._base.tensors import FLOAT32, DType
-from gradwire._graph.rule_kit import as_dtype
-from gradwire._onnx.tensors import Tensor, aligned
+from gradwire._base.tensors import BOOL, DType
+from gradwire._onnx.tensors import HALVES, Tensor, aligned
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
@@ -38,6 +37,7 @@ class Use(NamedTuple):
     outputs: int
     # For each input, the dtype that it has in the file if gradwire lacks that one.
     narrow: list[DType | None]
+    padding_index: int | None
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,11 @@ class Operator:
     takes: Takes = Takes.PLAIN
     # For the manual, beyond what the attrs tell.
     limits: str = ""
-    # Whether it is several ops, and so computes 16-bit floats in float32.
+    # Whether it computes 16-bit floats in float32. A chain of such operators rounds once, at its
+    # end, so the square in a spelled-out norm does not overflow.
     widens: bool = False
-    # The positions of the inputs that are not for training.
-    frozen: tuple[int, ...] = ()
+    # Whether it only moves or picks values, and so may stand within such a chain.
+    moves: bool = False
 
     @cached_property
     def attrs(self) -> dict[str, tuple[Any, ...]]:
@@ -65,25 +66,24 @@ class Operator:
         return inspect.signature(self.rule).parameters
 
     def apply(self, inputs: list[Tensor | None], attrs: dict[str, Any], use: Use) -> list[Tensor]:
-        dtype = inputs[0].dtype if inputs and inputs[0] is not None else None
-        is_widened = self.widens and dtype is not None and dtype.itemsize == 2
-        if is_widened:
-            inputs = [_cast(x, FLOAT32) if x and x.dtype.itemsize == 2 else x for x in inputs]
+        dtype = next((x.dtype for x in inputs if x and x.dtype != BOOL), BOOL)
+        is_in_chain = self.moves and any(x and x.unrounded for x in inputs)
+        if dtype not in HALVES or not (self.widens or is_in_chain):
+            return self._results(inputs, attrs, use)
+        first, *rest = self._results([x and x.widened for x in inputs], attrs, use)
+        return [first.rounded(dtype), *(x.rounded(dtype) if self.moves else x for x in rest)]
+
+    def _results(self, inputs: list[Tensor | None], attrs: Any, use: Use) -> list[Tensor]:
         order, given = None, list[Any](inputs)
         if self.takes is Takes.ELEMENTS:
             given, order = aligned(inputs)
         elif self.takes is Takes.PLAIN:
             given = [x and x.plain for x in inputs]
         found = self.rule(*given, **attrs, **({"use": use} if "use" in self._parameters else {}))
-        first, *rest = [
+        return [
             x if isinstance(x, Tensor) else Tensor(x, order)
             for x in (found if isinstance(found, list) else [found])
         ]
-        return [_cast(first, dtype) if is_widened else first, *rest]
-
-
-def _cast(x: Tensor, dtype: Any) -> Tensor:
-    return x.like(as_dtype(x.stored, dtype))
 
 
 OPERATORS: dict[str, Operator] = {}

@@ -136,7 +136,7 @@ def _pool_slides(x: Tensor, window: Sequence[int], ceil_mode: int, *more: Any) -
     """As the attrs pad them, and with what `ceil_mode` adds."""
     require(0 < len(window) <= 3, "the number of spatial axes", len(window), "1 to 3")
     slides = _slides(x, window, *more)
-    if not ceil_mode or more[0] != "NOTSET":
+    if not ceil_mode or more[0].startswith("SAME"):
         return [slides, slides]
     return [slides, {axis: slide.rounded_up() for axis, slide in slides.items()}]
 

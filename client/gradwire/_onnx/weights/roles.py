@@ -1,0 +1,245 @@
+"""What each constant tensor of a graph is for, judged by the nodes that read it.
+
+It knows operators that gradwire cannot run, since `inspect` reads files with those too.
+"""
+
+import re
+from collections import defaultdict
+from enum import Enum
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire._base.tensors import FLOATS, Array
+from gradwire._onnx.graph import Graph, Node
+from gradwire._onnx.weights import patterns
+
+
+class Role(Enum):
+    """Of a tensor's several roles, the first here counts."""
+
+    TABLE = "a table"
+    WEIGHT = "a layer's weight"
+    BIAS = "a layer's bias"
+    NORM = "a norm's weight or bias"
+    SCALE = "a learned scale"
+    OFFSET = "a learned offset"
+    VALUE = "a learned value"
+    # These do not train.
+    STATISTIC = "a statistic"
+    NORMALISER = "it normalises the model's input"
+    EPSILON = "an epsilon"
+    EXPONENT = "an exponent"
+    NUMBER = "a number in a formula"
+    SINUSOIDS = "fixed sinusoids, or their frequencies"
+    MASK = "a mask"
+    LIMIT = "a limit"
+    # These get no gradient.
+    MOVING = "a batch norm's statistic"
+    SETTING = "a setting of its operator"
+    UNUSED = "nothing uses its values"
+
+    @property
+    def trains(self) -> bool:
+        return _ORDER[self] <= _ORDER[Role.VALUE]
+
+    @property
+    def has_gradient(self) -> bool:
+        return _ORDER[self] < _ORDER[Role.MOVING]
+
+
+_ORDER = {role: position for position, role in enumerate(Role)}
+# As such a tensor may just as well be a number in a formula or a mask, its values have a say.
+_LOOSE = Role.SCALE, Role.OFFSET, Role.VALUE
+
+_PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "DeformConv"}
+_RECURRENT = {"RNN", "GRU", "LSTM"}
+_NORMS = {f"{x}Normalization" for x in ("Batch", "Group", "Instance", "Layer", "RMS")}
+_NORMS |= {"SimplifiedLayerNormalization"}
+_LOOKUPS = {"Gather", "GatherElements", "GatherND"}
+# Their first input's values come out as they went in.
+_MOVES = {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+_MOVES |= {"Slice", "Split", "Dropout", "QuantizeLinear", "DequantizeLinear"}
+# What multiplies their results is a quantization's scale.
+_QUANTIZED = {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
+_MEASURES = {"Shape", "Size"}
+_NO_GRADIENT = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf"}
+_NO_GRADIENT |= {"ArgMax", "ArgMin", "NonZero", "Range", "OneHot", *_MEASURES}
+# The role of each input. Any further one is a setting.
+_BY_POSITION: dict[str, tuple[Role, ...]] = {
+    **dict.fromkeys(_NO_GRADIENT, ()),
+    **dict.fromkeys(_PRODUCTS, (Role.WEIGHT, Role.WEIGHT, Role.BIAS)),
+    **dict.fromkeys(_NORMS, (Role.VALUE, Role.NORM, Role.NORM, Role.MOVING, Role.MOVING)),
+    **dict.fromkeys(_LOOKUPS, (Role.TABLE,)),
+    **dict.fromkeys(
+        _RECURRENT,
+        (Role.VALUE, Role.WEIGHT, Role.WEIGHT, Role.BIAS, Role.SETTING, *[Role.VALUE] * 3),
+    ),
+    **dict.fromkeys(("Max", "Min", "Clip"), (Role.LIMIT,) * 3),
+    **dict.fromkeys(("Sin", "Cos"), (Role.SINUSOIDS,)),
+    "PRelu": (Role.VALUE, Role.WEIGHT),
+    "Pow": (Role.VALUE, Role.EXPONENT),
+    "Sqrt": (Role.STATISTIC,),
+    "Sub": (Role.OFFSET, Role.STATISTIC),
+    "Div": (Role.SCALE, Role.STATISTIC),
+    "Where": (Role.SETTING, Role.VALUE, Role.VALUE),
+}
+_NAMED_AS_PARAMETER = re.compile(r"(?:^|[./_])(?:weight|bias|gamma|beta)$")
+_NAMED_AS_STATISTIC = re.compile(r"(?:^|[./_])(?:mean|std|var|variance)$")
+
+
+class Read(NamedTuple):
+    node: Node
+    position: int
+
+
+class Finding(NamedTuple):
+    role: Role
+    # The node that gives it that role.
+    node: Node | None = None
+
+
+class Roles:
+    def __init__(self, graph: Graph) -> None:
+        nodes = list(graph.every_node())
+        self.reads: dict[str, list[Read]] = defaultdict(list)
+        self._makers = {name: node for node in nodes for name in node.outputs if name}
+        # What depends on the inputs' values, and the part of that which no layer has touched.
+        self._varying, self._raw = set(graph.inputs), set(graph.inputs)
+        self._results = set(graph.outputs)
+        for branch in (branch for node in nodes for branch in node.branches):
+            self._varying.update(branch.inputs)
+            self._results.update(branch.outputs)
+        for node in nodes:
+            self._follow(node)
+        # What an output depends on, and what a product or convolution does.
+        self._needed, self._before_layer = set(self._results), set[str]()
+        self._findings: dict[str, Finding] = {}
+        for node in reversed(nodes):
+            if not self._needed.isdisjoint(node.outputs):
+                self._needed.update(node.inputs)
+            if node.kind in _PRODUCTS | _RECURRENT or self._before_layer.intersection(node.outputs):
+                self._before_layer.update(node.inputs)
+            self._findings |= {x: self._best(x) for x in node.outputs if x not in self._varying}
+
+    def of(self, name: str, array: Array, *, is_named: bool = False) -> Finding:
+        """`is_named` says that it is a parameter or a buffer, and so no number of a formula."""
+        findings = [self.of_read(read, array, is_named=is_named) for read in self.reads[name]]
+        if name in self._results:
+            findings.append(Finding(_refined(Role.VALUE, name, array, is_named)))
+        best = _first(findings)
+        # Training it would change the statistic too.
+        return next((x for x in findings if x.role is Role.MOVING), best)
+
+    def of_read(self, read: Read, array: Array, *, is_named: bool = False) -> Finding:
+        role, node = self._finding(read)
+        if role is Role.WEIGHT and patterns.is_mixing_mask(array, is_left=not read.position):
+            return Finding(Role.MASK, node)
+        return Finding(_refined(role, read.node.inputs[read.position], array, is_named), node)
+
+    def bias_of(self, product: Node) -> str | None:
+        """The constant that is added to a product, by itself or by the next node."""
+        if any(product.inputs[2:]):
+            return product.inputs[2]
+        reads = [read for name in product.outputs for read in self.reads[name]]
+        if len(reads) != 1 or reads[0].node.kind != "Add":
+            return None
+        return next((x for x in reads[0].node.inputs if x not in self._varying), None)
+
+    def _follow(self, node: Node) -> None:
+        for position, name in enumerate(node.inputs):
+            self.reads[name].append(Read(node, position))
+        varying = [name for name in node.needs if name in self._varying]
+        if varying and node.kind not in _MEASURES:
+            self._varying.update(filter(None, node.outputs))
+            if node.kind in _MOVES | _ARITHMETIC | {"Resize"} and self._raw.issuperset(varying):
+                self._raw.update(node.outputs)
+
+    def _best(self, name: str) -> Finding:
+        as_result = [Finding(Role.VALUE)] * (name in self._results)
+        return _first([*map(self._finding, self.reads[name]), *as_result])
+
+    def _finding(self, read: Read) -> Finding:
+        node = read.node
+        if self._needed.isdisjoint(node.outputs) or node.kind in _MEASURES:
+            return Finding(Role.UNUSED)
+        own = Finding(self._role(read), node)
+        if not own.role.trains or not self._varying.isdisjoint(node.outputs):
+            return own
+        # The node makes another constant, and what becomes of that decides.
+        later = _first([self._findings[name] for name in node.outputs if name in self._findings])
+        if node.kind in _MOVES or not later.role.trains:
+            return later
+        return own if own.role not in _LOOSE else Finding(own.role, later.node)
+
+    def _role(self, read: Read) -> Role:
+        node, position = read
+        if node.kind in _BY_POSITION:
+            roles = _BY_POSITION[node.kind]
+            return roles[position] if position < len(roles) else Role.SETTING
+        if node.kind in ("Add", "Mul") and len(node.inputs) == 2:
+            return self._role_beside(node, node.inputs[1 - position])
+        if node.kind == "Cast" and node.attrs.get("to") not in FLOATS:
+            return Role.SETTING
+        takes_many = node.kind in ("Concat", "Sum", "Mean") or "." in node.kind
+        return Role.VALUE if takes_many or not position else Role.SETTING
+
+    def _role_beside(self, node: Node, other: str) -> Role:
+        """That of the constant in an Add or a Mul."""
+        maker, after = self._maker(other), self._readers(node)
+        if other in self._raw and not self._before_layer.isdisjoint(node.outputs):
+            return Role.NORMALISER
+        if node.kind == "Mul" and maker and maker.kind in _QUANTIZED:
+            return Role.SETTING
+        if node.kind == "Mul":
+            return Role.NORM if self._is_normalised(other) else Role.SCALE
+        if maker and maker.kind in _PRODUCTS and not self._varying.issuperset(maker.inputs):
+            is_only_bias = not any(maker.inputs[2:]) and len(self.reads[other]) == 1
+            # A hard sigmoid begins with an addition too.
+            if is_only_bias and after != {("Clip", 0)}:
+                return Role.BIAS
+        elif after and after <= {("Sqrt", 0), ("Reciprocal", 0), ("Log", 0), ("Div", 1)}:
+            return Role.EPSILON
+        is_scaled = maker and maker.kind == "Mul" and any(map(self._is_normalised, maker.inputs))
+        return Role.NORM if is_scaled else Role.OFFSET
+
+    def _is_normalised(self, name: str) -> bool:
+        if (maker := self._maker(name)) is None or maker.kind not in ("Div", "Mul"):
+            return maker is not None and maker.kind in _NORMS and len(maker.inputs) < 2
+        factors = filter(None, map(self._maker, maker.inputs))
+        return any(x.kind in ("Sqrt", "Reciprocal") for x in factors)
+
+    def _maker(self, name: str) -> Node | None:
+        """It sees through a Cast or an Identity."""
+        node = self._makers.get(name)
+        if node and node.kind in ("Cast", "Identity") and node.inputs:
+            return self._makers.get(node.inputs[0])
+        return node
+
+    def _readers(self, node: Node) -> set[tuple[str, int]]:
+        return {(x.node.kind, x.position) for name in node.outputs for x in self.reads[name]}
+
+
+def _first(findings: list[Finding]) -> Finding:
+    return min(findings, key=lambda x: _ORDER[x.role], default=Finding(Role.UNUSED))
+
+
+def _refined(role: Role, name: str, array: Array, is_named: bool) -> Role:
+    if role is Role.NORMALISER:
+        # One number for each channel normalises. One for each position too is an embedding.
+        is_embedding = sum(n > 1 for n in array.shape) > 1
+        role = Role.OFFSET if is_embedding or _NAMED_AS_PARAMETER.search(name) else role
+    if role is Role.NORM and not array.ndim:
+        role = Role.SCALE
+    if role in (*_LOOSE, Role.BIAS) and patterns.is_additive_mask(array):
+        return Role.MASK
+    if role in (*_LOOSE, Role.TABLE, Role.BIAS) and patterns.is_sinusoidal(array):
+        return Role.SINUSOIDS
+    if role not in _LOOSE:
+        return role
+    if _NAMED_AS_STATISTIC.search(name):
+        return Role.STATISTIC
+    if role is Role.SCALE and np.any(array) and not np.all(array) and patterns.is_binary(array):
+        return Role.MASK
+    return role if array.size > 1 or is_named else Role.NUMBER
