@@ -15,7 +15,7 @@ RELEASED_PROTOS := tests/wire/released.binpb
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
 
-.venvs/%/ready: requirements/%.txt pyproject.toml
+.venvs/%/ready: requirements/%.txt requirements/constraints.txt pyproject.toml
 	$(if $(filter protos,$*),$(PROTOS_PYTHON),$(PYTHON)) -m venv .venvs/$*
 	.venvs/$*/bin/python -m pip install --quiet -r $<
 	@touch $@
