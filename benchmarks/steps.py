@@ -118,9 +118,19 @@ def _embedding_bag(client: gradwire.Client) -> dict[str, float]:
 
 
 def _step_with_a_remote_table(client: gradwire.Client, name: str, rows: int) -> Step:
+    import torch
+
     options = {"optimizer": gradwire.optim.Adagrad(models.TABLE_RATE), "include_last_offset": True}
     table = gradwire.torch.EmbeddingBag(client, name, rows, models.ROW_WIDTH, mode="sum", **options)
-    return models.recommender_step_in_pytorch(None, _head(), fused_table=table)
+    step_of_the_head = models.recommender_step_in_pytorch(None, _head(), fused_table=table)
+    optimizer = torch.optim.SGD(table.parameters())
+
+    def step(*batch: Any) -> Any:
+        loss = step_of_the_head(*batch)
+        optimizer.step()
+        return loss
+
+    return step
 
 
 def _trainer_peaks(address: str) -> dict[str, float]:

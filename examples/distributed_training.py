@@ -73,7 +73,7 @@ def train(clients: list[gradwire.Client], prefix: str, steps: int) -> None:
     )
     torch.manual_seed(0)
     model = Model(clients, prefix, {"words": names.rarity.size, "triples": TRIPLE_ROWS})
-    # It averages the head's gradients. Each worker's backward updates the tables by itself.
+    # It averages the gradients, and at each of Adam's steps the tables take one of Adagrad's.
     parallel = DistributedDataParallel(model)
     adam = torch.optim.Adam(model.parameters(), HEAD_RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(adam, 1.0, 0.0, steps)

@@ -21,16 +21,22 @@ ROWS, WIDTH, RATE = 40, 6, 0.1
 IDS = torch.tensor([[1, 2, 2], [7, 1, 0]])
 
 
-def pair(client, name="table", dtype="float64", **options):
-    """The table on the server, a copy in PyTorch, and a function that steps and compares them."""
+def pair(client, name="table", dtype="float64", is_held=False, **options):
+    """The table on the server, a copy in PyTorch, and a function that steps and compares them.
+
+    Unless it `is_held` by an optimizer, the first steps in backward.
+    """
     client.variable(
         name, first := np.random.default_rng(0).normal(size=(ROWS, WIDTH)).astype(dtype)
     )
     remote = EmbeddingBag(client, name, ROWS, WIDTH, optimizer=optim.Adagrad(RATE), **options)
     local = torch.nn.EmbeddingBag(ROWS, WIDTH, sparse=True, _weight=torch.tensor(first), **options)
     adagrad = torch.optim.Adagrad(local.parameters(), RATE, initial_accumulator_value=0)
+    holder = torch.optim.SGD(remote.parameters()) if is_held else None
 
     def compare():
+        if holder is not None:
+            holder.step()
         with torch.sparse.check_sparse_tensor_invariants():
             adagrad.step()
         adagrad.zero_grad()
@@ -53,7 +59,8 @@ def batch(random, layout, is_weighted, dtype):
 @pytest.mark.parametrize("kind", ["sum", "mean", "weighted"])
 def test_it_follows_pytorch_for_50_steps(owner, kind, layout, padding_idx, dtype="float64"):
     options = {"mode": "mean" if kind == "mean" else "sum", "padding_idx": padding_idx}
-    *bags, compare = pair(owner, dtype=dtype, include_last_offset=layout == "last", **options)
+    options |= {"include_last_offset": layout == "last"}
+    *bags, compare = pair(owner, dtype=dtype, is_held=True, **options)
     random = np.random.default_rng(1)
     for _ in range(50):
         inputs, found = batch(random, layout, kind == "weighted", dtype), []
@@ -114,9 +121,10 @@ LOSSES = {
 }
 
 
+@pytest.mark.parametrize("is_held", [True, False])
 @pytest.mark.parametrize("name", LOSSES)
-def test_a_graph_makes_one_update(owner, name):
-    remote, local, compare = pair(owner)
+def test_a_graph_makes_one_update(owner, name, is_held):
+    remote, local, compare = pair(owner, is_held=is_held)
     for _ in range(3):
         LOSSES[name](remote).backward()
         reference = (lambda ids: local(ids.clone())) if "in place" in name else local
@@ -174,7 +182,7 @@ def test_many_ids_wait_on_the_server_and_are_sent_again_if_it_loses_them(start, 
     server, ids = start(f"--state-dir={tmp_path}"), torch.randint(ROWS, (50, 100))
     weights = torch.rand(50, 100, dtype=torch.float64) if mode == "sum" else None
     with server.client() as client:
-        remote, local, compare = pair(client, mode=mode)
+        remote, local, compare = pair(client, is_held=True, mode=mode)
         for restarts in (False, True):
             loss = remote(ids, None, weights).sin().sum()
             assert server.info().resident_tensors == 2 + (mode == "sum")
@@ -184,6 +192,24 @@ def test_many_ids_wait_on_the_server_and_are_sent_again_if_it_loses_them(start, 
             local(ids, None, weights).sin().sum().backward()
             compare()
             wait_until(lambda: server.info().resident_tensors == 0)
+
+
+def test_the_gradient_for_weights_is_of_the_rows_that_forward_read(start, tmp_path):
+    server, weights = start(f"--state-dir={tmp_path}"), IDS.double().requires_grad_()
+    with server.client() as client:
+        remote, local, _ = pair(client, mode="sum")
+        slope = partial(torch.autograd.grad, inputs=weights)
+        right = slope(local(IDS, None, weights).sum())
+        kept, lost = (remote(IDS, None, weights).sum() for _ in range(2))
+        server.restart(clean=True)
+        assert_close(slope(kept), right)
+        later = remote(IDS, None, weights).sum()
+        client.run(remote.weight.assign(2 * remote.weight))
+        for retain_graph in True, False:
+            assert_close(slope(later, retain_graph=retain_graph), right)
+        wait_until(lambda: server.info().resident_tensors == 0)
+        with pytest.raises(gradwire.AbortedError, match="run the batch again"):
+            slope(lost)
 
 
 def test_an_update_whose_answer_is_lost_in_a_restart_is_applied_once(start, tmp_path):
@@ -237,7 +263,7 @@ def test_only_ids_rows_and_their_gradients_travel(server, owner):
         bag = EmbeddingBag(client, "table", 1_000_000, 8, optimizer=optim.Adagrad(RATE))
         bag(IDS).sum().backward()
         assert relay.request_bytes + plenty - relay.bytes_until_pause < 8000
-    assert not list(bag.parameters()) and not bag.state_dict()
+    assert [x.numel() for x in bag.parameters()] == [1]
 
 
 def test_it_survives_a_save_with_its_optimizer(owner):
@@ -321,6 +347,10 @@ def test_what_it_cannot_give_is_an_error(owner):
         slope.sum().backward()
     with pytest.raises(gradwire.GradwireError, match=r"inside torch\.jit\.trace or torch\.func"):
         torch.func.jacrev(pooled)(weights)
+    # Or it would reuse what an earlier test compiled, with its break.
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="leave out fullgraph=True"):
+        torch.compile(bag, backend="eager", fullgraph=True)(IDS)
     duals = torch.autograd.forward_ad
     with duals.dual_level(), pytest.raises(gradwire.GradwireError, match="no forward mode"):
         pooled(duals.make_dual(weights, weights))

@@ -1,19 +1,18 @@
 """An embedding table that lives, and is trained, on the server."""
 
 import numbers
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 
-from gradwire import optim
-from gradwire._adapters.pytorch import modes
+from gradwire._adapters.pytorch import modes, table_state, table_steps, table_workers
 from gradwire._adapters.pytorch.bags import read_bags
-from gradwire._adapters.pytorch.pooling import LABEL, pooled
-from gradwire._adapters.pytorch.table_updates import Lookup
+from gradwire._adapters.pytorch.pooling import pooled
+from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, checked_optimizer
 from gradwire._adapters.pytorch.tensors import numpy_dtype, torch_dtype
 from gradwire._base.errors import GradwireError, InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import FLOATS
+from gradwire._base.tensors import FLOATS, compute_dtype
 from gradwire._connection.client import Client, Variable
 from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
@@ -22,10 +21,18 @@ from gradwire._graph import builders as ops
 class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
     """Like `torch.nn.EmbeddingBag`, with the server's variable `name` as its table.
 
-    A new table is standard normal. Each backward pass applies `optimizer`, one of `gradwire.optim`,
-    to the rows that were read: once, with no averaging over workers and no loss scaling. With None
-    for `optimizer`, the table stays as it is. The module has no parameters.
+    A new table is standard normal. The module's one parameter, `stand_in`, takes the table's place
+    in PyTorch: it holds the gradient, and freezing it freezes the table. When a `torch.optim`
+    optimizer that holds it steps, the server applies `optimizer`, one of `gradwire.optim`, to the
+    rows that were read. In a model with no such optimizer at all, each backward pass is a step.
+    With None for `optimizer`, the table stays as it is.
+
+    `state_dict` downloads the table and its optimizer's state. Past 1 GiB that is an error, unless
+    `in_state_dict` is True; with False they are left out.
     """
+
+    # A state_dict of version 1 has no table.
+    _version = 2
 
     def __init__(
         self,
@@ -38,13 +45,16 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         optimizer: Any,
         padding_idx: int | None = None,
         include_last_offset: bool = False,
+        in_state_dict: bool | None = None,
     ) -> None:
         super().__init__()
         require(isinstance(client, Client), f"{LABEL}: client", client, "a gradwire.Client")
         for label, size in (("num_embeddings", num_embeddings), ("embedding_dim", embedding_dim)):
             require(_is_integer(size) and size > 0, f"{LABEL}: {label}", size, "a positive integer")
         require(mode in ("sum", "mean"), f"{LABEL}: mode", mode, "'sum' or 'mean'")
-        _require_optimizer(optimizer)
+        checked_optimizer(optimizer)
+        is_choice = in_state_dict is None or isinstance(in_state_dict, bool)
+        require(is_choice, f"{LABEL}: in_state_dict", in_state_dict, "True, False or None")
         rows = int(num_embeddings)
         if padding_idx is not None:
             is_row = _is_integer(padding_idx) and -rows <= padding_idx < rows
@@ -53,8 +63,23 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         self.num_embeddings, self.embedding_dim = rows, int(embedding_dim)
         self.mode, self.optimizer = mode, optimizer
         self.padding_idx, self.include_last_offset = padding_idx, include_last_offset
-        self._client, self._is_frozen = client, False
+        self._client = client
         self.weight = _table(client, name, (rows, self.embedding_dim), padding_idx)
+        self._join_pytorch(in_state_dict, requires_grad=True)
+        _watch_pytorch()
+
+    def _join_pytorch(self, in_state_dict: bool | None, requires_grad: bool) -> None:
+        # A matrix like the table, and not 0, so that a penalty on it has a gradient to refuse.
+        value = torch.ones(1, 1, dtype=torch_dtype(compute_dtype(self.weight.dtype)))
+        self.stand_in = torch.nn.Parameter(value, requires_grad)
+        self.in_state_dict, self._copies = in_state_dict, table_state.Copies()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # The first format of its pickles has this flag, and no parameter.
+        if (is_frozen := self.__dict__.pop("_is_frozen", None)) is not None:
+            self._join_pytorch(None, requires_grad=not is_frozen)
+        _watch_pytorch()
 
     def forward(
         self,
@@ -62,11 +87,41 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         offsets: torch.Tensor | None = None,
         per_sample_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        modes.refuse_one_graph(LABEL)
         return _looked_up(self, input, offsets, per_sample_weights)
 
-    def requires_grad_(self, requires_grad: bool = True) -> Self:
-        self._is_frozen = not requires_grad
-        return self
+    def _is_trained(self) -> bool:
+        return self.optimizer is not None and self.weight.trainable and self.stand_in.requires_grad
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        del destination[f"{prefix}stand_in"]
+        if self.in_state_dict is not False:
+            self._copies.require_current(self.weight.name)
+            found = table_state.download(self._client, self.weight, bool(self.in_state_dict))
+            destination.update({f"{prefix}weight{suffix}": x for suffix, x in found.items()})
+
+    def _load_from_state_dict(
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        metadata: dict[str, Any],
+        strict: bool,
+        missing: list[str],
+        unexpected: list[str],
+        errors: list[str],
+    ) -> None:
+        state, key = {**state, f"{prefix}stand_in": self.stand_in}, f"{prefix}weight"
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, unexpected, errors)
+        if self.in_state_dict is False:
+            return
+        if key not in state:
+            missing += [] if metadata.get("version") == 1 else [key]
+            return
+        found = {x: state[key + x] for x in table_state.SUFFIXES if key + x in state}
+        unexpected[:] = [x for x in unexpected if x not in {key + suffix for suffix in found}]
+        table_state.upload(self._client, self.weight, key, found)
+        self._copies.note_change(self.weight.name)
 
     def extra_repr(self) -> str:
         return (
@@ -78,9 +133,10 @@ def _is_integer(value: object) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def _require_optimizer(optimizer: object) -> None:
-    is_usable = optimizer is None or isinstance(optimizer, optim._Optimizer)
-    require(is_usable, f"{LABEL}: optimizer", optimizer, "one of gradwire.optim, or None")
+def _watch_pytorch() -> None:
+    """Its hooks are for the whole process, so a program with no table has none."""
+    table_steps.watch_optimizers()
+    table_workers.watch_wrappers(EmbeddingBag)
 
 
 def _table(client: Client, name: str, shape: tuple[int, int], padding_idx: int | None) -> Variable:
@@ -108,15 +164,15 @@ def _looked_up(module: EmbeddingBag, input: Any, offsets: Any, weights: Any) -> 
     modes.refuse_capture(LABEL, (input, offsets, weights))
     if torch.jit.is_tracing() or modes.is_transforming():
         raise GradwireError(f"{LABEL}: it cannot be used inside torch.jit.trace or torch.func")
-    _require_optimizer(module.optimizer)
+    checked_optimizer(module.optimizer)
     table = module.weight
+    module._copies.require_current(table.name)
     bags = read_bags(input, offsets, table.shape[0], module.padding_idx, module.include_last_offset)
     if weights is not None:
         weights = _checked_weights(module, weights, input.shape)
     chosen = None if weights is None else bags.chosen(weights)
-    lookup = Lookup(module._client, table, module.optimizer, bags, chosen, module.mode == "mean")
-    is_trained = module.optimizer is not None and table.trainable and not module._is_frozen
-    return pooled(lookup, weights, input.device, is_trained)
+    lookup = Lookup.by(module, bags)._replace(weights=chosen, is_mean=module.mode == "mean")
+    return pooled(lookup, weights, input.device, module.stand_in if module._is_trained() else None)
 
 
 def _checked_weights(module: EmbeddingBag, weights: Any, shape: torch.Size) -> torch.Tensor:

@@ -7,23 +7,25 @@ import numpy as np
 import torch
 
 from gradwire import nn
-from gradwire._adapters.pytorch import modes, table_updates
+from gradwire._adapters.pytorch import backward_passes, modes
 from gradwire._adapters.pytorch.bags import Bags
-from gradwire._adapters.pytorch.table_updates import Lookup
+from gradwire._adapters.pytorch.table_gradient import TableGradient
+from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy, torch_dtype
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
-from gradwire._base.errors import GradwireError
-from gradwire._base.tensors import Array
+from gradwire._adapters.pytorch.upstreams import Upstream
+from gradwire._base.errors import AbortedError, GradwireError, NotFoundError
+from gradwire._base.tensors import FLOAT64, Array
 from gradwire._graph import builders as ops
 from gradwire._graph.operands import keep, to_expression
 
-LABEL = "EmbeddingBag"
 # Fewer ids than this are cheaper to send again than to keep on the server.
 _FEWEST_KEPT = 4096
 
 
-def pooled(lookup: Lookup, weights: Any, device: Any, is_trained: bool) -> torch.Tensor:
-    is_trained &= torch.is_grad_enabled()
+def pooled(lookup: Lookup, weights: Any, device: Any, stand_in: Any) -> torch.Tensor:
+    """`stand_in` gets the table's gradient, unless it is None."""
+    is_trained = stand_in is not None and torch.is_grad_enabled()
     ids, segments, *scales = entries = [to_expression(LABEL, x) for x in lookup.entries()]
     rows = nn.embedding_bag(
         lookup.table,
@@ -34,12 +36,20 @@ def pooled(lookup: Lookup, weights: Any, device: Any, is_trained: bool) -> torch
         combiner="mean" if lookup.is_mean else "sum",
     )
     is_worth_keeping = is_trained and lookup.bags.ids.size >= _FEWEST_KEPT
-    result, resident = lookup.client.run((rows, keep(entries) if is_worth_keeping else []))
+    kept, snapshot = keep(entries) if is_worth_keeping else [], []
+    if weights is not None and weights.requires_grad and torch.is_grad_enabled():
+        # The weights' gradient needs these rows as they are now, and the table may step meanwhile.
+        read = ops.gather_v2(lookup.table, ids, 0)
+        snapshot = [keep(read), _checksum(read)]
+    result, resident, snapshot = lookup.client.run((rows, kept, snapshot))
     table = None
     if is_trained:
-        anchor = torch.empty(0, device=device, requires_grad=True)
-        table = _Table.apply(lookup._replace(resident=resident), anchor)
-    return _Pooling.apply(lookup, result, device, table, weights)
+        table = _Table.apply(lookup._replace(resident=resident), device, stand_in)
+    return _Pooling.apply(lookup, result, snapshot, device, table, weights)
+
+
+def _checksum(rows: Any) -> Any:
+    return ops.sum(ops.cast(ops.sum(rows, 1), FLOAT64), 0)
 
 
 def _save(ctx: Any, lookup: Lookup) -> None:
@@ -64,34 +74,45 @@ class _Table(torch.autograd.Function):  # type: ignore[misc]
     """Stands where the table would in the graph, so `autograd.grad` for other tensors skips it."""
 
     @staticmethod
-    def forward(ctx: Any, lookup: Lookup, anchor: torch.Tensor) -> torch.Tensor:
-        # Reentrant checkpointing runs a backward pass of its own inside the caller's.
-        outer = table_updates.of_this_backward()
-        ctx.outer = outer and weakref.ref(outer)
+    def forward(ctx: Any, lookup: Lookup, device: Any, stand_in: torch.Tensor) -> torch.Tensor:
         _save(ctx, lookup)
+        ctx.stand_in, ctx.outer = stand_in, None
+        # Reentrant checkpointing runs a backward pass of its own inside the caller's.
+        if (outer := backward_passes.running()) is not None:
+            outer.note(stand_in)
+            ctx.outer = weakref.ref(outer)
         shape = lookup.bags.number, lookup.table.shape[1]
-        return anchor.new_zeros((), dtype=torch_dtype(lookup.table.dtype)).expand(shape)
+        return torch.zeros((), dtype=torch_dtype(lookup.table.dtype), device=device).expand(shape)
 
     @staticmethod
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[None, None]:
-        _note_gradient(ctx, upstream)
-        return None, None
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
+        return None, None, _table_gradient(ctx, upstream)
 
 
 @modes.uncompiled
-def _note_gradient(ctx: Any, upstream: torch.Tensor) -> None:
-    pending = (ctx.outer and ctx.outer()) or table_updates.of_this_backward()
-    assert pending is not None
-    pending.add(_saved(ctx), to_numpy(upstream))
+def _table_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
+    whole = (ctx.outer and ctx.outer()) or backward_passes.running()
+    assert whole is not None
+    whole.note(ctx.stand_in)
+    held = Upstream(upstream)
+    torch.autograd.Variable._execution_engine.queue_callback(held.copy_if_shared)
+    term = Term(_saved(ctx), held, backward_pass=whole.number)
+    return _final("the table", TableGradient(ctx.stand_in, [term]), upstream)
 
 
 class _Pooling(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(
-        ctx: Any, lookup: Lookup, result: Array, device: Any, table: Any, weights: Any
+        ctx: Any,
+        lookup: Lookup,
+        result: Array,
+        snapshot: Any,
+        device: Any,
+        table: Any,
+        weights: Any,
     ) -> torch.Tensor:
         if ctx.needs_input_grad[-1]:
-            ctx.table, ctx.weights = table, (weights.shape, weights.device)
+            ctx.table, ctx.snapshot, ctx.weights = table, snapshot, (weights.shape, weights.device)
             _save(ctx, lookup)
         return from_numpy(result, device)
 
@@ -99,7 +120,7 @@ class _Pooling(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[Any, ...]:
         for_table, for_weights = ctx.needs_input_grad[-2:]
         found = _weights_gradient(ctx, upstream) if for_weights else None
-        return None, None, None, upstream if for_table else None, found
+        return None, None, None, None, upstream if for_table else None, found
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> NoReturn:
@@ -108,25 +129,50 @@ class _Pooling(torch.autograd.Function):  # type: ignore[misc]
 
 @modes.uncompiled
 def _weights_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
-    (client, table, _, bags, *_), (shape, device) = _saved(ctx), ctx.weights
-    dots = ops.sparse_segment_weights_grad(to_numpy(upstream), table, bags.ids, bags.segments)
-    found = client.run(dots)
+    lookup, (shape, device) = _saved(ctx), ctx.weights
+    bags, found = lookup.bags, _dots(lookup, to_numpy(upstream), *ctx.snapshot)
+    if not modes.retains_graph():
+        del ctx.snapshot
     if bags.kept is not None:
         found, kept = np.zeros(bags.kept.size, found.dtype), found
         found[bags.kept] = kept
     gradient = from_numpy(found.reshape(shape), device)
-    return _Final.apply(gradient, upstream, ctx.table) if torch.is_grad_enabled() else gradient
+    return _final("per_sample_weights", gradient, upstream, ctx.table)
+
+
+def _dots(lookup: Lookup, upstream: Array, read: Any, checksum: Array) -> Any:
+    def with_rows(rows: Any) -> Any:
+        each = ops.range(np.int64(0), lookup.bags.ids.size, 1)
+        return ops.sparse_segment_weights_grad(upstream, rows, each, lookup.bags.segments)
+
+    try:
+        return lookup.client.run(with_rows(read))
+    except NotFoundError:
+        # A restart, even a clean one, loses resident tensors.
+        read = ops.gather_v2(lookup.table, lookup.bags.ids, 0)
+        found, present = lookup.client.run((with_rows(read), _checksum(read)))
+    if not np.array_equal(present, checksum, equal_nan=True):
+        raise AbortedError(
+            f"{LABEL}: the server has restarted and {lookup.table.name!r} has changed since the "
+            "forward call, so the gradient for per_sample_weights is lost; run the batch again"
+        )
+    return found
+
+
+def _final(name: str, gradient: torch.Tensor, *depends_on: Any) -> torch.Tensor:
+    return _Final.apply(name, gradient, *depends_on) if torch.is_grad_enabled() else gradient
 
 
 class _Final(torch.autograd.Function):  # type: ignore[misc]
     """Under `create_graph`, a gradient that is no part of the graph would count as a constant."""
 
     @staticmethod
-    def forward(ctx: Any, gradient: torch.Tensor, *depends_on: Any) -> torch.Tensor:
+    def forward(ctx: Any, name: str, gradient: torch.Tensor, *depends_on: Any) -> torch.Tensor:
+        ctx.target = name
         return gradient.detach()
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> NoReturn:
         raise GradwireError(
-            f"{LABEL}: the gradient for per_sample_weights cannot be differentiated again"
+            f"{LABEL}: the gradient for {ctx.target} cannot be differentiated again"
         )

@@ -1,30 +1,41 @@
-"""Gathers the gradients of one backward pass, and updates each table once when it ends."""
+"""The gradients of lookups, and the one update that they make of each table."""
 
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from gradwire._adapters.pytorch import modes
+from gradwire import optim
 from gradwire._adapters.pytorch.bags import Bags
+from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
+from gradwire._adapters.pytorch.upstreams import Upstream
 from gradwire._base.errors import InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import Array
+from gradwire._base.tensors import Array, compute_dtype
 from gradwire._connection.client import Client, RemoteTensor, Variable
+from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Update
 
+LABEL = "EmbeddingBag"
+
 
 class Lookup(NamedTuple):
+    # Weak, since the module holds its gradient where the garbage collector cannot see.
+    module: weakref.ref[Any]
     client: Client
     table: Variable
-    optimizer: Any
+    first_optimizer: Any
     bags: Bags
-    weights: Array | None
-    is_mean: bool
+    weights: Array | None = None
+    is_mean: bool = False
     # The entries, if the forward call has left them on the server.
     resident: Sequence[RemoteTensor] = ()
+
+    @staticmethod
+    def by(module: Any, bags: Bags) -> "Lookup":
+        return Lookup(weakref.ref(module), module._client, module.weight, module.optimizer, bags)
 
     def entries(self) -> list[Array]:
         return [
@@ -33,91 +44,126 @@ class Lookup(NamedTuple):
             *([] if self.weights is None else [self.weights]),
         ]
 
+    def optimizer(self) -> Any:
+        """The module's present one, so that a rate set just before a step counts."""
+        module = self.module()
+        return self.first_optimizer if module is None else checked_optimizer(module.optimizer)
 
-class Pending:
-    """Only autograd holds it, so a backward pass that fails updates nothing."""
-
-    def __init__(self) -> None:
-        self._tables: dict[Hashable, list[tuple[Lookup, Array]]] = {}
-
-    def add(self, lookup: Lookup, upstream: Array) -> None:
+    def key(self) -> Hashable:
         # Two clients may hold one table, and two servers or groups may each have one of a name.
-        server = lookup.table._epoch, lookup.client._session.connection.credential
-        self._tables.setdefault((server, lookup.table.name), []).append((lookup, upstream))
-
-    @modes.uncompiled
-    def apply(self) -> None:
-        tables, self._tables = self._tables.values(), {}
-        by_client: dict[Client, list[list[tuple[Lookup, Array]]]] = {}
-        for uses in tables:
-            _require_one_optimizer([lookup for lookup, _ in uses])
-            by_client.setdefault(uses[0][0].client, []).append(uses)
-        for client, own in by_client.items():
-            try:
-                client.run([_update(uses, may_refer=True) for uses in own])
-            except NotFoundError:
-                # A restart, even a clean one, loses resident tensors.
-                client.run([_update(uses, may_refer=False) for uses in own])
+        return self.table._epoch, self.client._session.connection.credential, self.table.name
 
 
-_pending: weakref.WeakValueDictionary[int, Pending] = weakref.WeakValueDictionary()
+class Term(NamedTuple):
+    """What one lookup adds to a table's gradient."""
+
+    lookup: Lookup
+    upstream: Upstream
+    factor: float = 1.0
+    backward_pass: int | None = None
+    # The process group, if each of its workers has this same term.
+    group: Any = None
+
+    def for_a_sum(self) -> Array:
+        """The upstream gradient that a sum of the same rows would need."""
+        tensor, bags = self.upstream.tensor(), self.lookup.bags
+        upstream = to_numpy(tensor if self.factor == 1 else tensor * self.factor)
+        if not self.lookup.is_mean:
+            return upstream
+        lengths = np.bincount(bags.segments, minlength=bags.number)
+        means: Array = upstream / np.maximum(lengths, 1).astype(np.float32)[:, None]
+        return means.astype(upstream.dtype, copy=False)
+
+    def is_finite(self) -> bool:
+        bags, weights = self.lookup.bags, self.lookup.weights
+        by_bag = to_numpy(self.upstream.tensor().isfinite().all(1))
+        has_finite_weights = weights is None or np.isfinite(weights).all()
+        return bool(np.isfinite(self.factor) and by_bag[bags.segments].all() and has_finite_weights)
 
 
-def of_this_backward() -> Pending | None:
-    """None outside a backward pass."""
-    if (task := torch._C._current_graph_task_id()) < 0:
-        return None
-    fresh = Pending()
-    if (pending := _pending.setdefault(task, fresh)) is fresh:
-        torch.autograd.Variable._execution_engine.queue_callback(pending.apply)
-    return pending
+def checked_optimizer(optimizer: Any) -> Any:
+    is_usable = optimizer is None or isinstance(optimizer, optim._Optimizer)
+    require(is_usable, f"{LABEL}: optimizer", optimizer, "one of gradwire.optim, or None")
+    return optimizer
 
 
-def _require_one_optimizer(lookups: list[Lookup]) -> None:
-    first = lookups[0]
-    for other in lookups[1:]:
-        if not first.optimizer._is_like(other.optimizer):
-            raise InvalidArgumentError(
-                f"EmbeddingBag: the table {first.table.name!r} has the optimizers "
-                f"{first.optimizer!r} and {other.optimizer!r} in one graph, expected one, with the "
-                "same settings"
-            )
+def scaled(terms: Iterable[Term], factor: float) -> list[Term]:
+    return [term._replace(factor=term.factor * factor) for term in terms]
 
 
-def _update(uses: list[tuple[Lookup, Array]], may_refer: bool) -> Update:
-    first, upstreams = uses[0][0], [_for_a_sum(*use) for use in uses]
-    if len(uses) == 1:
-        tensors = [
-            *upstreams,
-            *(first.resident if may_refer and first.resident else first.entries()),
-        ]
-    else:
-        tensors = [np.concatenate(upstreams), *_joined([lookup for lookup, _ in uses])]
-    scatter: Any = ops.sparse_segment_sum_grad_v2
-    if len(tensors) > 3:
-        scatter = ops.sparse_segment_weighted_sum_grad_v2
-    update: Update = first.optimizer.apply(scatter(*tensors, first.table.shape[0]), first.table)
-    return update
+def by_table(terms: Iterable[Term]) -> list[list[Term]]:
+    tables: dict[Hashable, list[Term]] = {}
+    for term in terms:
+        tables.setdefault(term.lookup.key(), []).append(term)
+    return list(tables.values())
 
 
-def _for_a_sum(lookup: Lookup, upstream: Array) -> Array:
-    if not lookup.is_mean:
-        return upstream
-    lengths = np.bincount(lookup.bags.segments, minlength=lookup.bags.number)
-    means: Array = upstream / np.maximum(lengths, 1).astype(np.float32)[:, None]
-    return means.astype(upstream.dtype, copy=False)
-
-
-def _joined(lookups: list[Lookup]) -> list[Array]:
-    """The entries of one lookup with all their bags."""
+def joined(terms: list[Term]) -> list[Array]:
+    """The upstream gradient and the entries of one sum with all their bags."""
+    lookups = [term.lookup for term in terms]
     starts = np.cumsum([0, *(x.bags.number for x in lookups[:-1])]).tolist()
     columns = [
+        [term.for_a_sum() for term in terms],
         [x.bags.ids for x in lookups],
         [x.bags.segments + start for x, start in zip(lookups, starts, strict=True)],
     ]
     if any(x.weights is not None for x in lookups):
         columns.append([_weights_or_ones(x) for x in lookups])
     return [np.concatenate(column) for column in columns]
+
+
+def summed(terms: list[Term]) -> tuple[Array, torch.Tensor]:
+    """The distinct ids of one table's terms, and the gradient for each, worked out here."""
+    upstream, ids, segments, *weights = joined(terms)
+    distinct, places = np.unique(ids, return_inverse=True)
+    wide = compute_dtype(upstream.dtype)
+    uses = torch.sparse_coo_tensor(
+        np.stack([places, segments]),
+        weights[0].astype(wide) if weights else np.ones(ids.size, wide),
+        (distinct.size, len(upstream)),
+        device="cpu",
+        check_invariants=False,
+    )
+    return distinct, torch.sparse.mm(uses, from_numpy(upstream.astype(wide, copy=False), "cpu"))
+
+
+def apply(terms: Iterable[Term]) -> None:
+    """In one call for each client."""
+    by_client: dict[Client, list[list[Term]]] = {}
+    for own in by_table(term for term in terms if term.lookup.optimizer() is not None):
+        _require_one_optimizer([term.lookup for term in own])
+        by_client.setdefault(own[0].lookup.client, []).append(own)
+    for client, tables in by_client.items():
+        try:
+            client.run([_update(own, may_refer=True) for own in tables])
+        except NotFoundError:
+            # A restart, even a clean one, loses resident tensors.
+            client.run([_update(own, may_refer=False) for own in tables])
+
+
+def _require_one_optimizer(lookups: list[Lookup]) -> None:
+    first, *others = (lookup.optimizer() for lookup in lookups)
+    for other in others:
+        if not first._is_like(other):
+            raise InvalidArgumentError(
+                f"{LABEL}: the table {lookups[0].table.name!r} has the optimizers {first!r} and "
+                f"{other!r} in one step, expected one, with the same settings"
+            )
+
+
+def _update(terms: list[Term], may_refer: bool) -> Update:
+    first = terms[0].lookup
+    tensors: Sequence[Any]
+    if len(terms) == 1:
+        entries = first.resident if may_refer and first.resident else first.entries()
+        tensors = [terms[0].for_a_sum(), *entries]
+    else:
+        tensors = joined(terms)
+    scatter: Any = ops.sparse_segment_sum_grad_v2
+    if len(tensors) > 3:
+        scatter = ops.sparse_segment_weighted_sum_grad_v2
+    update: Update = first.optimizer().apply(scatter(*tensors, first.table.shape[0]), first.table)
+    return update
 
 
 def _weights_or_ones(lookup: Lookup) -> Array:
