@@ -147,6 +147,17 @@ def test_a_step_is_pytorchs(owner, tmp_path, dynamo):
         np.testing.assert_allclose(came, module(ids).detach().numpy(), 1e-4, 1e-4)
 
 
+def test_a_fresh_batch_norm_that_is_folded_away_keeps_its_bias(cpu, tmp_path):
+    module = nn.Sequential(nn.Conv2d(2, 3, 1, bias=False), nn.BatchNorm2d(3)).eval()
+    model = exported(Only(module), (2, 2, 4, 4), tmp_path / "model.onnx", True)
+    assert model.trainable == ["layer.0.weight", "layer.1.bias"]
+    x, bias = normal(0, 2, 2, 4, 4), gradwire.constant(model.weights["layer.1.bias"])
+    module(torch.from_numpy(x)).square().sum().backward()
+    y = model({"x": x}, {"layer.1.bias": bias})["y"]
+    came = cpu.run(gradwire.grad(ops.square(y), bias))
+    np.testing.assert_allclose(came, module[1].bias.grad.numpy(), 1e-4, 1e-5)
+
+
 def test_fake_quantization_has_pytorchs_gradient(cpu, tmp_path):
     def quantized(x):
         x = torch.fake_quantize_per_tensor_affine(x, 2**-7, 3, 0, 255)

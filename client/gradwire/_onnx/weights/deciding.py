@@ -94,7 +94,7 @@ class Weights:
     def notes(self) -> Iterator[str]:
         """Where training the file cannot be the same as training what it was exported from."""
         exporter = self._exporter
-        present = {source for sources in self._sources.values() for source in sources}
+        present = {x for name, sources in self._sources.items() for x in (name, *sources)}
         statistics = [x for x in exporter.kinds if x.endswith(".running_var") and x not in present]
         norms = {x.removesuffix(".running_var") for x in statistics}
         folded = [x for x in self.untied if x.startswith("onnx::Conv_")]

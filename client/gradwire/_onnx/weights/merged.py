@@ -13,7 +13,8 @@ from gradwire._onnx.weights.exporters import Exporter, call_of, module_of
 from gradwire._onnx.weights.roles import Read, Roles
 
 _MOST_BYTES = 16 << 30
-_LAYER_CALLS = ("aten.linear.", "aten.conv", "aten.addmm.")
+# A layer that a batch norm is folded into has that one's call.
+_LAYER_CALLS = ("aten.linear.", "aten.conv", "aten.addmm.", "aten._native_batch_norm")
 
 
 class Separator:
