@@ -11,15 +11,12 @@ import gradwire
 from gradwire._declarations import OPS
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import messages
-from tests.reference import NUMBERS
 
 CASES = json.loads(Path(__file__).with_name("cases.json").read_text())
 each_case = pytest.mark.parametrize("case", CASES, ids=[f"{c['op']}: {c['name']}" for c in CASES])
 
 
 def arrays(described):
-    if any(spec["dtype"] not in (*NUMBERS, "bool") for spec in described.values()):
-        pytest.skip("bfloat16 needs ml_dtypes")
     return {
         name: np.array([float(v) if isinstance(v, str) else v for v in spec["values"]])
         .astype(spec["dtype"])

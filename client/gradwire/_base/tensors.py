@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,15 +27,8 @@ INT64: DType = np.dtype(np.int64)
 BOOL: DType = np.dtype(np.bool_)
 BYTE: DType = np.dtype(np.uint8)
 
-FLOATS: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16)
-try:
-    import ml_dtypes
-
-    BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
-    FLOATS += (BFLOAT16,)
-except ImportError:
-    # A checkout on a GPU machine with no network may lack it. Every other dtype still works.
-    BFLOAT16 = np.dtype("V2")
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOATS: tuple[DType, ...] = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)
 INTEGERS = (INT32, INT64)
 NUMBERS = FLOATS + INTEGERS
 EVERY_DTYPE = (*NUMBERS, BOOL)
