@@ -3,9 +3,15 @@
 import numpy as np
 import tensorflow as tf
 
+from gradwire._declarations import activations
+
 # These pass no gradient on where none comes in. Each has the name of its upstream gradient.
-_ACTIVATION_GRADS = dict.fromkeys(["SoftplusGrad", "SoftsignGrad"], "gradients")
-_ACTIVATION_GRADS |= {f"{x}Grad": "dy" for x in ("Sigmoid", "Tanh", "Sqrt", "Rsqrt", "Reciprocal")}
+_ACTIVATION_GRADS = {
+    op.name: input.name
+    for op in activations.OPS
+    for input in op.inputs
+    if input.name in ("dy", "gradients")
+}
 _CROSS_ENTROPY = "SoftmaxCrossEntropyWithLogits"
 
 
@@ -25,13 +31,12 @@ def in_values(op, inputs, outputs):
     given = {name: np.asarray(x) for name, x in inputs.items() if tf.is_tensor(x)}
     if op.name == _CROSS_ENTROPY:
         return _cross_entropy(**given)
-    if op.name in _ACTIVATION_GRADS:
-        is_zero = given[_ACTIVATION_GRADS[op.name]] == 0
-    elif op.name in ("ReluGrad", "Relu6Grad") and outputs[0].dtype.is_floating:
-        x = given["features"]
-        is_zero = ~(x > 0) | ((x >= 6) & (op.name == "Relu6Grad"))
-    else:
+    if op.name not in _ACTIVATION_GRADS:
         return outputs
+    is_zero = given[_ACTIVATION_GRADS[op.name]] == 0
+    if op.name in ("ReluGrad", "Relu6Grad"):
+        x = given["features"]
+        is_zero |= ~(x > 0) | ((x >= 6) & (op.name == "Relu6Grad"))
     return [tf.constant(_without_nan(outputs[0].numpy(), is_zero))]
 
 

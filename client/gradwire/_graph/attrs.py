@@ -44,7 +44,7 @@ _KINDS: dict[type, tuple[str, Callable[[Any], bool], Callable[[Any], Any]]] = {
 
 
 def read_attrs(op: Op, given: tuple[Any, ...]) -> dict[str, Any]:
-    """Without those that have their default, which an older server may not know."""
+    """Without those that have their default, which need not travel."""
     attrs = {}
     for attr, value in zip(op.attrs, given, strict=True):
         if value is not attr.default or value is None:
