@@ -1,7 +1,6 @@
 """The cache of compiled CPU kernels, on one small kernel in a copy of the package."""
 
 import os
-import resource
 import shutil
 import subprocess
 import sys
@@ -43,10 +42,10 @@ def probe(tmp_path):
     return folder
 
 
-def use(probe, **options):
+def use(probe, first=""):
     env = environment(NUMBA_CACHE_DIR=f"{probe.parent}/cache", PYTHONDONTWRITEBYTECODE="1")
-    command = [sys.executable, "-c", USE, probe.parent]
-    return subprocess.run(command, env=env, capture_output=True, text=True, **options)
+    command = [sys.executable, "-c", first + USE, probe.parent]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
 
 
 def test_a_kernel_is_compiled_again_when_its_helper_changes(probe):
@@ -70,7 +69,8 @@ def test_so_is_one_whose_constant_in_the_client_changes_even_while_it_runs(tmp_p
 
 
 def test_a_cache_that_cannot_be_written_is_one_warning(probe):
-    finished = use(probe, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99)))
+    # Not in a preexec_fn: that forks gRPC's threads, which then may write to the child's stderr.
+    finished = use(probe, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (99, 99))")
     assert finished.stdout == "1 compiled\n"
     (line,) = finished.stderr.splitlines()
     assert "WARNING cannot write the kernel cache (File too large)" in line
