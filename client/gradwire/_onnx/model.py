@@ -15,7 +15,7 @@ from gradwire._connection.published import given_dtype
 from gradwire._connection.weights import FilePath
 from gradwire._declarations.spec import PartialShape, require, shapes_agree
 from gradwire._graph import builders as ops
-from gradwire._graph.inference import known_shape, spec_of
+from gradwire._graph.inference import known_shape, partial_shape
 from gradwire._graph.nodes import Constant, Expression
 from gradwire._graph.operands import (
     Operand,
@@ -159,7 +159,7 @@ def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) ->
     x = _converted(label, value, dtype)
     came = known_shape(x)
     if shape is None:
-        shape = spec_of(x).shape
+        shape = partial_shape(x)
     is_unsure = came is None or any(
         a is None and b is not None for a, b in zip(came, shape, strict=False)
     )

@@ -6,7 +6,7 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOATS, compute_dtype
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
-from gradwire._graph.inference import spec_of
+from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, Output, Placeholder, in_order
 from gradwire._onnx.tensors import vector
 
@@ -64,7 +64,7 @@ def _are_probabilities(output: Expression) -> bool:
 
 
 def _is_several(x: Expression) -> bool:
-    return any(size != 1 for size in spec_of(x).shape)
+    return any(size != 1 for size in partial_shape(x))
 
 
 def _is_binary_choice(x: Output) -> bool:

@@ -11,7 +11,7 @@ from gradwire._base.tensors import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, DTy
 from gradwire._declarations.spec import MOST_KNOWN_VALUES, PartialShape, require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
-from gradwire._graph.inference import spec_of
+from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Constant, Expression, Output
 
 # ONNX's number for each axis of an expression.
@@ -25,7 +25,7 @@ class Tensor:
         self.dtype: DType = stored.dtype
         self.rank = rule_kit.rank(stored)
         self.order: Order = tuple(range(self.rank) if order is None else order)
-        self.shape: PartialShape = self._in_onnx_order(spec_of(stored).shape)
+        self.shape: PartialShape = self._in_onnx_order(partial_shape(stored))
         self._arrangements = {self.order: self.stored}
         # The float32 values that it was rounded from.
         self.unrounded: Tensor | None = None

@@ -35,6 +35,7 @@ ONES_LIKE = Op(
     dtypes=EVERY_DTYPE,
     shape=lambda u: u.tensor.shape,
     examples=lambda draw: [{"tensor": draw(*draw.matrix)}],
+    reference=lambda u: np.ones_like(u.tensor),
     exact=True,
 )
 FIRST_DIM = Op(

@@ -4,7 +4,7 @@ A formula needs no compiling, so the check takes no longer on a host that has ne
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from gradwire_server.backends.base import Backend
 from gradwire_server.engine.direct import DirectOp
 from gradwire_server.engine.kernels import unchecked_kernels
 from gradwire_server.engine.pool import WorkerPool
-from gradwire_server.engine.references import ONES_LIKE
 
 # Elements in an op's first example, at a scale of 1: more than one block of a GPU's threads.
 _SIZE = 2112
@@ -40,8 +39,6 @@ def compare(
     op: Op, dtype: DType, backend: Backend, scale: int = 1, pool: WorkerPool | None = None
 ) -> Iterator[Finding]:
     """One finding for each of the op's examples. The first grows in proportion to `scale`."""
-    if op is ONES_LIKE:
-        op = replace(op, reference=lambda u: np.ones_like(u.tensor))
     for example in op.examples(Draw(dtype, _SIZE * scale)):
         kernel = DirectOp(op, example, backend, unchecked_kernels(backend.kind), pool)
         yield judge(op, dtype, example, kernel.results())

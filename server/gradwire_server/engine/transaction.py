@@ -52,6 +52,7 @@ class Transaction:
         # By slot: each variable that is read, and its spec when the call was planned.
         self._reads: dict[int, tuple[Argument, Spec]] = {}
         self._missing: set[str] = set()
+        self._stale_state = _stale_state(program.assignments)
         self._claim: Claim | None = None
         self._is_awaited = False
         self._values: list[DeviceArray] = []
@@ -109,7 +110,7 @@ class Transaction:
             self._is_awaited = True
         names = [str(argument.variable) for argument, _ in self._reads.values()]
         written = [x.name for x in self._program.assignments]
-        self._claim = Claim(names, written + self._stale_state())
+        self._claim = Claim(names, written + self._stale_state)
         if (turn := group.locks.enter(self._claim)) is not None:
             admission.hold_place()
             await admission.wait(turn)
@@ -158,10 +159,9 @@ class Transaction:
         for assignment, array in zip(self._program.assignments, values, strict=False):
             assert reservation is not None
             self._install(assignment, array, reservation)
-        for name in filter(
-            self._group.variables.__contains__, self._stale_state() if values else ()
-        ):
-            self._engine.budget.free_resident(self._group.remove(name))
+        for name in self._stale_state if values else ():
+            if name in self._group.variables:
+                self._engine.budget.free_resident(self._group.remove(name))
         self._engine.groups.changes += bool(values)
         if self._is_awaited and self._request_id is not None:
             self._is_awaited = False
@@ -169,12 +169,6 @@ class Transaction:
         if self._claim is not None:
             self._group.locks.leave(self._claim)
             self._claim = None
-
-    def _stale_state(self) -> list[str]:
-        """The optimizers' state that belongs to the values which a load overwrites."""
-        assignments = self._program.assignments
-        names = [x.name + suffix for x in assignments if x.is_load for suffix in STATE_SUFFIXES]
-        return list({*names} - {x.name for x in assignments}) if names else []
 
     def _growth(self, assigned: list[tuple[Assignment, Spec]]) -> tuple[int, int]:
         """The bytes and the number of the variables that these would make."""
@@ -218,3 +212,9 @@ def _require_like(name: str, held: Spec, came: Spec, words: str) -> None:
             f"the variable {name!r:.300} is {held.dtype.name}{list(held.shape)}, but {words} "
             f"{came.dtype.name}{list(came.shape)}"
         )
+
+
+def _stale_state(assignments: Sequence[Assignment]) -> list[str]:
+    """The optimizers' state that belongs to the values which a load overwrites."""
+    names = [x.name + suffix for x in assignments if x.is_load for suffix in STATE_SUFFIXES]
+    return list({*names} - {x.name for x in assignments}) if names else []

@@ -74,7 +74,7 @@ def running() -> BackwardPass | None:
         return None
     fresh = BackwardPass(number)
     if (found := _passes.setdefault(number, fresh)) is fresh:
-        torch.autograd.Variable._execution_engine.queue_callback(found.end)
+        modes.after_backward(found.end)
     return found
 
 

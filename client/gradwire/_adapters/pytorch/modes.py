@@ -76,6 +76,11 @@ def backward_pass() -> int | None:
     return None if number < 0 else number
 
 
+def after_backward(callback: Callable[[], None]) -> None:
+    """Calls it at the end of the backward pass that is running."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
 def retains_graph() -> bool:
     """Of the backward pass that is running."""
     # Where PyTorch cannot tell, what backward read is just freed later.

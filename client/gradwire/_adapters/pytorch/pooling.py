@@ -95,7 +95,7 @@ def _table_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
     assert whole is not None
     whole.note(ctx.stand_in)
     held = Upstream(upstream)
-    torch.autograd.Variable._execution_engine.queue_callback(held.copy_if_shared)
+    modes.after_backward(held.copy_if_shared)
     term = Term(_saved(ctx), held, backward_pass=whole.number)
     return _final("the table", TableGradient(ctx.stand_in, [term]), upstream)
 

@@ -62,7 +62,7 @@ def _after_forward(modules: list[Any], wrapper: Any, args: Any, output: Any) -> 
         if modes.backward_pass() not in passes:
             passes.add(modes.backward_pass())
             average = functools.partial(_average, trained, wrapper.process_group)
-            torch.autograd.Variable._execution_engine.queue_callback(average)
+            modes.after_backward(average)
 
     # On the outputs, since a worker that has made no lookup must take part too.
     for tensor in _find_tensors(output):
