@@ -34,16 +34,12 @@ PEER_TESTS = EMULATOR_PYTHON=$(CURDIR)/$(TEST)/python $(PEERS)/python -m pytest 
 conformance: .venvs/peers/ready .venvs/test/ready ## Compare every op and the chain rule with TensorFlow
 	$(PEER_TESTS) tests/conformance $(ARGS)
 
-# Whole image models, and a long training run.
-SLOW_TESTS := tests/frameworks/test_onnx_runtime.py::test_a_light_model \
-	tests/frameworks/test_saliency_example.py \
-	tests/frameworks/test_quantization_example.py::test_ranges_shrink_and_accuracy_is_tensorflows
-
 test-frameworks: .venvs/peers/ready .venvs/test/ready ## Test the adapters, the examples and the porting guide
-	$(PEER_TESTS) tests/frameworks $(SLOW_TESTS:%=--deselect %) $(ARGS)
+	$(PEER_TESTS) tests/frameworks $(ARGS)
 
-test-slow: .venvs/peers/ready ## Test large image models and quantization-aware training; not in CI
-	$(PEERS)/python -m pytest $(SLOW_TESTS) $(ARGS)
+test-slow: .venvs/peers/ready .venvs/test/ready ## Run the tests that are marked slow, which CI leaves out
+	$(TEST)/python -m pytest -m slow tests/onnx_models $(ARGS)
+	$(PEERS)/python -m pytest -m slow tests/frameworks $(ARGS)
 
 test-releases: .venvs/peers/ready ## Test that the released manual's programs run on today's package
 	$(PEERS)/python -m pytest tests/releases $(ARGS)

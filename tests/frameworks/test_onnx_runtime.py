@@ -73,6 +73,7 @@ def roomy():
         yield client
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["bvlc_alexnet", "inception_v1", "zfnet512", "squeezenet", "shufflenet", "resnet50"]
 )

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from examples import quantization_aware_training as example
@@ -60,6 +61,7 @@ def train_in_tensorflow(digits, first_bounds):
     return losses, bounds, np.mean(guesses == digits.test[1])
 
 
+@pytest.mark.slow
 def test_ranges_shrink_and_accuracy_is_tensorflows(cpu):
     digits = example.Digits()
     first = example.first_bounds(cpu, digits.train[0])

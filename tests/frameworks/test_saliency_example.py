@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import numpy as np
+import pytest
 import torch
 import transformers
 from PIL import Image
@@ -13,6 +14,7 @@ from examples import saliency
 from gradwire import ops
 
 
+@pytest.mark.slow
 def test_the_map_is_pytorchs(server, cpu, tmp_path, monkeypatch, capsys):
     Image.fromarray(load_sample_image("flower.jpg")).save(tmp_path / "flower.png")
     drawn, draw = [], saliency.draw

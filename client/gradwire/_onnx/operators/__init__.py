@@ -1,6 +1,11 @@
-"""The table from ONNX's operators to expressions. Each module adds its own."""
+"""The table from ONNX's operators to expressions. Each module in this folder adds its own."""
 
-from gradwire._onnx.operators import elementwise, layers, quantize, shapes, windows
+import importlib
+import pkgutil
+
 from gradwire._onnx.operators.table import OPERATORS
 
-__all__ = ["OPERATORS", "elementwise", "layers", "quantize", "shapes", "windows"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["OPERATORS"]

@@ -1,17 +1,17 @@
-"""Products, reductions and normalizations."""
+"""Products and normalizations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Literal
 
-from gradwire._base.tensors import BOOL, FLOAT32, FLOATS, INT32, compute_dtype
+from gradwire._base.tensors import FLOAT32, FLOATS, compute_dtype
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, shape_of
 from gradwire._onnx.operators.fusing import standardized
-from gradwire._onnx.operators.shapes import flattened, sliced, without_axes
+from gradwire._onnx.operators.shapes import flattened
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
-from gradwire._onnx.tensors import Tensor, distinct_axes, vector
+from gradwire._onnx.tensors import Tensor, vector
 
 
 def _matrices(x: Tensor, is_flipped: bool) -> tuple[Expression, bool]:
@@ -56,51 +56,6 @@ def _gemm(
         return y
     require(c.rank <= a.rank, "the rank of C", c.rank, f"at most {a.rank} like A")
     return y + (c.plain if beta == 1 else beta * c.plain)
-
-
-def _reduction(builder: Callable[..., Expression]) -> Operator:
-    def reduce(
-        x: Tensor,
-        given: Tensor | None = None,
-        *,
-        axes: Sequence[int] = (),
-        keepdims: Flag = 1,
-        noop_with_empty_axes: Flag = 0,
-    ) -> Tensor:
-        chosen = distinct_axes(axes if given is None else given.plain, x.rank)
-        if not chosen and noop_with_empty_axes:
-            return x
-        chosen = chosen or list(range(x.rank))
-        values = as_dtype(x.stored, INT32) if x.dtype == BOOL else x.stored
-        y = builder(values, [*map(x.place, chosen)], keep_dims=bool(keepdims))
-        y = y > 0 if x.dtype == BOOL else y
-        return x.like(y) if keepdims else without_axes(x, y, chosen)
-
-    return Operator(reduce, Takes.TENSORS, "`axes` must be a constant.", widens=True)
-
-
-OPERATORS |= {
-    f"Reduce{name}": _reduction(getattr(ops, name.lower()))
-    for name in ("Max", "Mean", "Min", "Sum")
-}
-
-
-@operator("GlobalAveragePool", Takes.TENSORS, widens=True)
-def _global_average_pool(x: Tensor) -> Tensor:
-    return x.like(ops.mean(x.stored, [*map(x.place, range(2, x.rank))], keep_dims=True))
-
-
-@operator("ArgMax", Takes.TENSORS, limits="A NaN counts as minus infinity.")
-def _arg_max(
-    x: Tensor, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0
-) -> Tensor:
-    place, axis = x.place(axis), axis % max(1, x.rank)
-    if select_last_index:
-        backward = sliced(x, {axis: slice(None, None, -1)})
-        found = x.dims[axis] - 1 - ops.arg_max(backward.stored, place)
-    else:
-        found = ops.arg_max(x.stored, place)
-    return x.like(ops.expand_dims(found, place)) if keepdims else without_axes(x, found, [axis])
 
 
 def _softmax(builder: Callable[[Expression], Expression]) -> Operator:
