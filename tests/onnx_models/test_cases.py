@@ -28,7 +28,9 @@ def cases(tmp_path_factory):
         nodes = case.model.graph.node
         inputs, outputs = ([*map(as_array, part)] for part in case.data_sets[0])
         in_dtypes = all(x.dtype in EVERY_DTYPE for x in inputs + outputs)
-        if len(nodes) == 1 and nodes[0].op_type in KINDS and in_dtypes:
+        # test_modes.py has those in training mode.
+        is_plain = len(nodes) == 1 and "training" not in case.name
+        if is_plain and nodes[0].op_type in KINDS and in_dtypes:
             onnx.save(case.model, path := folder / f"{len(found)}.onnx")
             found.append((case, path, inputs, outputs))
     return found

@@ -47,7 +47,7 @@ def test_what_a_model_lists(tmp_path):
 def test_everything_that_is_lacking_is_listed_at_once(tmp_path):
     model = parsed(
         """(float[n, 2] x, uint8[2] bytes) => (float[n, 2] y, int64[n] places) {
-            a = Sin(x)
+            a = Binarizer(x)
             b = com.example.Relu(a)
             c = Relu<slope = 0.1>(b)
             d = Pad<mode = "mirror">(c, pads)
@@ -67,14 +67,10 @@ def test_everything_that_is_lacking_is_listed_at_once(tmp_path):
     message = refusal(saved(tmp_path, model))
     for words in [
         "an input of uint8",
-        "the operator Sin",
+        "the operator Binarizer",
         "the operator com.example.Relu",
         "Relu's attr slope",
         "Pad with mode='mirror'",
-        "Conv over 3 spatial axes",
-        "BatchNormalization with training_mode=1",
-        "Dropout with training_mode",
-        "MaxPool's output Indices",
         "QuantizeLinear into Cast",
         "Cast to string",
         "LRN with an even size",

@@ -4,7 +4,7 @@ import graphlib
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -12,15 +12,18 @@ from onnx import AttributeProto, checker, helper
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import EVERY_DTYPE, FLOAT32, INT64, Array, DType
-from gradwire._declarations.spec import MAX_RANK, PartialShape, require
+from gradwire._declarations.spec import MAX_RANK, require
 from gradwire._onnx.files import TensorReader, dtype_name, dtype_of
+from gradwire._onnx.inputs import Declared as Declared
+from gradwire._onnx.inputs import set_apart
 from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.quantize import DEQUANTIZE, NARROW, QUANTIZE
 from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
-from gradwire._onnx.operators.windows import SPATIAL_AXES
 
 _DOMAINS = ("", "ai.onnx")
 _LONGEST_FIXED_INPUTS = 5
+# Before it, every initializer had to be listed as an input, and none could be given.
+_FIRST_WITH_DEFAULTS = 4
 _CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
 _CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
 # These build no ops: their attrs, and their limits for the manual.
@@ -32,12 +35,6 @@ STRUCTURAL: dict[str, tuple[dict[str, tuple[Any, ...]], str]] = {
         "Constants and declared sizes must decide it, as in PyTorch's export of LRN.",
     ),
 }
-
-
-class Declared(NamedTuple):
-    dtype: DType
-    # None if even the rank is left open.
-    shape: PartialShape | None
 
 
 @dataclass(eq=False)
@@ -76,6 +73,8 @@ class Graph:
     outputs: list[str] = field(default_factory=list)
     # The names that it uses and does not define.
     outside: list[str] = field(default_factory=list)
+    # Those that a caller may leave out. One with a default is among the initializers too.
+    optional_inputs: dict[str, Declared] = field(default_factory=dict)
 
     def every_node(self) -> Iterator[Node]:
         """In order, each after those of its branches."""
@@ -107,6 +106,7 @@ class Reader:
         known = f"one up to {newest}, the newest that onnx {onnx.__version__} knows"
         require(0 < self.opset <= newest, "its opset", self.opset, known)
         self._tensors = tensors
+        self._has_defaults = model.ir_version >= _FIRST_WITH_DEFAULTS
         self._context = checker.C.CheckerContext()
         self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": self.opset}
         # What gradwire lacks, in the order found, and the operators among that.
@@ -119,6 +119,14 @@ class Reader:
         self._check_uses(graph)
         if graph.outside and not self.lacks:
             raise InvalidArgumentError(f"nothing in it defines {graph.outside[0]!r:.100}")
+        with_defaults = {
+            x.name: self._declared(x.name, x.type)
+            for x in (proto.input if self._has_defaults else ())
+            if x.name in graph.initializers
+            and dtype_of(x.type.tensor_type.elem_type) == graph.initializers[x.name].dtype
+            and graph.initializers[x.name].dtype in EVERY_DTYPE
+        }
+        set_apart(graph, with_defaults)
         return graph
 
     def _lack(self, words: str) -> None:
@@ -191,8 +199,6 @@ class Reader:
             require(len(node.attrs) == 1, f"{label}: the attrs", list(node.attrs), "one value")
             ((name, value),) = node.attrs.items()
             node.attrs = {"value": np.asarray(value, _CONSTANTS[name])}
-        if (count := len(node.attrs.get("kernel_shape", ()))) > SPATIAL_AXES.get(kind, 0):
-            self._lack(f"{kind} over {count} spatial axes")
         if kind == "LRN" and node.attrs["size"] % 2 == 0:
             self._lack("LRN with an even size")
         return node
@@ -239,16 +245,8 @@ class Reader:
                 and not (kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2))
             ):
                 self._lack(f"{array.dtype.name} in {kind:.100}")
-            if (kind, position) == ("Dropout", 2) and array is not None and array.any():
-                self._lack("Dropout with training_mode")
-            maker, index = makers.get(name, ("", 0))
-            if maker == QUANTIZE and (kind, position) != (DEQUANTIZE, 0):
+            if makers.get(name) == QUANTIZE and (kind, position) != (DEQUANTIZE, 0):
                 self._lack(f"{QUANTIZE} into {kind:.100}, not into {DEQUANTIZE}")
-            if maker == "MaxPool" and index:
-                self._lack("MaxPool's output Indices")
-        # Before opset 14, more outputs are what asks for training.
-        if any(kind == "BatchNormalization" and index for kind, index in makers.values()):
-            self._lack("BatchNormalization with the outputs of training_mode")
 
 
 def _is_as_compared(kind: str, opset: int) -> bool:
@@ -272,9 +270,8 @@ def constants_of(graph: Graph) -> dict[str, Array]:
     return dict(ChainMap(given, *found))
 
 
-def _makers(graph: Graph) -> dict[str, tuple[str, int]]:
-    nodes = graph.every_node()
-    return {name: (x.kind, i) for x in nodes for i, name in enumerate(x.outputs) if name}
+def _makers(graph: Graph) -> dict[str, str]:
+    return {name: x.kind for x in graph.every_node() for name in x.outputs if name}
 
 
 def metadata_of(proto: Any) -> dict[str, str]:

@@ -7,13 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOAT32, FLOAT64, FLOATS, compute_dtype
+from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, compute_dtype
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
-from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.operators.fusing import as_gelu, as_layer_norm
-from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
+from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, operator
 from gradwire._onnx.tensors import Tensor, value_of
 
 each = partial(operator, takes=Takes.ELEMENTS)
@@ -155,24 +154,3 @@ def _gelu(x: Expression, *, approximate: Literal["none", "tanh"] = "none") -> Ex
     if approximate == "none":
         return ops.gelu(x)
     return x * ops.sigmoid(x * (math.sqrt(8 / math.pi) * (1 + 0.044715 * ops.square(x))))
-
-
-@operator(
-    "Dropout",
-    Takes.TENSORS,
-    limits="As in inference: `training_mode` must be a constant false.",
-)
-def _dropout(
-    x: Tensor,
-    rate: Tensor | None = None,
-    training_mode: Tensor | None = None,
-    *,
-    ratio: float = 0.5,
-    seed: int = 0,
-    use: Use,
-) -> list[Tensor]:
-    if training_mode is not None and (mode := value_of(training_mode.stored)) is not False:
-        came = "known only at run time" if mode is None else "true"
-        raise InvalidArgumentError(f"training_mode is {came}, expected false")
-    kept = (BOOL if use.opset >= 10 else x.dtype).type(1)
-    return [x, x.like(ops.fill(shape_of(x.stored), kept))]

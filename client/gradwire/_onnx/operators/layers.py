@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from gradwire._base.tensors import FLOAT32, FLOATS, compute_dtype
+from gradwire._base.tensors import FLOAT32, FLOATS
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
-from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.operators.fusing import standardized
 from gradwire._onnx.operators.shapes import flattened
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
@@ -91,33 +91,6 @@ def _layer_normalization(
     mean = ops.mean(x, axes, keep_dims=True)
     inverse = ops.rsqrt(ops.mean(ops.square(x - mean), axes, keep_dims=True) + epsilon)
     return [y if bias is None else y + bias, as_dtype(mean, FLOAT32), as_dtype(inverse, FLOAT32)]
-
-
-@operator(
-    "BatchNormalization",
-    Takes.TENSORS,
-    limits="As in inference, so `momentum` has no effect.",
-)
-def _batch_normalization(
-    x: Tensor,
-    *vectors: Tensor,
-    epsilon: float = 1e-5,
-    momentum: float = 0.9,
-    spatial: Literal[1] = 1,
-    training_mode: Literal[0] = 0,
-) -> Tensor:
-    is_last = x.rank < 2 or x.order[-1] == 1
-    image = ops.expand_dims(x.stored, -1) if x.rank < 2 else x.stored if is_last else x.plain
-    y = ops.fused_batch_norm_v3(
-        image,
-        *[as_dtype(vector.plain, compute_dtype(x.dtype)) for vector in vectors],
-        epsilon=epsilon,
-        data_format="NHWC" if is_last else "NCHW",
-        is_training=False,
-    ).y
-    if x.rank < 2:
-        return Tensor(ops.reshape(y, shape_of(x.stored)))
-    return x.like(y) if is_last else Tensor(y)
 
 
 @operator("LRN", Takes.TENSORS, limits="Rank 4 and an odd `size`.")

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from gradwire._base.tensors import BOOL, DType
+from gradwire._graph.nodes import Expression
 from gradwire._onnx.tensors import HALVES, Tensor, aligned
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -38,6 +39,10 @@ class Use(NamedTuple):
     # For each input, the dtype that it has in the file if gradwire lacks that one.
     narrow: list[DType | None]
     padding_index: int | None
+    # Whether a node that the file has in training mode runs so.
+    training: bool
+    # Each call gives an int64[2] for a stateless random op, with a stream of its own.
+    seed: Callable[[], Expression]
 
 
 @dataclass(frozen=True)
