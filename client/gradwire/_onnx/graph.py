@@ -229,7 +229,7 @@ class Reader:
             return self._array(attr.t, f"a {kind}", may_be_narrow=kind == "Constant")
         if attr.type == AttributeProto.GRAPH:
             return self._graph(attr.g)
-        if attr.name == "to" or (attr.name == "output_dtype" and attr.i):
+        if attr.name in ("to", "dtype") or (attr.name == "output_dtype" and attr.i):
             return self._dtype(attr.i, f"{kind} to", may_be_narrow=kind == QUANTIZE)
         if attr.type == AttributeProto.STRING:
             return attr.s.decode(errors="replace")

@@ -26,12 +26,50 @@ from gradwire._onnx.tensors import (
     vector,
 )
 
-_CONSTANT_AXES = "`axes` must be a constant."
+_PAST_ANY_END = 2**63 - 1
 
 
 def _either(input: Tensor | None, attr: Any) -> Any:
     """Later opsets moved several attrs among the inputs."""
     return attr if input is None else input.plain
+
+
+def places_up_to(length: Any) -> Expression:
+    return ops.range(np.int64(0), scalar(length), 1)
+
+
+def counted_from_start(ids: Expression, length: Any) -> Expression:
+    """One that is out of range stays as it is, for the error to show."""
+    require(ids.dtype.kind == "i", "the dtype of indices", ids.dtype.name, "int32 or int64")
+    ids = rule_kit.as_dtype(ids, INT64)
+    return ops.select_v2(ops.logical_and(ids < 0, ids >= -length), ids + length, ids)
+
+
+def checked(ids: Expression, length: Any) -> Expression:
+    """The same in int64, from a step that fails unless each is in [0, length)."""
+    return ops.gather_v2(places_up_to(larger(length, 0)), ids, 0)
+
+
+def _is_known(axes: Expression | Sequence[int]) -> bool:
+    return all(map(is_number, entries("axes", axes)))
+
+
+def _by_axis(axes: Expression, rank: int, values: Sequence[Any], default: int) -> Expression:
+    """For axes that only the run knows: each one's value, and the default for all others."""
+    ids = checked(counted_from_start(ops.reshape(axes, [-1]), rank), rank)
+    is_chosen = checked(rule_kit.counts(ids, rank), 2) > 0
+    return ops.select_v2(is_chosen, ops.unsorted_segment_sum(vector(values), ids, rank), default)
+
+
+def _ordinals_of_others(axes: Expression, rank: int) -> Expression:
+    """0 at each of the axes, and 1, 2 and so on at those that are left."""
+    is_left = _by_axis(axes, rank, [0] * len(entries("axes", axes)), 1)
+    return ops.mul(is_left, ops.sum(np.tri(rank, dtype=INT64) * is_left, 1))
+
+
+@operator("Size", Takes.TENSORS)
+def _size(x: Tensor) -> Expression:
+    return scalar(rule_kit.product(x.dims))
 
 
 @operator("Shape", Takes.TENSORS)
@@ -91,6 +129,21 @@ def _expand(x: Tensor, shape: Tensor) -> Expression:
     return ops.broadcast_to(x.plain, vector([_unless(n, 1, own) for n, own in pairs][::-1]))
 
 
+@operator("Tile", Takes.TENSORS, moves=True)
+def _tile(x: Tensor, repeats: Tensor) -> Tensor:
+    counts = entries("repeats", repeats.plain)
+    is_valid = len(counts) == x.rank and all(n >= 0 for n in filter(is_number, counts))
+    require(is_valid, "repeats", counts, f"{x.rank} counts, none negative")
+    single, repeated, merged = [], [], []
+    for count, length in [(counts[axis], x.dims[axis]) for axis in x.order]:
+        is_once = is_number(count) and count == 1
+        single += [length] if is_once else [1, length]
+        repeated += [length] if is_once else [count, length]
+        merged.append(rule_kit.product([count, length]))
+    copies = ops.broadcast_to(ops.reshape(x.stored, vector(single)), vector(repeated))
+    return x.like(ops.reshape(copies, vector(merged)))
+
+
 @operator("Flatten", Takes.TENSORS, moves=True)
 def _flatten(x: Tensor, *, axis: int = 1) -> Expression:
     require(abs(axis) <= x.rank, "axis", axis, f"one in [{-x.rank}, {x.rank}]")
@@ -107,22 +160,28 @@ def without_axes(x: Tensor, stored: Expression, axes: Sequence[int]) -> Tensor:
     return Tensor(stored, [sorted(left).index(axis) for axis in left])
 
 
-@operator(
-    "Squeeze",
-    Takes.TENSORS,
-    limits=f"{_CONSTANT_AXES} Without them, so must the shape.",
-    moves=True,
-)
+@operator("Squeeze", Takes.TENSORS, limits="Without `axes`, the shape must be fixed.", moves=True)
 def _squeeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Any:
-    if not (chosen := distinct_axes(_either(given, axes), x.rank)):
+    if not _is_known(typed := _either(given, axes)):
+        count = len(entries("axes", typed))
+        require(count <= x.rank, "the length of axes", count, f"at most {x.rank}")
+        ones = _by_axis(typed, x.rank, [1] * count, -1)
+        whole = ops.require_shape(x.plain, ones, label="the input of Squeeze")
+        places = _ordinals_of_others(typed, x.rank) - 1
+        return ops.reshape(whole, ops.unsorted_segment_sum(vector(x.dims), places, x.rank - count))
+    if not (chosen := distinct_axes(typed, x.rank)):
         return ops.squeeze(x.plain)
     return without_axes(x, ops.squeeze(x.stored, axis=[*map(x.place, chosen)]), chosen)
 
 
-@operator("Unsqueeze", Takes.TENSORS, limits=_CONSTANT_AXES, moves=True)
+@operator("Unsqueeze", Takes.TENSORS, moves=True)
 def _unsqueeze(x: Tensor, given: Tensor | None = None, *, axes: Sequence[int] = ()) -> Expression:
     typed, result = _either(given, axes), x.plain
-    for axis in sorted(distinct_axes(typed, x.rank + len(entries("axes", typed)))):
+    rank = x.rank + len(entries("axes", typed))
+    if not _is_known(typed):
+        sizes = ops.gather_v2(vector([1, *x.dims]), _ordinals_of_others(typed, rank), 0)
+        return ops.reshape(result, sizes)
+    for axis in sorted(distinct_axes(typed, rank)):
         result = ops.expand_dims(result, axis)
     return result
 
@@ -148,10 +207,7 @@ def _gather(x: Tensor, indices: Tensor, *, axis: int = 0, use: Use) -> Any:
         chosen = [entries("data", x.plain)[n] for n in known]
         return vector(chosen) if indices.rank else scalar(chosen[0])
     if known is None or min(known, default=0) < 0:
-        require(ids.dtype.kind == "i", "the dtype of indices", ids.dtype.name, "int32 or int64")
-        # One that is out of range stays as it is, for the error to show.
-        ids = rule_kit.as_dtype(ids, INT64)
-        ids = ops.select_v2(ops.logical_and(ids < 0, ids >= -length), ids + length, ids)
+        ids = counted_from_start(ids, length)
     rows = ops.gather_v2(x.plain, ids, axis)
     if use.padding_index is None:
         return rows
@@ -163,7 +219,7 @@ def sliced(x: Tensor, spans: Mapping[int, slice]) -> Tensor:
     return x.like(x.stored[tuple([spans.get(axis, slice(None)) for axis in x.order])])
 
 
-@operator("Slice", Takes.TENSORS, limits=_CONSTANT_AXES, moves=True)
+@operator("Slice", Takes.TENSORS, moves=True)
 def _slice(
     x: Tensor,
     first: Tensor | None = None,
@@ -177,11 +233,15 @@ def _slice(
 ) -> Any:
     begins, stops = entries("starts", _either(first, starts)), entries("ends", _either(last, ends))
     count = len(begins)
-    chosen = distinct_axes(_either(along, range(count) if axes is None else axes), x.rank)
+    typed = _either(along, range(count) if axes is None else axes)
     steps = entries("steps", _either(by, [1] * count))
-    lengths = [len(column) for column in (begins, stops, chosen, steps)]
+    lengths = [len(column) for column in (begins, stops, entries("axes", typed), steps)]
     require(set(lengths) == {count}, "the lengths of starts, ends, axes and steps", lengths, "one")
-    spans = {}
+    if not _is_known(typed):
+        columns = (begins, 0), (stops, _PAST_ANY_END), (steps, 1)
+        begins, stops, steps = (entries("axes", _by_axis(typed, x.rank, *pair)) for pair in columns)
+        typed = range(x.rank)
+    chosen, spans = distinct_axes(typed, x.rank), {}
     for axis, begin, stop, step in zip(chosen, begins, stops, steps, strict=True):
         # Going backward from before the start, ONNX takes the first element, and NumPy nothing.
         is_forward = is_number(step) and step > 0
@@ -225,7 +285,11 @@ def with_length(x: Tensor, axis: int, length: Any, label: str) -> Tensor:
     )
 
 
-@operator("Pad", Takes.TENSORS, limits=_CONSTANT_AXES, moves=True)
+def with_shape(x: Tensor, dims: Sequence[Any], label: str) -> Expression:
+    return ops.require_shape(x.plain, vector(dims), label=label)
+
+
+@operator("Pad", Takes.TENSORS, moves=True)
 def _pad(
     x: Tensor,
     given: Tensor | None = None,
@@ -236,10 +300,14 @@ def _pad(
     pads: Sequence[int] = (),
     value: float = 0.0,
 ) -> Tensor:
-    chosen = distinct_axes(_either(axes, range(x.rank)), x.rank)
-    amounts, count = entries("pads", _either(given, pads)), len(chosen)
+    typed = _either(axes, range(x.rank))
+    amounts, count = entries("pads", _either(given, pads)), len(entries("axes", typed))
     require(len(amounts) == 2 * count, "the length of pads", len(amounts), str(2 * count))
-    pairs = dict(zip(chosen, zip(amounts, amounts[count:], strict=False), strict=True))
+    sides = [amounts[:count], amounts[count:]]
+    if not _is_known(typed):
+        sides = [entries("pads", _by_axis(typed, x.rank, side, 0)) for side in sides]
+        typed = range(x.rank)
+    pairs = dict(zip(distinct_axes(typed, x.rank), zip(*sides, strict=True), strict=True))
     added = {axis: (larger(before, 0), larger(after, 0)) for axis, (before, after) in pairs.items()}
     if mode == "constant":
         fill = x.dtype.type(value) if filler is None else ops.reshape(filler.stored, [])
