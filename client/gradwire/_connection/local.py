@@ -64,15 +64,20 @@ def local(device: str = "auto", *, state_dir: FilePath | None = None) -> Client:
         raise InvalidArgumentError(f"device is {device!r}, expected 'auto', 'cpu' or 'cuda:N'")
     if state_dir is not None and not (isinstance(state_dir, (str, os.PathLike)) and str(state_dir)):
         raise InvalidArgumentError(f"state_dir is {state_dir!r}, expected the path of a folder")
-    state = "" if state_dir is None else os.path.abspath(state_dir)
+    return start_local(device, "" if state_dir is None else os.path.abspath(state_dir))
+
+
+def start_local(device: str, state: str = "", memory: int = 0, host_memory: int = 0) -> Client:
+    """`memory` is its memory limit. Without one, `host_memory` is, if it runs on the CPU."""
     if sys.platform == "win32":
         raise UnavailableError("local() needs Linux; on Windows, connect to a server with Client")
     usable = _USABLE_TEMP_PATH.fullmatch(tempfile.gettempdir())
     folder = tempfile.mkdtemp(prefix="gradwire-", dir=None if usable else "/tmp")
     path = os.path.join(folder, "grpc.sock")
     packages = json.dumps([entry for entry in sys.path if isinstance(entry, str) and entry])
+    limits = str(memory), str(host_memory)
     server = subprocess.Popen(
-        [sys.executable, "-P", "-c", _CHILD, packages, path, device, state],
+        [sys.executable, "-P", "-c", _CHILD, packages, path, device, state, *limits],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

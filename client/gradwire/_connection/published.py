@@ -8,7 +8,7 @@ from gradwire._base.call import Call
 from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType
 from gradwire._connection.session import Session
-from gradwire._graph.nodes import Constant, Expression, Placeholder
+from gradwire._graph.nodes import Constant, Expression, Placeholder, Resident
 from gradwire._graph.operands import (
     converted_numbers,
     has_dtype,
@@ -71,6 +71,7 @@ class Published:
         ]
         encoded = RunRequest(function=name, argument_names=list(inputs)).SerializeToString()
         program = Program(encoded, [*arguments], may_update=True, epoch=epoch)
+        program.uses_lease = any(isinstance(x, Resident) for x in arguments)
         try:
             arrays, outline, _ = self._session.execute(program, call)
         except (AbortedError, NotFoundError):
@@ -79,8 +80,10 @@ class Published:
         return dict(zip(outline.names, arrays, strict=True))
 
 
-def _converted(label: str, value: Any, dtype: DType | None) -> Constant:
+def _converted(label: str, value: Any, dtype: DType | None) -> Constant | Resident:
     """Numbers take the dtype, and so do integers of any other, if they fit it."""
+    if isinstance(value, Resident):
+        return value
     value = value.item() if isinstance(value, np.generic) else value
     tensor = to_tensor(label, value) if has_dtype(value) else to_expression(label, value, dtype)
     if not isinstance(tensor, Constant):

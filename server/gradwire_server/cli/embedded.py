@@ -30,7 +30,7 @@ _LIMITS = Limits(queue=1024, idle_timeout=86400.0, lease_time=30 * 86400.0, max_
 _POLL_SECONDS = 0.25
 
 
-def main(path: str, device: str, state_dir: str = "") -> int:
+def main(path: str, device: str, state_dir: str, memory: str, host_memory: str) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logs.configure(level=logging.WARNING)
     has_state = threading.Event()
@@ -50,7 +50,10 @@ def main(path: str, device: str, state_dir: str = "") -> int:
     try:
         storage = Storage(Path(state_dir) if state_dir else None)
         server = Server(Listeners(port=None, unix=path), 0, math.inf, storage)
-        engine = start_engine(open_backend(device), _LIMITS)
+        backend = open_backend(device, int(memory) or None)
+        if backend.on_host and int(host_memory) and not int(memory):
+            backend = open_backend("cpu", int(host_memory))
+        engine = start_engine(backend, _LIMITS)
         status = uvloop.run(server.serve(engine, on_ready))
         _remove_sockets(path)
         return status

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from gradwire._base.errors import NotFoundError, ResourceExhaustedError
+from gradwire._declarations.spec import Spec
 from gradwire_server.backends.base import DeviceArray
 from gradwire_server.engine.budget import Budget, Reservation
 from gradwire_server.engine.groups import Group
@@ -62,6 +63,10 @@ class Residents:
         """Workers may ask too."""
         found = self._leases.get(lease)
         return 0 if found is None else found.bytes
+
+    def spec_of(self, lease: str, handle: str) -> Spec | None:
+        found = self._tensors(lease).get(handle)
+        return None if found is None else Spec(found.array.dtype, found.array.shape)
 
     def pin(self, lease: str, handle: str, label: str) -> Resident:
         resident = self._tensors(lease).get(handle)

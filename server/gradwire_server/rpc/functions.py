@@ -1,7 +1,7 @@
 """Published functions. Their constants are resident tensors, under a lease that never ends."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gradwire._base.errors import (
@@ -11,7 +11,7 @@ from gradwire._base.errors import (
     ResourceExhaustedError,
 )
 from gradwire._base.tensors import DTYPES
-from gradwire._declarations.spec import MAX_RANK, require
+from gradwire._declarations.spec import MAX_RANK, Spec, require
 from gradwire.v1.state_pb2 import FunctionInfo, Parameter, Publication
 from gradwire_server.engine.budget import Reservation
 from gradwire_server.engine.engine import Engine
@@ -40,8 +40,10 @@ class Function:
     def handles(self) -> list[str]:
         return list(map(str, range(self.constant_count)))
 
-    def arguments(self, names: Sequence[str], given: Sequence[Argument]) -> list[Argument]:
-        """In the program's order, with its constants."""
+    def arguments(
+        self, names: Sequence[str], given: Sequence[Argument], held: Callable[[str], Spec | None]
+    ) -> list[Argument]:
+        """In the program's order, with its constants. `held` describes a resident tensor."""
         by_name, inputs = dict(zip(names, given, strict=True)), self.info.inputs
         if len(names) != len(inputs) or any(x.name not in by_name for x in inputs):
             raise InvalidArgumentError(
@@ -51,9 +53,10 @@ class Function:
         ordered = []
         for input in inputs:
             argument, expected = by_name[input.name], (DTYPES[input.dtype], input.rank)
-            spec = argument.spec
-            if spec is None or (spec.dtype, spec.rank) != expected:
-                came = "resident" if spec is None else f"{spec.dtype.name}{list(spec.shape)}"
+            # The job reports one that is gone, unless the call is a retry of one that took effect.
+            spec = argument.spec if argument.handle is None else held(argument.handle)
+            if spec is not None and (spec.dtype, spec.rank) != expected:
+                came = f"{spec.dtype.name}{list(spec.shape)}"
                 raise InvalidArgumentError(
                     f"{self.info.name!r}: the input {input.name!r} is {came}, "
                     f"expected values of {expected[0].name} and rank {expected[1]}"

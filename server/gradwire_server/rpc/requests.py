@@ -143,7 +143,11 @@ class RequestReader:
         if isinstance(subject, str):
             function = await self._published(subject, request, peer)
             record.function, names = subject, [x.name for x in function.info.outputs]
-            arguments = function.arguments(request.argument_names, arguments)
+            arguments = function.arguments(
+                request.argument_names,
+                arguments,
+                lambda handle: self._engine.residents.spec_of(lease_of(peer), handle),
+            )
             request = request._replace(require_current=function.require_current)
             return self.job(function.parsed, arguments, request.keep_as, peer, request, names)
         if request.bundle is not None:
