@@ -7,7 +7,9 @@ if importlib.util.find_spec("onnx") is None:
         "ONNX files need the package onnx: pip install 'gradwire[onnx]'", name="onnx"
     )
 
+from gradwire._onnx.head import head
+from gradwire._onnx.lora import lora
 from gradwire._onnx.model import Model, load
 from gradwire._onnx.saving import save
 
-__all__ = ["Model", "load", "save"]
+__all__ = ["Model", "head", "load", "lora", "save"]

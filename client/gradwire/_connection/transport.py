@@ -11,7 +11,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from gradwire._base import chunks, memfd, target_names, tensors
+from gradwire._base import chunks, mapped, memfd, target_names, tensors
 from gradwire._base.buffers import BufferPool
 from gradwire._base.call import Call
 from gradwire._base.errors import GradwireError, NeedsStreamError, ResourceExhaustedError
@@ -130,7 +130,8 @@ class Transport:
     ) -> Region | None:
         arrays = [tensor for tensor in streamed if isinstance(tensor, Constant)]
         # A file is never all in memory.
-        regions = self._regions if len(arrays) == len(streamed) else None
+        has_file = len(arrays) < len(streamed) or any(mapped.file_of(x.array) for x in arrays)
+        regions = None if has_file else self._regions
         if region := regions.acquire(go_ahead.segment_bytes, call) if regions else None:
             _fill(region, arrays)
             upload.put([RunStreamRequest(segment=region.name).SerializeToString()])
@@ -226,6 +227,9 @@ def _as_chunks(streamed: list[Constant | InFile], chunk_bytes: int) -> Iterator[
 
     for pieces in chunks.cut([tensor.nbytes for tensor in streamed], chunk_bytes):
         yield chunks.message([piece(*place) for place in pieces])
+        for tensor in (streamed[index] for index, _, _ in pieces):
+            if isinstance(tensor, Constant):
+                mapped.release(tensor.array)
 
 
 def _fill(region: Region, streamed: list[Constant]) -> None:

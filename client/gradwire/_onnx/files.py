@@ -4,7 +4,7 @@ import math
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,19 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import EVERY_DTYPE, Array, DType
+from gradwire._base.mapped import MappedFile
+from gradwire._base.tensors import EVERY_DTYPE, FLOATS, Array, DType
 from gradwire._declarations.spec import MAX_RANK, require
+from gradwire._onnx import framing
 from gradwire._onnx.operators.quantize import NARROW
 
 # Protobuf's own limit.
 LARGEST_FILE = 2**31 - 1
 _LARGEST_TENSOR = 16 << 30
+# The weights of a larger model stay in their files, unless they are small.
+LARGEST_READ, SMALLEST_MAPPED = 256 << 20, 1 << 20
+# The location of the weights that are in a large model's own file. No file has this name.
+_ITSELF = "\0"
 _KNOWN: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in (*EVERY_DTYPE, *NARROW)
 }
@@ -40,14 +46,18 @@ def read_model(path: Path) -> onnx.ModelProto:
     found = path.stat()
     require(stat.S_ISREG(found.st_mode), "it", "no regular file", "one")
     require(found.st_size <= LARGEST_FILE, "its size", found.st_size, "under 2 GiB")
-    data = path.read_bytes()
+    is_large = found.st_size > LARGEST_READ
+    data = MappedFile.open(path) if is_large else path.read_bytes()
     try:
-        model = onnx.ModelProto.FromString(data)
-    except (DecodeError, UnicodeDecodeError):
+        floats = [code for code, dtype in _KNOWN.items() if dtype in FLOATS]
+        model = onnx.ModelProto.FromString(
+            framing.without_weights(data, _ITSELF, floats) if is_large else data
+        )
+    except (DecodeError, ValueError, IndexError):
         model = onnx.ModelProto()
     # The list of opsets stands after the graph, so a file that is cut anywhere lacks it.
     if not (model.ir_version and model.graph.output and model.opset_import):
-        hint = " but a pointer of Git LFS" * data.startswith(b"version https://git-lfs")
+        hint = " but a pointer of Git LFS" * data[:100].startswith(b"version https://git-lfs")
         raise InvalidArgumentError(f"it is not a whole ONNX model{hint or ', or is cut short'}")
     return model
 
@@ -73,7 +83,15 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
 
 
 class TensorReader:
-    def __init__(self, model_path: Path) -> None:
+    def __init__(
+        self, model_path: Path, proto: onnx.ModelProto, known: Mapping[str, Array] = {}
+    ) -> None:
+        """`known` has the values of initializers that `proto` holds none for."""
+        self._model_path, self._known = model_path, known
+        outside = [x for x in tensors_in(proto.graph) if x.data_location == TensorProto.EXTERNAL]
+        size = sum([math.prod(x.dims[:MAX_RANK]) * _item_size(x) for x in outside])
+        self._maps = size > LARGEST_READ
+        self._mapped: dict[Path, MappedFile] = {}
         self._folder = Path(os.path.realpath(model_path.parent))
         # In Hugging Face's cache, a model and its data are both links into one folder of blobs.
         self._real_folder = Path(os.path.realpath(model_path)).parent
@@ -82,6 +100,8 @@ class TensorReader:
 
     def read(self, tensor: TensorProto) -> Array:
         """Its dtype is one that `dtype_of` knows."""
+        if tensor.name in self._known:
+            return self._known[tensor.name]
         label, dims = f"the tensor {tensor.name!r:.100}", list(tensor.dims)
         dtype = _KNOWN[tensor.data_type]
         is_valid = len(dims) <= MAX_RANK and min(dims, default=0) >= 0
@@ -100,12 +120,7 @@ class TensorReader:
         fields = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, count = fields.get("location", ""), math.prod(tensor.dims)
         label, size = f"the data of {label}", count * dtype.itemsize
-        named = self._folder / location.replace("\0", "\ufffd")
-        path, place = Path(os.path.realpath(named)), Path(os.path.realpath(named.parent))
-        is_blob = path.parent == self._real_folder and place.is_relative_to(self._folder)
-        is_inside = (is_blob or path.is_relative_to(self._folder)) and not os.path.isabs(location)
-        require(is_inside, f"the file with {label}", location, "one inside the model's folder")
-        require(os.path.isfile(path), f"the file with {label}", location, "one that exists")
+        path = self._model_path if location == _ITSELF else self._data_file(label, location)
         offset, length = fields.get("offset", "0"), fields.get("length", str(size))
         is_number = offset.isascii() and offset.isdigit() and len(offset) < 20
         require(is_number, f"the offset of {label}", offset, "a number of bytes")
@@ -116,7 +131,27 @@ class TensorReader:
             # Tensors that overlap could make a small file fill the memory.
             self._taken[found.st_ino] += size
             needed = max(int(offset) + size, self._taken[found.st_ino])
-            name = f"the size of {location!r:.100}"
+            name = f"the size of {path.name if location == _ITSELF else location!r:.100}"
             require(needed <= found.st_size, name, found.st_size, f"{needed} or more for {label}")
-            self._regions[key] = np.fromfile(path, dtype, count, offset=int(offset))
+            self._regions[key] = self._region(path, dtype, count, int(offset))
         return self._regions[key]
+
+    def _data_file(self, label: str, location: str) -> Path:
+        named = self._folder / location.replace("\0", "\ufffd")
+        path, place = Path(os.path.realpath(named)), Path(os.path.realpath(named.parent))
+        is_blob = path.parent == self._real_folder and place.is_relative_to(self._folder)
+        is_inside = (is_blob or path.is_relative_to(self._folder)) and not os.path.isabs(location)
+        require(is_inside, f"the file with {label}", location, "one inside the model's folder")
+        require(os.path.isfile(path), f"the file with {label}", location, "one that exists")
+        return path
+
+    def _region(self, path: Path, dtype: DType, count: int, offset: int) -> Array:
+        if not self._maps or count * dtype.itemsize < SMALLEST_MAPPED:
+            return np.fromfile(path, dtype, count, offset=offset)
+        if path not in self._mapped:
+            self._mapped[path] = MappedFile.open(path)
+        return self._mapped[path].array(dtype, count, offset)
+
+
+def _item_size(tensor: TensorProto) -> int:
+    return _KNOWN[tensor.data_type].itemsize if tensor.data_type in _KNOWN else 0

@@ -16,7 +16,7 @@ def describe(path: Path, choice: Choice) -> dict[str, Any]:
     """In the types of JSON."""
     with files.naming(path):
         proto = files.read_model(path)
-        reader = Reader(proto, files.TensorReader(path))
+        reader = Reader(proto, files.TensorReader(path, proto))
         graph = reader.whole(proto.graph)
     found = Weights(graph, Exporter(proto))
     weights = choice.applied(found.by_name())

@@ -3,14 +3,16 @@
 import copy
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
+from gradwire._base import mapped
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType, bytes_of
+from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType
 from gradwire._connection.published import given_dtype
 from gradwire._connection.weights import FilePath
 from gradwire._declarations.spec import PartialShape, require, shapes_agree
@@ -25,11 +27,13 @@ from gradwire._graph.operands import (
     to_tensor,
 )
 from gradwire._onnx import files
+from gradwire._onnx.adapters import Adapter, Products, with_adapters
 from gradwire._onnx.building import Builder
 from gradwire._onnx.graph import Reader
+from gradwire._onnx.paths import leading_to
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 from gradwire._onnx.weights.choosing import Choice
-from gradwire._onnx.weights.deciding import Weights
+from gradwire._onnx.weights.deciding import Weight, Weights
 from gradwire._onnx.weights.exporters import Exporter
 
 _VALUE_FIELDS: tuple[Any, ...] = ("raw_data", "float_data", "double_data", "int32_data")
@@ -46,8 +50,9 @@ class Model:
     # The names of those that train.
     trainable: list[str]
 
-    def __init__(self, path: Path) -> None:
-        proto, tensors = files.read_model(path), files.TensorReader(path)
+    def __init__(self, path: Path, proto: onnx.ModelProto, known: Mapping[str, Array] = {}) -> None:
+        """`known` has the values of initializers that `proto` holds none for."""
+        tensors = files.TensorReader(path, proto, known)
         reader = Reader(proto, tensors)
         self._graph = graph = reader.whole(proto.graph)
         if reader.lacks:
@@ -57,34 +62,73 @@ class Model:
         self._in_file = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
         self._found = Weights(graph, Exporter(proto))
         self._skeleton = _without_weights(proto, tensors, self._in_file)
+        # The names of a new head's weights, and the weights that it has done away with.
+        self._head: Collection[str] = ()
+        self._replaced: dict[str, Weight] = {}
+        # By their matrices' names; and their own weights.
+        self._adapters: Mapping[str, Adapter] = {}
+        self._adapter_weights: Mapping[str, Array] = {}
+        # It stays so when a head replaces the only matrix with an adapter.
+        self._is_adapted = False
         self._choose(Choice())
+        for array in self._in_file.values():
+            mapped.release(array)
 
     def __call__(
-        self, inputs: Mapping[str, Operand], weights: Mapping[str, Operand] | None = None
+        self,
+        inputs: Mapping[str, Operand],
+        weights: Mapping[str, Operand] | None = None,
+        *,
+        outputs: str | Iterable[str] | None = None,
+        training: bool = False,
     ) -> dict[str, Expression]:
-        """The outputs by name. Weights that are not given are those in `self.weights`."""
-        require_names("the inputs", inputs, self.inputs, every=True)
-        given = {
-            name: Tensor(checked(f"the input {name!a:.300}", inputs[name], *declared))
-            for name, declared in self._graph.inputs.items()
-        }
-        values = self._checked_weights(weights)
-        given |= {k: x.tensor(values[x.weight]) for k, x in self._copies.items()}
-        given |= {name: Tensor(x) for name, x in values.items()}
-        exposed = {name for name, node, _ in self._graph.uses() if node is None}
-        builder = Builder(self._file, self._opset, exposed if self.outputs[1:] else ())
-        outputs = builder.outputs(self._graph, given, {})
-        return {name: x.plain for name, x in zip(self._graph.outputs, outputs, strict=True)}
+        """The outputs by name. Weights that are not given are those in `self.weights`.
+
+        `outputs` names any tensors of the graph, in place of the file's outputs. With `training`,
+        a file that was exported in training mode drops out and uses batch statistics.
+        """
+        return self._run(inputs, weights, outputs=outputs, training=training)[0]
 
     def __repr__(self) -> str:
         return f"<gradwire.onnx.Model {self._file!r}: {self.inputs} to {self.outputs}>"
 
+    def _run(
+        self,
+        inputs: Mapping[str, Operand],
+        weights: Mapping[str, Operand] | None = None,
+        *,
+        outputs: str | Iterable[str] | None = None,
+        training: bool = False,
+        seed: Expression | None = None,
+    ) -> tuple[dict[str, Expression], dict[str, Expression]]:
+        """The outputs, and the next values of the moving statistics by their weights' names."""
+        require(isinstance(training, (bool, np.bool_)), "training", training, "True or False")
+        graph = self._graph if outputs is None else leading_to(self._graph, outputs)
+        fed, values = self._checked_inputs(inputs), self._checked_weights(weights)
+        copies = {name: x for name, x in self._copies.items() if name not in values}
+        given = {name: x.tensor(values[x.weight]) for name, x in copies.items()}
+        given |= {name: Tensor(x) for name, x in values.items()} | fed
+        if self._adapters:
+            factors = Products(self._graph, self._graph_weights, copies).factors
+            graph = with_adapters(graph, factors, self._adapters)
+        exposed = {name for name, node, _ in graph.uses() if node is None}
+        exposed = exposed if len(set(graph.outputs)) > 1 else set()
+        builder = Builder(self._file, self._opset, exposed, training=bool(training), seed=seed)
+        results = zip(graph.outputs, builder.outputs(graph, given, {}), strict=True)
+        statistics = {name: x.plain for name, x in builder.statistics.items() if name in values}
+        return {name: x.plain for name, x in results}, statistics
+
     def _choose(self, choice: Choice, apart: Collection[str] = ()) -> None:
-        weights = choice.applied(self._found.by_name(apart))
-        self._choice = choice
+        own = self._found.by_name(apart)
+        chosen = choice.applied(self._replaced | own)
+        self._choice, self._apart = choice, apart
+        self._chosen = {name: chosen[name] for name in own}
         self._copies = {k: x for k, x in self._found.copies.items() if k not in apart}
-        self.weights = {name: x.array for name, x in weights.items()}
-        self.trainable = [name for name, x in weights.items() if x.trains]
+        self._graph_weights = {name: x.array for name, x in own.items()}
+        self.weights = {**self._graph_weights, **self._adapter_weights}
+        trains = {name for name in own if chosen[name].trains and not self._is_adapted}
+        trains.update(self._head, self._adapter_weights)
+        self.trainable = [name for name in self.weights if name in trains]
         self._declared = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
 
     def _with(self, choice: Choice, apart: Collection[str] = ()) -> "Model":
@@ -93,11 +137,47 @@ class Model:
         other._choose(choice, apart)
         return other
 
+    def _with_head(self, proto: onnx.ModelProto, head: Mapping[str, Array]) -> "Model":
+        """`proto` is an edited copy of the skeleton."""
+        other = Model(Path(self._file), proto, {**self._in_file, **head})
+        other._head, other._replaced = list(head), self._replaced | self._found.by_name()
+        other._choose(self._choice)
+        kept = other.weights.keys() - head.keys()
+        if self._is_adapted:
+            adapters = {name: x for name, x in self._adapters.items() if name in kept}
+            names = [name for x in adapters.values() for name in (x.down, x.up)]
+            other = other._with_adapters(adapters, {name: self.weights[name] for name in names})
+        other.weights |= {name: x for name, x in self.weights.items() if name in kept}
+        return other
+
+    def _with_adapters(
+        self, adapters: Mapping[str, Adapter], weights: Mapping[str, Array]
+    ) -> "Model":
+        other = copy.copy(self)
+        other._adapters, other._adapter_weights, other._is_adapted = adapters, weights, True
+        other._found = copy.copy(self._found)
+        other._found.names = [*self._found.names, *weights]
+        other._choose(self._choice, self._apart)
+        other.weights |= self.weights
+        return other
+
+    def _checked_inputs(self, inputs: Mapping[str, Operand]) -> dict[str, Tensor]:
+        declared = self._graph.inputs | self._graph.optional_inputs
+        require_names("the inputs", inputs, list(declared), needed=self.inputs)
+        return {
+            name: Tensor(checked(f"the input {name!a:.300}", inputs[name], *form))
+            for name, form in declared.items()
+            if name in inputs
+        }
+
     def _checked_weights(self, weights: Mapping[str, Operand] | None) -> dict[str, Expression]:
         """A copy that is given values of its own no longer follows its weight."""
         weights = {} if weights is None else weights
-        require_names("the weights", weights, [*self._declared, *self._copies], every=False)
+        require_names("the weights", weights, [*self._declared, *self._copies])
         values: dict[str, Any] = {**self.weights, **weights}
+        for file in {mapped.file_of(x) for x in values.values()}:
+            if file is not None:
+                file.require_unchanged()
         apart = {k: self._graph.initializers[k] for k in self._copies if k in weights}
         declared = self._declared | {name: (x.dtype, x.shape) for name, x in apart.items()}
         return {
@@ -109,7 +189,10 @@ class Model:
         """Of the graph and its weights, wherever the file keeps those."""
         digest = hashlib.sha256(self._skeleton)
         for array in self._in_file.values():
-            digest.update(bytes_of(array))
+            for block in mapped.blocks_of(array):
+                digest.update(block)
+        for name, adapter in self._adapters.items():
+            digest.update(ascii((name, self._declared[adapter.down][1], adapter.scale)).encode())
         return f"onnx sha256:{digest.hexdigest()}"
 
 
@@ -125,7 +208,7 @@ def load(
     require(isinstance(path, (str, os.PathLike)), "load: path", path, "the path of a file")
     choice = Choice.of(train, freeze)
     with files.naming(path):
-        model = Model(Path(path))
+        model = Model(Path(path), files.read_model(Path(path)))
     return model._with(choice)
 
 
@@ -143,15 +226,21 @@ def _without_weights(
     return skeleton
 
 
-def require_names(label: str, given: Any, names: list[str], *, every: bool) -> None:
+def require_model(function: str, model: Any) -> None:
+    require(isinstance(model, Model), f"{function}: model", model, "what gradwire.onnx.load gives")
+
+
+def require_names(label: str, given: Any, names: list[str], needed: Sequence[str] = ()) -> None:
     require(isinstance(given, Mapping), label, type(given).__name__, "a dict by name")
     allowed = set(names)
     if unknown := [name for name in given if name not in allowed]:
         raise InvalidArgumentError(
             f"{label} include {unknown!r:.300}, expected only {names!r:.300}"
         )
-    if every and (missing := [name for name in names if name not in given]):
-        raise InvalidArgumentError(f"{label} lack {missing!r:.300}, expected all of {names!r:.300}")
+    if missing := [name for name in needed if name not in given]:
+        raise InvalidArgumentError(
+            f"{label} lack {missing!r:.300}, expected all of {needed!r:.300}"
+        )
 
 
 def checked(label: str, value: Any, dtype: DType, shape: PartialShape | None) -> Expression:

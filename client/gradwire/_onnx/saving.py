@@ -1,57 +1,56 @@
-"""Writes a model with other weights."""
+"""Writes a model with other weights, one weight at a time."""
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from gradwire._base import mapped
 from gradwire._base.drafts import replacing
 from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import Array, bytes_of
+from gradwire._base.tensors import Array
 from gradwire._connection.session import Handle
 from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath, checked_path
-from gradwire._declarations.spec import require
 from gradwire._graph.nodes import Constant
-from gradwire._onnx import files
-from gradwire._onnx.model import Model
+from gradwire._onnx import editing, files, framing
+from gradwire._onnx.model import Model, require_model
 
 # For each weight's length and tags.
 _FIELD_BYTES = 32
-_FIRST_WITH_UNLISTED_INITIALIZERS = 4
+# A runtime can map a weight that starts on a page.
+_PAGE_BYTES = 4096
 
 
 def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
-    """Writes the model with these weights, and its own for the rest.
+    """Writes the model with these weights, and its own for the rest. Adapters are merged.
 
     A weight is an array, a `Variable` or a `RemoteTensor`. Those on one server are read in one
     view. Past 2 GiB the weights go into a second file, whose name ends in `.data`.
     """
-    require(isinstance(model, Model), "save: model", model, "what gradwire.onnx.load gives")
+    require_model("save", model)
     target = Path(os.path.realpath(checked_path("save", path)))
     arrays, proto = _fetched(model, weights), onnx.ModelProto.FromString(model._skeleton)
-    _separate_weights(proto, model, arrays)
-    tensors = [tensor for tensor in proto.graph.initializer if tensor.name in arrays]
-    size = proto.ByteSize() + sum([x.nbytes + _FIELD_BYTES for x in arrays.values()])
-    contents: dict[Path, Iterable[Any]] = {}
-    if size <= files.LARGEST_FILE:
-        for tensor in tensors:
-            tensor.raw_data = arrays[tensor.name].tobytes()
-    else:
-        beside, offset = target.with_name(f"{target.name}.data"), 0
-        contents[beside] = [bytes_of(arrays[tensor.name]) for tensor in tensors]
-        for tensor in tensors:
-            length, tensor.data_location = arrays[tensor.name].nbytes, tensor.EXTERNAL
-            for key, value in ("location", beside.name), ("offset", offset), ("length", length):
-                tensor.external_data.add(key=key, value=str(value))
-            offset += length
-    contents[target] = [proto.SerializeToString()]
+    _separate_weights(proto, model)
+    contents = {
+        name: framing.Content(x.nbytes, partial(_blocks, model, arrays, name))
+        for name, x in model._graph.initializers.items()
+        if name in arrays or name in model._copies
+    }
+    pieces: dict[Path, Iterable[Any]] = {}
+    size = proto.ByteSize() + sum([x.size + _FIELD_BYTES for x in contents.values()])
+    if size > files.LARGEST_FILE:
+        beside = target.with_name(f"{target.name}.data")
+        pieces[beside] = _moved_out(proto, contents, beside.name)
+    pieces[target] = framing.with_weights(proto, contents)
     try:
-        with replacing(*contents) as drafts:
-            for draft, parts in zip(drafts, contents.values(), strict=True):
+        with replacing(*pieces) as drafts:
+            for draft, parts in zip(drafts, pieces.values(), strict=True):
                 draft.writelines(parts)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
@@ -72,11 +71,35 @@ def _fetched(model: Model, weights: Mapping[str, Any]) -> dict[str, Array]:
             )
     for session, remote in by_session.items():
         arrays |= session.run(remote, session.long_call(None))
-    copies = {k: x.array(arrays[x.weight]) for k, x in model._copies.items() if k not in arrays}
-    return {k: x for k, x in (arrays | copies).items() if k in model._graph.initializers}
+    return arrays
 
 
-def _separate_weights(proto: onnx.ModelProto, model: Model, arrays: Mapping[str, Array]) -> None:
+def _blocks(model: Model, arrays: Mapping[str, Array], name: str) -> Iterable[memoryview]:
+    copy = None if name in arrays else model._copies[name]
+    weight = name if copy is None else copy.weight
+    array = arrays[weight]
+    if weight in model._adapters:
+        array = model._adapters[weight].merged(array, arrays)
+    array = np.asarray(array if copy is None else copy.array(array), order="C")
+    mapped.release(arrays[weight])
+    return mapped.blocks_of(array)
+
+
+def _moved_out(
+    proto: onnx.ModelProto, contents: dict[str, framing.Content], location: str
+) -> Iterable[Any]:
+    """Takes the weights out of `contents`, and gives the pieces of their own file."""
+    parts, end = list[framing.Content](), 0
+    for tensor in proto.graph.initializer:
+        if (content := contents.pop(tensor.name, None)) is not None:
+            gap = -end % _PAGE_BYTES if content.size >= _PAGE_BYTES else 0
+            parts += [framing.Content(gap, partial(list, [bytes(gap)])), content]
+            framing.refer_to(tensor, location, end + gap, content.size)
+            end += gap + content.size
+    return chain.from_iterable(part.blocks() for part in parts)
+
+
+def _separate_weights(proto: onnx.ModelProto, model: Model) -> None:
     """Makes the changes in the file that loading made in the graph."""
     graph, nodes = proto.graph, {node.position: node for node in model._graph.nodes}
     for position in reversed(range(len(graph.node))):
@@ -85,7 +108,4 @@ def _separate_weights(proto: onnx.ModelProto, model: Model, arrays: Mapping[str,
         else:
             del graph.node[position]
     for name in model._found.origins:
-        code, shape = onnx.helper.np_dtype_to_tensor_dtype(arrays[name].dtype), arrays[name].shape
-        graph.initializer.add(name=name, data_type=code, dims=shape)
-        if proto.ir_version < _FIRST_WITH_UNLISTED_INITIALIZERS:
-            graph.input.append(onnx.helper.make_tensor_value_info(name, code, shape))
+        editing.add_initializer(proto, name, model._graph.initializers[name])

@@ -20,7 +20,7 @@ class Choice:
 
     @classmethod
     def of(cls, train: Any, freeze: Any) -> "Choice":
-        return cls(_patterns("train", train), _patterns("freeze", freeze))
+        return cls(patterns_of("train", train), patterns_of("freeze", freeze))
 
     def applied(self, weights: Mapping[str, Weight]) -> dict[str, Weight]:
         chosen = dict(weights)
@@ -31,13 +31,13 @@ class Choice:
                     verdict = repr(picked[name]) if name in picked else "no pattern"
                     chosen[name] = _overruled(weight, f"{verdict} chooses it to train")
         for pattern in self.freeze:
-            for name in _matching("freeze", pattern, weights):
+            for name in matching("freeze", pattern, weights):
                 if chosen[name].trains:
                     chosen[name] = _overruled(chosen[name], f"{pattern!r} freezes it")
         return chosen
 
 
-def _patterns(label: str, given: Any) -> tuple[str, ...]:
+def patterns_of(label: str, given: Any) -> tuple[str, ...]:
     listed = (
         tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     )
@@ -51,7 +51,7 @@ def _overruled(weight: Weight, words: str) -> Weight:
 
 def _to_train(pattern: str, weights: Mapping[str, Weight]) -> list[str]:
     """A module's pattern also matches its statistics and epsilons, which it does not mean."""
-    names = _matching("train", pattern, weights)
+    names = matching("train", pattern, weights)
     if usual := [name for name in names if weights[name].trains]:
         return usual
     named = [
@@ -65,7 +65,7 @@ def _to_train(pattern: str, weights: Mapping[str, Weight]) -> list[str]:
     return named
 
 
-def _matching(verb: str, pattern: str, weights: Mapping[str, Weight]) -> list[str]:
+def matching(verb: str, pattern: str, weights: Mapping[str, Weight]) -> list[str]:
     names = [
         name
         for name, weight in weights.items()

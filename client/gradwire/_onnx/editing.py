@@ -1,0 +1,89 @@
+"""Changes to a graph as its file holds it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from gradwire._base.tensors import Array
+
+_FIRST_WITH_UNLISTED_INITIALIZERS = 4
+
+
+def keep(entries: Any, is_kept: Callable[[Any], bool]) -> None:
+    """In a repeated field."""
+    for position in reversed(range(len(entries))):
+        if not is_kept(entries[position]):
+            del entries[position]
+
+
+def add_initializer(model: onnx.ModelProto, name: str, like: Array) -> onnx.TensorProto:
+    """It has no values yet."""
+    code = helper.np_dtype_to_tensor_dtype(like.dtype)
+    if model.ir_version < _FIRST_WITH_UNLISTED_INITIALIZERS:
+        model.graph.input.append(helper.make_tensor_value_info(name, code, like.shape))
+    tensor: onnx.TensorProto = model.graph.initializer.add(
+        name=name, data_type=code, dims=like.shape
+    )
+    return tensor
+
+
+def new_name(wanted: str, taken: set[str]) -> str:
+    name, number = wanted, 0
+    while name in taken:
+        name = f"{wanted}_{(number := number + 1)}"
+    taken.add(name)
+    return name
+
+
+def names_in(graph: onnx.GraphProto) -> set[str]:
+    """Of tensors, in its branches too."""
+    names = set[str]()
+    for part in _graphs(graph):
+        names.update(x.name for x in (*part.input, *part.initializer))
+        names.update(name for node in part.node for name in node.output)
+    return names
+
+
+def free_name(graph: onnx.GraphProto, name: str) -> str:
+    """Gives the node output of that name another, and returns that."""
+    new = new_name(f"old_{name}", names_in(graph))
+    for part in _graphs(graph):
+        for value in (*part.output, *part.value_info):
+            value.name = new if value.name == name else value.name
+        for names in (x for node in part.node for x in (node.input, node.output) if name in x):
+            names[:] = [new if x == name else x for x in names]
+    return new
+
+
+def prune(graph: onnx.GraphProto, also_needed: Iterable[str]) -> None:
+    """Drops the nodes and initializers that lead to no output."""
+    makers = {name: node for node in graph.node for name in node.output if name}
+    needed, waiting = set[str](), [*also_needed, *(x.name for x in graph.output)]
+    while waiting:
+        if (name := waiting.pop()) not in needed and name:
+            needed.add(name)
+            waiting += _needs(makers[name]) if name in makers else ()
+    unread = {x.name for x in graph.initializer} - needed
+    keep(graph.node, lambda node: not needed.isdisjoint(node.output))
+    keep(graph.value_info, lambda x: x.name in needed)
+    for entries in graph.initializer, graph.input:
+        keep(entries, lambda x: x.name not in unread)
+
+
+def _needs(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for part in (x for branch in _branches(node) for x in _graphs(branch)):
+        yield from (name for inner in part.node for name in inner.input)
+        yield from (x.name for x in part.output)
+
+
+def _branches(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attr.g for attr in node.attribute if attr.HasField("g")]
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for branch in (x for node in graph.node for x in _branches(node)):
+        yield from _graphs(branch)

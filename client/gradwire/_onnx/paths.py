@@ -1,0 +1,57 @@
+"""What leads to a tensor of a graph, and what follows from it."""
+
+import difflib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._declarations.spec import require
+from gradwire._onnx.graph import Graph, constants_of
+from gradwire._onnx.operators.quantize import NARROW, QUANTIZE
+
+
+def tensor_names(graph: Graph) -> set[str]:
+    """Without those inside branches."""
+    made = (name for node in graph.nodes for name in node.outputs if name)
+    return {*graph.inputs, *graph.optional_inputs, *graph.initializers, *made}
+
+
+def following(graph: Graph, name: str) -> set[str]:
+    """That tensor, and all that are made from it."""
+    reached = {name}
+    for node in graph.nodes:
+        if not reached.isdisjoint(node.needs):
+            reached.update(node.outputs)
+    return reached
+
+
+def leading_to(graph: Graph, outputs: Any) -> Graph:
+    """The graph with these tensors as its outputs, and only the nodes that they need."""
+    is_list = isinstance(outputs, Iterable) and not isinstance(outputs, str)
+    names = list(outputs) if is_list else [outputs]
+    is_valid = names and all(isinstance(name, str) for name in names)
+    require(is_valid, "outputs", outputs, "a tensor's name, or a list of them")
+    known = tensor_names(graph)
+    if unknown := [name for name in names if name not in known]:
+        raise InvalidArgumentError(_not_found(graph, unknown[0], known))
+    needed, nodes = set(names), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.needs)
+            nodes.append(node)
+    part = replace(graph, nodes=nodes[::-1], outputs=names)
+    narrow = {name for name, x in constants_of(part).items() if x.dtype in NARROW}
+    narrow.update(name for node in nodes if node.kind == QUANTIZE for name in node.outputs)
+    for name, node, _ in part.uses():
+        is_fit = node is not None or name not in narrow
+        require(is_fit, f"the tensor {name!r:.100}", "quantized", "one after its DequantizeLinear")
+    return part
+
+
+def _not_found(graph: Graph, name: str, known: set[str]) -> str:
+    """People often give a node's name for that of its output."""
+    near = [x for node in graph.nodes if node.name == name for x in node.outputs]
+    near = near or difflib.get_close_matches(name[:200], sorted(known))
+    hint = f"the nearest are {near!r:.400}" if near else f"its outputs are {graph.outputs!r:.400}"
+    return f"the model has no tensor {name!r:.200}; {hint}"
