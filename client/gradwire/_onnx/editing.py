@@ -41,7 +41,7 @@ def names_in(graph: onnx.GraphProto) -> set[str]:
     """Of tensors, in its branches too."""
     names = set[str]()
     for part in _graphs(graph):
-        names.update(x.name for x in (*part.input, *part.initializer))
+        names.update([x.name for x in part.input], [x.name for x in part.initializer])
         names.update(name for node in part.node for name in node.output)
     return names
 

@@ -47,7 +47,7 @@ def read_model(path: Path) -> onnx.ModelProto:
     require(stat.S_ISREG(found.st_mode), "it", "no regular file", "one")
     require(found.st_size <= LARGEST_FILE, "its size", found.st_size, "under 2 GiB")
     is_large = found.st_size > LARGEST_READ
-    data = MappedFile.open(path) if is_large else path.read_bytes()
+    data: Any = MappedFile.open(path) if is_large else path.read_bytes()
     try:
         floats = [code for code, dtype in _KNOWN.items() if dtype in FLOATS]
         model = onnx.ModelProto.FromString(

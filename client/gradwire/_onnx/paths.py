@@ -43,8 +43,8 @@ def leading_to(graph: Graph, outputs: Any) -> Graph:
     part = replace(graph, nodes=nodes[::-1], outputs=names)
     narrow = {name for name, x in constants_of(part).items() if x.dtype in NARROW}
     narrow.update(name for node in nodes if node.kind == QUANTIZE for name in node.outputs)
-    for name, node, _ in part.uses():
-        is_fit = node is not None or name not in narrow
+    for name, reader, _ in part.uses():
+        is_fit = reader is not None or name not in narrow
         require(is_fit, f"the tensor {name!r:.100}", "quantized", "one after its DequantizeLinear")
     return part
 
