@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
@@ -280,10 +281,13 @@ class Resident(Expression):
         return True
 
 
+_turns = itertools.count(1)
+
+
 class Step(Node):
     """One use of an op. `names` gives the input of each operand. Default attrs are left out."""
 
-    __slots__ = ("attrs", "inputs", "names", "op", "origin", "specs")
+    __slots__ = ("attrs", "inputs", "names", "op", "origin", "specs", "turn")
 
     def __init__(
         self,
@@ -300,9 +304,13 @@ class Step(Node):
         self.origin = origin
         # Those of its outputs, once someone has asked for a shape.
         self.specs: list[Spec] | None = None
+        # It counts the steps that the chain rule builds, and is 0 for the rest.
+        self.turn = next(_turns) if origin is not None and origin.gradient_of else 0
 
     def _on(self, operands: tuple[Any, ...]) -> Step:
-        return Step(self.op, self.names, operands, self.attrs, self.origin)
+        other = Step(self.op, self.names, operands, self.attrs, self.origin)
+        other.turn = self.turn
+        return other
 
     def by_input(self, entries: Sequence[Any]) -> list[Any]:
         """One entry for each operand, grouped as the op's rules take them."""

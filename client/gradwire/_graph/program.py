@@ -8,7 +8,7 @@ import numpy as np
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.sized_cache import SizedCache
-from gradwire._base.tensors import DTYPE_CODES, Array, describe
+from gradwire._base.tensors import BOOL, DTYPE_CODES, Array, describe
 from gradwire._graph.nodes import (
     Constant,
     Expression,
@@ -35,6 +35,8 @@ _DERIVED_FIELDS = {OnesLike: "ones_like", FirstDim: "first_dim_of"}
 _LARGEST_UNCOMPARED = 4096
 # A model repeats the same few numbers and axes hundreds of times.
 _LARGEST_MERGED = 64
+# A shorter program has few layers to free, and would notice the time that ordering takes.
+_LONGEST_UNORDERED = 32
 # A cached program's key takes about this many times as much memory as its encoding.
 _KEY_BYTES_PER_BYTE = 16
 
@@ -96,6 +98,17 @@ class Compiler:
             if isinstance(root, Update):
                 # From here on, an update that has no effect comes with an error.
                 root.discard()
+        self._add(label, roots)
+        if len(self._steps) > _LONGEST_UNORDERED and (steps := _layer_by_layer(self._steps)):
+            for found in self._steps, self._outlines, self._fetch, self._keep, self._assign:
+                found.clear()
+            self._positions.clear()
+            for step in steps:
+                self._compile(Output(step, 0, BOOL))
+            self._add(label, roots)
+        self._epochs = {epoch for _, epoch in self._variables}
+
+    def _add(self, label: str, roots: list[Any]) -> None:
         for root in roots:
             if isinstance(root, Expression):
                 (self._keep if type(root) is Kept else self._fetch).append(self._compile(root))
@@ -107,7 +120,6 @@ class Compiler:
                     f"{label} {type(root).__name__}, expected an expression from gradwire.ops, "
                     "an update, or a tuple, list or dict of them"
                 )
-        self._epochs = {epoch for _, epoch in self._variables}
 
     @property
     def has_updates(self) -> bool:
@@ -186,6 +198,24 @@ class Compiler:
             self._by_identity[identity] = len(self.arguments)
             self.arguments.append(node)
         return self._by_identity[identity]
+
+
+def _layer_by_layer(steps: list[Step]) -> list[Step] | None:
+    """The steps, with those of the chain rule in the order of their building; None if they are.
+
+    Otherwise the first layer's gradient would run the whole backward pass, and every other layer's
+    input and upstream would wait in memory for their own weight's gradient.
+    """
+    backward = [step for step in steps if step.turn]
+    waiting = sorted(backward, key=lambda step: step.turn, reverse=True)
+    if waiting[::-1] == backward:
+        return None
+    ordered = []
+    for step in steps:
+        while waiting and waiting[-1].turn <= step.turn:
+            ordered.append(waiting.pop())
+        ordered += [step] * (not step.turn)
+    return ordered
 
 
 def _identity(array: Array) -> object:

@@ -20,6 +20,7 @@ from gradwire_server.engine.groups import require_name
 from gradwire_server.engine.isolation import Draft, isolate
 from gradwire_server.engine.limits import TENSORS_PER_STEP, Limits
 from gradwire_server.engine.master_copies import add_master_copies
+from gradwire_server.engine.measuring import measuring_early
 from gradwire_server.engine.program import Argument, Assignment, Mode, Program, Slots, Step
 from gradwire_server.engine.references import FIRST_DIM, ONES_LIKE, UPSTREAM
 from gradwire_server.rpc.arguments import read_argument, read_variable
@@ -231,7 +232,8 @@ class _Reader:
 
     def finish(self, fetch: list[int], keep: list[int]) -> ParsedProgram:
         name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
-        draft = Draft(self._steps, fetch, keep, [*self._assignments.values()], self._slot_count)
+        steps = measuring_early(self._steps)
+        draft = Draft(steps, fetch, keep, [*self._assignments.values()], self._slot_count)
         if self._variables or self._assignments:
             add_master_copies(draft, dict(self._variables.values()), partial(self._late, draft))
             variables = {slot: name for name, (slot, _) in self._variables.items()}
