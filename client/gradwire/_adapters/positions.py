@@ -18,7 +18,8 @@ _ELEMENTWISE = {
     "StopGradient",
 }
 _ALONG_THE_LAST_AXIS = {"BatchMatMulV2", "LRN", "LogSoftmax", "MatMul", "Softmax"}
-_ALONG_CHOSEN_AXES = {"ArgMax", "ConcatV2", "Max", "Mean", "Min", "Sum"}
+_ALONG_CHOSEN_AXES = {"ArgMax", "ConcatV2", "Max", "Mean", "Min", "Prod", "Sum"}
+_ALONG_CHOSEN_AXES |= {"Cumprod", "Cumsum", "CumulativeLogsumexp"}
 
 
 def computed_from(inputs: Collection[Expression], outputs: list[Expression]) -> list[Node]:

@@ -20,9 +20,12 @@ from gradwire._declarations import (
     quantize,
     random,
     reductions,
+    scans,
+    searching,
     shapes,
     sparse_fill,
     sparse_segment,
+    trigonometry,
 )
 from gradwire._declarations.op import Op
 
@@ -30,6 +33,7 @@ _MODULES = (
     *(quantize, lrn, sparse_segment, sparse_fill, add),
     *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
     *(convolution, pooling, batch_norm, fake_quant),
+    *(trigonometry, scans, searching),
     optimizers,
 )
 FAMILIES: dict[str, list[Op]] = {

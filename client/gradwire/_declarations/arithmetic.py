@@ -101,6 +101,7 @@ OPS = [
     elementwise("Round", "rint(x)", doc="Halves go to even.", dtypes=NUMBERS, exact=True),
     elementwise("Square", "x * x", lambda ops, u, g: {"x": ops.mul_no_nan(u.x * 2, g)}, **_PLAIN),
     elementwise("Exp", "exp(x)", lambda ops, u, g: {"x": ops.mul_no_nan(u.y, g)}),
+    elementwise("Expm1", "expm1(x)", lambda ops, u, g: {"x": ops.mul_no_nan(ops.exp(u.x), g)}),
     elementwise(
         "Log", "log(x)", lambda ops, u, g: {"x": ops.xdivy(g, u.x)}, draws={"x": "positive"}
     ),

@@ -41,5 +41,18 @@ class Draw:
     def nonzero(self, *shape: int) -> Array:
         return self.of(self.positive(*shape) * self.random.choice([-1, 1], shape))
 
+    def within_one(self, *shape: int) -> Array:
+        return self.of(self.random.uniform(-0.9, 0.9, shape))
+
+    def above_one(self, *shape: int) -> Array:
+        return self.of(self.random.uniform(1.25, 4, shape))
+
+    def factors(self, *shape: int) -> Array:
+        """However many are multiplied, a float holds the product."""
+        if self.dtype in INTEGERS:
+            return self.nonzero(*shape)
+        logs = self.random.standard_normal(shape) / np.sqrt(4 + np.prod(shape))
+        return self.of(np.exp(logs) * self.random.choice([-1, 1], shape))
+
     def indices(self, limit: int, *shape: int, dtype: DType = INT32) -> Array:
         return np.asarray(self.random.integers(0, limit, shape), dtype)

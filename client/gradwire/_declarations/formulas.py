@@ -33,7 +33,8 @@ _OPERATORS: dict[type, str] = {
     ast.Or: "logical_or",
     ast.Not: "logical_not",
 }
-_FUNCTIONS = "abs sign floor rint sqrt exp expm1 log log1p tanh maximum minimum where"
+_FUNCTIONS = "abs sign floor rint sqrt exp expm1 log log1p tanh maximum minimum where bitwise_and"
+_FUNCTIONS += " sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
 
 NUMPY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in (*_OPERATORS.values(), *_FUNCTIONS.split())},

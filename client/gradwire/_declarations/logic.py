@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOATS, INTEGERS, NUMBERS, Array
+from gradwire._base.tensors import (
+    BFLOAT16,
+    BOOL,
+    EVERY_DTYPE,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INTEGERS,
+    NUMBERS,
+    Array,
+)
 from gradwire._declarations.drawing import Draw
 from gradwire._declarations.elementwise import binary, elementwise
 from gradwire._declarations.op import Attr, Example, Input, Op, Output, Role, Use
@@ -14,10 +24,13 @@ from gradwire._declarations.spec import (
     PartialShape,
     UnknownRankError,
     broadcast,
+    require,
     require_broadcast,
 )
 
 _SIGNIFICAND_BITS = {"float64": 52, "float32": 23, "float16": 10, "bfloat16": 7}
+# Bitcast's reference sees 16-bit floats widened, and must narrow them again.
+_HALF_TWINS = {FLOAT16: BFLOAT16, BFLOAT16: FLOAT16}
 
 
 def dropped_bits(source: Any, target: Any) -> int:
@@ -78,6 +91,18 @@ def _fold_cast(op: Op, u: Use) -> tuple[Any, ...] | None:
     return tuple([None if n is None else np.int64(n).astype(u.DstT).item() for n in u.x.values])
 
 
+def _bitcast_shape(u: Use) -> Any:
+    size = u.input.dtype.itemsize
+    require(u.type.itemsize == size, "type", u.type.name, f"a dtype of {size} bytes like input's")
+    return u.input.shape
+
+
+def _bitcast_examples(draw: Draw) -> Iterator[Example]:
+    (twin,) = (x for x in NUMBERS if x.itemsize == draw.dtype.itemsize and x != draw.dtype)
+    for shape in (draw.matrix, (), (0, 3)):
+        yield {"input": draw(*shape), "type": twin}
+
+
 OPS = [
     _comparison("Less", "x < y"),
     _comparison("LessEqual", "x <= y"),
@@ -88,6 +113,7 @@ OPS = [
     binary("LogicalAnd", "x and y", dtypes=(BOOL,), fold=fold_computed),
     binary("LogicalOr", "x or y", dtypes=(BOOL,), fold=fold_computed),
     elementwise("LogicalNot", "not x", dtypes=(BOOL,), fold=fold_computed),
+    binary("BitwiseAnd", "bitwise_and(x, y)", dtypes=INTEGERS, fold=fold_computed),
     elementwise(
         "SelectV2",
         "t if condition else e",
@@ -122,6 +148,18 @@ OPS = [
         reference=_cast,
         fold=_fold_cast,
         views=True,
+        exact=True,
+    ),
+    Op(
+        "Bitcast",
+        "Reads each element's bits as another dtype of the same size. No gradient passes.",
+        [Input("input", "Any shape.")],
+        [Output("output", "Shaped like input.", "type")],
+        attrs=[Attr("type", None, "The result's dtype.", NUMBERS)],
+        dtypes=NUMBERS,
+        shape=_bitcast_shape,
+        examples=_bitcast_examples,
+        reference=lambda u: u.input.astype(_HALF_TWINS.get(u.type, u.input.dtype)).view(u.type),
         exact=True,
     ),
     Op(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -74,19 +75,39 @@ def _extreme_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     return {"input": ops.select_v2(chosen, ops.as_dtype(share, g.dtype), 0)}
 
 
-def _examples(draw: Draw) -> Iterator[Example]:
-    yield {"input": draw(*draw.matrix), "axis": 1}
-    yield {"input": draw(*draw.matrix), "axis": [0]}
-    yield {"input": draw(*draw.matrix), "axis": [1, 0]}
+def _prod_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
+    """The product of the others, one axis at a time. With no division, zeros do no harm."""
+    wide, listed = compute_dtype(g.dtype), ops.reshape(u.axis, [-1])
+    x, slopes = ops.as_dtype(u.input, wide), []
+    for axis in ops.known(u.axis) or [listed[i] for i in range(ops.size(u.axis))]:
+        before, after = (ops.cumprod(x, axis, exclusive=True, reverse=r) for r in (False, True))
+        slopes.append(before * after)
+        x = ops.prod(x, axis, keep_dims=True)
+    found = ops.as_dtype(_with_axes_back(ops, u, g), wide)
+    for slope in reversed(slopes):
+        found = ops.mul_no_nan(slope, found)
+    return {"input": ops.as_dtype(found, g.dtype)}
+
+
+def _examples(draw: Draw, method: str = "__call__") -> Iterator[Example]:
+    values = getattr(draw, method)
+    yield {"input": values(*draw.matrix), "axis": 1}
+    yield {"input": values(*draw.matrix), "axis": [0]}
+    yield {"input": values(*draw.matrix), "axis": [1, 0]}
     for axis in ([0, 2], [-1, 1], [], [3]):
-        yield {"input": draw(3, 2, 4, 1, 3), "axis": axis, "keep_dims": len(axis) % 2 == 0}
-    yield {"input": draw(3, 5, 2), "axis": [2, 0]}
+        yield {"input": values(3, 2, 4, 1, 3), "axis": axis, "keep_dims": len(axis) % 2 == 0}
+    yield {"input": values(3, 5, 2), "axis": [2, 0]}
     yield {"input": draw(0, 3), "axis": 1}
     yield {"input": draw(2, 0), "axis": 1}
 
 
+def widest(x: Array) -> Array:
+    """What a reference accumulates in."""
+    return x.astype("f8" if x.dtype.kind == "f" else "i8")
+
+
 def _sum(x: Array, **options: Any) -> Any:
-    return x.sum(dtype="f8" if x.dtype.kind == "f" else "i8", **options)
+    return widest(x).sum(**options)
 
 
 def _mean(x: Array, **options: Any) -> Any:
@@ -108,7 +129,9 @@ def _cost(u: Use) -> Cost:
     return Cost(scratch=u.input.size * (5 if u.input.dtype.itemsize == 2 else 1) // 2)
 
 
-def _reduction(name: str, doc: str, gradient: Any, function: Any, exact: bool = False) -> Op:
+def _reduction(
+    name: str, doc: str, gradient: Any, function: Any, exact: bool = False, draw: str = "__call__"
+) -> Op:
     return Op(
         name,
         doc,
@@ -118,7 +141,7 @@ def _reduction(name: str, doc: str, gradient: Any, function: Any, exact: bool = 
         dtypes=NUMBERS,
         shape=_reduced_shape,
         gradient=gradient,
-        examples=_examples,
+        examples=partial(_examples, method=draw),
         reference=lambda u: function(
             u.input, axis=tuple(map(int, np.ravel(u.axis))), keepdims=u.keep_dims
         ),
@@ -167,6 +190,13 @@ OPS = [
         "The mean over some axes. That of integers is rounded toward zero.",
         _mean_gradient,
         _mean,
+    ),
+    _reduction(
+        "Prod",
+        "The product over some axes.",
+        _prod_gradient,
+        lambda x, **options: widest(x).prod(**options),
+        draw="factors",
     ),
     _reduction(
         "Max",

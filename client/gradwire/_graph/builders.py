@@ -12,22 +12,35 @@ from gradwire._graph.operands import Operand
 
 __all__ = [
     "abs",
+    "acos",
+    "acosh",
     "adagrad_update",
     "adam_update",
     "add_n",
     "add_v2",
     "arg_max",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
     "avg_pool",
     "avg_pool_grad",
     "batch_mat_mul_v2",
     "bias_add",
     "bias_add_grad",
+    "bitcast",
+    "bitwise_and",
     "broadcast_to",
     "cast",
     "concat_v2",
     "conv2d",
     "conv2d_backprop_filter",
     "conv2d_backprop_input",
+    "cos",
+    "cosh",
+    "cumprod",
+    "cumsum",
+    "cumulative_logsumexp",
     "depthwise_conv2d_native",
     "depthwise_conv2d_native_backprop_filter",
     "depthwise_conv2d_native_backprop_input",
@@ -38,6 +51,7 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "expm1",
     "fake_quant_with_min_max_args",
     "fake_quant_with_min_max_args_gradient",
     "fake_quant_with_min_max_vars",
@@ -59,6 +73,7 @@ __all__ = [
     "leaky_relu_grad",
     "less",
     "less_equal",
+    "linear_recurrence",
     "log",
     "log1p",
     "log_softmax",
@@ -86,6 +101,7 @@ __all__ = [
     "pack",
     "pad_v2",
     "pow",
+    "prod",
     "quantize_and_dequantize_v2",
     "quantize_and_dequantize_v3",
     "quantize_and_dequantize_v4",
@@ -111,6 +127,8 @@ __all__ = [
     "sigmoid",
     "sigmoid_grad",
     "sign",
+    "sin",
+    "sinh",
     "softmax",
     "softmax_cross_entropy_with_logits",
     "softplus",
@@ -145,10 +163,13 @@ __all__ = [
     "sub",
     "sum",
     "sum_to_shape",
+    "tan",
     "tanh",
     "tanh_grad",
+    "top_kv2",
     "transpose",
     "unsorted_segment_sum",
+    "where",
     "xdivy",
 ]
 
@@ -213,6 +234,11 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(NamedTuple):
     backprops_wrt_input: Expression
     backprop_wrt_min: Expression
     backprop_wrt_max: Expression
+
+
+class TopKV2(NamedTuple):
+    values: Expression
+    indices: Expression
 
 
 class MomentumUpdate(NamedTuple):
@@ -1096,6 +1122,20 @@ def exp(
     return build("Exp", (x,), ())[0]
 
 
+def expm1(
+    x: Operand,
+) -> Expression:
+    """Each element is `expm1(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Expm1", (x,), ())[0]
+
+
 def log(
     x: Operand,
 ) -> Expression:
@@ -1288,6 +1328,22 @@ def logical_not(
     return build("LogicalNot", (x,), ())[0]
 
 
+def bitwise_and(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `bitwise_and(x, y)`.
+
+    Args:
+        x: The inputs' shapes broadcast. Int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("BitwiseAnd", (x, y,), ())[0]
+
+
 def select_v2(
     condition: Operand,
     t: Operand,
@@ -1327,6 +1383,23 @@ def cast(
         y: Shaped like x. In the dtype of DstT.
     """
     return build("Cast", (x,), (DstT, Truncate,))[0]
+
+
+def bitcast(
+    input: Operand,
+    type: DTypeLike,
+) -> Expression:
+    """Reads each element's bits as another dtype of the same size. No gradient passes.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        type: The result's dtype. One of float32, float64, float16, bfloat16, int32 or int64.
+            Required.
+
+    Returns:
+        output: Shaped like input. In the dtype of type.
+    """
+    return build("Bitcast", (input,), (type,))[0]
 
 
 def stop_gradient(
@@ -1875,6 +1948,25 @@ def mean(
         output: Shaped like input, without those axes. In the dtype of input.
     """
     return build("Mean", (input, axis,), (keep_dims,))[0]
+
+
+def prod(
+    input: Operand,
+    axis: Operand,
+    *,
+    keep_dims: bool = False,
+) -> Expression:
+    """The product over some axes.
+
+    Args:
+        input: Any shape. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: One axis, or a vector of distinct axes. Integers.
+        keep_dims: Whether those axes stay, with a length of 1. Default false.
+
+    Returns:
+        output: Shaped like input, without those axes. In the dtype of input.
+    """
+    return build("Prod", (input, axis,), (keep_dims,))[0]
 
 
 def max(
@@ -2966,6 +3058,287 @@ def fake_quant_with_min_max_vars_per_channel_gradient(
         backprop_wrt_max: The sum of `gradients` above it. In the dtype of inputs.
     """
     return FakeQuantWithMinMaxVarsPerChannelGradient(*build("FakeQuantWithMinMaxVarsPerChannelGradient", (gradients, inputs, min, max,), (num_bits, narrow_range,)))
+
+
+def sin(
+    x: Operand,
+) -> Expression:
+    """Each element is `sin(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Sin", (x,), ())[0]
+
+
+def cos(
+    x: Operand,
+) -> Expression:
+    """Each element is `cos(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Cos", (x,), ())[0]
+
+
+def tan(
+    x: Operand,
+) -> Expression:
+    """Each element is `tan(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Tan", (x,), ())[0]
+
+
+def asin(
+    x: Operand,
+) -> Expression:
+    """Each element is `arcsin(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Asin", (x,), ())[0]
+
+
+def acos(
+    x: Operand,
+) -> Expression:
+    """Each element is `arccos(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Acos", (x,), ())[0]
+
+
+def atan(
+    x: Operand,
+) -> Expression:
+    """Each element is `arctan(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Atan", (x,), ())[0]
+
+
+def sinh(
+    x: Operand,
+) -> Expression:
+    """Each element is `sinh(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Sinh", (x,), ())[0]
+
+
+def cosh(
+    x: Operand,
+) -> Expression:
+    """Each element is `cosh(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Cosh", (x,), ())[0]
+
+
+def asinh(
+    x: Operand,
+) -> Expression:
+    """Each element is `arcsinh(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Asinh", (x,), ())[0]
+
+
+def acosh(
+    x: Operand,
+) -> Expression:
+    """Each element is `arccosh(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Acosh", (x,), ())[0]
+
+
+def atanh(
+    x: Operand,
+) -> Expression:
+    """Each element is `arctanh(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Atanh", (x,), ())[0]
+
+
+def cumsum(
+    x: Operand,
+    axis: Operand,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Expression:
+    """The running sum along an axis.
+
+    Args:
+        x: Rank 1 or more. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: A scalar. Integers.
+        exclusive: Whether each element is left out of its own result. Default false.
+        reverse: Whether it runs from the end of the axis. Default false.
+
+    Returns:
+        out: Shaped like x. In the dtype of x.
+    """
+    return build("Cumsum", (x, axis,), (exclusive, reverse,))[0]
+
+
+def cumprod(
+    x: Operand,
+    axis: Operand,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Expression:
+    """The running product along an axis.
+
+    Args:
+        x: Rank 1 or more. Float32, float64, float16, bfloat16, int32 or int64.
+        axis: A scalar. Integers.
+        exclusive: Whether each element is left out of its own result. Default false.
+        reverse: Whether it runs from the end of the axis. Default false.
+
+    Returns:
+        out: Shaped like x. In the dtype of x.
+    """
+    return build("Cumprod", (x, axis,), (exclusive, reverse,))[0]
+
+
+def cumulative_logsumexp(
+    x: Operand,
+    axis: Operand,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Expression:
+    """The logarithm of the running sum of `exp(x)` along an axis. It does not overflow.
+
+    Args:
+        x: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        axis: A scalar. Integers.
+        exclusive: Whether each element is left out of its own result. Default false.
+        reverse: Whether it runs from the end of the axis. Default false.
+
+    Returns:
+        out: Shaped like x. In the dtype of x.
+    """
+    return build("CumulativeLogsumexp", (x, axis,), (exclusive, reverse,))[0]
+
+
+def linear_recurrence(
+    factors: Operand,
+    terms: Operand,
+    axis: Operand,
+    *,
+    reverse: bool = False,
+) -> Expression:
+    """Along an axis, `out[0]` is 0 and `out[i + 1]` is `factors[i] * out[i] + terms[i]`.
+
+    Where `out[i]` is 0, so is the product. The gradients of Cumprod and CumulativeLogsumexp are
+    made of it, and so need no division.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        factors: Rank 1 or more. Float32, float64, float16 or bfloat16.
+        terms: Shaped like factors. In the dtype of factors.
+        axis: A scalar. Integers.
+        reverse: Whether it runs from the end of the axis. Default false.
+
+    Returns:
+        out: Shaped like factors. In the dtype of factors.
+    """
+    return build("LinearRecurrence", (factors, terms, axis,), (reverse,))[0]
+
+
+def top_kv2(
+    input: Operand,
+    k: Operand,
+    *,
+    sorted: bool = True,
+    index_type: DTypeLike = np.int32,
+) -> TopKV2:
+    """The `k` greatest elements along the last axis, the greatest first.
+
+    Of equal ones the earlier comes first. A NaN is greater than any number.
+
+    Args:
+        input: Rank 1 or more. Float32, float64, float16, bfloat16, int32 or int64.
+        k: A scalar, at most the last dimension. Integers.
+        sorted: It has no effect: the result is always sorted. Default true.
+        index_type: The dtype of indices. One of int32 or int64. Default int32.
+
+    Returns:
+        values: Shaped like input, with a last dimension of k. In the dtype of input.
+        indices: Like values: where each one was. In the dtype of index_type.
+    """
+    return TopKV2(*build("TopKV2", (input, k,), (sorted, index_type,)))
+
+
+def where(
+    condition: Operand,
+) -> Expression:
+    """The positions of the elements that are not 0. SelectV2 is the op that chooses values.
+
+    Args:
+        condition: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
+
+    Returns:
+        index: [count, rank], in row-major order. Int64.
+    """
+    return build("Where", (condition,), ())[0]
 
 
 def sgd_update(

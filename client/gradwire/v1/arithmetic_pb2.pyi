@@ -257,6 +257,18 @@ class ExpResponse(_message.Message):
     y: _tensor_pb2.Tensor
     def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class Expm1Request(_message.Message):
+    __slots__ = ("x",)
+    X_FIELD_NUMBER: _ClassVar[int]
+    x: _tensor_pb2.Tensor
+    def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class Expm1Response(_message.Message):
+    __slots__ = ("y",)
+    Y_FIELD_NUMBER: _ClassVar[int]
+    y: _tensor_pb2.Tensor
+    def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class LogRequest(_message.Message):
     __slots__ = ("x",)
     X_FIELD_NUMBER: _ClassVar[int]

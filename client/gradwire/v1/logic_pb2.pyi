@@ -133,6 +133,20 @@ class LogicalNotResponse(_message.Message):
     y: _tensor_pb2.Tensor
     def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class BitwiseAndRequest(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: _tensor_pb2.Tensor
+    y: _tensor_pb2.Tensor
+    def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class BitwiseAndResponse(_message.Message):
+    __slots__ = ("z",)
+    Z_FIELD_NUMBER: _ClassVar[int]
+    z: _tensor_pb2.Tensor
+    def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class SelectV2Request(_message.Message):
     __slots__ = ("condition", "t", "e")
     CONDITION_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +178,20 @@ class CastResponse(_message.Message):
     Y_FIELD_NUMBER: _ClassVar[int]
     y: _tensor_pb2.Tensor
     def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class BitcastRequest(_message.Message):
+    __slots__ = ("input", "type")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    input: _tensor_pb2.Tensor
+    type: _tensor_pb2.DataType
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., type: _Optional[_Union[_tensor_pb2.DataType, str]] = ...) -> None: ...
+
+class BitcastResponse(_message.Message):
+    __slots__ = ("output",)
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    output: _tensor_pb2.Tensor
+    def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class StopGradientRequest(_message.Message):
     __slots__ = ("input",)

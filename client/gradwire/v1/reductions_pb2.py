@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from gradwire.v1 import tensor_pb2 as gradwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cgradwire/v1/reductions.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"y\n\nSumRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"2\n\x0bSumResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"z\n\x0bMeanRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"3\n\x0cMeanResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"y\n\nMaxRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"2\n\x0bMaxResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"y\n\nMinRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"2\n\x0bMinResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x9c\x01\n\rArgMaxRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12&\n\tdimension\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12/\n\x0boutput_type\x18\x03 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x42\x0e\n\x0c_output_type\"5\n\x0e\x41rgMaxResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"[\n\x11SumToShapeRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\"\n\x05shape\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"9\n\x12SumToShapeResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cgradwire/v1/reductions.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"y\n\nSumRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"2\n\x0bSumResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"z\n\x0bMeanRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"3\n\x0cMeanResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"z\n\x0bProdRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"3\n\x0cProdResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"y\n\nMaxRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"2\n\x0bMaxResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"y\n\nMinRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12!\n\x04\x61xis\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x16\n\tkeep_dims\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x0c\n\n_keep_dims\"2\n\x0bMinResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x9c\x01\n\rArgMaxRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12&\n\tdimension\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12/\n\x0boutput_type\x18\x03 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x42\x0e\n\x0c_output_type\"5\n\x0e\x41rgMaxResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"[\n\x11SumToShapeRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\"\n\x05shape\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"9\n\x12SumToShapeResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,20 +31,24 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_MEANREQUEST']._serialized_end=368
   _globals['_MEANRESPONSE']._serialized_start=370
   _globals['_MEANRESPONSE']._serialized_end=421
-  _globals['_MAXREQUEST']._serialized_start=423
-  _globals['_MAXREQUEST']._serialized_end=544
-  _globals['_MAXRESPONSE']._serialized_start=546
-  _globals['_MAXRESPONSE']._serialized_end=596
-  _globals['_MINREQUEST']._serialized_start=598
-  _globals['_MINREQUEST']._serialized_end=719
-  _globals['_MINRESPONSE']._serialized_start=721
-  _globals['_MINRESPONSE']._serialized_end=771
-  _globals['_ARGMAXREQUEST']._serialized_start=774
-  _globals['_ARGMAXREQUEST']._serialized_end=930
-  _globals['_ARGMAXRESPONSE']._serialized_start=932
-  _globals['_ARGMAXRESPONSE']._serialized_end=985
-  _globals['_SUMTOSHAPEREQUEST']._serialized_start=987
-  _globals['_SUMTOSHAPEREQUEST']._serialized_end=1078
-  _globals['_SUMTOSHAPERESPONSE']._serialized_start=1080
-  _globals['_SUMTOSHAPERESPONSE']._serialized_end=1137
+  _globals['_PRODREQUEST']._serialized_start=423
+  _globals['_PRODREQUEST']._serialized_end=545
+  _globals['_PRODRESPONSE']._serialized_start=547
+  _globals['_PRODRESPONSE']._serialized_end=598
+  _globals['_MAXREQUEST']._serialized_start=600
+  _globals['_MAXREQUEST']._serialized_end=721
+  _globals['_MAXRESPONSE']._serialized_start=723
+  _globals['_MAXRESPONSE']._serialized_end=773
+  _globals['_MINREQUEST']._serialized_start=775
+  _globals['_MINREQUEST']._serialized_end=896
+  _globals['_MINRESPONSE']._serialized_start=898
+  _globals['_MINRESPONSE']._serialized_end=948
+  _globals['_ARGMAXREQUEST']._serialized_start=951
+  _globals['_ARGMAXREQUEST']._serialized_end=1107
+  _globals['_ARGMAXRESPONSE']._serialized_start=1109
+  _globals['_ARGMAXRESPONSE']._serialized_end=1162
+  _globals['_SUMTOSHAPEREQUEST']._serialized_start=1164
+  _globals['_SUMTOSHAPEREQUEST']._serialized_end=1255
+  _globals['_SUMTOSHAPERESPONSE']._serialized_start=1257
+  _globals['_SUMTOSHAPERESPONSE']._serialized_end=1314
 # @@protoc_insertion_point(module_scope)

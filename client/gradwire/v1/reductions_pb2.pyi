@@ -37,6 +37,22 @@ class MeanResponse(_message.Message):
     output: _tensor_pb2.Tensor
     def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class ProdRequest(_message.Message):
+    __slots__ = ("input", "axis", "keep_dims")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    AXIS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_DIMS_FIELD_NUMBER: _ClassVar[int]
+    input: _tensor_pb2.Tensor
+    axis: _tensor_pb2.Tensor
+    keep_dims: bool
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., axis: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., keep_dims: bool = ...) -> None: ...
+
+class ProdResponse(_message.Message):
+    __slots__ = ("output",)
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    output: _tensor_pb2.Tensor
+    def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class MaxRequest(_message.Message):
     __slots__ = ("input", "axis", "keep_dims")
     INPUT_FIELD_NUMBER: _ClassVar[int]

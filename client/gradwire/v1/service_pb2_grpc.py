@@ -18,11 +18,14 @@ from gradwire.v1 import products_pb2 as gradwire_dot_v1_dot_products__pb2
 from gradwire.v1 import quantize_pb2 as gradwire_dot_v1_dot_quantize__pb2
 from gradwire.v1 import random_pb2 as gradwire_dot_v1_dot_random__pb2
 from gradwire.v1 import reductions_pb2 as gradwire_dot_v1_dot_reductions__pb2
+from gradwire.v1 import scans_pb2 as gradwire_dot_v1_dot_scans__pb2
+from gradwire.v1 import searching_pb2 as gradwire_dot_v1_dot_searching__pb2
 from gradwire.v1 import service_pb2 as gradwire_dot_v1_dot_service__pb2
 from gradwire.v1 import shapes_pb2 as gradwire_dot_v1_dot_shapes__pb2
 from gradwire.v1 import sparse_fill_pb2 as gradwire_dot_v1_dot_sparse__fill__pb2
 from gradwire.v1 import sparse_segment_pb2 as gradwire_dot_v1_dot_sparse__segment__pb2
 from gradwire.v1 import state_pb2 as gradwire_dot_v1_dot_state__pb2
+from gradwire.v1 import trigonometry_pb2 as gradwire_dot_v1_dot_trigonometry__pb2
 
 
 class GradientServiceStub(object):
@@ -330,6 +333,11 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpResponse.FromString,
                 )
+        self.Expm1 = channel.unary_unary(
+                '/gradwire.v1.GradientService/Expm1',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.Expm1Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.Expm1Response.FromString,
+                )
         self.Log = channel.unary_unary(
                 '/gradwire.v1.GradientService/Log',
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.LogRequest.SerializeToString,
@@ -390,6 +398,11 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotResponse.FromString,
                 )
+        self.BitwiseAnd = channel.unary_unary(
+                '/gradwire.v1.GradientService/BitwiseAnd',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndResponse.FromString,
+                )
         self.SelectV2 = channel.unary_unary(
                 '/gradwire.v1.GradientService/SelectV2',
                 request_serializer=gradwire_dot_v1_dot_logic__pb2.SelectV2Request.SerializeToString,
@@ -399,6 +412,11 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/Cast',
                 request_serializer=gradwire_dot_v1_dot_logic__pb2.CastRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_logic__pb2.CastResponse.FromString,
+                )
+        self.Bitcast = channel.unary_unary(
+                '/gradwire.v1.GradientService/Bitcast',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.BitcastRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.BitcastResponse.FromString,
                 )
         self.StopGradient = channel.unary_unary(
                 '/gradwire.v1.GradientService/StopGradient',
@@ -564,6 +582,11 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/Mean',
                 request_serializer=gradwire_dot_v1_dot_reductions__pb2.MeanRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_reductions__pb2.MeanResponse.FromString,
+                )
+        self.Prod = channel.unary_unary(
+                '/gradwire.v1.GradientService/Prod',
+                request_serializer=gradwire_dot_v1_dot_reductions__pb2.ProdRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_reductions__pb2.ProdResponse.FromString,
                 )
         self.Max = channel.unary_unary(
                 '/gradwire.v1.GradientService/Max',
@@ -794,6 +817,91 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannelGradient',
                 request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.FromString,
+                )
+        self.Sin = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sin',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.SinRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.SinResponse.FromString,
+                )
+        self.Cos = channel.unary_unary(
+                '/gradwire.v1.GradientService/Cos',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.CosRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.CosResponse.FromString,
+                )
+        self.Tan = channel.unary_unary(
+                '/gradwire.v1.GradientService/Tan',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.TanRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.TanResponse.FromString,
+                )
+        self.Asin = channel.unary_unary(
+                '/gradwire.v1.GradientService/Asin',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinResponse.FromString,
+                )
+        self.Acos = channel.unary_unary(
+                '/gradwire.v1.GradientService/Acos',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AcosRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AcosResponse.FromString,
+                )
+        self.Atan = channel.unary_unary(
+                '/gradwire.v1.GradientService/Atan',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanResponse.FromString,
+                )
+        self.Sinh = channel.unary_unary(
+                '/gradwire.v1.GradientService/Sinh',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.SinhRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.SinhResponse.FromString,
+                )
+        self.Cosh = channel.unary_unary(
+                '/gradwire.v1.GradientService/Cosh',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.CoshRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.CoshResponse.FromString,
+                )
+        self.Asinh = channel.unary_unary(
+                '/gradwire.v1.GradientService/Asinh',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinhRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinhResponse.FromString,
+                )
+        self.Acosh = channel.unary_unary(
+                '/gradwire.v1.GradientService/Acosh',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AcoshRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AcoshResponse.FromString,
+                )
+        self.Atanh = channel.unary_unary(
+                '/gradwire.v1.GradientService/Atanh',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanhRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanhResponse.FromString,
+                )
+        self.Cumsum = channel.unary_unary(
+                '/gradwire.v1.GradientService/Cumsum',
+                request_serializer=gradwire_dot_v1_dot_scans__pb2.CumsumRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_scans__pb2.CumsumResponse.FromString,
+                )
+        self.Cumprod = channel.unary_unary(
+                '/gradwire.v1.GradientService/Cumprod',
+                request_serializer=gradwire_dot_v1_dot_scans__pb2.CumprodRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_scans__pb2.CumprodResponse.FromString,
+                )
+        self.CumulativeLogsumexp = channel.unary_unary(
+                '/gradwire.v1.GradientService/CumulativeLogsumexp',
+                request_serializer=gradwire_dot_v1_dot_scans__pb2.CumulativeLogsumexpRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_scans__pb2.CumulativeLogsumexpResponse.FromString,
+                )
+        self.LinearRecurrence = channel.unary_unary(
+                '/gradwire.v1.GradientService/LinearRecurrence',
+                request_serializer=gradwire_dot_v1_dot_scans__pb2.LinearRecurrenceRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_scans__pb2.LinearRecurrenceResponse.FromString,
+                )
+        self.TopKV2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/TopKV2',
+                request_serializer=gradwire_dot_v1_dot_searching__pb2.TopKV2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_searching__pb2.TopKV2Response.FromString,
+                )
+        self.Where = channel.unary_unary(
+                '/gradwire.v1.GradientService/Where',
+                request_serializer=gradwire_dot_v1_dot_searching__pb2.WhereRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_searching__pb2.WhereResponse.FromString,
                 )
         self.SgdUpdate = channel.unary_unary(
                 '/gradwire.v1.GradientService/SgdUpdate',
@@ -1235,6 +1343,13 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Expm1(self, request, context):
+        """Each element is `expm1(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Log(self, request, context):
         """Each element is `log(x)`.
         """
@@ -1319,6 +1434,13 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BitwiseAnd(self, request, context):
+        """Each element is `bitwise_and(x, y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SelectV2(self, request, context):
         """Each element is `t if condition else e`.
         """
@@ -1328,6 +1450,13 @@ class GradientServiceServicer(object):
 
     def Cast(self, request, context):
         """Converts each element to another dtype.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Bitcast(self, request, context):
+        """Reads each element's bits as another dtype of the same size. No gradient passes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1574,6 +1703,13 @@ class GradientServiceServicer(object):
 
     def Mean(self, request, context):
         """The mean over some axes. That of integers is rounded toward zero.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Prod(self, request, context):
+        """The product over some axes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1901,6 +2037,125 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Sin(self, request, context):
+        """Each element is `sin(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cos(self, request, context):
+        """Each element is `cos(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Tan(self, request, context):
+        """Each element is `tan(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Asin(self, request, context):
+        """Each element is `arcsin(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Acos(self, request, context):
+        """Each element is `arccos(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Atan(self, request, context):
+        """Each element is `arctan(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Sinh(self, request, context):
+        """Each element is `sinh(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cosh(self, request, context):
+        """Each element is `cosh(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Asinh(self, request, context):
+        """Each element is `arcsinh(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Acosh(self, request, context):
+        """Each element is `arccosh(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Atanh(self, request, context):
+        """Each element is `arctanh(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cumsum(self, request, context):
+        """The running sum along an axis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cumprod(self, request, context):
+        """The running product along an axis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CumulativeLogsumexp(self, request, context):
+        """The logarithm of the running sum of `exp(x)` along an axis. It does not overflow.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LinearRecurrence(self, request, context):
+        """Along an axis, `out[0]` is 0 and `out[i + 1]` is `factors[i] * out[i] + terms[i]`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TopKV2(self, request, context):
+        """The `k` greatest elements along the last axis, the greatest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Where(self, request, context):
+        """The positions of the elements that are not 0. SelectV2 is the op that chooses values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SgdUpdate(self, request, context):
         """Gradient descent: `var - lr * grad`.
         """
@@ -2217,6 +2472,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.ExpResponse.SerializeToString,
             ),
+            'Expm1': grpc.unary_unary_rpc_method_handler(
+                    servicer.Expm1,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.Expm1Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.Expm1Response.SerializeToString,
+            ),
             'Log': grpc.unary_unary_rpc_method_handler(
                     servicer.Log,
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.LogRequest.FromString,
@@ -2277,6 +2537,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_logic__pb2.LogicalNotResponse.SerializeToString,
             ),
+            'BitwiseAnd': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseAnd,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndResponse.SerializeToString,
+            ),
             'SelectV2': grpc.unary_unary_rpc_method_handler(
                     servicer.SelectV2,
                     request_deserializer=gradwire_dot_v1_dot_logic__pb2.SelectV2Request.FromString,
@@ -2286,6 +2551,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.Cast,
                     request_deserializer=gradwire_dot_v1_dot_logic__pb2.CastRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_logic__pb2.CastResponse.SerializeToString,
+            ),
+            'Bitcast': grpc.unary_unary_rpc_method_handler(
+                    servicer.Bitcast,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.BitcastRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.BitcastResponse.SerializeToString,
             ),
             'StopGradient': grpc.unary_unary_rpc_method_handler(
                     servicer.StopGradient,
@@ -2451,6 +2721,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.Mean,
                     request_deserializer=gradwire_dot_v1_dot_reductions__pb2.MeanRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_reductions__pb2.MeanResponse.SerializeToString,
+            ),
+            'Prod': grpc.unary_unary_rpc_method_handler(
+                    servicer.Prod,
+                    request_deserializer=gradwire_dot_v1_dot_reductions__pb2.ProdRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_reductions__pb2.ProdResponse.SerializeToString,
             ),
             'Max': grpc.unary_unary_rpc_method_handler(
                     servicer.Max,
@@ -2681,6 +2956,91 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.FakeQuantWithMinMaxVarsPerChannelGradient,
                     request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.SerializeToString,
+            ),
+            'Sin': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sin,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.SinRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.SinResponse.SerializeToString,
+            ),
+            'Cos': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cos,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.CosRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.CosResponse.SerializeToString,
+            ),
+            'Tan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Tan,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.TanRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.TanResponse.SerializeToString,
+            ),
+            'Asin': grpc.unary_unary_rpc_method_handler(
+                    servicer.Asin,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinResponse.SerializeToString,
+            ),
+            'Acos': grpc.unary_unary_rpc_method_handler(
+                    servicer.Acos,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AcosRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AcosResponse.SerializeToString,
+            ),
+            'Atan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Atan,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanResponse.SerializeToString,
+            ),
+            'Sinh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Sinh,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.SinhRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.SinhResponse.SerializeToString,
+            ),
+            'Cosh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cosh,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.CoshRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.CoshResponse.SerializeToString,
+            ),
+            'Asinh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Asinh,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinhRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AsinhResponse.SerializeToString,
+            ),
+            'Acosh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Acosh,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AcoshRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AcoshResponse.SerializeToString,
+            ),
+            'Atanh': grpc.unary_unary_rpc_method_handler(
+                    servicer.Atanh,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanhRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanhResponse.SerializeToString,
+            ),
+            'Cumsum': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cumsum,
+                    request_deserializer=gradwire_dot_v1_dot_scans__pb2.CumsumRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_scans__pb2.CumsumResponse.SerializeToString,
+            ),
+            'Cumprod': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cumprod,
+                    request_deserializer=gradwire_dot_v1_dot_scans__pb2.CumprodRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_scans__pb2.CumprodResponse.SerializeToString,
+            ),
+            'CumulativeLogsumexp': grpc.unary_unary_rpc_method_handler(
+                    servicer.CumulativeLogsumexp,
+                    request_deserializer=gradwire_dot_v1_dot_scans__pb2.CumulativeLogsumexpRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_scans__pb2.CumulativeLogsumexpResponse.SerializeToString,
+            ),
+            'LinearRecurrence': grpc.unary_unary_rpc_method_handler(
+                    servicer.LinearRecurrence,
+                    request_deserializer=gradwire_dot_v1_dot_scans__pb2.LinearRecurrenceRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_scans__pb2.LinearRecurrenceResponse.SerializeToString,
+            ),
+            'TopKV2': grpc.unary_unary_rpc_method_handler(
+                    servicer.TopKV2,
+                    request_deserializer=gradwire_dot_v1_dot_searching__pb2.TopKV2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_searching__pb2.TopKV2Response.SerializeToString,
+            ),
+            'Where': grpc.unary_unary_rpc_method_handler(
+                    servicer.Where,
+                    request_deserializer=gradwire_dot_v1_dot_searching__pb2.WhereRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_searching__pb2.WhereResponse.SerializeToString,
             ),
             'SgdUpdate': grpc.unary_unary_rpc_method_handler(
                     servicer.SgdUpdate,
@@ -3693,6 +4053,23 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def Expm1(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Expm1',
+            gradwire_dot_v1_dot_arithmetic__pb2.Expm1Request.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.Expm1Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def Log(request,
             target,
             options=(),
@@ -3897,6 +4274,23 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def BitwiseAnd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BitwiseAnd',
+            gradwire_dot_v1_dot_logic__pb2.BitwiseAndRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.BitwiseAndResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def SelectV2(request,
             target,
             options=(),
@@ -3927,6 +4321,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cast',
             gradwire_dot_v1_dot_logic__pb2.CastRequest.SerializeToString,
             gradwire_dot_v1_dot_logic__pb2.CastResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Bitcast(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Bitcast',
+            gradwire_dot_v1_dot_logic__pb2.BitcastRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.BitcastResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -4488,6 +4899,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Mean',
             gradwire_dot_v1_dot_reductions__pb2.MeanRequest.SerializeToString,
             gradwire_dot_v1_dot_reductions__pb2.MeanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Prod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Prod',
+            gradwire_dot_v1_dot_reductions__pb2.ProdRequest.SerializeToString,
+            gradwire_dot_v1_dot_reductions__pb2.ProdResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -5270,6 +5698,295 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannelGradient',
             gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.SerializeToString,
             gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sin',
+            gradwire_dot_v1_dot_trigonometry__pb2.SinRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.SinResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cos(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cos',
+            gradwire_dot_v1_dot_trigonometry__pb2.CosRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.CosResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Tan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Tan',
+            gradwire_dot_v1_dot_trigonometry__pb2.TanRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.TanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Asin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Asin',
+            gradwire_dot_v1_dot_trigonometry__pb2.AsinRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.AsinResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Acos(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Acos',
+            gradwire_dot_v1_dot_trigonometry__pb2.AcosRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.AcosResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Atan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Atan',
+            gradwire_dot_v1_dot_trigonometry__pb2.AtanRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.AtanResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Sinh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Sinh',
+            gradwire_dot_v1_dot_trigonometry__pb2.SinhRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.SinhResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cosh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cosh',
+            gradwire_dot_v1_dot_trigonometry__pb2.CoshRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.CoshResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Asinh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Asinh',
+            gradwire_dot_v1_dot_trigonometry__pb2.AsinhRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.AsinhResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Acosh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Acosh',
+            gradwire_dot_v1_dot_trigonometry__pb2.AcoshRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.AcoshResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Atanh(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Atanh',
+            gradwire_dot_v1_dot_trigonometry__pb2.AtanhRequest.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.AtanhResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cumsum(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cumsum',
+            gradwire_dot_v1_dot_scans__pb2.CumsumRequest.SerializeToString,
+            gradwire_dot_v1_dot_scans__pb2.CumsumResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cumprod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cumprod',
+            gradwire_dot_v1_dot_scans__pb2.CumprodRequest.SerializeToString,
+            gradwire_dot_v1_dot_scans__pb2.CumprodResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def CumulativeLogsumexp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/CumulativeLogsumexp',
+            gradwire_dot_v1_dot_scans__pb2.CumulativeLogsumexpRequest.SerializeToString,
+            gradwire_dot_v1_dot_scans__pb2.CumulativeLogsumexpResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LinearRecurrence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LinearRecurrence',
+            gradwire_dot_v1_dot_scans__pb2.LinearRecurrenceRequest.SerializeToString,
+            gradwire_dot_v1_dot_scans__pb2.LinearRecurrenceResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TopKV2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/TopKV2',
+            gradwire_dot_v1_dot_searching__pb2.TopKV2Request.SerializeToString,
+            gradwire_dot_v1_dot_searching__pb2.TopKV2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Where(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Where',
+            gradwire_dot_v1_dot_searching__pb2.WhereRequest.SerializeToString,
+            gradwire_dot_v1_dot_searching__pb2.WhereResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -53,6 +53,12 @@ template <typename Number> __device__ inline Number times(Number a, Number b) {
   return (typename Wrapping<Number>::Type)a * b;
 }
 
+// For a long sum or product: float64, or for integers unsigned, where overflow wraps around.
+template <typename Number> struct Summed { typedef double Type; };
+template <> struct Summed<int> { typedef u64 Type; };
+template <> struct Summed<i64> { typedef u64 Type; };
+typedef Summed<C>::Type Total;
+
 // N elements that move in one load or store. LANES of them are 16 bytes.
 template <int N> struct alignas(N * sizeof(T)) Pack { T at[N]; };
 [[maybe_unused]] constexpr int LANES = 16 / sizeof(T);

@@ -16,6 +16,10 @@ _FRACTION, _BIAS = {32: 23, 64: 52}, {32: 127, 64: 1023}
 # ln 2 in two parts. The first has so few digits that its product with an exponent is exact.
 _LN2_HIGH = 0.693359375
 _LN2_LOW = -2.1219444005469057e-4
+# The same for pi, whose multiples up to _MOST_REDUCED are taken off an angle.
+_PI_HIGH = 3.1415926534682512
+_PI_LOW = 1.2154201013012384e-10
+_MOST_REDUCED = 2.0**20
 # Past this, erf rounds to 1 in float32.
 _ERF_END = 4.0
 
@@ -157,8 +161,37 @@ def fmod(x: Lanes, y: Lanes) -> Lanes:
     )
 
 
+def _small_sine(angle: Lanes, terms: int) -> Lanes:
+    """Within a quarter turn."""
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)]
+    return angle * _polynomial(angle * angle, series)
+
+
+def _wave(x: Lanes, name: str, half_turns: float) -> Lanes:
+    """The sine of x plus so many half turns, which the C library has under that name."""
+
+    def reduced() -> Lanes:
+        wide = x.convert("fpext", DOUBLE)
+        shifted = wide.intrinsic("fmuladd", 1 / math.pi, half_turns) + (magic := 1.5 * 2.0**52)
+        taken = shifted - magic - half_turns
+        size = _small_sine(wide - taken * _PI_HIGH - taken * _PI_LOW, 7)
+        # Each whole half turn flips the sign.
+        return (size.bits() ^ shifted.bits() << 63).bits().convert("fptrunc", FLOAT)
+
+    if x.width == 64:
+        return x.through_libm(name)
+    return branch((abs(x) > _MOST_REDUCED).any(), lambda: x.through_libm(name), reduced)
+
+
+def sin(x: Lanes) -> Lanes:
+    return _wave(x, "sin", 0)
+
+
+def cos(x: Lanes) -> Lanes:
+    return _wave(x, "cos", 0.5)
+
+
 def cosine_of_turns(turns: Lanes) -> Lanes:
     """cos(2 pi turns), as the sine of an angle within a quarter turn."""
     angle = (0.25 - abs(turns - turns.intrinsic("rint"))) * (2 * math.pi)
-    series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7 if turns.width == 32 else 11)]
-    return angle * _polynomial(angle * angle, series)
+    return _small_sine(angle, 7 if turns.width == 32 else 11)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, compute_dtype
+from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
@@ -18,6 +19,7 @@ from gradwire._onnx.tensors import Tensor, value_of
 each = partial(operator, takes=Takes.ELEMENTS)
 
 _Builders = dict[str, Callable[..., Expression]]
+_NAMED_ALIKE = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Expm1 Log1p Softsign"
 _ARITHMETIC: _Builders = {
     "Add": ops.add_v2,
     "Erf": ops.erf,
@@ -30,6 +32,10 @@ _ARITHMETIC: _Builders = {
     "Sub": ops.sub,
     "Sum": lambda *inputs: reduce(ops.add_v2, inputs),
     "Tanh": ops.tanh,
+    "Mean": lambda *inputs: reduce(ops.add_v2, inputs) / len(inputs),
+    # As PyTorch has it, the gradient at 0 is the slope. ONNX's function would give 1.
+    "PRelu": lambda x, slope: ops.select_v2(x > 0, x, x * slope),
+    **{name: getattr(ops, name.lower()) for name in _NAMED_ALIKE.split()},
 }
 _EXACT: _Builders = {
     "Abs": ops.abs,
@@ -49,6 +55,21 @@ _LOGIC: _Builders = {
     "LessOrEqual": ops.less_equal,
     "Not": ops.logical_not,
     "Or": ops.logical_or,
+    "Xor": ops.not_equal,
+}
+# These jump, so they take a 16-bit input as it was rounded.
+_STEPS: _Builders = {
+    "Ceil": lambda x: -ops.floor(-x),
+    "Floor": ops.floor,
+    "Round": ops.round,
+    "Sign": ops.sign,
+}
+# A sum counts the bits that both have twice, and wraps around as bits do.
+_BITWISE: _Builders = {
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseNot": lambda x: -1 - x,
+    "BitwiseOr": lambda a, b: a + b - ops.bitwise_and(a, b),
+    "BitwiseXor": lambda a, b: a + b - 2 * ops.bitwise_and(a, b),
 }
 
 
@@ -58,17 +79,45 @@ def _without_attrs(builder: Callable[..., Expression], **options: Any) -> Operat
 
 OPERATORS |= {name: _without_attrs(x, widens=True) for name, x in _ARITHMETIC.items()}
 OPERATORS |= {name: _without_attrs(x, moves=True) for name, x in _EXACT.items()}
-OPERATORS |= {name: _without_attrs(x) for name, x in _LOGIC.items()}
+OPERATORS |= {name: _without_attrs(x) for name, x in (_LOGIC | _STEPS | _BITWISE).items()}
 
 
-@operator(
-    "Cast",
-    Takes.TENSORS,
-    limits="`saturate` and `round_mode` concern only dtypes that gradwire lacks.",
-)
+_OF_OTHER_DTYPES = "`saturate` and `round_mode` concern only dtypes that gradwire lacks."
+
+
+@operator("Cast", Takes.TENSORS, limits=_OF_OTHER_DTYPES)
 def _cast(x: Tensor, *, to: Any, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
     x = x.widened if to in (FLOAT32, FLOAT64) else x
     return x if to == x.dtype else x.like(as_dtype(x.stored, to))
+
+
+@operator("CastLike", Takes.TENSORS, limits=_OF_OTHER_DTYPES)
+def _cast_like(x: Tensor, like: Tensor, *, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    return _cast(x, to=like.dtype)
+
+
+@each("BitCast")
+def _bit_cast(x: Expression, *, to: Any) -> Expression:
+    return x if to == x.dtype else ops.bitcast(x, to)
+
+
+@each("BitShift")
+def _bit_shift(x: Expression, y: Expression, *, direction: Literal["LEFT", "RIGHT"]) -> Expression:
+    is_left, bits = direction == "LEFT", 8 * x.dtype.itemsize
+    # The greatest power of 2 is negative, so it may multiply and not divide.
+    is_within = ops.logical_and(y >= 0, y < (bits if is_left else bits - 1))
+    power = ops.pow(x.dtype.type(2), ops.select_v2(is_within, y, 0))
+    if is_left:
+        return ops.select_v2(is_within, x * power, 0)
+    return ops.select_v2(is_within, ops.floor_div(x, power), ops.minimum(ops.sign(x), 0))
+
+
+@each("IsInf")
+def _is_inf(x: Expression, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Expression:
+    if detect_negative:
+        return ops.equal(ops.abs(x) if detect_positive else -x, math.inf)
+    # Nothing equals a NaN.
+    return ops.equal(x, math.inf if detect_positive else math.nan)
 
 
 @each("Mul", widens=True)
@@ -130,6 +179,13 @@ def _leaky_relu(x: Expression, *, alpha: float = 0.01) -> Expression:
 @each("Elu", widens=True)
 def _elu(x: Expression, *, alpha: float = 1.0) -> Expression:
     return ops.elu(x) if alpha == 1 else ops.select_v2(x > 0, x, alpha * ops.elu(x))
+
+
+@each("Celu", widens=True)
+def _celu(x: Expression, *, alpha: float = 1.0) -> Expression:
+    # ONNX's function holds only for a positive alpha.
+    require(alpha != 0, "alpha", alpha, "a number that is not 0")
+    return ops.select_v2(x > 0, x, alpha * ops.expm1(x / alpha))
 
 
 @each("Selu", widens=True)

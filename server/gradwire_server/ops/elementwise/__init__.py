@@ -1,1 +1,1 @@
-"""Every op that is a formula, and Cast."""
+"""Every op that is a formula, and the casts."""

@@ -91,6 +91,12 @@ def _on_floats(name: str) -> Callable[[Lanes], Lanes]:
     return lambda x: x.intrinsic(name) if x.is_float else x
 
 
+def _in_libm(name: str) -> Callable[[Lanes], Lanes]:
+    return lambda x: x.through_libm(name)
+
+
+# Too seldom used to be worth a vector version.
+_RARE = "tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -109,6 +115,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "logical_and": operator.and_,
     "logical_or": operator.or_,
     "logical_not": operator.invert,
+    "bitwise_and": operator.and_,
     "where": where,
     "abs": abs,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x))),
@@ -116,4 +123,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "minimum": lambda x, y: where((x < y) | (x != x), x, y),
     **{name: _on_floats(name) for name in ("floor", "rint", "sqrt")},
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf")},
+    "sin": elementary.sin,
+    "cos": elementary.cos,
+    **{name: _in_libm(name.replace("arc", "a")) for name in _RARE.split()},
 }

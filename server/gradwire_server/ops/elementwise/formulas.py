@@ -51,6 +51,7 @@ ONE_HOT = Formula(
     EVERY_DTYPE,
     {"index": INT64, "place": INT64},
 )
+COORDINATE = Formula("coordinate", "place // by % length", ("place", "by", "length"), (INT64,))
 
 
 def _parts(family: str, texts: Mapping[str, str], numbers: set[str]) -> dict[str, Formula]:
@@ -68,5 +69,5 @@ FAKE_QUANT = _parts(
     "fake_quant", fake_quant.ENDS | fake_quant.GRID | fake_quant.EACH, {"first", "last"}
 )
 BATCH_NORM = _parts("batch_norm", batch_norm.PARTS, {"n", "epsilon", "factor", "correction"})
-EVERY_FORMULA = [*OF_OP.values(), *CAST_TO.values(), RANGE, ONE_HOT]
+EVERY_FORMULA = [*OF_OP.values(), *CAST_TO.values(), RANGE, ONE_HOT, COORDINATE]
 EVERY_FORMULA += [*FAKE_QUANT.values(), *BATCH_NORM.values()]

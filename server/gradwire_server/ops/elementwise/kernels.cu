@@ -36,6 +36,18 @@ FUNCTION N log(N x) { return ::log(x); }
 FUNCTION N log1p(N x) { return ::log1p(x); }
 FUNCTION N tanh(N x) { return ::tanh(x); }
 FUNCTION N erf(N x) { return ::erf(x); }
+FUNCTION N sin(N x) { return ::sin(x); }
+FUNCTION N cos(N x) { return ::cos(x); }
+FUNCTION N tan(N x) { return ::tan(x); }
+FUNCTION N arcsin(N x) { return ::asin(x); }
+FUNCTION N arccos(N x) { return ::acos(x); }
+FUNCTION N arctan(N x) { return ::atan(x); }
+FUNCTION N sinh(N x) { return ::sinh(x); }
+FUNCTION N cosh(N x) { return ::cosh(x); }
+FUNCTION N arcsinh(N x) { return ::asinh(x); }
+FUNCTION N arccosh(N x) { return ::acosh(x); }
+FUNCTION N arctanh(N x) { return ::atanh(x); }
+FUNCTION N bitwise_and(N x, N y) { return x & y; }
 
 // A divisor of 0 is reported apart, and must only do no harm.
 FUNCTION N rest_of(N x, N y) {

@@ -95,6 +95,12 @@ def _without_low_bits(space: Workspace, x: DeviceArray, bits: int) -> DeviceArra
     return apply("SelectV2", x.dtype, apply("NotEqual", BOOL, x, x), x, cut)
 
 
+def _bitcast(space: Workspace, input: DeviceArray, attrs: Any) -> tuple[DeviceArray]:
+    output = space.result()
+    copy(space, input.view(output.dtype), output)
+    return (output,)
+
+
 def _range(space: Workspace, start: Any, limit: Any, delta: Any, attrs: Any) -> tuple[DeviceArray]:
     return (count_into(space, start[0], delta[0], space.result()),)
 
@@ -103,6 +109,7 @@ KERNELS = {
     **{name: partial(_apply, OPS[name], formula) for name, formula in OF_OP.items()},
     **{name: partial(_compare, name) for name in ("Equal", "NotEqual")},
     "BiasAdd": _bias_add,
+    "Bitcast": _bitcast,
     "Cast": _cast,
     "Range": _range,
 }

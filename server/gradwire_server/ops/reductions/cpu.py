@@ -34,18 +34,30 @@ def _in_blocks(space: Workspace, kernel: Any, length: int, values: Array, *rest:
 
 
 def _reduce(space: Workspace, values: Array, output: Array, kernel: Any, *options: int) -> None:
-    """`options` has the kernel's option in an early pass, and in the last one."""
+    """`options` has the kernel's option, if it takes one, in an early pass, and in the last one."""
     outer, count, inner = values.shape
     length = min(count, jit.STEP // min(inner, _BAND))
     parts = -(-count // length)
     results = output[:, None] if parts == 1 else space.scratch((outer, parts, inner), values.dtype)
-    _in_blocks(space, kernel, length, values, results, length, options[parts == 1])
+    _in_blocks(
+        space,
+        kernel,
+        length,
+        values,
+        results,
+        length,
+        *(options[1:] if parts == 1 else options[:1]),
+    )
     if parts > 1:
         _reduce(space, results, output, kernel, *options)
 
 
 def total(space: Workspace, values: Array, output: Array, divisor: int) -> None:
     _reduce(space, values, output, _sum, 1, divisor)
+
+
+def product(space: Workspace, values: Array, output: Array) -> None:
+    _reduce(space, values, output, _product)
 
 
 def extreme(space: Workspace, values: Array, output: Array, least: bool) -> None:
@@ -103,6 +115,21 @@ def _sum(values: Array, results: Array, length: int, divisor: int, start: int, s
                 sums[i] += a[i]
         for i in range(width):
             target[i] = _divided(sums[i], divisor)
+
+
+@jit.shared((reads(t, 3), writes(t, 3), SIZE) for t in _TYPES)
+def _product(values: Array, results: Array, length: int, start: int, stop: int) -> None:
+    products, (_, count, inner) = _new_band(zero_of_sum(values)), values.shape
+    for block in range(start, stop):
+        outer, part, column = _locate(block, results.shape[1], inner)
+        width = min(_BAND, inner - column)
+        for i in range(width):
+            products[i] = 1
+        for at in range(part * length, min(count, (part + 1) * length)):
+            for i in range(width):
+                products[i] *= values[outer, at, column + i]
+        for i in range(width):
+            results[outer, part, column + i] = products[i]
 
 
 @jit.inlined_exactly

@@ -24,15 +24,20 @@ def _passes(shape: Shape) -> Iterator[tuple[bool, int, tuple[int, ...]]]:
 def _reduce(
     space: Workspace, name: str, values: DeviceArray, output: DeviceArray, *options: int
 ) -> None:
-    """`options` are the kernel's last argument in an early pass, and in the last one."""
+    """`options` are the kernel's option, if it takes one, in an early pass, and in the last one."""
     for is_last, size, layout in _passes(values.shape):
         results = output if is_last else space.scratch((size,), values.dtype)
-        _KERNELS.launch(name, values.dtype, size, values, results, *layout, options[is_last])
+        option = options[1:] if is_last else options[:1]
+        _KERNELS.launch(name, values.dtype, size, values, results, *layout, *option)
         values = results
 
 
 def total(space: Workspace, values: DeviceArray, output: DeviceArray, divisor: int) -> None:
     _reduce(space, "total", values, output, 1, divisor)
+
+
+def product(space: Workspace, values: DeviceArray, output: DeviceArray) -> None:
+    _reduce(space, "product", values, output)
 
 
 def extreme(space: Workspace, values: DeviceArray, output: DeviceArray, least: bool) -> None:

@@ -22,6 +22,15 @@ extern "C" __global__ void total(const T* __restrict__ values, T* __restrict__ r
   results[thread_number()] = sum / (T)divisor;
 }
 
+extern "C" __global__ void product(const T* __restrict__ values, T* __restrict__ results, i64 size, i64 count,
+                                   i64 parts, i64 inner) {
+  if (thread_number() >= size) return;
+  const Share share(count, parts, inner);
+  Total found = 1;
+  for (i64 k = 0; k < share.count; ++k) found *= values[share.first + k * share.step];
+  results[thread_number()] = found;
+}
+
 extern "C" __global__ void extreme(const T* __restrict__ values, T* __restrict__ results, i64 size, i64 count,
                                    i64 parts, i64 inner, bool least) {
   if (thread_number() >= size) return;

@@ -19,6 +19,8 @@ from gradwire_server.ops.widening import in_float32
 
 
 def _of_nothing(name: str, dtype: DType) -> float:
+    if name == "Prod":
+        return 1
     if dtype in INTEGERS:
         return {"Max": np.iinfo(dtype).min, "Min": np.iinfo(dtype).max}.get(name, 0)
     return {"Sum": 0, "Mean": math.nan, "Max": -math.inf, "Min": math.inf}[name]
@@ -31,7 +33,7 @@ def _reduce(name: str, space: Workspace, input: DeviceArray, axes: Iterable[int]
 def reduce_into(
     name: str, space: Workspace, input: DeviceArray, axes: Iterable[int], output: DeviceArray
 ) -> DeviceArray:
-    """`name` is Sum, Mean, Max or Min."""
+    """`name` is Sum, Mean, Prod, Max or Min."""
     if input.size == 0:
         nothing = np.array(_of_nothing(name, input.dtype), input.dtype)
         return copy(space, space.upload(nothing), output)
@@ -68,6 +70,8 @@ def _in_passes(
         arrays = values.reshape(outer, count, inner), reduced
         if name in ("Max", "Min"):
             part("reductions", space.kind).extreme(space, *arrays, name == "Min")
+        elif name == "Prod":
+            part("reductions", space.kind).product(space, *arrays)
         else:
             part("reductions", space.kind).total(space, *arrays, divisor if is_last else 1)
         values = reduced
@@ -103,7 +107,7 @@ def _arg_max(space: Workspace, input: DeviceArray, dimension: Any, attrs: Any) -
 
 
 KERNELS = {
-    **{name: partial(_along, name) for name in ("Sum", "Mean", "Max", "Min")},
+    **{name: partial(_along, name) for name in ("Sum", "Mean", "Prod", "Max", "Min")},
     "SumToShape": _sum_to_shape,
     "BiasAddGrad": _bias_add_grad,
     "ArgMax": _arg_max,

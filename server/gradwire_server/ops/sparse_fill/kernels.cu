@@ -53,12 +53,6 @@ extern "C" __global__ void gather(const int* as_int32, const i64* as_int64, cons
   }
 }
 
-// Floats are summed in float64. Integers are summed unsigned, where overflow wraps around.
-template <typename Number> struct Summed { typedef double Type; };
-template <> struct Summed<int> { typedef u64 Type; };
-template <> struct Summed<i64> { typedef u64 Type; };
-typedef Summed<C>::Type Total;
-
 // A tree of fixed shape, so the bits never vary. Thread 0 gets the sum.
 __device__ inline Total block_sum(Total own) {
   __shared__ Total totals[BLOCK];

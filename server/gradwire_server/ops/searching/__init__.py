@@ -1,0 +1,1 @@
+"""TopKV2 and Where."""
