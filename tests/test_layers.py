@@ -34,7 +34,7 @@ def test_the_client(layer):
     folder = ROOT / "client" / "gradwire"
     assert {path.parent.name for path in folder.glob("*/__init__.py")} == set(CLIENT)
     # These two public modules stand on _graph.
-    public = ["nn", "optim"] if layer == "_adapters" else []
+    public = ["nn", "optim"] if layer in ("_adapters", "_onnx") else []
     assert_only(folder / layer, "gradwire", CLIENT[: CLIENT.index(layer) + 1] + public)
     assert_only(folder, "gradwire_server", ())
 

@@ -64,6 +64,10 @@ class _Optimizer:
         A gradient may be a sparse pair of rows and their indices. Repeated indices are summed.
         A variable that is listed twice takes one step, and must have one gradient at both places.
         """
+        return self._apply(gradients, variables, None)
+
+    def _apply(self, gradients: Any, variables: Any, enabled: Expression | None) -> Update:
+        """If `enabled` is 0, the update changes nothing."""
         label = f"{self._label}.apply"
         pairs = _each_once(label, _paired(label, gradients, variables))
         require(pairs, f"{label}: variables", variables, "at least one")
@@ -77,9 +81,8 @@ class _Optimizer:
             rows, indices = _rows_and_indices(label, gradient, variable)
             update = rule_kit.named(self._op.name)
             rate_here = rule_kit.as_dtype(rate, wide)
-            values += leaves(
-                update(variable, *state, rate_here, rows, indices=indices, **self._attrs)
-            )
+            options = {"indices": indices, "enabled": enabled, **self._attrs}
+            values += leaves(update(variable, *state, rate_here, rows, **options))
             targets += [variable._target(), *(x._target("MODE_CREATE_OR_REPLACE") for x in state)]
         return Update(targets, values)._for_user()
 

@@ -42,14 +42,15 @@ def held(client, name="m"):
     return {k: client.variable(f"{name}/{k}").numpy() for k in mlp_weights()}
 
 
-def test_the_four_functions(model, run, owner, stub):
+def test_the_five_functions(model, run, owner, stub):
     assert "published m/train" in run("publish", model, "--name=m", *TRAINING)
     listed = stub.ListFunctions(ListFunctionsRequest()).functions
     assert {f.name: ([(x.name, x.rank) for x in f.inputs], f.updates) for f in listed} == {
         "m/forward": ([("x", 2)], False),
         "m/input_gradients": ([("x", 2), ("labels", 1)], False),
         "m/gradients": ([("x", 2), ("labels", 1)], False),
-        "m/train": ([("x", 2), ("labels", 1)], True),
+        "m/evaluate": ([("x", 2), ("labels", 1)], False),
+        "m/train": ([("x", 2), ("labels", 1), ("lr", 0)], True),
     }
     assert list(owner.variables()) == ["m/b1", "m/b2", "m/w1", "m/w2"]
     expected, batch = mlp_by_formula(mlp_weights(), X, labels=LABELS), {"x": X, "labels": LABELS}
@@ -137,7 +138,7 @@ def test_publishing_again(model, run, owner, tmp_path):
 
 
 def test_a_refused_publish_changes_nothing(model, start, tmp_path, run):
-    server = start("--max-steps=300", "--max-functions=4", "--max-variables=18")
+    server = start("--max-steps=300", "--max-functions=5", "--max-variables=18")
     adam = "--name=m", "--loss=cross-entropy", "--optimizer=adam", f"--address={server.address}"
 
     def chain(lines, **weights):
@@ -188,7 +189,7 @@ def test_call_and_export(model, run, tmp_path):
     assert "use .npz" in run("call", "model/gradients", *batch, "--out=g.npy")
     assert "not a folder" in run("call", "model/train", *batch, "--out=no/loss.npy")
     assert "missing ['labels']" in run("call", "model/train", "x=x.npy")
-    assert "expected 'x=VALUE labels=VALUE'" in run("call", "model/train", "z=1")
+    assert "expected 'x=VALUE labels=VALUE [lr=VALUE]'" in run("call", "model/train", "z=1")
     run("call", "model/input_gradients", *batch, "--out=g.safetensors")
     assert_like(safetensors.numpy.load_file("g.safetensors"), expected, "loss grad/x")
     printed = run("call", "model/train", *batch)

@@ -11,6 +11,9 @@ SEND_PROGRAM_KEY = "gradwire-send-program"
 STEP_KEY = "gradwire-step"
 DEVICE_LOST_KEY = "gradwire-device-lost"
 
+# The bytes of the default_value of a function's input.
+LARGEST_DEFAULT = 1024
+
 # A region of shared memory, which the wire calls a segment.
 REGION_SOCKET_SUFFIX = ".shm"
 REGION_ACCEPTED = b"ok"

@@ -13,7 +13,7 @@ from gradwire._base.structure import leaves
 from gradwire._base.tensors import DTYPE_CODES, describe
 from gradwire._connection.session import Session
 from gradwire._declarations.spec import MOST_KNOWN_VALUES, require
-from gradwire._graph.nodes import Constant, Expression, Kept, Resident, Update
+from gradwire._graph.nodes import Constant, Expression, Kept, Placeholder, Resident, Update
 from gradwire._graph.operands import require_text
 from gradwire._graph.program import Program
 from gradwire._graph.traces import Arguments, Trace, trace
@@ -72,8 +72,9 @@ class BaseFunction:
     def _publish(self, name: str, given: inspect.BoundArguments, call: Call) -> None:
         require_text("publish: name", name)
         traced, arguments = self._traced(given)
-        names = self._input_names(given, arguments)
-        self._session.execute(publication_of(traced.trace, name, names), call)
+        pairs = zip(self._input_names(given, arguments), traced.trace.inputs, strict=True)
+        inputs = [parameter_of(*pair) for pair in pairs]
+        self._session.execute(publication_of(traced.trace, name, inputs), call)
 
     def _input_names(self, given: inspect.BoundArguments, arguments: Arguments) -> list[str]:
         for tensor in arguments.tensors:
@@ -126,11 +127,11 @@ class BaseFunction:
         return _Sendable(read.compiler.encode(places) + brief, brief, list(copies.values()))
 
 
-def publication_of(read: Trace, name: str, input_names: list[str], source: str = "") -> Program:
-    inputs = [
-        Parameter(name=name, dtype=DTYPE_CODES[input.dtype], rank=len(input.shape))
-        for name, input in zip(input_names, read.inputs, strict=True)
-    ]
+def parameter_of(name: str, input: Placeholder) -> Parameter:
+    return Parameter(name=name, dtype=DTYPE_CODES[input.dtype], rank=len(input.shape))
+
+
+def publication_of(read: Trace, name: str, inputs: list[Parameter], source: str = "") -> Program:
     outputs = _output_names(read.structure)
     request = RunRequest(
         publish=Publication(name=name, inputs=inputs, outputs=outputs, source=source)

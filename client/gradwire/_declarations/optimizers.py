@@ -6,6 +6,7 @@ came from, the server changes those in place instead, and keeps a float32 copy o
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import INT32, INT64, Array, compute_dtype
 from gradwire._declarations.drawing import Draw
-from gradwire._declarations.op import Attr, Example, Input, Op, Output, Role, Use
+from gradwire._declarations.op import Attr, Example, Input, Op, Output, Role, Use, sizes
 from gradwire._declarations.spec import (
     PartialShape,
     require,
@@ -23,6 +24,10 @@ from gradwire._declarations.spec import (
 )
 
 STEP = Input("step", "How many updates came before, an int64 scalar.", Role.INDICES)
+_ENABLED = replace(
+    sizes("enabled", "A scalar. If it is 0, nothing changes, not even a count of steps."),
+    optional=True,
+)
 _ABOUT = """{}
 
 With `indices`, `grad` has a row for each of them, and only those rows of `var` and its state
@@ -72,6 +77,8 @@ def _update(
             require_dtype("step", u.step, (INT64,))
             require_rank("step", u.step, 0)
         require_rank("lr", u.lr, 0)
+        if u.enabled is not None:
+            require_rank("enabled", u.enabled, 0)
         if u.indices is None:
             require_shape("grad", u.grad, u.var.shape, "like var")
         else:
@@ -82,6 +89,8 @@ def _update(
         return [() if input is STEP else u.var.shape for input in held]
 
     def reference(u: Use) -> Any:
+        if u.enabled == 0:
+            return [getattr(u, x.name) for x in held] if state else u.var
         rows = ... if u.indices is None else u.indices
         results = [getattr(u, tensor).copy() for tensor in tensors]
         for result, new in zip(
@@ -102,6 +111,7 @@ def _update(
                 chosen = np.sort(draw.random.permutation(dims[0])[: dims[0] // 2])
                 example |= {"indices": chosen.astype(index_type), "grad": example["grad"][chosen]}
             count = {"step": np.array(number, INT64)} if STEP in state else {}
+            example |= {"enabled": number % 2} if number >= 5 else {}
             yield example | count | settings[number % len(settings)]
 
     return Op(
@@ -112,6 +122,7 @@ def _update(
             Input("lr", "The learning rate, a scalar.", Role.WIDE),
             Input("grad", "The gradient for var, or for its rows at indices."),
             Input("indices", "[N], increasing, each a row of var.", Role.INDICES, optional=True),
+            _ENABLED,
         ],
         [Output(f"new_{x.name}", f"The next {x.name}.", x.name) for x in held],
         attrs=attrs,
@@ -217,6 +228,8 @@ STATEFUL = {
 }
 # A 16-bit variable's own state: its value in float32, in which small steps add up.
 MASTER_SUFFIX = "/master/float32"
+# The gradient that has added up since the last step, and for a table which rows were read.
+ACCUMULATED_SUM, ACCUMULATED_ROWS = "/accumulated/sum", "/accumulated/rows"
 STATE_SUFFIXES = (
     *(
         f"/{optimizer}/{input.name}"
@@ -224,4 +237,6 @@ STATE_SUFFIXES = (
         for input in op.inputs[1 : op.updates]
     ),
     MASTER_SUFFIX,
+    ACCUMULATED_SUM,
+    ACCUMULATED_ROWS,
 )

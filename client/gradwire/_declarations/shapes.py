@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import EVERY_DTYPE, INT32, INT64, INTEGERS, NUMBERS
 from gradwire._declarations.drawing import Draw
 from gradwire._declarations.op import (
@@ -32,6 +33,7 @@ from gradwire._declarations.spec import (
     require_rank,
     require_shape,
     same_shape,
+    shapes_agree,
     total,
     wrong_shape,
 )
@@ -71,11 +73,14 @@ def _reshape_shape(u: Use) -> PartialShape:
 
 
 def _required_shape(u: Use) -> PartialShape:
-    require(u.label.isprintable() and len(u.label) <= 400, "label", u.label, "a short line of text")
+    for name, text in ("label", u.label), ("message", u.message):
+        require(text.isprintable() and len(text) <= 400, name, text, "a short line of text")
     require_rank("shape", u.shape, 1)
     dims = u.shape.elements
     require(all(n is None or n >= -1 for n in dims), "shape", list(dims), "nothing below -1")
     wanted = tuple([None if n == -1 else n for n in dims])
+    if u.message and not shapes_agree(u.input.shape, wanted):
+        raise InvalidArgumentError(u.message)
     return require_shape(u.label, u.input, wanted, "")
 
 
@@ -275,7 +280,10 @@ OPS = [
         "Gives its input, and fails unless it has this shape. It costs nothing at run time.",
         [Input("input", "Any shape."), sizes("shape", "A vector. A -1 stands for any length.")],
         [Output("output", "The input.")],
-        attrs=[Attr("label", "input", "What an error calls the input.")],
+        attrs=[
+            Attr("label", "input", "What an error calls the input."),
+            Attr("message", "", "If not empty, the error says this in place of the shapes."),
+        ],
         shape=_required_shape,
         gradient=lambda ops, u, g: {"input": g},
         examples=lambda draw: [

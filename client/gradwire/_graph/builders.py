@@ -2147,6 +2147,7 @@ def require_shape(
     shape: Operand,
     *,
     label: str = 'input',
+    message: str = '',
 ) -> Expression:
     """Gives its input, and fails unless it has this shape. It costs nothing at run time.
 
@@ -2156,11 +2157,12 @@ def require_shape(
         input: Any shape. Float32, float64, float16, bfloat16, int32, int64 or bool.
         shape: A vector. A -1 stands for any length. Integers.
         label: What an error calls the input. Default "input".
+        message: If not empty, the error says this in place of the shapes. Default "".
 
     Returns:
         output: The input. In the dtype of input.
     """
-    return build("RequireShape", (input, shape,), (label,))[0]
+    return build("RequireShape", (input, shape,), (label, message,))[0]
 
 
 def transpose(
@@ -3347,6 +3349,7 @@ def sgd_update(
     grad: Operand,
     *,
     indices: Operand | None = None,
+    enabled: Operand | None = None,
     weight_decay: float = 0.0,
 ) -> Expression:
     """Gradient descent: `var - lr * grad`.
@@ -3361,12 +3364,13 @@ def sgd_update(
         lr: The learning rate, a scalar. Float64 if var is, or else float32.
         grad: The gradient for var, or for its rows at indices. In the dtype of var.
         indices: [N], increasing, each a row of var. Integers.
+        enabled: A scalar. If it is 0, nothing changes, not even a count of steps. Integers.
         weight_decay: This much of `var` is added to the gradient first. Default 0.0.
 
     Returns:
         new_var: The next var. In the dtype of var.
     """
-    return build("SgdUpdate", (var, lr, grad, indices,), (weight_decay,))[0]
+    return build("SgdUpdate", (var, lr, grad, indices, enabled,), (weight_decay,))[0]
 
 
 def momentum_update(
@@ -3376,6 +3380,7 @@ def momentum_update(
     grad: Operand,
     *,
     indices: Operand | None = None,
+    enabled: Operand | None = None,
     momentum: float = 0.9,
     nesterov: bool = False,
     weight_decay: float = 0.0,
@@ -3393,6 +3398,7 @@ def momentum_update(
         lr: The learning rate, a scalar. Float64 if var is, or else float32.
         grad: The gradient for var, or for its rows at indices. In the dtype of var.
         indices: [N], increasing, each a row of var. Integers.
+        enabled: A scalar. If it is 0, nothing changes, not even a count of steps. Integers.
         momentum: The share of the velocity that stays. Default 0.9.
         nesterov: Whether the step is `grad + momentum *` the next buffer. Default false.
         weight_decay: This much of `var` is added to the gradient first. Default 0.0.
@@ -3401,7 +3407,7 @@ def momentum_update(
         new_var: The next var. In the dtype of var.
         new_momentum_buffer: The next momentum_buffer. In the dtype of momentum_buffer.
     """
-    return MomentumUpdate(*build("MomentumUpdate", (var, momentum_buffer, lr, grad, indices,), (momentum, nesterov, weight_decay,)))
+    return MomentumUpdate(*build("MomentumUpdate", (var, momentum_buffer, lr, grad, indices, enabled,), (momentum, nesterov, weight_decay,)))
 
 
 def adagrad_update(
@@ -3411,6 +3417,7 @@ def adagrad_update(
     grad: Operand,
     *,
     indices: Operand | None = None,
+    enabled: Operand | None = None,
     eps: float = 1e-10,
 ) -> AdagradUpdate:
     """Adagrad: adds `grad ** 2` to `sum`, and divides the step by the root of that.
@@ -3427,13 +3434,14 @@ def adagrad_update(
         lr: The learning rate, a scalar. Float64 if var is, or else float32.
         grad: The gradient for var, or for its rows at indices. In the dtype of var.
         indices: [N], increasing, each a row of var. Integers.
+        enabled: A scalar. If it is 0, nothing changes, not even a count of steps. Integers.
         eps: Added to the root that divides the gradient. Default 1e-10.
 
     Returns:
         new_var: The next var. In the dtype of var.
         new_sum: The next sum. In the dtype of sum.
     """
-    return AdagradUpdate(*build("AdagradUpdate", (var, sum, lr, grad, indices,), (eps,)))
+    return AdagradUpdate(*build("AdagradUpdate", (var, sum, lr, grad, indices, enabled,), (eps,)))
 
 
 def adam_update(
@@ -3445,6 +3453,7 @@ def adam_update(
     grad: Operand,
     *,
     indices: Operand | None = None,
+    enabled: Operand | None = None,
     beta1: float = 0.9,
     beta2: float = 0.999,
     eps: float = 1e-08,
@@ -3468,6 +3477,7 @@ def adam_update(
         lr: The learning rate, a scalar. Float64 if var is, or else float32.
         grad: The gradient for var, or for its rows at indices. In the dtype of var.
         indices: [N], increasing, each a row of var. Integers.
+        enabled: A scalar. If it is 0, nothing changes, not even a count of steps. Integers.
         beta1: The share of exp_avg that stays. Default 0.9.
         beta2: The share of exp_avg_sq that stays. Default 0.999.
         eps: Added to the root that divides the gradient. Default 1e-08.
@@ -3480,4 +3490,4 @@ def adam_update(
         new_exp_avg_sq: The next exp_avg_sq. In the dtype of exp_avg_sq.
         new_step: The next step. In the dtype of step.
     """
-    return AdamUpdate(*build("AdamUpdate", (var, exp_avg, exp_avg_sq, step, lr, grad, indices,), (beta1, beta2, eps, weight_decay, decoupled,)))
+    return AdamUpdate(*build("AdamUpdate", (var, exp_avg, exp_avg_sq, step, lr, grad, indices, enabled,), (beta1, beta2, eps, weight_decay, decoupled,)))

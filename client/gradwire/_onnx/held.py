@@ -1,29 +1,31 @@
 """What a server holds under a model's name, and how that maps to the file's weights."""
 
 import contextlib
+import json
+from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import NotFoundError
+from gradwire._base.errors import InvalidArgumentError, NotFoundError
 from gradwire._base.tensors import Array
 from gradwire._connection.client import Client, Variable
 from gradwire._onnx.model import Model
+from gradwire._onnx.recipe import Recipe
 
-_FROZEN = " frozen:"
+_FROZEN, _NEW_LAYERS = " frozen:", " new layers:"
 
 
 class Held:
     def __init__(self, client: Client, model: Model, name: str) -> None:
         self._client, self._model = client, model
-        # That of the published functions, if there are any.
-        self.source: str | None = None
-        with contextlib.suppress(NotFoundError):
-            listed = client._published.listed(f"{name}/forward", client._session.call(None))
-            self.source = listed.functions[0].source
+        self.source = published_source(client, name)
         self.variables = {k[len(name) + 1 :]: x for k, x in client.variables(f"{name}/").items()}
 
     def is_from_another_file(self, digest: str) -> bool:
         return self.source is not None and self.source.partition(_FROZEN)[0] != digest
+
+    def has_other_layers(self, recipe: Recipe) -> bool:
+        return self.source is not None and new_layers_in(self.source) != recipe.new_layers()
 
     def merged(self) -> dict[str, Variable | None]:
         """The weights that the server lacks, if it holds each initializer just as the file does.
@@ -58,7 +60,7 @@ class Held:
         frozen = {name for name, x in self.variables.items() if not x.trainable}
         if self.source is None:
             return frozen
-        _, has_marks, marks = self.source.partition(_FROZEN)
+        _, has_marks, marks = self.source.partition(_NEW_LAYERS)[0].partition(_FROZEN)
         if has_marks:
             return frozen - {x for x, mark in zip(found.names, marks, strict=False) if mark == "1"}
         # With no marks, the size decided, and a statistic froze all that was merged with it.
@@ -76,7 +78,32 @@ class Held:
         return None if name is None else self.variables[name]
 
 
-def source_of(model: Model, digest: str, by_hand: set[str]) -> str:
+def published_source(client: Client, name: str) -> str | None:
+    """That of the model's functions, if there are any."""
+    with contextlib.suppress(NotFoundError):
+        listed = client._published.listed(f"{name}/forward", client._session.call(None))
+        source: str = listed.functions[0].source
+        return source
+    return None
+
+
+def source_of(model: Model, digest: str, by_hand: set[str], recipe: Recipe) -> str:
     """With a mark for each weight that publishing freezes, so that it can thaw that again."""
     frozen = model.weights.keys() - model.trainable - by_hand
-    return digest + _FROZEN + "".join(str(int(name in frozen)) for name in model._found.names)
+    marks = "".join(str(int(name in frozen)) for name in model._found.names)
+    layers = recipe.new_layers().given()
+    return digest + _FROZEN + marks + (_NEW_LAYERS + json.dumps(layers) if layers else "")
+
+
+def new_layers_in(source: str | None) -> Recipe:
+    """What makes the published model of its file."""
+    text = (source or "").partition(_NEW_LAYERS)[2] or "{}"
+    try:
+        given: dict[str, Any] = json.loads(text)
+        fields: dict[str, Any] = {k: tuple(x) if type(x) is list else x for k, x in given.items()}
+        return Recipe(**fields)
+    except (ValueError, TypeError, AttributeError):
+        raise InvalidArgumentError(
+            f"the published model has the new layers {text!r:.300}, expected those of this "
+            "version of gradwire"
+        ) from None

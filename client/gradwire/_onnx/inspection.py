@@ -1,5 +1,6 @@
 """What `gradwire inspect` tells of a file, which need not be one that gradwire can run."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,22 +8,24 @@ import onnx
 
 from gradwire._onnx import files
 from gradwire._onnx.graph import Reader
+from gradwire._onnx.model import Model
 from gradwire._onnx.weights.choosing import Choice
-from gradwire._onnx.weights.deciding import Weights
+from gradwire._onnx.weights.deciding import Weight, Weights
 from gradwire._onnx.weights.exporters import Exporter, module_of
 
 
-def describe(path: Path, choice: Choice) -> dict[str, Any]:
-    """In the types of JSON."""
+def describe(path: Path, choice: Choice, tuned: Model | None = None) -> dict[str, Any]:
+    """In the types of JSON. `tuned` is the same model with a new head or adapters."""
     with files.naming(path):
         proto = files.read_model(path)
         reader = Reader(proto, files.TensorReader(path, proto))
         graph = reader.whole(proto.graph)
     found = Weights(graph, Exporter(proto))
-    weights = choice.applied(found.by_name())
+    weights = choice.applied(found.by_name()) if tuned is None else _with_new_layers(tuned)
+    outputs = (proto if tuned is None else onnx.ModelProto.FromString(tuned._skeleton)).graph.output
     return {
         "inputs": [_declared(x) for x in proto.graph.input if x.name in graph.inputs],
-        "outputs": [_declared(x) for x in proto.graph.output],
+        "outputs": [_declared(x) for x in outputs],
         "missing_operators": list(reader.missing_operators),
         "unsupported": list(reader.lacks),
         "weights": [
@@ -42,6 +45,20 @@ def describe(path: Path, choice: Choice) -> dict[str, Any]:
         "trained_parameters": sum(x.array.size for x in weights.values() if x.trains),
         "notes": list(found.notes()),
     }
+
+
+def _with_new_layers(model: Model) -> dict[str, Weight]:
+    weights, trainable = dict(model._chosen), set(model.trainable)
+    for name, weight in model._chosen.items():
+        if name in model._head:
+            weights[name] = replace(weight, trains=True, reason="the new head")
+        elif weight.trains and name not in trainable:
+            weights[name] = replace(weight, trains=False, reason="adapters train instead")
+    for matrix, adapter in model._adapters.items():
+        for name in adapter.down, adapter.up:
+            readers = weights[matrix].readers
+            weights[name] = Weight(model.weights[name], True, "an adapter", True, readers)
+    return weights
 
 
 def _declared(value: onnx.ValueInfoProto) -> dict[str, Any]:

@@ -1,14 +1,12 @@
-"""The cross-entropy of an output, whether that holds logits or probabilities."""
+"""Tells whether an output holds logits or probabilities, and finds the logits behind those."""
 
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, compute_dtype
+from gradwire._base.tensors import FLOATS
 from gradwire._graph import builders as ops
-from gradwire._graph import rule_kit
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, Output, Placeholder, in_order
-from gradwire._onnx.tensors import vector
+from gradwire._onnx.class_axes import layer_under
 
 # Their first input's values come out as they went in.
 _MOVES = {"Cast", "ExpandDims", "GatherV2", "RequireShape", "Reshape", "Squeeze", "StridedSlice"}
@@ -17,33 +15,27 @@ _MOVES |= {"Transpose"}
 _MIXES = {"AddV2", "ConcatV2", "Maximum", "Mean", "Minimum", "Mul", "RealDiv", "Sum"}
 
 
-def cross_entropy(output: Expression, labels: Expression) -> Expression:
-    """For each label, with the classes on the output's last axis."""
-    labels, source = ops.reshape(labels, [-1]), _unmoved(output)
-    if _op(source) == "Sigmoid":
-        raise InvalidArgumentError(
-            "the model ends in Sigmoid, whose outputs are neither logits nor the probabilities of "
-            "one choice; for cross-entropy, export it without that Sigmoid, or use --loss mse"
-        )
-    if not _are_probabilities(output):
-        return ops.sparse_softmax_cross_entropy_with_logits(_rows(output), labels).loss
-    if not _is_softmax(source):
-        return -ops.log(_picked(output, labels))
-    # A probability may have rounded to zero, where its logarithm is still finite.
-    return -_picked(_moved_like(output, _log_of_softmax(source)), labels)
+def before_sigmoid(output: Expression) -> Expression | None:
+    """The logits, if the output ends in Sigmoid."""
+    source = _unmoved(output)
+    return _moved_like(output, source.step.inputs[0]) if _op(source) == "Sigmoid" else None
 
 
-def _rows(x: Expression) -> Expression:
-    *dims, classes = rule_kit.dims(x)
-    wide = rule_kit.as_dtype(x, compute_dtype(x.dtype))
-    return ops.reshape(wide, vector([rule_kit.product(dims), classes]))
+def before_softmax(output: Expression) -> tuple[Expression, int] | None:
+    """The logits and the axis of their classes, if the output is all of a Softmax's result."""
+    source, found = _unmoved(output), layer_under(output)
+    if _op(source) != "Softmax" or found is None or found[0] is not source:
+        return None
+    return _moved_like(output, source.step.inputs[0]), found[1]
 
 
-def _picked(x: Expression, labels: Expression) -> Expression:
-    return ops.gather_v2(_rows(x), labels, 1, batch_dims=1)
+def logarithms_of(output: Expression) -> Expression | None:
+    """Of a softmax in any form: finite also where a probability has rounded to zero."""
+    source = _unmoved(output)
+    return _moved_like(output, _log_of_softmax(source)) if _is_softmax(source) else None
 
 
-def _are_probabilities(output: Expression) -> bool:
+def are_probabilities(output: Expression, *, of_one_choice: bool) -> bool:
     found: set[Any] = set()
     # The rest are numbers, whether they are constants or variables.
     from_inputs: set[Any] = set()
@@ -58,7 +50,8 @@ def _are_probabilities(output: Expression) -> bool:
         # A bias for each class makes logits again.
         tensors = [y for y in floats if y in from_inputs or (_op(x) == "AddV2" and _is_several(y))]
         is_mixed = _op(x) in _MOVES | _MIXES and tensors and found.issuperset(tensors)
-        if is_mixed or _is_softmax(x) or _is_binary_choice(x):
+        is_sigmoid = _op(x) == "Sigmoid" and not of_one_choice
+        if is_mixed or is_sigmoid or _is_softmax(x) or _is_binary_choice(x):
             found.add(x)
     return output in found
 

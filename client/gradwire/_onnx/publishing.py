@@ -1,6 +1,7 @@
 """Puts a model's weights and functions on a server."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -8,28 +9,32 @@ from typing import Any
 from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.functions import publication_of
-from gradwire._declarations.optimizers import STATE_SUFFIXES
+from gradwire._declarations.optimizers import ACCUMULATED_ROWS, ACCUMULATED_SUM, STATE_SUFFIXES
 from gradwire._graph.nodes import Kept, Stored
 from gradwire._graph.operands import require_text
 from gradwire._graph.program import Program
 from gradwire._graph.updates import require_like
-from gradwire._onnx.functions import FUNCTIONS, Traced, functions_of
-from gradwire._onnx.held import Held, source_of
+from gradwire._onnx.functions import FUNCTIONS, Functions, Traced
+from gradwire._onnx.held import Held, new_layers_in, source_of
 from gradwire._onnx.model import Model
+from gradwire._onnx.recipe import Recipe
+from gradwire._onnx.stepping import CALLS, PENDING
 from gradwire._onnx.tensors import constant
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import Bundle
 
+_PLAIN = "no head and no adapters"
+_OF_NEW_LAYER = re.compile(r"head\.(weight|bias)(_\d+)?|.*\.lora_[AB]")
+
 
 @dataclass
 class Publisher:
-    """Its methods that publish give lines that tell what they did."""
+    """`model` is what `recipe.load` gave. The methods that publish give lines that tell of it."""
 
     client: Client
     model: Model
     name: str
-    loss: str | None = None
-    optimizer: Any = None
+    recipe: Recipe
 
     def __post_init__(self) -> None:
         require_text("the model's name", self.name)
@@ -39,8 +44,9 @@ class Publisher:
         return self.model._digest()
 
     def is_taken(self) -> bool:
-        """Whether another file is published under the name."""
-        return self._held().is_from_another_file(self._digest)
+        """Whether another file, or this one with other new layers, is published under the name."""
+        held = self._held()
+        return held.has_other_layers(self.recipe) or held.is_from_another_file(self._digest)
 
     def variables(self) -> dict[str, Variable]:
         """The server's, by the model's names."""
@@ -55,19 +61,23 @@ class Publisher:
             )
         return {name: found[name] for name in (*model.weights, *model._copies) if name in found}
 
-    def with_variables(self, *, replace: bool) -> list[str]:
-        """All or nothing. Without `replace`, the server's weights win over the file's."""
+    def with_variables(self, *, replace: bool, only: Collection[str] = FUNCTIONS) -> list[str]:
+        """All or nothing. Without `replace`, the server's weights win over the file's.
+
+        A model with no "forward" among its functions keeps no record of its file, so it is for a
+        name that nobody else uses.
+        """
         held = self._held()
         while True:
             try:
-                return self._publish_over(held, replace)
+                return self._publish_over(held, replace, only)
             except AbortedError:
                 # Workers that start together may each publish the same file.
                 before, held = held, self._held()
                 if held.source == before.source:
                     raise
 
-    def with_constants(self, only: str | None = None) -> list[str]:
+    def with_constants(self, only: Collection[str] = FUNCTIONS) -> list[str]:
         """The functions share one copy of the weights."""
         model, session = self.model, self.client._session
         trainable = set(model.trainable)
@@ -76,18 +86,37 @@ class Publisher:
         copies = session.run(kept, session.long_call(None)) if kept else {}
         functions = self._traced(model, copies, only)
         for name, x in functions.items():
-            program = publication_of(x.trace, name, x.input_names, self._digest)
+            program = publication_of(x.trace, name, x.parameters, self._digest)
             session.execute(program, session.long_call(None))
         for copy in copies.values():
             copy.free()
         return [f"published {name}" for name in functions]
 
-    def _publish_over(self, held: Held, is_replacing: bool) -> list[str]:
-        if not is_replacing and held.is_from_another_file(self._digest):
+    def delete(self) -> None:
+        """The model's functions, its weights, and all that training has added to those."""
+        names = *self.model._found.names, CALLS, PENDING
+        bundle = Bundle(
+            delete_functions=map(self._own, FUNCTIONS), delete_variables=map(self._own, names)
+        )
+        self._send(bundle, {}, "", [])
+
+    def _require_same_model(self, held: Held) -> None:
+        if held.has_other_layers(self.recipe):
+            was, now = new_layers_in(held.source).flags(), self.recipe.new_layers().flags()
+            raise InvalidArgumentError(
+                f"{self.name!r} is published with {was or _PLAIN}, and this has {now or _PLAIN}; "
+                "give the same flags, or `gradwire export` it and then --replace it, which "
+                "discards its trained weights"
+            )
+        if held.source is not None and held.is_from_another_file(self._digest):
             raise InvalidArgumentError(
                 f"{self.name!r} is published from another file than {self.model._file!r}; "
                 "--replace replaces it, and discards its trained weights"
             )
+
+    def _publish_over(self, held: Held, is_replacing: bool, only: Collection[str]) -> list[str]:
+        if not is_replacing:
+            self._require_same_model(held)
         apart = set() if is_replacing else held.copies_apart()
         model = self.model._with(self.model._choice, apart)
         kept = {} if is_replacing else held.variables
@@ -95,7 +124,10 @@ class Publisher:
         frozen = set() if is_replacing else held.frozen_by_hand()
         frozen -= set(model.trainable if model._choice.train else ())
         weights = self._as_variables(model, kept, frozen)
-        functions = self._traced(model, weights)
+        functions = self._traced(model, weights, only)
+        train = functions.get(self._own("train"))
+        stale = self._stale_state(held, train, is_replacing)
+        stale += [x for x in model._found.names if x not in weights]
         values = {
             name: array if (origin := merged.get(name)) is None else held.fetch(origin)
             for name, array in model.weights.items()
@@ -106,14 +138,14 @@ class Publisher:
             set_variables=map(self._own, values),
             keep_variables=[x.name for name, x in weights.items() if name in kept],
             trainable=[x.name for x in weights.values() if x.trainable],
-            delete_variables=[self._own(x) for x in model._found.names if x not in weights],
+            delete_variables=map(self._own, dict.fromkeys(stale)),
             if_function=self._own("forward"),
             if_source=held.source,
         )
-        self._send(bundle, functions, source_of(model, self._digest, frozen), list(values.values()))
+        source = source_of(model, self._digest, frozen, self.recipe) if "forward" in only else ""
+        self._send(bundle, functions, source, list(values.values()))
 
         lines = [f"published {name}" for name in functions]
-        train = functions.get(self._own("train"))
         trained = train.trained if train else [x for x in weights.values() if x.trainable]
         count = sum(model.weights[x.name[len(self._own("")) :]].size for x in trained)
         lines.append(f"{count} parameters train, in {len(trained)} of {len(weights)} weights")
@@ -127,11 +159,26 @@ class Publisher:
                 f"{len(apart)} tied copies, such as {min(apart)!r}, stay apart, as the server "
                 "holds values of their own for them"
             )
-        own = set(model._found.names)
+        if not is_replacing and any(x.endswith(ACCUMULATED_SUM) for x in stale):
+            lines.append("deleted the accumulated gradients that no step would apply now")
+        own = {*model._found.names, CALLS, PENDING}
         state = {name + suffix for name in own for suffix in STATE_SUFFIXES}
         if others := held.variables.keys() - own - state:
             lines.append(f"left {len(others)} other variables under {self._own('')}")
         return lines + (list(model._found.notes()) if train else [])
+
+    def _stale_state(self, held: Held, train: Traced | None, is_replacing: bool) -> list[str]:
+        """Left as they are, old gradients would join a much later step."""
+        if is_replacing:
+            old = held.variables if new_layers_in(held.source).given() else ()
+            lost = [x for x in old if _OF_NEW_LAYER.fullmatch(x) and x not in self.model.weights]
+            return [CALLS, PENDING, *lost]
+        if train is None:
+            return []
+        adding = {x.name for x in train.trained} if self.recipe.accumulate > 1 else set()
+        idle = [x for x in self.model._found.names if self._own(x) not in adding]
+        names = [x + suffix for x in idle for suffix in (ACCUMULATED_SUM, ACCUMULATED_ROWS)]
+        return [x for x in names + [PENDING] * (not adding) if x in held.variables]
 
     def _as_variables(
         self, model: Model, kept: Mapping[str, Variable], frozen: set[str]
@@ -151,7 +198,7 @@ class Publisher:
     ) -> None:
         whole = Program(b"", list(map(constant, values)), uses_lease=True, may_update=True)
         for name, x in functions.items():
-            program = publication_of(x.trace, name, x.input_names, source)
+            program = publication_of(x.trace, name, x.parameters, source)
             bundle.functions.append(program.encoded)
             bundle.constant_counts.append(len(program.arguments))
             whole.arguments += program.arguments
@@ -165,6 +212,9 @@ class Publisher:
     def _own(self, name: str) -> str:
         return f"{self.name}/{name}"
 
-    def _traced(self, model: Model, weights: Any, only: str | None = None) -> dict[str, Traced]:
-        functions = functions_of(model, weights, self.loss, self.optimizer)
-        return {self._own(k): build() for k, build in functions.items() if only in (k, None)}
+    def _traced(self, model: Model, weights: Any, only: Collection[str]) -> dict[str, Traced]:
+        functions = Functions(model, weights, self.name, self.recipe)
+        names = [name for name in functions.names if name in only]
+        # The last is refused for the most reasons, which should not wait for the other traces.
+        traced = {name: getattr(functions, name)() for name in reversed(names)}
+        return {self._own(name): traced[name] for name in names}

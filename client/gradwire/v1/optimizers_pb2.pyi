@@ -6,18 +6,20 @@ from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Opti
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class SgdUpdateRequest(_message.Message):
-    __slots__ = ("var", "lr", "grad", "indices", "weight_decay")
+    __slots__ = ("var", "lr", "grad", "indices", "enabled", "weight_decay")
     VAR_FIELD_NUMBER: _ClassVar[int]
     LR_FIELD_NUMBER: _ClassVar[int]
     GRAD_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
+    ENABLED_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
     var: _tensor_pb2.Tensor
     lr: _tensor_pb2.Tensor
     grad: _tensor_pb2.Tensor
     indices: _tensor_pb2.Tensor
+    enabled: _tensor_pb2.Tensor
     weight_decay: float
-    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weight_decay: _Optional[float] = ...) -> None: ...
+    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., enabled: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., weight_decay: _Optional[float] = ...) -> None: ...
 
 class SgdUpdateResponse(_message.Message):
     __slots__ = ("new_var",)
@@ -26,12 +28,13 @@ class SgdUpdateResponse(_message.Message):
     def __init__(self, new_var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class MomentumUpdateRequest(_message.Message):
-    __slots__ = ("var", "momentum_buffer", "lr", "grad", "indices", "momentum", "nesterov", "weight_decay")
+    __slots__ = ("var", "momentum_buffer", "lr", "grad", "indices", "enabled", "momentum", "nesterov", "weight_decay")
     VAR_FIELD_NUMBER: _ClassVar[int]
     MOMENTUM_BUFFER_FIELD_NUMBER: _ClassVar[int]
     LR_FIELD_NUMBER: _ClassVar[int]
     GRAD_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
+    ENABLED_FIELD_NUMBER: _ClassVar[int]
     MOMENTUM_FIELD_NUMBER: _ClassVar[int]
     NESTEROV_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
@@ -40,10 +43,11 @@ class MomentumUpdateRequest(_message.Message):
     lr: _tensor_pb2.Tensor
     grad: _tensor_pb2.Tensor
     indices: _tensor_pb2.Tensor
+    enabled: _tensor_pb2.Tensor
     momentum: float
     nesterov: bool
     weight_decay: float
-    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., momentum_buffer: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., momentum: _Optional[float] = ..., nesterov: bool = ..., weight_decay: _Optional[float] = ...) -> None: ...
+    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., momentum_buffer: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., enabled: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., momentum: _Optional[float] = ..., nesterov: bool = ..., weight_decay: _Optional[float] = ...) -> None: ...
 
 class MomentumUpdateResponse(_message.Message):
     __slots__ = ("new_var", "new_momentum_buffer")
@@ -54,20 +58,22 @@ class MomentumUpdateResponse(_message.Message):
     def __init__(self, new_var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., new_momentum_buffer: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class AdagradUpdateRequest(_message.Message):
-    __slots__ = ("var", "sum", "lr", "grad", "indices", "eps")
+    __slots__ = ("var", "sum", "lr", "grad", "indices", "enabled", "eps")
     VAR_FIELD_NUMBER: _ClassVar[int]
     SUM_FIELD_NUMBER: _ClassVar[int]
     LR_FIELD_NUMBER: _ClassVar[int]
     GRAD_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
+    ENABLED_FIELD_NUMBER: _ClassVar[int]
     EPS_FIELD_NUMBER: _ClassVar[int]
     var: _tensor_pb2.Tensor
     sum: _tensor_pb2.Tensor
     lr: _tensor_pb2.Tensor
     grad: _tensor_pb2.Tensor
     indices: _tensor_pb2.Tensor
+    enabled: _tensor_pb2.Tensor
     eps: float
-    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., sum: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., eps: _Optional[float] = ...) -> None: ...
+    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., sum: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., enabled: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., eps: _Optional[float] = ...) -> None: ...
 
 class AdagradUpdateResponse(_message.Message):
     __slots__ = ("new_var", "new_sum")
@@ -78,7 +84,7 @@ class AdagradUpdateResponse(_message.Message):
     def __init__(self, new_var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., new_sum: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class AdamUpdateRequest(_message.Message):
-    __slots__ = ("var", "exp_avg", "exp_avg_sq", "step", "lr", "grad", "indices", "beta1", "beta2", "eps", "weight_decay", "decoupled")
+    __slots__ = ("var", "exp_avg", "exp_avg_sq", "step", "lr", "grad", "indices", "enabled", "beta1", "beta2", "eps", "weight_decay", "decoupled")
     VAR_FIELD_NUMBER: _ClassVar[int]
     EXP_AVG_FIELD_NUMBER: _ClassVar[int]
     EXP_AVG_SQ_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +92,7 @@ class AdamUpdateRequest(_message.Message):
     LR_FIELD_NUMBER: _ClassVar[int]
     GRAD_FIELD_NUMBER: _ClassVar[int]
     INDICES_FIELD_NUMBER: _ClassVar[int]
+    ENABLED_FIELD_NUMBER: _ClassVar[int]
     BETA1_FIELD_NUMBER: _ClassVar[int]
     BETA2_FIELD_NUMBER: _ClassVar[int]
     EPS_FIELD_NUMBER: _ClassVar[int]
@@ -98,12 +105,13 @@ class AdamUpdateRequest(_message.Message):
     lr: _tensor_pb2.Tensor
     grad: _tensor_pb2.Tensor
     indices: _tensor_pb2.Tensor
+    enabled: _tensor_pb2.Tensor
     beta1: float
     beta2: float
     eps: float
     weight_decay: float
     decoupled: bool
-    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., exp_avg: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., exp_avg_sq: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., step: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., beta1: _Optional[float] = ..., beta2: _Optional[float] = ..., eps: _Optional[float] = ..., weight_decay: _Optional[float] = ..., decoupled: bool = ...) -> None: ...
+    def __init__(self, var: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., exp_avg: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., exp_avg_sq: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., step: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., lr: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., grad: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., indices: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., enabled: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., beta1: _Optional[float] = ..., beta2: _Optional[float] = ..., eps: _Optional[float] = ..., weight_decay: _Optional[float] = ..., decoupled: bool = ...) -> None: ...
 
 class AdamUpdateResponse(_message.Message):
     __slots__ = ("new_var", "new_exp_avg", "new_exp_avg_sq", "new_step")

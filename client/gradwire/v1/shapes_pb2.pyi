@@ -35,14 +35,16 @@ class ReshapeResponse(_message.Message):
     def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class RequireShapeRequest(_message.Message):
-    __slots__ = ("input", "shape", "label")
+    __slots__ = ("input", "shape", "label", "message")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     LABEL_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
     input: _tensor_pb2.Tensor
     shape: _tensor_pb2.Tensor
     label: str
-    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., shape: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., label: _Optional[str] = ...) -> None: ...
+    message: str
+    def __init__(self, input: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., shape: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., label: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class RequireShapeResponse(_message.Message):
     __slots__ = ("output",)

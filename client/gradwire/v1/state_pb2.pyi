@@ -42,14 +42,18 @@ class Sequence(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., settled_below: _Optional[int] = ..., is_retry: bool = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Parameter(_message.Message):
-    __slots__ = ("name", "dtype", "rank")
+    __slots__ = ("name", "dtype", "rank", "default_value", "may_lack_last_axis")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
+    MAY_LACK_LAST_AXIS_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: _tensor_pb2.DataType
     rank: int
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rank: _Optional[int] = ...) -> None: ...
+    default_value: _tensor_pb2.Tensor
+    may_lack_last_axis: bool
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rank: _Optional[int] = ..., default_value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., may_lack_last_axis: bool = ...) -> None: ...
 
 class Publication(_message.Message):
     __slots__ = ("name", "inputs", "outputs", "source")

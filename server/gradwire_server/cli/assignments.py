@@ -9,7 +9,8 @@ import click
 import numpy as np
 
 from gradwire._declarations.op import Op
-from gradwire_server.cli import array_files
+from gradwire.v1.state_pb2 import Parameter
+from gradwire_server.cli import array_files, conversions
 
 
 def read_arguments(op: Op, texts: Sequence[str]) -> dict[str, Any]:
@@ -37,10 +38,14 @@ def read_arguments(op: Op, texts: Sequence[str]) -> dict[str, Any]:
     return arguments
 
 
-def read_inputs(
-    owner: str, names: Sequence[str], texts: Sequence[str], hint: str = ""
+def read_for_function(
+    owner: str, parameters: Sequence[Parameter], texts: Sequence[str], hint: str = ""
 ) -> dict[str, Any]:
-    expected = f"{' '.join(f'{name}=VALUE' for name in names)!r:.500}{hint}"
+    """With the dtypes and the ranks that the function takes."""
+    names = [x.name for x in parameters]
+    needed = [x.name for x in parameters if not x.HasField("default_value")]
+    words = [f"{name}=VALUE" if name in needed else f"[{name}=VALUE]" for name in names]
+    expected = f"{' '.join(words)!r:.500}{hint}"
     inputs: dict[str, Any] = {}
     for assignment in texts:
         # A name may hold an equals sign, and so may a file's.
@@ -53,9 +58,9 @@ def read_inputs(
         if name in inputs:
             raise click.UsageError(f"{owner!r}: {name!r} is given twice")
         inputs[name] = _value(f"the input {name!r}", text.strip(), False)
-    if missing := [name for name in names if name not in inputs]:
+    if missing := [name for name in needed if name not in inputs]:
         raise click.UsageError(f"{owner!r}: missing {missing!r:.300}, expected {expected}")
-    return inputs
+    return conversions.for_function(inputs, parameters)
 
 
 def _value(label: str, text: str, takes_words: bool) -> Any:

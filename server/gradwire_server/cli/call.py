@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from gradwire_server.cli import array_files, connect, conversions
-from gradwire_server.cli.assignments import read_inputs
+from gradwire_server.cli import array_files, connect
+from gradwire_server.cli.assignments import read_for_function
 
 
 @click.command()
@@ -25,6 +25,5 @@ def call(name: str, assignments: tuple[str, ...], out: Path | None, **connection
         info = connect.describe_function(client, name)
         # A step of training must not run if its result has nowhere to go.
         array_files.require_writable(out, [x.name for x in info.outputs])
-        inputs = read_inputs(name, [x.name for x in info.inputs], assignments)
-        inputs = conversions.for_function(inputs, info.inputs)
+        inputs = read_for_function(name, info.inputs, assignments)
         array_files.report(client.call(name, **inputs), out)

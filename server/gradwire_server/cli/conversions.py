@@ -23,11 +23,14 @@ from gradwire.v1.state_pb2 import Parameter
 
 def for_function(values: Mapping[str, Any], inputs: Sequence[Parameter]) -> dict[str, Any]:
     found = dict(values)
-    for input in inputs:
+    for input in (x for x in inputs if x.name in values):
         label, value = f"the input {input.name!r}", values[input.name]
         is_file = isinstance(value, np.ndarray)
         # A literal's numbers stay as they were typed, and take the dtype when they are sent.
         array = _with_rank(label, value if is_file else np.array(value, object), input)
+        if is_file and input.name == "labels" and _are_flags(array):
+            # Those of the binary loss, which no scale could be missing from.
+            array = array.astype(INT64)
         found[input.name] = (
             as_dtype(label, array, DTYPES[input.dtype]) if is_file else array.tolist()
         )
@@ -68,6 +71,14 @@ def _with_rank(label: str, array: Array, input: Parameter) -> Array:
     return array
 
 
+def _are_flags(array: Array) -> bool:
+    return _are_small_integers(array.dtype) and bool(np.isin(array, (0, 1)).all())
+
+
+def _are_small_integers(dtype: DType) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize <= 2
+
+
 def as_dtype(label: str, array: Array, dtype: DType) -> Array:
     """Floats are rounded to a float dtype, and nothing else may change a value."""
     came = array.dtype
@@ -76,7 +87,7 @@ def as_dtype(label: str, array: Array, dtype: DType) -> Array:
     is_float = came.kind == "f" or came == BFLOAT16
     if not is_float and came.kind not in "biu":
         raise click.ClickException(f"{label} holds {came.name} values, expected {dtype.name}")
-    if dtype in FLOATS and came.kind in "iu" and came.itemsize <= 2:
+    if dtype in FLOATS and _are_small_integers(came):
         raise click.ClickException(
             f"{label} is {came.name}, expected {dtype.name}; pixels and sound in {came.name} need "
             "the scale that the model was trained with, so convert them first"

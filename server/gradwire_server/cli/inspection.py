@@ -6,14 +6,15 @@ from typing import Any
 
 import click
 
+from gradwire._onnx.recipe import Recipe
 from gradwire_server.cli import models
 
 
 @click.command()
 @models.FILE
-@models.pattern_options
+@models.weight_options
 @click.option("--json", "as_json", is_flag=True, envvar="GRADWIRE_INSPECT_JSON", help="Print JSON.")
-def inspect(file: Path, as_json: bool) -> None:
+def inspect(file: Path, recipe: Recipe, as_json: bool) -> None:
     """Show an ONNX model's inputs, outputs and weights, and which of those train.
 
     It needs no server, and also reads a file with operators that gradwire lacks.
@@ -22,7 +23,8 @@ def inspect(file: Path, as_json: bool) -> None:
         from gradwire._onnx.inspection import describe
         from gradwire._onnx.weights.choosing import Choice
 
-        found = describe(file.expanduser(), Choice.of(**models.patterns()))
+        tuned = recipe.load(file.expanduser()) if recipe.head or recipe.lora else None
+        found = describe(file.expanduser(), Choice(recipe.train, recipe.freeze), tuned)
     click.echo(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
 
 

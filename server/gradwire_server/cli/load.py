@@ -9,8 +9,8 @@ from click.core import ParameterSource
 
 from gradwire import Client
 from gradwire_server.backends import host
-from gradwire_server.cli import connect, conversions, values
-from gradwire_server.cli.assignments import read_inputs
+from gradwire_server.cli import connect, values
+from gradwire_server.cli.assignments import read_for_function
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -122,8 +122,7 @@ def _function_case(address: str, arguments: Any, name: str, assignments: tuple[s
 
     with Client(address, **arguments) as client:
         info = connect.describe_function(client, name)
-        inputs = read_inputs(name, [x.name for x in info.inputs], assignments)
-        inputs = conversions.for_function(inputs, info.inputs)
+        inputs = read_for_function(name, info.inputs, assignments)
         # The first call may wait for kernels to compile.
         first = client._published.call(name, inputs, client._session.long_call(None))
     return FunctionCase(name, inputs, info.updates, first)

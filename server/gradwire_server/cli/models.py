@@ -1,75 +1,95 @@
 """The commands for ONNX files."""
 
+import dataclasses
 import importlib
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
 import gradwire
-from gradwire import Client, optim
-from gradwire_server.cli import array_files, connect, conversions, values
-from gradwire_server.cli.assignments import read_inputs
+from gradwire import Client, GradwireError
+from gradwire._onnx.recipe import LOSSES, OPTIMIZERS, POOLS, USUAL_RATE, Recipe, flag_of
+from gradwire_server.cli import array_files, connect, values
+from gradwire_server.cli.assignments import read_for_function
 
 _Command = Callable[..., None]
 
-_OPTIMIZERS = {x.__name__.lower(): x for x in (optim.SGD, optim.Adagrad, optim.Adam, optim.AdamW)}
-_USUAL_RATE = 1e-3
 FILE = click.argument("file", type=values.FILE)
 _NAME = click.option("--name", help="The model's name on the server. Default: the file's stem.")
-_LOSS = click.option(
-    "--loss",
-    type=click.Choice(["cross-entropy", "mse"], case_sensitive=False),
-    help="Of the first output and `labels`. Without one, gradients take `upstream`.",
-)
+
+_patterns = partial(dict, multiple=True, metavar="PATTERN")
+_choice = partial(click.Choice, case_sensitive=False)
+# By the fields of Recipe, which checks their values.
+_WEIGHT_FLAGS: dict[str, dict[str, Any]] = {
+    "train": _patterns(help="Train only the weights that match."),
+    "freeze": _patterns(help="Do not train the weights that match."),
+    "head": {"type": int, "metavar": "N", "help": "Add a linear layer with N outputs, `logits`."},
+    "head_on": {"metavar": "TENSOR", "help": "What the head reads. Default: the first output."},
+    "pool": {"type": _choice(POOLS), "help": "How the head makes one vector of all tokens."},
+    "lora": {"type": int, "metavar": "RANK", "help": "Train low-rank adapters, not the weights."},
+    "lora_alpha": {"type": float, "help": "Adapters are scaled by this / RANK. Default: RANK."},
+    "lora_on": _patterns(help="The matrices that get adapters. Default: all."),
+}
+_FLAGS = _WEIGHT_FLAGS | {
+    "output": {
+        "metavar": "NAME",
+        "help": "The tensor that the loss and the gradients are of. Default: the first output.",
+    },
+    "loss": {"type": _choice(LOSSES), "help": "Of that tensor and `labels`."},
+    "class_axis": {"type": int, "help": "For cross-entropy. Default: what the labels' shape says."},
+    "optimizer": {"type": _choice(list(OPTIMIZERS)), "help": "What trains the weights."},
+    "lr": {"type": float, "help": f"The optimizer's rate. Default: {USUAL_RATE}."},
+    "weight_decay": {"type": float, "help": "As in PyTorch. Default: 0.01 for adamw, or else 0."},
+    "clip": {"type": float, "metavar": "NORM", "help": "The most for the gradients' joint norm."},
+    "accumulate": {"type": int, "metavar": "N", "help": "Step once in N batches, on their mean."},
+    "seed": {"type": int, "help": "For new layers' first values and for training. Default: 0."},
+}
 
 
-def pattern_options(command: _Command) -> _Command:
-    """The command does not take them as parameters: `patterns` gives them."""
-
-    def note(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> None:
-        context.meta[f"{__name__}.{option.name}"] = given
-
-    option = partial(click.option, multiple=True, metavar="PATTERN", expose_value=False)
-    train = option("--train", callback=note, help="Train only the weights that match.")
-    freeze = option("--freeze", callback=note, help="Do not train the weights that match.")
-    return train(freeze(command))
+def recipe_options(command: _Command) -> _Command:
+    """Adds the flags that make a `Recipe`, which the command gets as `recipe`."""
+    return _with_flags(_FLAGS, {}, command)
 
 
-def patterns() -> dict[str, tuple[str, ...]]:
-    noted = click.get_current_context().meta
-    return {name: noted.get(f"{__name__}.{name}", ()) for name in ("train", "freeze")}
+def recipe_options_with(**defaults: Any) -> Callable[[_Command], _Command]:
+    """The same, for a command with defaults of its own."""
+    return partial(_with_flags, _FLAGS, defaults)
 
 
-def training_options(command: _Command) -> _Command:
-    optimizer = click.option(
-        "--optimizer",
-        type=click.Choice(list(_OPTIMIZERS), case_sensitive=False),
-        help="Also publish NAME/train, which needs --loss.",
-    )
-    rate = click.option("--lr", type=float, help=f"The optimizer's rate. Default: {_USUAL_RATE}.")
-    return _LOSS(optimizer(rate(pattern_options(command))))
+def weight_options(command: _Command) -> _Command:
+    """The same, with only the flags that decide which weights there are and which train."""
+    return _with_flags(_WEIGHT_FLAGS, {}, command)
 
 
-class Training(NamedTuple):
-    loss: str | None = None
-    optimizer: Any = None
+def _with_flags(flags: Collection[str], defaults: dict[str, Any], command: _Command) -> _Command:
+    @wraps(command)
+    def with_recipe(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in flags}
+        try:
+            recipe = Recipe(**{name: x for name, x in given.items() if x is not None})
+        except GradwireError as error:
+            raise click.UsageError(str(error)) from None
+        command(recipe=recipe, **arguments)
 
-    @classmethod
-    def of_flags(cls, loss: str | None, optimizer: str | None, lr: float | None) -> "Training":
-        if optimizer is None:
-            if lr is not None:
-                raise click.UsageError("--lr needs --optimizer")
-            return cls(loss)
-        if loss is None:
-            raise click.UsageError("--optimizer needs --loss")
-        if lr is not None and not 0 <= lr < math.inf:
-            raise click.UsageError(f"--lr is {lr}, expected a finite number from 0")
-        return cls(loss, _OPTIMIZERS[optimizer](_USUAL_RATE if lr is None else lr))
+    decorated: _Command = with_recipe
+    for name in reversed(list(flags)):
+        settings = dict(_FLAGS[name])
+        if name in defaults:
+            settings |= {"default": defaults[name], "help": settings["help"].split(" Default:")[0]}
+        decorated = click.option(flag_of(name), **settings)(decorated)
+    return decorated
+
+
+def require_effect(recipe: Recipe) -> None:
+    """For a command that publishes."""
+    if recipe.optimizer is None and recipe.clip is not None:
+        raise click.UsageError("--clip needs --optimizer")
+    if recipe.seed and not (recipe.optimizer or recipe.head or recipe.lora):
+        raise click.UsageError("--seed needs --optimizer, --head or --lora")
 
 
 @contextmanager
@@ -83,54 +103,46 @@ def reading(file: Path) -> Iterator[None]:
         raise click.ClickException(f"cannot read {file}: {error.strerror}") from None
 
 
-def read_model(file: Path) -> Any:
-    """With the weights trainable that the command's --train and --freeze choose."""
+def read_model(file: Path, recipe: Recipe) -> Any:
     with reading(file):
-        return importlib.import_module("gradwire.onnx").load(file.expanduser(), **patterns())
+        return recipe.load(file.expanduser())
 
 
-def publisher_of(client: Client, model: Any, name: str, training: Training) -> Any:
+def publisher_of(client: Client, model: Any, name: str, recipe: Recipe) -> Any:
     from gradwire._onnx.publishing import Publisher
 
-    return Publisher(client, model, name, *training)
+    return Publisher(client, model, name, recipe)
 
 
 @click.command()
 @FILE
 @_NAME
-@training_options
+@recipe_options
 @click.option("--replace", is_flag=True, help="Overwrite the server's weights with the file's.")
 @connect.ADDRESS
 @connect.connection_options(timeout=60)
-def publish(
-    file: Path,
-    name: str | None,
-    loss: str | None,
-    optimizer: str | None,
-    lr: float | None,
-    replace: bool,
-    **connection: Any,
-) -> None:
+def publish(file: Path, name: str | None, recipe: Recipe, replace: bool, **connection: Any) -> None:
     """Put an ONNX model's weights and functions on a server.
 
-    The functions are NAME/forward, NAME/input_gradients, NAME/gradients and NAME/train. Weights
-    that the server has under NAME/ win over the file's. If it is refused, nothing changes.
+    The functions are NAME/forward, NAME/input_gradients and NAME/gradients; with --loss
+    NAME/evaluate, and with --optimizer NAME/train. Weights that the server has under NAME/ win
+    over the file's. If it is refused, nothing changes.
     """
-    training, model = Training.of_flags(loss, optimizer, lr), read_model(file)
+    require_effect(recipe)
+    model = read_model(file, recipe)
     with connect.connected(**connection) as client:
-        publisher = publisher_of(client, model, file.stem if name is None else name, training)
+        publisher = publisher_of(client, model, file.stem if name is None else name, recipe)
         click.echo("\n".join(publisher.with_variables(replace=replace)))
 
 
 @click.command()
 @FILE
 @click.argument("assignments", nargs=-1, metavar="INPUT=VALUE...")
-@_LOSS
-@pattern_options
+@recipe_options
 @array_files.OUT
 @click.option("--device", type=values.DEVICE, default="auto", help="The embedded server's device.")
 def grad(
-    file: Path, assignments: tuple[str, ...], loss: str | None, out: Path | None, device: str
+    file: Path, assignments: tuple[str, ...], recipe: Recipe, out: Path | None, device: str
 ) -> None:
     """Compute an ONNX model's gradients, on an embedded server.
 
@@ -138,16 +150,17 @@ def grad(
     gradwire grad model.onnx x=images.npy labels=[3,7] --loss cross-entropy --out gradients.npz
     gradwire grad model.onnx x=images.npy upstream=dy.npy --out gradients.safetensors
     """
-    model = read_model(file)
-    hint = "" if loss else "; or --loss, with labels in place of upstream"
-    names = [*model.inputs, "labels" if loss else "upstream"]
-    inputs, function = read_inputs(file.name, names, assignments, hint), "model/gradients"
+    if recipe.optimizer is not None:
+        raise click.UsageError("--optimizer has no effect on `grad`; `train` takes steps")
+    require_effect(dataclasses.replace(recipe, clip=None))
+    model, function = read_model(file, recipe), "model/gradients"
+    hint = "" if recipe.loss else "; or --loss, with labels in place of upstream"
     array_files.require_writable(out, [])
     with gradwire.local(device) as client:
-        publisher_of(client, model, "model", Training(loss)).with_constants(only="gradients")
+        publisher_of(client, model, "model", recipe).with_constants(only=["gradients"])
         info = connect.describe_function(client, function)
         array_files.require_writable(out, [x.name for x in info.outputs])
-        inputs = conversions.for_function(inputs, info.inputs)
+        inputs = read_for_function(file.name, info.inputs, assignments, hint)
         results = client._published.call(function, inputs, client._session.long_call(None))
     array_files.report(results, out)
 
@@ -164,11 +177,17 @@ def grad(
 @connect.ADDRESS
 @connect.connection_options(timeout=60)
 def export(file: Path, name: str | None, out: Path, **connection: Any) -> None:
-    """Write an ONNX model with the weights that the server has for it."""
+    """Write an ONNX model with the weights that the server has for it.
+
+    It has the head that it was published with, and any adapters are merged into their matrices.
+    """
     values.require_folder_of(out)
-    model = read_model(file)
+    name = file.stem if name is None else name
+    with reading(file):
+        from gradwire._onnx.held import new_layers_in, published_source
     with connect.connected(**connection) as client:
-        publisher = publisher_of(client, model, file.stem if name is None else name, Training())
-        weights = publisher.variables()
+        recipe = new_layers_in(published_source(client, name))
+        model = read_model(file, recipe)
+        weights = publisher_of(client, model, name, recipe).variables()
         importlib.import_module("gradwire.onnx").save(model, weights, out)
     click.echo(f"wrote {out}, with {len(weights)} weights from the server")

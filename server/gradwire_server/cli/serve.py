@@ -7,8 +7,9 @@ from typing import Any
 
 import click
 
+from gradwire._onnx.recipe import Recipe
 from gradwire_server.cli import environment, logs, values
-from gradwire_server.cli.models import Training, training_options
+from gradwire_server.cli.models import recipe_options
 from gradwire_server.cli.served_models import ServedModels
 from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.listeners import Listeners
@@ -117,7 +118,7 @@ _COUNT = click.IntRange(min=1)
     "--model", multiple=True, metavar="NAME=FILE", help="Publish this ONNX model before serving."
 )
 @click.option("--model-group", help="The group that owns the models, if there are several.")
-@training_options
+@recipe_options
 @click.option("--replace", is_flag=True, help="Let a model replace another file's of its name.")
 @click.option(
     "--idle-timeout",
@@ -176,9 +177,7 @@ def serve(
     log_format: str,
     model: tuple[str, ...],
     model_group: str | None,
-    loss: str | None,
-    optimizer: str | None,
-    lr: float | None,
+    recipe: Recipe,
     replace: bool,
     **flags: Any,
 ) -> None:
@@ -213,10 +212,9 @@ def serve(
         storage = dataclasses.replace(storage, state_dir=folder, is_default=True)
     if storage.state_dir is None and storage.resume_from is not None:
         raise click.UsageError("--resume-from needs a state folder, and this server has none")
-    if not model and (model_group or loss or replace):
-        raise click.UsageError("--model-group, --loss and --replace need --model")
-    training = Training.of_flags(loss, optimizer, lr)
-    models = ServedModels(model, training, replace=replace, stateless=limits.stateless)
+    if not model and (model_group or replace):
+        raise click.UsageError("--model-group and --replace need --model")
+    models = ServedModels(model, recipe, replace=replace, stateless=limits.stateless)
     server = Server(listeners, shutdown_grace, slow_call, storage)
     preparation = Preparation(_owner(model_group, server.groups), models.publish) if model else None
     signal.signal(signal.SIGHUP, lambda *_: server.reload())

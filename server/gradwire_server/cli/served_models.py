@@ -7,34 +7,36 @@ from pathlib import Path
 import click
 
 from gradwire import Client, GradwireError
+from gradwire._onnx.recipe import Recipe, flag_of
 from gradwire_server.backends.base import StartupError
-from gradwire_server.cli.models import Training, patterns, publisher_of, read_model
+from gradwire_server.cli.models import publisher_of, read_model, require_effect
 
 _log = logging.getLogger(__name__)
 
 
 class ServedModels:
     def __init__(
-        self, given: Sequence[str], training: Training, *, replace: bool, stateless: bool
+        self, given: Sequence[str], recipe: Recipe, *, replace: bool, stateless: bool
     ) -> None:
         """Reads the files, so that a bad one stops the server before it takes its time to start."""
-        if stateless and training.optimizer is not None:
+        if stateless and recipe.optimizer is not None:
             raise click.UsageError("--stateless and --optimizer exclude each other")
-        if not given and any(patterns().values()):
-            raise click.UsageError("--train and --freeze need --model")
-        self._training, self._replace, self._stateless = training, replace, stateless
+        if not given and (flags := ", ".join(map(flag_of, recipe.given()))):
+            raise click.UsageError(f"the flags for a model ({flags}) need --model")
+        require_effect(recipe)
+        self._recipe, self._replace, self._stateless = recipe, replace, stateless
         self._models: dict[str, object] = {}
         for text in given:
             name, _, file = (part.strip() for part in text.partition("="))
             if not (name and file) or name in self._models:
                 raise click.UsageError(f"--model is {text!r}, expected NAME=FILE with a new name")
-            self._models[name] = read_model(Path(file))
+            self._models[name] = read_model(Path(file), recipe)
 
     def publish(self, client: Client) -> None:
         while self._models:
             name, model = self._models.popitem()
             try:
-                publisher = publisher_of(client, model, name, self._training)
+                publisher = publisher_of(client, model, name, self._recipe)
                 if self._stateless:
                     lines = publisher.with_constants()
                 else:

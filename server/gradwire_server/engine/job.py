@@ -207,7 +207,7 @@ class Job:
             Inputs(plan, self._engine.backend, self._on_worker),
             self.program.argument_slots,
         )
-        for index, argument in enumerate(self._arguments):
+        for index, argument in sorted(enumerate(self._arguments), key=lambda x: x[1].turn):
             if argument.handle is not None:
                 inputs.resident[slots[index]] = self._pinned[index].array
             elif argument.variable is None:

@@ -34,6 +34,8 @@ class Argument:
     if_missing: Array | None = None
     # Whether each call draws its values.
     is_fresh_seed: bool = False
+    # For a function's input: its place in the call, which is the order of streamed bytes.
+    turn: int = 0
 
 
 class Mode(IntEnum):

@@ -11,6 +11,7 @@ from gradwire._base.errors import (
     ResourceExhaustedError,
 )
 from gradwire._base.tensors import DTYPES
+from gradwire._base.wire import LARGEST_DEFAULT
 from gradwire._declarations.spec import MAX_RANK, Spec, require
 from gradwire.v1.state_pb2 import FunctionInfo, Parameter, Publication
 from gradwire_server.engine.budget import Reservation
@@ -18,6 +19,7 @@ from gradwire_server.engine.engine import Engine
 from gradwire_server.engine.groups import Group, require_name
 from gradwire_server.engine.limits import Limits, format_size
 from gradwire_server.engine.program import Argument
+from gradwire_server.rpc.arguments import read_argument
 from gradwire_server.rpc.programs import ParsedProgram, refuse_unknown_fields
 
 _LONGEST_SOURCE = 32 << 10
@@ -45,24 +47,45 @@ class Function:
     ) -> list[Argument]:
         """In the program's order, with its constants. `held` describes a resident tensor."""
         by_name, inputs = dict(zip(names, given, strict=True)), self.info.inputs
-        if len(names) != len(inputs) or any(x.name not in by_name for x in inputs):
+        optional = [x.name for x in inputs if x.HasField("default_value")]
+        needed = [x.name for x in inputs if not x.HasField("default_value")]
+        if len(by_name) != len(names) or by_name.keys() - optional != set(needed):
             raise InvalidArgumentError(
-                f"{self.info.name!r}: the inputs are {list(names)!r:.200}, "
-                f"expected {[x.name for x in inputs]}"
+                f"{self.info.name!r}: the inputs are {list(names)!r:.200}, expected {needed}"
+                + (f" and any of {optional}" if optional else "")
             )
+        for turn, argument in enumerate(given):
+            argument.turn = turn
         ordered = []
         for input in inputs:
-            argument, expected = by_name[input.name], (DTYPES[input.dtype], input.rank)
+            label = f"{self.info.name!r}: the input {input.name!r}"
+            argument = by_name.get(input.name) or read_argument(input.default_value, label)
+            if argument.handle is None:
+                _fit(label, argument, input)
             # The job reports one that is gone, unless the call is a retry of one that took effect.
-            spec = argument.spec if argument.handle is None else held(argument.handle)
-            if spec is not None and (spec.dtype, spec.rank) != expected:
-                came = f"{spec.dtype.name}{list(spec.shape)}"
-                raise InvalidArgumentError(
-                    f"{self.info.name!r}: the input {input.name!r} is {came}, "
-                    f"expected values of {expected[0].name} and rank {expected[1]}"
-                )
+            elif (spec := held(argument.handle)) is not None:
+                _require_like(label, spec, input, [input.rank])
             ordered.append(argument)
         return ordered + [Argument(None, handle=x, lease=self.lease) for x in self.handles]
+
+
+def _fit(label: str, argument: Argument, input: Parameter) -> None:
+    """Gives values the last axis that they may lack."""
+    spec, rank = argument.spec, input.rank
+    assert spec is not None
+    _require_like(label, spec, input, [rank, rank - 1] if input.may_lack_last_axis else [rank])
+    if spec.rank < rank:
+        argument.spec = Spec(spec.dtype, (*spec.shape, 1))
+        if argument.values is not None and argument.values.size == spec.size:
+            argument.values = argument.values.reshape(argument.spec.dims)
+
+
+def _require_like(label: str, spec: Spec, input: Parameter, ranks: list[int]) -> None:
+    if spec.dtype != DTYPES[input.dtype] or spec.rank not in ranks:
+        raise InvalidArgumentError(
+            f"{label} is {spec.dtype.name}{list(spec.shape)}, expected values of "
+            f"{DTYPES[input.dtype].name} and rank {' or '.join(map(str, ranks))}"
+        )
 
 
 class Functions:
@@ -138,8 +161,20 @@ def read_publication(message: Publication, limits: Limits) -> FunctionInfo:
         refuse_unknown_fields(input, label)
         require(input.dtype in DTYPES, f"{label}'s dtype", input.dtype, "one of gradwire's")
         require(input.rank <= MAX_RANK, f"{label}'s rank", input.rank, f"at most {MAX_RANK}")
+        if input.HasField("default_value"):
+            _require_default(f"{label}'s default_value", input)
     source = message.source
     is_short = len(source) <= _LONGEST_SOURCE and source.isprintable()
     require(is_short, "publish: source", source, f"up to {_LONGEST_SOURCE} printable characters")
     outputs = [Parameter(name=name) for name in message.outputs]
     return FunctionInfo(name=message.name, inputs=message.inputs, outputs=outputs, source=source)
+
+
+def _require_default(label: str, input: Parameter) -> None:
+    if (spec := read_argument(input.default_value, label).spec) is None:
+        raise InvalidArgumentError(f"{label} is resident, expected values")
+    _require_like(label, spec, input, [input.rank])
+    require(spec.nbytes <= LARGEST_DEFAULT, f"{label}'s size", spec.nbytes, "at most 1024 bytes")
+    # The message is kept as it came, with any fields that mean nothing here.
+    size = input.default_value.ByteSize()
+    require(size <= 16 * LARGEST_DEFAULT, f"{label}'s encoded size", size, "at most 16 KiB")

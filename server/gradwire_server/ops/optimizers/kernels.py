@@ -10,8 +10,10 @@ _STATE_COUNTS = {Rule.SGD: 0, Rule.MOMENTUM: 1, Rule.ADAGRAD: 1, Rule.ADAM: 3}
 
 
 def _update(rule: Rule, space: Workspace, *arguments: Any) -> list[DeviceArray]:
-    *held, lr, grad, indices, attrs = arguments
+    *held, lr, grad, indices, enabled, attrs = arguments
     targets = [space.changeable(array, index) for index, array in enumerate(held)]
+    if enabled == (0,):
+        return targets
     var, *state = targets
     master = state.pop() if len(state) > _STATE_COUNTS[rule] else None
     if var is held[0] and var.itemsize == 2 and master is None:
