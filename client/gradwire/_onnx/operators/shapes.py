@@ -311,8 +311,8 @@ def _pad(
     added = {axis: (larger(before, 0), larger(after, 0)) for axis, (before, after) in pairs.items()}
     if mode == "constant":
         fill = x.dtype.type(value) if filler is None else ops.reshape(filler.stored, [])
-        return _cropped(padded(x, added, fill), pairs)
-    x = _cropped(x, pairs)
+        return cropped(padded(x, added, fill), pairs)
+    x = cropped(x, pairs)
     for axis, (before, after) in added.items():
         if not is_nothing(before, after):
             places = ops.range(scalar(-before), scalar(x.dims[axis] + after), 1)
@@ -320,7 +320,7 @@ def _pad(
     return x
 
 
-def _cropped(x: Tensor, pairs: Mapping[int, tuple[Any, Any]]) -> Tensor:
+def cropped(x: Tensor, pairs: Mapping[int, tuple[Any, Any]]) -> Tensor:
     """By the pads that are negative."""
     crops = {
         axis: slice(larger(-before, 0), larger(x.dims[axis] - larger(-after, 0), 0))
