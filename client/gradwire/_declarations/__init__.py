@@ -9,6 +9,7 @@ from gradwire._declarations import (
     arithmetic,
     batch_norm,
     convolution,
+    determinants,
     fake_quant,
     indexing,
     logic,
@@ -22,6 +23,7 @@ from gradwire._declarations import (
     reductions,
     scans,
     searching,
+    segments,
     shapes,
     sparse_fill,
     sparse_segment,
@@ -33,7 +35,7 @@ _MODULES = (
     *(quantize, lrn, sparse_segment, sparse_fill, add),
     *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
     *(convolution, pooling, batch_norm, fake_quant),
-    *(trigonometry, scans, searching),
+    *(trigonometry, scans, searching, segments, determinants),
     optimizers,
 )
 FAMILIES: dict[str, list[Op]] = {

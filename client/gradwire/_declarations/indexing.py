@@ -182,12 +182,10 @@ def _segment_sum_shape(u: Use) -> PartialShape:
     return (require_count("num_segments", u.num_segments), *u.data.shape[rank:])
 
 
-def _segment_sum_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    # A dropped row reads a row of zeros, which is put first.
-    padded = ops.pad_v2(g, [[1, 0]] + [[0, 0]] * (ops.rank(g) - 1), 0)
-    return {
-        "data": ops.gather_v2(padded, ops.maximum(ops.as_dtype(u.segment_ids, INT64), -1) + 1, 0)
-    }
+def of_own_segment(ops: Ops, u: Use, rows: Any) -> Any:
+    """Each slice of data gets its segment's row. A dropped one gets zeros, which are put first."""
+    padded = ops.pad_v2(rows, [[1, 0]] + [[0, 0]] * (ops.rank(rows) - 1), 0)
+    return ops.gather_v2(padded, ops.maximum(ops.as_dtype(u.segment_ids, INT64), -1) + 1, 0)
 
 
 def _segment_sum(u: Use) -> Array:
@@ -227,6 +225,23 @@ _SLICE = Op(
     reference=lambda u: u.input[_numpy_index(u)],
     fold=fold_moved,
     exact=True,
+)
+
+SEGMENT_SUM = Op(
+    "UnsortedSegmentSum",
+    "Row `s` is the sum of the slices of `data` whose id is `s`.",
+    [
+        Input("data", "Its shape starts with that of segment_ids."),
+        indices("segment_ids", "Each below num_segments. A negative one drops its slice."),
+        sizes("num_segments", "A scalar."),
+    ],
+    [Output("output", "[num_segments, ...]. An empty segment gives zeros.")],
+    dtypes=NUMBERS,
+    shape=_segment_sum_shape,
+    gradient=lambda ops, u, g: {"data": of_own_segment(ops, u, g)},
+    examples=_segment_sum_examples,
+    reference=_segment_sum,
+    cost=lambda u: Cost(48 * u.segment_ids.size, 16 * u.segment_ids.size),
 )
 
 OPS = [
@@ -289,20 +304,5 @@ OPS = [
         reference=_gather,
         exact=True,
     ),
-    Op(
-        "UnsortedSegmentSum",
-        "Row `s` is the sum of the slices of `data` whose id is `s`.",
-        [
-            Input("data", "Its shape starts with that of segment_ids."),
-            indices("segment_ids", "Each below num_segments. A negative one drops its slice."),
-            sizes("num_segments", "A scalar."),
-        ],
-        [Output("output", "[num_segments, ...]. An empty segment gives zeros.")],
-        dtypes=NUMBERS,
-        shape=_segment_sum_shape,
-        gradient=_segment_sum_gradient,
-        examples=_segment_sum_examples,
-        reference=_segment_sum,
-        cost=lambda u: Cost(48 * u.segment_ids.size, 16 * u.segment_ids.size),
-    ),
+    SEGMENT_SUM,
 ]

@@ -84,6 +84,8 @@ __all__ = [
     "lrn_grad",
     "lrn_window_sum",
     "mat_mul",
+    "matrix_cofactors",
+    "matrix_determinant",
     "max",
     "max_pool",
     "max_pool_grad",
@@ -168,6 +170,9 @@ __all__ = [
     "tanh_grad",
     "top_kv2",
     "transpose",
+    "unsorted_segment_max",
+    "unsorted_segment_min",
+    "unsorted_segment_prod",
     "unsorted_segment_sum",
     "where",
     "xdivy",
@@ -3341,6 +3346,97 @@ def where(
         index: [count, rank], in row-major order. Int64.
     """
     return build("Where", (condition,), ())[0]
+
+
+def unsorted_segment_max(
+    data: Operand,
+    segment_ids: Operand,
+    num_segments: Operand,
+) -> Expression:
+    """Row `s` is the maximum of the slices of `data` whose id is `s`. A NaN wins.
+
+    Args:
+        data: Its shape starts with that of segment_ids. Float32, float64, float16, bfloat16, int32
+            or int64.
+        segment_ids: Each below num_segments. A negative one drops its slice. Integers.
+        num_segments: A scalar. Integers.
+
+    Returns:
+        output: [num_segments, ...]. An empty segment gives the dtype's least finite number. In the
+            dtype of data.
+    """
+    return build("UnsortedSegmentMax", (data, segment_ids, num_segments,), ())[0]
+
+
+def unsorted_segment_min(
+    data: Operand,
+    segment_ids: Operand,
+    num_segments: Operand,
+) -> Expression:
+    """Row `s` is the minimum of the slices of `data` whose id is `s`. A NaN wins.
+
+    Args:
+        data: Its shape starts with that of segment_ids. Float32, float64, float16, bfloat16, int32
+            or int64.
+        segment_ids: Each below num_segments. A negative one drops its slice. Integers.
+        num_segments: A scalar. Integers.
+
+    Returns:
+        output: [num_segments, ...]. An empty segment gives the dtype's greatest finite number. In
+            the dtype of data.
+    """
+    return build("UnsortedSegmentMin", (data, segment_ids, num_segments,), ())[0]
+
+
+def unsorted_segment_prod(
+    data: Operand,
+    segment_ids: Operand,
+    num_segments: Operand,
+) -> Expression:
+    """Row `s` is the product of the slices of `data` whose id is `s`.
+
+    Args:
+        data: Its shape starts with that of segment_ids. Float32, float64, float16, bfloat16, int32
+            or int64.
+        segment_ids: Each below num_segments. A negative one drops its slice. Integers.
+        num_segments: A scalar. Integers.
+
+    Returns:
+        output: [num_segments, ...]. An empty segment gives ones. In the dtype of data.
+    """
+    return build("UnsortedSegmentProd", (data, segment_ids, num_segments,), ())[0]
+
+
+def matrix_determinant(
+    input: Operand,
+) -> Expression:
+    """The determinant of each matrix, computed in float64. An infinity in one gives NaN.
+
+    Args:
+        input: [..., n, n]. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        output: Shaped like input, without its last two axes. In the dtype of input.
+    """
+    return build("MatrixDeterminant", (input,), ())[0]
+
+
+def matrix_cofactors(
+    input: Operand,
+) -> Expression:
+    """The derivative of each matrix's determinant by its elements, also where it is singular.
+
+    Its own gradient divides by the determinant, and so is not finite there.
+
+    This op is gradwire's own: TensorFlow lacks it.
+
+    Args:
+        input: [..., n, n]. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        output: Shaped like input. In the dtype of input.
+    """
+    return build("MatrixCofactors", (input,), ())[0]
 
 
 def sgd_update(

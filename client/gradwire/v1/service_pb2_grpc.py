@@ -7,6 +7,7 @@ from gradwire.v1 import add_pb2 as gradwire_dot_v1_dot_add__pb2
 from gradwire.v1 import arithmetic_pb2 as gradwire_dot_v1_dot_arithmetic__pb2
 from gradwire.v1 import batch_norm_pb2 as gradwire_dot_v1_dot_batch__norm__pb2
 from gradwire.v1 import convolution_pb2 as gradwire_dot_v1_dot_convolution__pb2
+from gradwire.v1 import determinants_pb2 as gradwire_dot_v1_dot_determinants__pb2
 from gradwire.v1 import fake_quant_pb2 as gradwire_dot_v1_dot_fake__quant__pb2
 from gradwire.v1 import indexing_pb2 as gradwire_dot_v1_dot_indexing__pb2
 from gradwire.v1 import logic_pb2 as gradwire_dot_v1_dot_logic__pb2
@@ -20,6 +21,7 @@ from gradwire.v1 import random_pb2 as gradwire_dot_v1_dot_random__pb2
 from gradwire.v1 import reductions_pb2 as gradwire_dot_v1_dot_reductions__pb2
 from gradwire.v1 import scans_pb2 as gradwire_dot_v1_dot_scans__pb2
 from gradwire.v1 import searching_pb2 as gradwire_dot_v1_dot_searching__pb2
+from gradwire.v1 import segments_pb2 as gradwire_dot_v1_dot_segments__pb2
 from gradwire.v1 import service_pb2 as gradwire_dot_v1_dot_service__pb2
 from gradwire.v1 import shapes_pb2 as gradwire_dot_v1_dot_shapes__pb2
 from gradwire.v1 import sparse_fill_pb2 as gradwire_dot_v1_dot_sparse__fill__pb2
@@ -902,6 +904,31 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/Where',
                 request_serializer=gradwire_dot_v1_dot_searching__pb2.WhereRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_searching__pb2.WhereResponse.FromString,
+                )
+        self.UnsortedSegmentMax = channel.unary_unary(
+                '/gradwire.v1.GradientService/UnsortedSegmentMax',
+                request_serializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMaxRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMaxResponse.FromString,
+                )
+        self.UnsortedSegmentMin = channel.unary_unary(
+                '/gradwire.v1.GradientService/UnsortedSegmentMin',
+                request_serializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMinRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMinResponse.FromString,
+                )
+        self.UnsortedSegmentProd = channel.unary_unary(
+                '/gradwire.v1.GradientService/UnsortedSegmentProd',
+                request_serializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentProdRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentProdResponse.FromString,
+                )
+        self.MatrixDeterminant = channel.unary_unary(
+                '/gradwire.v1.GradientService/MatrixDeterminant',
+                request_serializer=gradwire_dot_v1_dot_determinants__pb2.MatrixDeterminantRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_determinants__pb2.MatrixDeterminantResponse.FromString,
+                )
+        self.MatrixCofactors = channel.unary_unary(
+                '/gradwire.v1.GradientService/MatrixCofactors',
+                request_serializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsResponse.FromString,
                 )
         self.SgdUpdate = channel.unary_unary(
                 '/gradwire.v1.GradientService/SgdUpdate',
@@ -2156,6 +2183,41 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UnsortedSegmentMax(self, request, context):
+        """Row `s` is the maximum of the slices of `data` whose id is `s`. A NaN wins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnsortedSegmentMin(self, request, context):
+        """Row `s` is the minimum of the slices of `data` whose id is `s`. A NaN wins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UnsortedSegmentProd(self, request, context):
+        """Row `s` is the product of the slices of `data` whose id is `s`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MatrixDeterminant(self, request, context):
+        """The determinant of each matrix, computed in float64. An infinity in one gives NaN.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MatrixCofactors(self, request, context):
+        """The derivative of each matrix's determinant by its elements, also where it is singular.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SgdUpdate(self, request, context):
         """Gradient descent: `var - lr * grad`.
         """
@@ -3041,6 +3103,31 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.Where,
                     request_deserializer=gradwire_dot_v1_dot_searching__pb2.WhereRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_searching__pb2.WhereResponse.SerializeToString,
+            ),
+            'UnsortedSegmentMax': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnsortedSegmentMax,
+                    request_deserializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMaxRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMaxResponse.SerializeToString,
+            ),
+            'UnsortedSegmentMin': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnsortedSegmentMin,
+                    request_deserializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMinRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMinResponse.SerializeToString,
+            ),
+            'UnsortedSegmentProd': grpc.unary_unary_rpc_method_handler(
+                    servicer.UnsortedSegmentProd,
+                    request_deserializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentProdRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentProdResponse.SerializeToString,
+            ),
+            'MatrixDeterminant': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatrixDeterminant,
+                    request_deserializer=gradwire_dot_v1_dot_determinants__pb2.MatrixDeterminantRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_determinants__pb2.MatrixDeterminantResponse.SerializeToString,
+            ),
+            'MatrixCofactors': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatrixCofactors,
+                    request_deserializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsResponse.SerializeToString,
             ),
             'SgdUpdate': grpc.unary_unary_rpc_method_handler(
                     servicer.SgdUpdate,
@@ -5987,6 +6074,91 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Where',
             gradwire_dot_v1_dot_searching__pb2.WhereRequest.SerializeToString,
             gradwire_dot_v1_dot_searching__pb2.WhereResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UnsortedSegmentMax(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/UnsortedSegmentMax',
+            gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMaxRequest.SerializeToString,
+            gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMaxResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UnsortedSegmentMin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/UnsortedSegmentMin',
+            gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMinRequest.SerializeToString,
+            gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentMinResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UnsortedSegmentProd(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/UnsortedSegmentProd',
+            gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentProdRequest.SerializeToString,
+            gradwire_dot_v1_dot_segments__pb2.UnsortedSegmentProdResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MatrixDeterminant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatrixDeterminant',
+            gradwire_dot_v1_dot_determinants__pb2.MatrixDeterminantRequest.SerializeToString,
+            gradwire_dot_v1_dot_determinants__pb2.MatrixDeterminantResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MatrixCofactors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatrixCofactors',
+            gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsRequest.SerializeToString,
+            gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -14,6 +14,13 @@ def require_within(name: str, indices: Array, limit: int, stride: int = 1) -> No
         raise outside(name, indices.shape, position, indices.flat[position], limit)
 
 
+def require_below(name: str, indices: Array, limit: int) -> None:
+    """For indices that may be negative."""
+    if indices.size and int(indices.max()) >= limit:
+        position = int(np.argmax(indices.ravel() >= limit))
+        raise outside(name, indices.shape, position, indices.flat[position], limit)
+
+
 @jit.kernel((jit.reads(t), jit.SIZE, jit.SIZE) for t in jit.INDEX_TYPES)
 def _first_outside(values: Array, stride: int, limit: int) -> int:
     # As unsigned numbers, negative indices are too large as well.

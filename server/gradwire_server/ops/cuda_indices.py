@@ -128,3 +128,18 @@ def row_offsets(space: Workspace, sorted_keys: DeviceArray, rows: int) -> Device
     offsets = space.scratch((rows + 1,), INT64)
     _KERNELS.launch("row_offsets", INT64, rows + 1, sorted_keys, offsets, sorted_keys.size, rows)
     return offsets
+
+
+def by_segment(
+    space: Workspace, segment_ids: DeviceArray, output: DeviceArray
+) -> tuple[DeviceArray, DeviceArray, DeviceArray] | None:
+    """The ids in order, where each one was, and `row_offsets`. Negative ids come after all rows.
+
+    For an empty output it only checks them.
+    """
+    rows = len(output)
+    ids = Report(space, segment_ids).checked("segment_ids", segment_ids, rows, drops=True)
+    if output.size == 0:
+        return None
+    keys, sources = sort_pairs(space, ids, None, rows + 1)
+    return keys, sources, row_offsets(space, keys, rows)

@@ -98,6 +98,11 @@ def _global_average_pool(x: Tensor) -> Tensor:
     return x.like(ops.mean(x.stored, [*map(x.place, range(2, x.rank))], keep_dims=True))
 
 
+@operator("Det", widens=True)
+def _det(x: Expression) -> Expression:
+    return ops.matrix_determinant(x)
+
+
 def only_entry(name: str, given: Tensor) -> Any:
     found = entries(name, given.plain)
     require(len(found) == 1, f"the size of {name}", len(found), "1")

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._base.tensors import FLOATS, INT64
+import numpy as np
+
+from gradwire._base.tensors import BOOL, FLOATS, INT64
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
@@ -12,7 +14,7 @@ from gradwire._graph.nodes import Expression
 from gradwire._onnx.operators.reductions import only_entry
 from gradwire._onnx.operators.shapes import flattened, sliced, without_axes
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
-from gradwire._onnx.tensors import Tensor, scalar, vector
+from gradwire._onnx.tensors import Tensor, is_number, scalar, vector
 
 
 def _turned(x: Expression) -> Expression:
@@ -92,3 +94,54 @@ def _flat(x: Expression) -> Expression:
 def _compress(x: Expression, condition: Expression, *, axis: int | None = None) -> Expression:
     require(rule_kit.rank(condition) == 1, "the rank of condition", rule_kit.rank(condition), "1")
     return ops.gather_v2(_flat(x) if axis is None else x, _true_places(condition), axis or 0)
+
+
+def _ranks(values: Expression) -> Expression:
+    """For each of a vector, how many distinct values are less. All NaNs are one, and greatest."""
+    size = scalar(rule_kit.size(values))
+    falling, order = ops.top_kv2(values, size, index_type=INT64)
+    following = ops.gather_v2(
+        falling, ops.minimum(ops.range(np.int64(1), size + 1, 1), size - 1), 0
+    )
+    both_nan = ops.logical_and(ops.not_equal(falling, falling), ops.not_equal(following, following))
+    falls = ops.logical_not(ops.logical_or(ops.equal(falling, following), both_nan))
+    return ops.unsorted_segment_sum(
+        ops.cumsum(ops.cast(falls, INT64), 0, reverse=True), order, size
+    )
+
+
+def _row_ranks(rows: Expression) -> Expression:
+    """The same for a matrix's rows, in dictionary order. Each round joins pairs of columns."""
+    (count, width), size = rule_kit.dims(rows), rule_kit.size(rows)
+    if width == 0:
+        return ops.fill(vector([count]), np.int64(0))
+    ranks = _ranks(_flat(rows))
+    while width > 1:
+        even = ops.pad_v2(ops.reshape(ranks, vector([count, width])), [[0, 0], [0, width % 2]], 0)
+        ranks, width = _ranks(_flat(even[:, ::2] * size + even[:, 1::2])), -(-width // 2)
+    return ranks
+
+
+@operator(
+    "Unique",
+    Takes.TENSORS,
+    limits="With `axis`, the other sizes must be known. All NaNs are equal.",
+)
+def _unique(x: Tensor, *, axis: int | None = None, sorted: Flag = 1) -> list[Expression]:
+    if axis is None:
+        x, axis = Tensor(_flat(x.plain)), 0
+    axis = require_axis("axis", axis, x.rank)
+    others = [other for other in range(x.rank) if other != axis]
+    count, width = x.dims[axis], rule_kit.product([x.dims[other] for other in others])
+    require(is_number(width), "the shape of X", list(x.shape), f"known sizes beside axis {axis}")
+    rows = ops.reshape(x.arranged([axis, *others]), vector([count, width]))
+    groups = _row_ranks(rows if x.dtype != BOOL else ops.cast(rows, INT64))
+    total = ops.maximum(ops.max(groups, 0), -1) + 1
+    firsts = ops.unsorted_segment_min(ops.range(np.int64(0), scalar(count), 1), groups, total)
+    if not sorted:
+        turns = _ranks(firsts)
+        groups, firsts = (
+            ops.gather_v2(turns, groups, 0),
+            ops.unsorted_segment_sum(firsts, turns, total),
+        )
+    return [ops.gather_v2(x.plain, firsts, axis), firsts, groups, rule_kit.counts(groups, total)]

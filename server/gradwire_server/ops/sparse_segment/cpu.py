@@ -7,9 +7,8 @@ from numba import types
 
 from gradwire._base.tensors import FLOAT64, FLOATS, INT64, Array, compute_dtype
 from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.cpu_indices import require_within
+from gradwire_server.ops.cpu_indices import require_below, require_within
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
-from gradwire_server.ops.faults import outside
 from gradwire_server.ops.shapes.kernels import zeroed
 from gradwire_server.ops.sparse_segment import cpu_groups
 from gradwire_server.ops.sparse_segment.cpu_groups import Groups
@@ -90,16 +89,12 @@ def unsorted_sum(
     space: Workspace, data: Array, segment_ids: Array, _: Any, attrs: Any
 ) -> tuple[Array]:
     output, ids = space.result(), segment_ids.ravel()
-    if ids.size and int(ids.max()) >= len(output):
-        position = int(np.argmax(ids >= len(output)))
-        raise outside("segment_ids", segment_ids.shape, position, ids[position], len(output))
+    require_below("segment_ids", segment_ids, len(output))
     if data.size == 0 or output.size == 0:
         return (zeroed(space, output),)
     rows = data.reshape(ids.size, -1)
     if data.dtype in FLOATS and rows.shape[1] >= _LEAST_SORTED_WIDTH:
-        space.charge(17 * ids.size)
-        kept = np.flatnonzero(ids >= 0)
-        groups = cpu_groups.of_unsorted(space, ids if kept.size == ids.size else ids[kept], kept)
+        groups = cpu_groups.of_kept(space, ids)
         sum_groups(space, rows, groups, _no_weights(data), Reduction.Sum, output)
         return (output,)
     dtype = FLOAT64 if data.dtype in FLOATS else data.dtype

@@ -57,6 +57,13 @@ def of_unsorted(space: Workspace, keys: Array, sources: Array) -> Groups:
     return Groups(spare[:count], offsets[: count + 1], pairs)
 
 
+def of_kept(space: Workspace, ids: Array) -> Groups:
+    """The sources are positions among the ids. A negative id is left out."""
+    space.charge(17 * ids.size)
+    kept = np.flatnonzero(ids >= 0)
+    return of_unsorted(space, ids if kept.size == ids.size else ids[kept], kept)
+
+
 @jit.kernel((reads(a), reads(b), SIZE, _VECTOR) for a in INDEX_TYPES for b in INDEX_TYPES)
 def _pack(keys: Array, sources: Array, source_bits: int, pairs: Array) -> None:
     for i in range(keys.size):

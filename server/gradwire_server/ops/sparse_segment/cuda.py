@@ -114,12 +114,8 @@ def unsorted_sum(
     space: Workspace, data: DeviceArray, segment_ids: DeviceArray, _: Any, attrs: Any
 ) -> tuple[DeviceArray]:
     output = space.result()
-    rows = len(output)
-    ids = Report(space, segment_ids).checked("segment_ids", segment_ids, rows, drops=True)
-    if output.size:
-        keys, sources = cuda_indices.sort_pairs(space, ids, None, rows + 1)
-        offsets = cuda_indices.row_offsets(space, keys, rows)
-        _reduce(space, data, keys, sources, offsets, None, Reduction.Sum, output)
+    if groups := cuda_indices.by_segment(space, segment_ids, output):
+        _reduce(space, data, *groups, None, Reduction.Sum, output)
     return (output,)
 
 

@@ -1,0 +1,1 @@
+"""Reductions of unsorted segments other than their sum."""
