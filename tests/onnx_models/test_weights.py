@@ -16,6 +16,8 @@ X, TARGET = normal(1, 4, 4), normal(2, 4, 4)
 MATRIX, VECTOR, NUMBER = normal(3, 4, 4), normal(4, 4), np.float32(0.3)
 TRIANGLE = np.tri(4, dtype=np.float32)
 WAVES = np.sin(np.arange(8, dtype=np.float32)[:, None] * np.float32([1, 0.5, 0.2, 0.1]))
+FREQUENCIES = "fixed sinusoids, or their frequencies"
+GROUP_NORM = "s = Shape(h) a = Reshape(h, s) b = InstanceNormalization(a, t, t) y = Reshape(b, s)"
 
 
 @pytest.fixture
@@ -42,16 +44,34 @@ def inspect(run):
         ("y = MatMul(t, h)", TRIANGLE, False, "a mask"),
         ("y = Mul(h, t)", TRIANGLE, False, "a mask"),
         ("y = Add(h, t)", -1e4 * TRIANGLE, False, "a mask"),
-        ("y = Add(h, t)", WAVES, False, "fixed sinusoids, or their frequencies"),
+        ("y = Add(h, t)", WAVES, False, FREQUENCIES),
         ("a = Sub(x, t) y = MatMul(a, w)", VECTOR, False, "a statistic"),
         ("a = Mul(x, t) y = MatMul(a, w)", VECTOR, False, "it normalises the model's input"),
         ("y = BatchNormalization(h, w, w, t, t)", VECTOR, False, "a batch norm's statistic"),
+        ("y = ConvTranspose(h, t)", VECTOR, True, "a layer's weight"),
+        ("y = DeformConv(h, w, h, t)", VECTOR, True, "a layer's bias"),
+        ('y = Einsum<equation = "ab,ab,b->a">(h, h, t)', VECTOR, True, "a layer's weight"),
+        ("i = ArgMax(h) y = GatherND(t, i)", VECTOR, True, "a table"),
+        ("i = ArgMax(h) y = ScatterND(h, i, t)", VECTOR, True, "a learned value"),
+        ("y = GridSample(h, t)", VECTOR, False, "the places to sample"),
+        ("y = Attention(h, h, h, t)", VECTOR, True, "a learned offset"),
+        ("y = Attention(h, h, h, t)", -1e4 * TRIANGLE, False, "a mask"),
+        ("y = RotaryEmbedding(h, t, t)", VECTOR, False, FREQUENCIES),
+        ("a = MatMul(t, x) s = Sin(a) c = Cos(a) y = Sum(h, s, c)", VECTOR, False, FREQUENCIES),
+        ("a = MatMul(h, t) y = Sin(a)", VECTOR, True, "a layer's weight"),
+        (GROUP_NORM, np.ones(2, np.float32), False, "a number in a formula"),
+        (
+            "y = InstanceNormalization(h, t, t)",
+            np.ones(2, np.float32),
+            True,
+            "a norm's weight or bias",
+        ),
         ("y = Neg(h)", 2 * MATRIX, False, "nothing uses its values"),
     ],
 )
 def test_the_role_decides_and_never_the_size(tmp_path, inspect, body, array, trains, reason):
     text = f"{SQUARE} {{ z = MatMul(x, w) h = Tanh(z) {body} }}"
-    found = inspect(saved(tmp_path, parsed(text, w=MATRIX, t=array)))["weights"][1]
+    found = inspect(saved(tmp_path, parsed(text, 23, w=MATRIX, t=array)))["weights"][1]
     assert (found["name"], found["trains"], found["reason"]) == ("t", trains, reason)
 
 
@@ -63,6 +83,30 @@ def test_the_exporters_word_comes_first(tmp_path):
         marks = model.graph.value_info.add(name=name).metadata_props
         marks.add(key="pkg.torch.export.graph_signature.InputSpec.kind", value=kind)
     assert gradwire.onnx.load(saved(tmp_path, model)).trainable == ["temperature"]
+
+
+def test_a_parameter_that_holds_exact_sinusoids_was_frozen(tmp_path):
+    for array, expected in (WAVES, []), (WAVES + 0.05 * normal(0, 8, 4), ["places"]):
+        model = parsed(f"{SQUARE} {{ y = Add(x, places) }}", places=array)
+        marks = model.graph.value_info.add(name="places").metadata_props
+        marks.add(key="pkg.torch.export.graph_signature.InputSpec.kind", value="PARAMETER")
+        assert gradwire.onnx.load(saved(tmp_path, model)).trainable == expected
+
+
+def test_an_input_with_a_default_is_listed_and_does_not_train(tmp_path, run, inspect):
+    text = "(float[n, 4] x, float[4] gain) => (y) { z = MatMul(x, w) y = Mul(z, gain) }"
+    found = inspect(path := saved(tmp_path, parsed(text, w=MATRIX, gain=VECTOR)))
+    assert [x["name"] for x in found["optional_inputs"]] == ["gain"]
+    assert [x["name"] for x in found["weights"] if x["trains"]] == ["w"]
+    assert "Optional inputs:\n  gain  float32[4]" in run("inspect", path)
+
+
+def test_large_matrices_are_tied_only_if_their_last_rows_agree_too(tmp_path):
+    text = "(int64[n] ids) => (y) { rows = Gather(table, ids) y = MatMul(rows, head) }"
+    table = normal(0, 600, 300)
+    assert loaded(tmp_path, text, table=table, head=table.T).trainable == ["table"]
+    (head := table.T.copy())[280, 550] += 1
+    assert loaded(tmp_path, text, table=table, head=head).trainable == ["table", "head"]
 
 
 def test_a_bias_of_one_element_trains_and_a_mask_does_not(tmp_path, run, owner):

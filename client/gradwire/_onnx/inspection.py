@@ -23,8 +23,10 @@ def describe(path: Path, choice: Choice, tuned: Model | None = None) -> dict[str
     found = Weights(graph, Exporter(proto))
     weights = choice.applied(found.by_name()) if tuned is None else _with_new_layers(tuned)
     outputs = (proto if tuned is None else onnx.ModelProto.FromString(tuned._skeleton)).graph.output
+    given = proto.graph.input
     return {
-        "inputs": [_declared(x) for x in proto.graph.input if x.name in graph.inputs],
+        "inputs": [_declared(x) for x in given if x.name in graph.inputs],
+        "optional_inputs": [_declared(x) for x in given if x.name in graph.optional_inputs],
         "outputs": [_declared(x) for x in outputs],
         "missing_operators": list(reader.missing_operators),
         "unsupported": list(reader.lacks),

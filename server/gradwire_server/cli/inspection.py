@@ -30,8 +30,9 @@ def inspect(file: Path, recipe: Recipe, as_json: bool) -> None:
 
 def _lines(found: dict[str, Any]) -> list[str]:
     lines, weights = [], found["weights"]
-    for kind in "inputs", "outputs":
-        lines += [f"{kind.title()}:", *_table([[x["name"], _type(x)] for x in found[kind]])]
+    for kind in filter(found.get, ["inputs", "optional_inputs", "outputs"]):
+        heading = kind.replace("_", " ").capitalize()
+        lines += [f"{heading}:", *_table([[x["name"], _type(x)] for x in found[kind]])]
     if found["unsupported"]:
         lines += ["It cannot be loaded, since gradwire lacks:"]
         lines += _table([[words] for words in found["unsupported"]])

@@ -139,6 +139,9 @@ class Weights:
         parameters = exporter.parameters(sources)
         if not role.has_gradient:
             return False, role.value
+        if role is Role.SINUSOIDS and patterns.is_sinusoidal(self._graph.initializers[name]):
+            # Models such as Whisper keep them in a frozen parameter, and no file records that.
+            return False, role.value
         if sources == [name]:
             kind = "parameter" if parameters else exporter.kinds[name].lower().replace("_", " ")
             return bool(parameters), f"the exporter marks it as a {kind}"
@@ -148,6 +151,8 @@ class Weights:
                 True,
                 f"the exporter made it from the parameter{'s' * bool(parameters[1:])} {listed}",
             )
+        if name in self._graph.optional_inputs:
+            return False, "the default of an input"
         if role.trains and self._has_state_dict and is_lifted_constant(name):
             return False, "the exporter names it as a constant"
         is_told = exporter.is_complete and finding.node is not None and call_of(finding.node)

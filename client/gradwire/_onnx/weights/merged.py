@@ -24,7 +24,7 @@ class Separator:
         self.origins: dict[str, str | None] = {}
         # The parameter or buffer of each initializer whose readers' calls tell that.
         self.sources: dict[str, str] = {}
-        self._taken = {*graph.inputs, *graph.initializers}
+        self._taken = {*graph.inputs, *graph.optional_inputs, *graph.initializers}
         self._taken.update(name for node in graph.every_node() for name in node.outputs)
 
     def lift_constants(self) -> None:
@@ -98,7 +98,7 @@ class Separator:
     def copy_arrays(self) -> None:
         """So that a change of one in place leaves the others."""
         arrays = self._graph.initializers
-        names = [name for name, origin in self.origins.items() if origin is not None]
+        names = [k for k, origin in self.origins.items() if origin and arrays[k].flags.writeable]
         size = sum(arrays[name].nbytes for name in names)
         require(size <= _MOST_BYTES, "the size of its merged weights", size, "up to 16 GiB")
         arrays |= {name: arrays[name].copy() for name in names}

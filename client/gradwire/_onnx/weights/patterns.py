@@ -1,4 +1,9 @@
-"""Patterns in a tensor's values that no initialisation or training would leave by chance."""
+"""Patterns in a tensor's values that no initialisation or training would leave by chance.
+
+A large weight may be mapped from its file, so each test stops at the first block that decides it.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,12 +13,23 @@ from gradwire._base.tensors import Array
 _LARGEST_MASKING_VALUE = -100
 # A first look at so many values spares most tensors a pass over all.
 _SAMPLE = 64
+_BLOCK = 1 << 16
+_TILE = 256
+# In a large table, the row for padding is among the special tokens at either end.
+_LARGEST_SEARCHED_TABLE = 1 << 22
+_SPECIAL_ROWS = 1024
+
+
+def _blocks(array: Array) -> Iterator[Array]:
+    flat, start, length = array.reshape(-1), 0, _SAMPLE
+    while start < len(flat):
+        yield flat[start : start + length]
+        start, length = start + length, min(2 * length, _BLOCK)
 
 
 def is_uniform(array: Array) -> bool:
     """As a fresh bias or a fresh norm's weight is."""
-    flat = array.reshape(-1)
-    return all((part == flat[:1]).all() for part in (flat[:_SAMPLE], flat))
+    return all((part == array.flat[0]).all() for part in _blocks(array))
 
 
 def is_varied(array: Array) -> bool:
@@ -22,18 +38,23 @@ def is_varied(array: Array) -> bool:
 
 
 def is_binary(array: Array) -> bool:
-    flat = array.reshape(-1)
-    return all(((part == 0) | (part == 1)).all() for part in (flat[:_SAMPLE], flat))
+    return all(((part == 0) | (part == 1)).all() for part in _blocks(array))
 
 
 def are_equal(a: Array, b: Array) -> bool:
-    is_alike = a.shape == b.shape and a.dtype == b.dtype
-    return is_alike and np.array_equal(a.flat[:_SAMPLE], b.flat[:_SAMPLE]) and np.array_equal(a, b)
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.ndim != 2:
+        return all(map(np.array_equal, _blocks(a), _blocks(b)))
+    # Square tiles suit a matrix that is transposed, too.
+    rows, columns = ([slice(at, at + _TILE) for at in range(0, n, _TILE)] for n in a.shape)
+    return all(np.array_equal(a[i, j], b[i, j]) for i in rows for j in columns)
 
 
 def is_additive_mask(array: Array) -> bool:
-    hiding = array[array != 0].astype(np.float64)
-    return bool(hiding.size and (hiding <= _LARGEST_MASKING_VALUE).all() and is_uniform(hiding))
+    hiding = next((x[x != 0][0] for x in _blocks(array) if x.any()), 0)
+    is_hiding = float(hiding) <= _LARGEST_MASKING_VALUE
+    return is_hiding and all(((part == 0) | (part == hiding)).all() for part in _blocks(array))
 
 
 def is_mixing_mask(array: Array, *, is_left: bool) -> bool:
@@ -64,5 +85,8 @@ def only_zero_row(table: Array) -> int | None:
     """PyTorch starts the row of `padding_idx` so, and never changes it."""
     if table.ndim != 2 or min(table.shape) < 2:
         return None
-    rows = [int(row) for row in np.flatnonzero(table[:, 0] == 0) if not table[row].any()]
+    searched = np.arange(len(table))
+    if table.size > _LARGEST_SEARCHED_TABLE:
+        searched = np.union1d(searched[:_SPECIAL_ROWS], searched[-_SPECIAL_ROWS:])
+    rows = [int(row) for row in searched[table[searched, 0] == 0] if not table[row].any()]
     return rows[0] if len(rows) == 1 and is_varied(table) else None

@@ -8,8 +8,6 @@ from collections import defaultdict
 from enum import Enum
 from typing import NamedTuple
 
-import numpy as np
-
 from gradwire._base.tensors import FLOATS, Array
 from gradwire._onnx.graph import Graph, Node
 from gradwire._onnx.weights import patterns
@@ -34,6 +32,7 @@ class Role(Enum):
     SINUSOIDS = "fixed sinusoids, or their frequencies"
     MASK = "a mask"
     LIMIT = "a limit"
+    GRID = "the places to sample"
     # These get no gradient.
     MOVING = "a batch norm's statistic"
     SETTING = "a setting of its operator"
@@ -63,7 +62,10 @@ _MOVES |= {"Slice", "Split", "Dropout", "QuantizeLinear", "DequantizeLinear"}
 # What multiplies their results is a quantization's scale.
 _QUANTIZED = {"ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"}
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
-_MEASURES = {"Shape", "Size"}
+_MEASURES = {"Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike"}
+_SCATTERS = {"Scatter", "ScatterElements", "ScatterND"}
+# Between the product of positions and frequencies, and its sine and cosine.
+_TO_WAVES = _MOVES | {"Concat", "Expand", "Tile", "Mul"}
 _NO_GRADIENT = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "IsNaN", "IsInf"}
 _NO_GRADIENT |= {"ArgMax", "ArgMin", "NonZero", "Range", "OneHot", *_MEASURES}
 # The role of each input. Any further one is a setting.
@@ -78,6 +80,13 @@ _BY_POSITION: dict[str, tuple[Role, ...]] = {
     ),
     **dict.fromkeys(("Max", "Min", "Clip"), (Role.LIMIT,) * 3),
     **dict.fromkeys(("Sin", "Cos"), (Role.SINUSOIDS,)),
+    **dict.fromkeys(_SCATTERS, (Role.VALUE, Role.SETTING, Role.VALUE)),
+    "TensorScatter": (Role.VALUE, Role.VALUE),
+    "DeformConv": (Role.WEIGHT, Role.WEIGHT, Role.GRID, Role.BIAS, Role.MASK),
+    "Attention": (*[Role.VALUE] * 3, Role.OFFSET, Role.VALUE, Role.VALUE),
+    "RotaryEmbedding": (Role.VALUE, Role.SINUSOIDS, Role.SINUSOIDS),
+    "GridSample": (Role.TABLE, Role.GRID),
+    "Mod": (Role.VALUE, Role.NUMBER),
     "PRelu": (Role.VALUE, Role.WEIGHT),
     "Pow": (Role.VALUE, Role.EXPONENT),
     "Sqrt": (Role.STATISTIC,),
@@ -106,7 +115,8 @@ class Roles:
         self.reads: dict[str, list[Read]] = defaultdict(list)
         self._makers = {name: node for node in nodes for name in node.outputs if name}
         # What depends on the inputs' values, and the part of that which no layer has touched.
-        self._varying, self._raw = set(graph.inputs), set(graph.inputs)
+        inputs = {*graph.inputs, *graph.optional_inputs}
+        self._varying, self._raw = set(inputs), set(inputs)
         self._results = set(graph.outputs)
         for branch in (branch for node in nodes for branch in node.branches):
             self._varying.update(branch.inputs)
@@ -116,7 +126,13 @@ class Roles:
         # What an output depends on, and what a product or convolution does.
         self._needed, self._before_layer = set(self._results), set[str]()
         self._findings: dict[str, Finding] = {}
+        # For each tensor, which of Sin and Cos it is the angle of.
+        self._waves: dict[str, set[str]] = defaultdict(set)
         for node in reversed(nodes):
+            if node.kind in _TO_WAVES | {"Sin", "Cos"}:
+                waves = self._waves_after(node) if node.kind in _TO_WAVES else {node.kind}
+                for name in node.inputs if waves else ():
+                    self._waves[name] |= waves
             if not self._needed.isdisjoint(node.outputs):
                 self._needed.update(node.inputs)
             if node.kind in _PRODUCTS | _RECURRENT or self._before_layer.intersection(node.outputs):
@@ -136,12 +152,14 @@ class Roles:
         role, node = self._finding(read)
         if role is Role.WEIGHT and patterns.is_mixing_mask(array, is_left=not read.position):
             return Finding(Role.MASK, node)
+        if role is Role.NORM and node and self._is_on_groups(node) and patterns.is_uniform(array):
+            return Finding(Role.NUMBER, node)
         return Finding(_refined(role, read.node.inputs[read.position], array, is_named), node)
 
     def bias_of(self, product: Node) -> str | None:
         """The constant that is added to a product, by itself or by the next node."""
-        if any(product.inputs[2:]):
-            return product.inputs[2]
+        if own := _own_bias(product):
+            return own
         reads = [read for name in product.outputs for read in self.reads[name]]
         if len(reads) != 1 or reads[0].node.kind != "Add":
             return None
@@ -155,6 +173,9 @@ class Roles:
             self._varying.update(filter(None, node.outputs))
             if node.kind in _MOVES | _ARITHMETIC | {"Resize"} and self._raw.issuperset(varying):
                 self._raw.update(node.outputs)
+
+    def _waves_after(self, node: Node) -> set[str]:
+        return {kind for name in node.outputs for kind in self._waves.get(name, ())}
 
     def _best(self, name: str) -> Finding:
         as_result = [Finding(Role.VALUE)] * (name in self._results)
@@ -175,6 +196,11 @@ class Roles:
 
     def _role(self, read: Read) -> Role:
         node, position = read
+        if node.kind in ("Mul", "MatMul", "Einsum") and len(self._waves_after(node)) == 2:
+            # A layer with a sine for its activation takes no cosine as well.
+            return Role.SINUSOIDS
+        if node.kind == "Einsum":
+            return Role.WEIGHT
         if node.kind in _BY_POSITION:
             roles = _BY_POSITION[node.kind]
             return roles[position] if position < len(roles) else Role.SETTING
@@ -195,7 +221,7 @@ class Roles:
         if node.kind == "Mul":
             return Role.NORM if self._is_normalised(other) else Role.SCALE
         if maker and maker.kind in _PRODUCTS and not self._varying.issuperset(maker.inputs):
-            is_only_bias = not any(maker.inputs[2:]) and len(self.reads[other]) == 1
+            is_only_bias = not _own_bias(maker) and len(self.reads[other]) == 1
             # A hard sigmoid begins with an addition too.
             if is_only_bias and after != {("Clip", 0)}:
                 return Role.BIAS
@@ -203,6 +229,11 @@ class Roles:
             return Role.EPSILON
         is_scaled = maker and maker.kind == "Mul" and any(map(self._is_normalised, maker.inputs))
         return Role.NORM if is_scaled else Role.OFFSET
+
+    def _is_on_groups(self, norm: Node) -> bool:
+        """Exporters spell a group norm so, with its own weight and bias after the last Reshape."""
+        before = self._maker(norm.inputs[0]) if norm.kind == "InstanceNormalization" else None
+        return bool(before and before.kind == "Reshape" and self._readers(norm) == {("Reshape", 0)})
 
     def _is_normalised(self, name: str) -> bool:
         if (maker := self._maker(name)) is None or maker.kind not in ("Div", "Mul"):
@@ -219,6 +250,13 @@ class Roles:
 
     def _readers(self, node: Node) -> set[tuple[str, int]]:
         return {(x.node.kind, x.position) for name in node.outputs for x in self.reads[name]}
+
+
+def _own_bias(product: Node) -> str:
+    roles = () if product.kind == "Einsum" else _BY_POSITION.get(product.kind, ())
+    return next(
+        (x for x, role in zip(product.inputs, roles, strict=False) if role is Role.BIAS), ""
+    )
 
 
 def _first(findings: list[Finding]) -> Finding:
@@ -240,6 +278,6 @@ def _refined(role: Role, name: str, array: Array, is_named: bool) -> Role:
         return role
     if _NAMED_AS_STATISTIC.search(name):
         return Role.STATISTIC
-    if role is Role.SCALE and np.any(array) and not np.all(array) and patterns.is_binary(array):
+    if role is Role.SCALE and patterns.is_binary(array) and not patterns.is_uniform(array):
         return Role.MASK
     return role if array.size > 1 or is_named else Role.NUMBER

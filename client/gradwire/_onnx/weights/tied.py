@@ -93,11 +93,11 @@ def repeated_part(array: Array, weight: str) -> tuple[Array, Copy] | None:
     if array.ndim < 3 or not patterns.is_varied(array):
         return None
     # A class token, for a batch of fixed size.
-    if len(array) > 1 and (array[1:] == array[:1]).all():
+    if len(array) > 1 and all(patterns.are_equal(x, array[0]) for x in array[1:]):
         return array[:1], Copy(weight, indices=np.zeros(len(array), np.int64))
     # Biases by relative position, which are the same all along the diagonal after a class token.
     side, diagonal = array.shape[-1], np.diagonal(array, 0, -2, -1)[..., 1:]
-    if side != array.shape[-2] or side < 3 or not (diagonal == diagonal[..., :1]).all():
+    if side != array.shape[-2] or side < 3 or not all((x == x[..., :1]).all() for x in diagonal):
         return None
     columns = array.reshape(-1, side * side).astype(np.float64)
     _, firsts, indices = np.unique(columns, True, True, axis=1)
@@ -107,5 +107,5 @@ def repeated_part(array: Array, weight: str) -> tuple[Array, Copy] | None:
 
 
 def _glance(array: Array) -> tuple[tuple[int, ...], bytes]:
-    """Equal for equal arrays."""
-    return array.shape, array.flat[:: max(1, array.size // 61)].tobytes()
+    """Equal for equal arrays. It reads only the ends, which spares a mapped file's other pages."""
+    return array.shape, array.flat[:16].tobytes() + array.flat[-16:].tobytes()
