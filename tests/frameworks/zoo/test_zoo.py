@@ -1,0 +1,37 @@
+"""Real architectures from both of PyTorch's exporters give PyTorch's outputs and gradients."""
+
+from collections import Counter
+
+import pytest
+
+import gradwire.onnx
+from tests.frameworks.zoo.architectures import ZOO
+from tests.frameworks.zoo.comparing import compare
+from tests.frameworks.zoo.exporting import cached_path, export, free_axes
+
+QUICK = {"bert-script-free", "llama-script-free", "unet-script-free", "gnn-dynamo-free"}
+
+
+def cases():
+    """An export with fixed lengths folds far more than one with free lengths and image sizes."""
+    for name, architecture in ZOO.items():
+        grows = any(free_axes(architecture.inputs(2, 0), architecture.inputs(2, 1)).values())
+        for exporter in "script", "dynamo":
+            for sizes in ["fixed", "free"][: 1 + grows]:
+                label = f"{name}-{exporter}-{sizes}"
+                marks = () if label in QUICK else pytest.mark.slow
+                yield pytest.param(
+                    name, exporter == "dynamo", sizes == "free", id=label, marks=marks
+                )
+
+
+@pytest.mark.parametrize(("name", "dynamo", "grows"), list(cases()))
+def test_outputs_and_every_parameters_gradient(cpu, cache, name, dynamo, grows):
+    module, inputs = ZOO[name].built(), ZOO[name].inputs
+    example, calls = inputs(2, 0), [inputs(3, int(grows)), inputs(1, 0), inputs(2, 2 * grows)]
+    axes = free_axes(example, calls[0])
+    if not (path := cached_path(cache.mkdir("zoo"), name, module, axes, dynamo)).exists():
+        export(path, module, example, axes, dynamo)
+    model = gradwire.onnx.load(path)
+    folds = compare(cpu, model, module, example, calls)
+    print(f"{len(model.trainable)} weights train; folded: {dict(Counter(folds.values()))}")
