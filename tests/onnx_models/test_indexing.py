@@ -68,11 +68,18 @@ def doubles(seed, *shape):
 
 X, ROWS = doubles(0, 3, 4, 2), np.array([[2, -1], [0, 1], [-1, 3], [1, 1]])
 PLACES = np.random.default_rng(0).integers(-4, 4, (2, 5, 2))
+REDUCTIONS = ["none", "add", "mul", "max", "min"]
 CASES = [
     ("GatherND", X, ROWS),
     ("GatherND", X, ROWS[:0]),
     ("GatherND", X, [1, -2, 0]),
     ("GatherND<batch_dims = 1>", X, [[[3], [-4]], [[0], [0]], [[1], [2]]]),
+    *((f'ScatterND<reduction = "{x}">', X, ROWS, doubles(1, 4, 2)) for x in REDUCTIONS),
+    ("ScatterND", X, ROWS[:0], doubles(1, 0, 2)),
+    *(
+        (f'ScatterElements<axis = -2, reduction = "{x}">', X, PLACES, doubles(1, 2, 5, 2))
+        for x in REDUCTIONS
+    ),
     ("TensorScatter", X, doubles(1, 3, 2, 2)),
     ("TensorScatter", X, doubles(1, 3, 2, 2), [0, 2, 1]),
     ('TensorScatter<mode = "circular">', X, doubles(1, 3, 3, 2), [3, 0, 6]),
@@ -109,6 +116,9 @@ def test_indices_of_elements_may_cover_a_part_of_the_other_axes(cpu, tmp_path):
         ("is -5", ("GatherND", X, [[2, -5]])),
         ("is 2", ("GatherElements<axis = 2>", X, [[[2]]])),
         ("indices has shape", ("GatherElements", X, np.zeros((1, 5, 2), int))),
+        ("is -4", ("ScatterND", X, [[-4]], X[:1])),
+        ("updates has shape", ("ScatterND", X, [[1]], X[:1].reshape(1, 2, 4))),
+        ("is 4", ("ScatterElements<axis = 1>", X, [[[4]]], [[[1.0]]])),
         ("is 3", ("TensorScatter", X, X[:, :2], [0, 3, 0])),
         ("is 4", ("ReverseSequence", X, [1, 1, 4, 1])),
         ("is 4", ("Unsqueeze", X, [4])),
@@ -125,6 +135,13 @@ def test_indices_of_elements_may_cover_a_part_of_the_other_axes(cpu, tmp_path):
 def test_what_is_out_of_range_or_misshapen_is_an_error(cpu, tmp_path, words, case):
     with pytest.raises(InvalidArgumentError, match=words):
         run(cpu, tmp_path, *case)
+
+
+def test_flags_are_moved_and_reduced(cpu, tmp_path):
+    flags = np.array([True, False, False])
+    came = run(cpu, tmp_path, 'ScatterND<reduction = "add">', flags, [[0], [1]], [True, True])
+    assert came.tolist() == [True, True, False]
+    assert run(cpu, tmp_path, "Trilu", np.ones((2, 2), bool)).tolist() == [[1, 1], [0, 1]]
 
 
 @st.composite

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import INT64, DType
+from gradwire._base.tensors import BOOL, INT32, INT64, DType
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
@@ -18,6 +18,9 @@ from gradwire._onnx.operators.shapes import (
 )
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, scalar, value_of, vector
+
+_Reduction = Literal["none", "add", "mul", "max", "min"]
+_LAST_WINS = "Without a reduction, the last update of a place wins."
 
 
 @operator("GatherElements", Takes.TENSORS, moves=True)
@@ -55,6 +58,48 @@ def _gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Expression
     require(0 <= batch_dims < x.rank, "batch_dims", batch_dims, f"one in [0, {x.rank})")
     ids, end = _row_numbers(x, indices, batch_dims)
     return ops.gather_v2(_merged(x, batch_dims, end), ids, batch_dims, batch_dims=batch_dims)
+
+
+def _scattered(rows: Tensor, ids: Tensor, updates: Expression, reduction: str) -> Expression:
+    """`updates` has a row for each id."""
+    length, count = rows.dims[0], product(ids.dims)
+    flat = ops.reshape(ids.plain, vector([count]))
+    both = [rows.plain, ops.reshape(updates, vector([count, *rows.dims[1:]]))]
+    if reduction == "none":
+        last = ops.unsorted_segment_max(places_up_to(count), flat, length)
+        sources = ops.select_v2(last < 0, places_up_to(length), last + length)
+        return ops.gather_v2(ops.concat_v2(both, 0), sources, 0)
+    old, new = (as_dtype(x, INT32) if x.dtype == BOOL else x for x in both)
+    if reduction == "add":
+        result: Expression = old + ops.unsorted_segment_sum(new, flat, length)
+    else:
+        # The old value is one of its segment's, so that a tie with it shares the gradient.
+        reduce = getattr(ops, f"unsorted_segment_{'prod' if reduction == 'mul' else reduction}")
+        segments = ops.concat_v2([places_up_to(length), flat], 0)
+        result = reduce(ops.concat_v2([old, new], 0), segments, length)
+    return as_dtype(result, rows.dtype)  # type: ignore[no-any-return]
+
+
+@operator("Scatter", Takes.TENSORS, limits=_LAST_WINS, moves=True)
+@operator("ScatterElements", Takes.TENSORS, limits=_LAST_WINS, moves=True)
+def _scatter_elements(
+    x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: _Reduction = "none"
+) -> Expression:
+    numbers = Tensor(ops.reshape(places_up_to(product(x.dims)), vector(x.dims)))
+    ids = _gather_elements(numbers, indices, axis=axis)
+    values = with_shape(updates, indices.dims, "updates")
+    flat = _scattered(Tensor(_merged(x, 0, x.rank)), ids, values, reduction)
+    return ops.reshape(flat, vector(x.dims))
+
+
+@operator("ScatterND", Takes.TENSORS, limits=_LAST_WINS, moves=True)
+def _scatter_nd(
+    x: Tensor, indices: Tensor, updates: Tensor, *, reduction: _Reduction = "none"
+) -> Expression:
+    ids, end = _row_numbers(x, indices, 0)
+    values = with_shape(updates, [*indices.dims[:-1], *x.dims[end:]], "updates")
+    rows = _scattered(Tensor(_merged(x, 0, end)), Tensor(ids), values, reduction)
+    return ops.reshape(rows, vector(x.dims))
 
 
 @operator("TensorScatter", Takes.TENSORS, moves=True)
