@@ -84,6 +84,7 @@ def test_steps_as_in_pytorch(trainer, tmp_path, loss, optimizer, settings):
     publisher = published(trainer, model, batches[0][0], tmp_path / "m.onnx", recipe)
     decay = {k: x for k, x in settings.items() if k == "weight_decay"}
     stepper = getattr(torch.optim, OPTIMIZERS[optimizer])(model.parameters(), **decay)
+    variances = {x: x.running_var.clone() for x in model if isinstance(x, nn.BatchNorm2d)}
 
     def inputs(x, labels):
         return {"x": x.numpy()} | ({} if loss == "next-token" else {"labels": labels.numpy()})
@@ -100,6 +101,10 @@ def test_steps_as_in_pytorch(trainer, tmp_path, loss, optimizer, settings):
             stepper.step()
             stepper.zero_grad()
 
+    for norm, first in variances.items():
+        # ONNX moves towards the batch's own variance, and PyTorch towards the unbiased one.
+        left, count = first * 0.9 ** len(batches), batches[0][1].numel()
+        norm.running_var = left + (norm.running_var - left) * (count - 1) / count
     state = model.state_dict()
     compared = {k: x for k, x in publisher.variables().items() if k in state}
     assert len(compared) == sum(x.is_floating_point() for x in state.values())

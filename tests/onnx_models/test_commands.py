@@ -50,8 +50,9 @@ def test_the_five_functions(model, run, owner, stub):
         "m/input_gradients": ([("x", 2), ("labels", 1)], False),
         "m/gradients": ([("x", 2), ("labels", 1)], False),
         "m/evaluate": ([("x", 2), ("labels", 1)], False),
-        "m/train": ([("x", 2), ("labels", 1), ("lr", 0)], True),
+        "m/train": ([("x", 2), ("labels", 1)], True),
     }
+    assert [(f.name, x.name) for f in listed for x in f.optional_inputs] == [("m/train", "lr")]
     assert list(owner.variables()) == ["m/b1", "m/b2", "m/w1", "m/w2"]
     expected, batch = mlp_by_formula(mlp_weights(), X, labels=LABELS), {"x": X, "labels": LABELS}
     assert_like(owner.call("m/forward", x=X), expected, "logits")

@@ -130,8 +130,8 @@ def test_next_token_under_padding_on_either_side(publish, owner):
         owner.call("m/evaluate", **batch, labels=targets)
 
 
-def test_a_language_models_logits_are_held_twice_at_most(start, publish):
-    """They take 32 MiB."""
+def test_logits_and_tables_are_held_twice_at_most(start, publish):
+    """Each takes 32 MiB."""
     server = start("--memory-limit=80MiB")
     text = """(int64[n, t] ids) => (float[n, t, 4096] y) {
         h = Gather(table, ids) y = MatMul(h, w)
@@ -140,7 +140,13 @@ def test_a_language_models_logits_are_held_twice_at_most(start, publish):
     publish(text, *flags, table=normal(0, 4096, 4), w=np.zeros((4, 4096), np.float32))
     with server.client(timeout=120) as client:
         loss = client.call("m/train", ids=np.ones((8, 256), int))["loss"]
-    assert loss == pytest.approx(np.log(4096), 1e-5)
+        assert loss == pytest.approx(np.log(4096), 1e-5)
+        text = "(int64[n] ids) => (float[n, 1024] y) { y = Gather(table, ids) }"
+        flags = *flags, "--loss=mse", "--accumulate=2", "--clip=1", "--replace"
+        publish(text, *flags, table=np.ones((8192, 1024), np.float32))
+        batch = {"ids": [5, 5], "labels": np.zeros((2, 1024), np.float32), "lr": 256}
+        losses = [client.call("m/train", **batch)["loss"] for _ in range(3)]
+    assert losses == [1, 1, 0.25]
 
 
 @pytest.mark.parametrize("tail", ["y = Identity(x)", "y = Sigmoid(x)"])
@@ -277,7 +283,7 @@ def test_new_layers_survive_a_restart_and_export_needs_no_flag(publish, run, sta
         assert "kept the server's" in publish(mlp(), *layers, "--lora-alpha=2", *flags)
         np.testing.assert_equal(values(client), held)
         run("export", tmp_path / "m.onnx", f"--out={tmp_path}/tuned.onnx", flags[-1])
-        publish(mlp(), "--replace", flags[-1])
+        assert "discarded the weights" in publish(mlp(), "--replace", flags[-1])
         assert values(client).keys() == mlp_weights().keys()
     (came,) = ReferenceEvaluator(onnx.load(tmp_path / "tuned.onnx")).run(["logits"], {"x": X})
     np.testing.assert_allclose(came, logits, 1e-4, 1e-5)

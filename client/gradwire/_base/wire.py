@@ -2,6 +2,8 @@
 
 from functools import lru_cache
 
+from gradwire.v1.state_pb2 import FunctionInfo, Parameter
+
 SERVICE = "gradwire.v1.GradientService"
 
 LEASE_KEY = "gradwire-lease"
@@ -22,6 +24,11 @@ _REGION_ALIGNMENT = 64
 # Protobuf's wire types, and the lengths of those that have a fixed one.
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 FIXED_BYTES = {FIXED64: 8, FIXED32: 4}
+
+
+def all_inputs(info: FunctionInfo) -> list[Parameter]:
+    """In the order of the program's arguments."""
+    return [*info.inputs, *info.optional_inputs]
 
 
 def aligned(offset: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from gradwire._base.call import Call
 from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType
+from gradwire._base.wire import all_inputs
 from gradwire._connection.session import Session
 from gradwire._graph.nodes import Constant, Expression, Placeholder, Resident
 from gradwire._graph.operands import (
@@ -55,7 +56,7 @@ class Published:
 
     def _describe(self, name: str, call: Call) -> tuple[dict[str, DType], int]:
         listed = self.listed(name, call)
-        known = {x.name: DTYPES[x.dtype] for x in listed.functions[0].inputs}, listed.epoch
+        known = {x.name: DTYPES[x.dtype] for x in all_inputs(listed.functions[0])}, listed.epoch
         if len(self._known) >= _MOST_KNOWN:
             self._known.clear()
         self._known[name] = known

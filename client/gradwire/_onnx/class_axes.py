@@ -103,7 +103,7 @@ def layer_under(x: Any, depth: int = _LONGEST_TAIL) -> tuple[Output, int] | None
         is_plain = x.step.attrs.get("data_format", "NHWC") == "NHWC"
         is_plain &= op.name != "GatherV2" or rule_kit.known(inputs[2]) == (0,)
         return (x, len(shape) - 1) if is_plain and shape else None
-    source = inputs[0]
+    source: Any = inputs[0]
     if op.formula:
         source = next((y for y in inputs if _is_as_large(y, x)), None)
     elif op.name not in {"Transpose", *_RESHAPES, *_KEEPS_AXES}:

@@ -1,8 +1,7 @@
 """The losses of `--loss`, as PyTorch computes them, and in float32 for a 16-bit output."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -139,8 +138,8 @@ def _binary_cross_entropy(
 
 
 def _logarithm(shares: Expression) -> Expression:
-    at_zero: Callable[..., Expression] = partial(ops.select_v2, shares == 0)
-    return at_zero(_LEAST_LOGARITHM, ops.log(at_zero(1, shares)))
+    is_zero = shares == 0
+    return ops.select_v2(is_zero, _LEAST_LOGARITHM, ops.log(ops.select_v2(is_zero, 1, shares)))
 
 
 def _widened(x: Expression) -> Expression:

@@ -161,7 +161,10 @@ class Publisher:
             )
         if not is_replacing and any(x.endswith(ACCUMULATED_SUM) for x in stale):
             lines.append("deleted the accumulated gradients that no step would apply now")
-        own = {*model._found.names, CALLS, PENDING}
+        if is_replacing and held.has_other_layers(self.recipe):
+            was = new_layers_in(held.source).flags() or _PLAIN
+            lines.append(f"discarded the weights that were published with {was}")
+        own = {*model._found.names, *stale, CALLS, PENDING}
         state = {name + suffix for name in own for suffix in STATE_SUFFIXES}
         if others := held.variables.keys() - own - state:
             lines.append(f"left {len(others)} other variables under {self._own('')}")

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gradwire import nn
 from gradwire._base.tensors import BOOL, INT64, DType, Shape, compute_dtype
 from gradwire._declarations.optimizers import ACCUMULATED_ROWS, ACCUMULATED_SUM
@@ -14,7 +12,6 @@ from gradwire._graph.builders import SparseGradient
 from gradwire._graph.nodes import Expression, Stored, Update
 from gradwire._graph.sums import Gradient
 from gradwire._onnx.recipe import OPTIMIZERS, Recipe
-from gradwire._onnx.tensors import scalar, vector
 
 # Under the model's name: the calls that have drawn random numbers, and those since the last step.
 CALLS, PENDING = "train/calls", "train/pending"
@@ -39,11 +36,10 @@ def step(
     """Until `is_due`, the gradients only add up."""
     updates: list[Update] = []
     if is_due is not None:
-        sums = [
+        gradients = [
             _accumulated(gradient, variable, recipe.accumulate, is_due, updates)
             for gradient, variable in zip(gradients, variables, strict=True)
         ]
-        gradients = sums
     if recipe.clip is not None:
         gradients = nn.clip_by_global_norm(list(gradients), recipe.clip)
     decay = recipe.weight_decay
@@ -70,7 +66,7 @@ def _accumulated(
     is_read = state(variable.name + ACCUMULATED_ROWS, BOOL, (length,))
     share = rule_kit.as_dtype(gradient.output, held.dtype) / float(calls)
     ids = rule_kit.as_dtype(gradient.sorted_unique_indices, INT64)
-    earlier = _places_of(is_read, ops.cast(is_due, INT64) * length)
+    earlier = ops.reshape(ops.where(ops.logical_and(is_read, is_due)), [-1])
     rows = ops.concat_v2([ops.gather_v2(held, earlier, 0), share], 0)
     summed = rule_kit.summed_rows(rows, ops.concat_v2([earlier, ids], 0), length)
     # In place, and only in these rows: it takes their sums away, or adds the call's share.
@@ -80,14 +76,6 @@ def _accumulated(
     so_far = ops.logical_or(is_read, rule_kit.counts(ids, length) > 0)
     updates.append(assigned(is_read, ops.logical_and(so_far, ops.logical_not(is_due))))
     return summed
-
-
-def _places_of(flags: Stored, length: Expression) -> Expression:
-    """Of the true ones among the first `length`, in order."""
-    each, beyond = ops.range(scalar(0), length, 1), flags.shape[0]
-    marks = ops.concat_v2([ops.select_v2(flags[:length], each, beyond), vector([beyond])], 0)
-    ones = ops.fill(rule_kit.shape_of(marks), np.float32(1))
-    return rule_kit.summed_rows(ones, marks, beyond + 1).sorted_unique_indices[:-1]
 
 
 def _for_variable(gradient: Gradient, variable: Stored, decay: float) -> Gradient:

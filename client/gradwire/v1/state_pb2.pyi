@@ -90,18 +90,20 @@ class Bundle(_message.Message):
     def __init__(self, functions: _Optional[_Iterable[bytes]] = ..., constant_counts: _Optional[_Iterable[int]] = ..., delete_functions: _Optional[_Iterable[str]] = ..., set_variables: _Optional[_Iterable[str]] = ..., keep_variables: _Optional[_Iterable[str]] = ..., trainable: _Optional[_Iterable[str]] = ..., delete_variables: _Optional[_Iterable[str]] = ..., if_function: _Optional[str] = ..., if_source: _Optional[str] = ...) -> None: ...
 
 class FunctionInfo(_message.Message):
-    __slots__ = ("name", "inputs", "outputs", "updates", "source")
+    __slots__ = ("name", "inputs", "outputs", "updates", "source", "optional_inputs")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_INPUTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     inputs: _containers.RepeatedCompositeFieldContainer[Parameter]
     outputs: _containers.RepeatedCompositeFieldContainer[Parameter]
     updates: bool
     source: str
-    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., updates: bool = ..., source: _Optional[str] = ...) -> None: ...
+    optional_inputs: _containers.RepeatedCompositeFieldContainer[Parameter]
+    def __init__(self, name: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., updates: bool = ..., source: _Optional[str] = ..., optional_inputs: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ...) -> None: ...
 
 class CallRequest(_message.Message):
     __slots__ = ("function", "inputs", "request_id")

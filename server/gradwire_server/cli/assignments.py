@@ -8,8 +8,9 @@ from typing import Any
 import click
 import numpy as np
 
+from gradwire._base.wire import all_inputs
 from gradwire._declarations.op import Op
-from gradwire.v1.state_pb2 import Parameter
+from gradwire.v1.state_pb2 import FunctionInfo
 from gradwire_server.cli import array_files, conversions
 
 
@@ -39,11 +40,11 @@ def read_arguments(op: Op, texts: Sequence[str]) -> dict[str, Any]:
 
 
 def read_for_function(
-    owner: str, parameters: Sequence[Parameter], texts: Sequence[str], hint: str = ""
+    owner: str, info: FunctionInfo, texts: Sequence[str], hint: str = ""
 ) -> dict[str, Any]:
     """With the dtypes and the ranks that the function takes."""
-    names = [x.name for x in parameters]
-    needed = [x.name for x in parameters if not x.HasField("default_value")]
+    parameters = all_inputs(info)
+    names, needed = [x.name for x in parameters], [x.name for x in info.inputs]
     words = [f"{name}=VALUE" if name in needed else f"[{name}=VALUE]" for name in names]
     expected = f"{' '.join(words)!r:.500}{hint}"
     inputs: dict[str, Any] = {}

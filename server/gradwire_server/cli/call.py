@@ -25,5 +25,5 @@ def call(name: str, assignments: tuple[str, ...], out: Path | None, **connection
         info = connect.describe_function(client, name)
         # A step of training must not run if its result has nowhere to go.
         array_files.require_writable(out, [x.name for x in info.outputs])
-        inputs = read_for_function(name, info.inputs, assignments)
+        inputs = read_for_function(name, info, assignments)
         array_files.report(client.call(name, **inputs), out)

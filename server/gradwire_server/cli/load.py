@@ -122,7 +122,7 @@ def _function_case(address: str, arguments: Any, name: str, assignments: tuple[s
 
     with Client(address, **arguments) as client:
         info = connect.describe_function(client, name)
-        inputs = read_for_function(name, info.inputs, assignments)
+        inputs = read_for_function(name, info, assignments)
         # The first call may wait for kernels to compile.
         first = client._published.call(name, inputs, client._session.long_call(None))
     return FunctionCase(name, inputs, info.updates, first)

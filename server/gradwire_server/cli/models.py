@@ -21,20 +21,21 @@ _Command = Callable[..., None]
 FILE = click.argument("file", type=values.FILE)
 _NAME = click.option("--name", help="The model's name on the server. Default: the file's stem.")
 
-_patterns = partial(dict, multiple=True, metavar="PATTERN")
+_PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN"}
 _choice = partial(click.Choice, case_sensitive=False)
 # By the fields of Recipe, which checks their values.
 _WEIGHT_FLAGS: dict[str, dict[str, Any]] = {
-    "train": _patterns(help="Train only the weights that match."),
-    "freeze": _patterns(help="Do not train the weights that match."),
+    "train": {**_PATTERNS, "help": "Train only the weights that match."},
+    "freeze": {**_PATTERNS, "help": "Do not train the weights that match."},
     "head": {"type": int, "metavar": "N", "help": "Add a linear layer with N outputs, `logits`."},
     "head_on": {"metavar": "TENSOR", "help": "What the head reads. Default: the first output."},
     "pool": {"type": _choice(POOLS), "help": "How the head makes one vector of all tokens."},
     "lora": {"type": int, "metavar": "RANK", "help": "Train low-rank adapters, not the weights."},
     "lora_alpha": {"type": float, "help": "Adapters are scaled by this / RANK. Default: RANK."},
-    "lora_on": _patterns(help="The matrices that get adapters. Default: all."),
+    "lora_on": {**_PATTERNS, "help": "The matrices that get adapters. Default: all."},
 }
-_FLAGS = _WEIGHT_FLAGS | {
+_FLAGS: dict[str, dict[str, Any]] = {
+    **_WEIGHT_FLAGS,
     "output": {
         "metavar": "NAME",
         "help": "The tensor that the loss and the gradients are of. Default: the first output.",
@@ -160,7 +161,7 @@ def grad(
         publisher_of(client, model, "model", recipe).with_constants(only=["gradients"])
         info = connect.describe_function(client, function)
         array_files.require_writable(out, [x.name for x in info.outputs])
-        inputs = read_for_function(file.name, info.inputs, assignments, hint)
+        inputs = read_for_function(file.name, info, assignments, hint)
         results = client._published.call(function, inputs, client._session.long_call(None))
     array_files.report(results, out)
 

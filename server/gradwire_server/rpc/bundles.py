@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gradwire._base.errors import InvalidArgumentError
+from gradwire._base.wire import all_inputs
 from gradwire._declarations.spec import require
 from gradwire.v1 import state_pb2
 from gradwire.v1.service_pb2 import RunRequest
@@ -90,7 +91,7 @@ def _function(limits: Limits, constant_count: int, message: RunRequest) -> Funct
     wanted = ["program", "publish"]
     require(given == wanted, "bundle: what a function has", given, "a program and publish")
     info, program = read_publication(message.publish, limits), message.program
-    count = len(info.inputs) + constant_count
+    count = len(all_inputs(info)) + constant_count
     parsed = read_weighed(limits, program, program.SerializeToString(), count)
     return Function(info, parsed, new_lease(), constant_count)
 

@@ -11,7 +11,7 @@ from gradwire._base.errors import (
     ResourceExhaustedError,
 )
 from gradwire._base.tensors import DTYPES
-from gradwire._base.wire import LARGEST_DEFAULT
+from gradwire._base.wire import LARGEST_DEFAULT, all_inputs
 from gradwire._declarations.spec import MAX_RANK, Spec, require
 from gradwire.v1.state_pb2 import FunctionInfo, Parameter, Publication
 from gradwire_server.engine.budget import Reservation
@@ -46,9 +46,9 @@ class Function:
         self, names: Sequence[str], given: Sequence[Argument], held: Callable[[str], Spec | None]
     ) -> list[Argument]:
         """In the program's order, with its constants. `held` describes a resident tensor."""
-        by_name, inputs = dict(zip(names, given, strict=True)), self.info.inputs
-        optional = [x.name for x in inputs if x.HasField("default_value")]
-        needed = [x.name for x in inputs if not x.HasField("default_value")]
+        by_name, inputs = dict(zip(names, given, strict=True)), all_inputs(self.info)
+        needed = [x.name for x in self.info.inputs]
+        optional = [x.name for x in self.info.optional_inputs]
         if len(by_name) != len(names) or by_name.keys() - optional != set(needed):
             raise InvalidArgumentError(
                 f"{self.info.name!r}: the inputs are {list(names)!r:.200}, expected {needed}"
@@ -167,7 +167,13 @@ def read_publication(message: Publication, limits: Limits) -> FunctionInfo:
     is_short = len(source) <= _LONGEST_SOURCE and source.isprintable()
     require(is_short, "publish: source", source, f"up to {_LONGEST_SOURCE} printable characters")
     outputs = [Parameter(name=name) for name in message.outputs]
-    return FunctionInfo(name=message.name, inputs=message.inputs, outputs=outputs, source=source)
+    info = FunctionInfo(name=message.name, outputs=outputs, source=source)
+    for input in message.inputs:
+        (info.optional_inputs if input.HasField("default_value") else info.inputs).append(input)
+    names = [x.name for x in message.inputs]
+    is_ordered = names == [x.name for x in all_inputs(info)]
+    require(is_ordered, "publish: inputs", names, "those with a default_value last")
+    return info
 
 
 def _require_default(label: str, input: Parameter) -> None:

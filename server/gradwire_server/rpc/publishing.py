@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire._base.tensors import DTYPE_CODES, DTYPES, FLOATS
+from gradwire._base.wire import all_inputs
 from gradwire._declarations.optimizers import STATE_SUFFIXES
 from gradwire._declarations.spec import Spec, require, unknown
 from gradwire.v1.state_pb2 import FunctionInfo
@@ -182,7 +183,7 @@ def _require_publishable(function: Function) -> None:
 def _argument_specs(
     function: Function, constants: list[Spec], variables: dict[str, Spec]
 ) -> list[Spec]:
-    specs = [Spec(DTYPES[x.dtype], unknown(x.rank)) for x in function.info.inputs] + constants
+    specs = [Spec(DTYPES[x.dtype], unknown(x.rank)) for x in all_inputs(function.info)] + constants
     for literal in function.parsed.literals:
         spec, name = literal.spec, literal.variable
         if name is not None and (name in variables or literal.if_missing is None):

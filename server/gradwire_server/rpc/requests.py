@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gradwire._base.errors import InvalidArgumentError, NotFoundError
 from gradwire._base.skeletons import LARGEST_MESSAGE, Path, Skeletons
-from gradwire._base.wire import LEASE_KEY
+from gradwire._base.wire import LEASE_KEY, all_inputs
 from gradwire._declarations.spec import Spec, require
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.state_pb2 import Bundle, CallRequest, FunctionInfo
@@ -208,7 +208,7 @@ class RequestReader:
         if message.HasField("publish"):
             publication = read_publication(message.publish, self._engine.limits)
         # Those that a call will give come first.
-        skipped = len(publication.inputs) if publication else 0
+        skipped = len(all_inputs(publication)) if publication else 0
         count = skipped + len(tensors)
         if known and (message.HasField("program") or known.argument_count != count):
             return None

@@ -9,6 +9,7 @@ from google.protobuf import json_format
 
 from gradwire._base.tensors import BYTE, Array
 from gradwire._base.weight_files import Entry
+from gradwire._base.wire import all_inputs
 from gradwire.v1.service_pb2 import Program
 from gradwire.v1.state_pb2 import FunctionInfo
 from gradwire_server.backends.base import DeviceArray
@@ -108,7 +109,7 @@ def restore(
         entry = entries["programs"][str(position)]
         encoded = tensor_files.read_tensor(paths["programs"], entry, CpuBackend()).tobytes()
         message = programs.parse(Program, encoded)
-        parsed = read_weighed(engine.limits, message, encoded, len(info.inputs) + count)
+        parsed = read_weighed(engine.limits, message, encoded, len(all_inputs(info)) + count)
         restored.append(function := Function(info, parsed, new_lease(), count))
         arrays = [
             read("constants", entries["constants"][f"{position}/{x}"]) for x in function.handles
