@@ -14,11 +14,12 @@ from tests.servers import ROOT
 
 def test_it_learns_with_no_framework(tmp_path):
     assert not any(map(importlib.util.find_spec, ("torch", "tensorflow", "jax", "onnxruntime")))
-    command = [sys.executable, ROOT / "examples" / "fine_tune_minilm.py", "--steps=60"]
-    output = subprocess.check_output([*command, f"--out={tmp_path}/tuned.onnx"], text=True)
-    accuracy, commonest = map(float, re.findall(r"([\d.]+)%", output))
-    assert accuracy > 4 * commonest
+    command = [sys.executable, ROOT / "examples" / "fine_tune_minilm.py", tmp_path]
+    output = subprocess.check_output(command, text=True)
+    labels = np.load(tmp_path / "validation.npz")["labels"]
+    accuracy = float(re.findall(r"accuracy ([\d.]+)%", output)[-1]) / 100
+    assert accuracy > 4 * np.bincount(labels).max() / len(labels)
     before, after = encoder.load().weights, gradwire.onnx.load(tmp_path / "tuned.onnx").weights
-    table = "embeddings.word_embeddings.weight"
-    assert 0.05 < np.mean((before[table] != after[table]).any(1)) < 0.5
-    assert all((before[name] != after[name]).any() for name in before)
+    assert after["head.weight"].shape == (26, 384)
+    # The adapters are merged into the six matrices of each of six layers, and nothing else changes.
+    assert sum((before[name] != after[name]).any() for name in before) == 36

@@ -13,6 +13,7 @@ from gradwire_server.cli.precompile import precompile
 from gradwire_server.cli.run import run
 from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
+from gradwire_server.cli.train import train
 from gradwire_server.cli.variables import load_weights, save, variables
 
 
@@ -37,6 +38,7 @@ class _Group(click.Group):
         save,
         load_weights,
         inspect,
+        train,
         publish,
         call,
         grad,

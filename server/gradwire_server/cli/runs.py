@@ -1,0 +1,216 @@
+"""What the commands that tune a model share: their files, their server, and how they end."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import click
+from tqdm import tqdm
+
+from gradwire import GradwireError, InvalidArgumentError, ResourceExhaustedError, Variable
+from gradwire._base.tensors import INT64, Array
+from gradwire._onnx.model import Model
+from gradwire._onnx.recipe import Recipe, flag_of
+from gradwire._onnx.tuning import curves, outputs, tenancy
+from gradwire._onnx.tuning.backups import Backups
+from gradwire._onnx.tuning.batches import Batches
+from gradwire._onnx.tuning.checks import Checker, fixed_batch_size
+from gradwire._onnx.tuning.data_files import DataFile
+from gradwire._onnx.tuning.feeding import Feeder
+from gradwire._onnx.tuning.finishing import Ending, run_to_its_end
+from gradwire._onnx.tuning.loop import Loop, Plan
+from gradwire._onnx.tuning.stopping import Stopped, Stopper
+from gradwire.v1.state_pb2 import Parameter
+from gradwire_server.backends import host
+from gradwire_server.cli import connect, conversions, models
+from gradwire_server.engine.limits import format_size
+
+_USUAL_BATCH_SIZE = 32
+# For the two processes themselves. Of the rest, an eighth is left for the server's idle buffers.
+_RESERVED_BYTES = 1 << 30
+_FEWER_WEIGHTS = "train fewer weights with --lora or --freeze, or give the server a larger "
+_FEWER_WEIGHTS += "--memory-limit"
+_SMALLER_BATCH = f"lower --batch-size and raise --accumulate, {_FEWER_WEIGHTS}"
+
+
+def say(line: str) -> None:
+    """Above any progress bar. A terminal or a pipe that has closed does not end the run."""
+    try:
+        tqdm.write(line)
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class Files(NamedTuple):
+    model: Path
+    data: Path
+    validation: Path | None
+    out: Path
+    plot: Path | None
+
+    def expanded(self) -> "Files":
+        return Files._make(x and Path(os.path.expanduser(x)) for x in self)
+
+
+class Footprint(NamedTuple):
+    """The bytes that a server holds between steps."""
+
+    weights: int
+    optimizer: int
+
+
+class Run:
+    """Use as a context manager, and call its public methods in their order."""
+
+    def __init__(self, files: Files, server: Mapping[str, Any]) -> None:
+        """`server` has the flags for the embedded server, and those that reach another."""
+        self._files, self._server = files, dict(server)
+        self._stopper, self._open = Stopper(), contextlib.ExitStack()
+        self._scratch = outputs.scratch_folder(files.out)
+        self._curves = curves.Curves()
+        self._ending: Ending | None = None
+        is_embedded = server["address"] is None
+        own = ("token_file", "ca", "tls_cert", "tls_key") if is_embedded else ()
+        for name in own or ("device", "memory_limit"):
+            if server[name] is not None:
+                fault = "needs --address" if is_embedded else "is for the embedded server"
+                raise click.UsageError(f"{flag_of(name)} {fault}")
+        self._require_safe_outputs()
+
+    def __enter__(self) -> Self:
+        self._open.enter_context(self._stopper)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._open.close()
+        if isinstance(error, Stopped):
+            raise _failure(f"{error} before the first step, so nothing was written", error)
+
+    def checked_data(
+        self, model: Model, recipe: Recipe, batch_size: int | None, *, is_loss_assumed: bool = False
+    ) -> tuple[Batches, Batches | None]:
+        """For training, and for validation."""
+        files, fixed = self._files, fixed_batch_size(model)
+        if fixed and batch_size not in (None, fixed):
+            raise InvalidArgumentError(
+                f"--batch-size is {batch_size}, but {files.model} fixes it at {fixed}; leave the "
+                "flag out and add batches up with --accumulate, or export with a dynamic batch axis"
+            )
+        outputs.require_room("--out", files.out, sum([x.nbytes for x in model._in_file.values()]))
+        size = batch_size or fixed or _USUAL_BATCH_SIZE
+        checker = Checker(model, recipe, size, _converted, say, is_loss_assumed)
+
+        def checked(path: Path) -> Batches:
+            return checker.batches(self._open.enter_context(DataFile(path, self._scratch)))
+
+        data = checked(files.data)
+        validation = None if files.validation is None else checked(files.validation)
+        if fixed and (spare := -data.rows % fixed):
+            say(f"{files.model} takes {fixed} rows at a time, so {spare} come again in each epoch")
+        return data, validation
+
+    @contextlib.contextmanager
+    def server(self, footprint: Footprint) -> Iterator[tenancy.Tenant]:
+        flags = dict(self._server)
+        address, device, limit = map(flags.pop, ("address", "device", "memory_limit"))
+        if address is None:
+            total = host.usable_memory()
+            most = max(total // 2, (total - _RESERVED_BYTES) * 7 // 8)
+            stay = tenancy.on_embedded_server(device or "auto", limit or 0, most)
+        else:
+            stay = tenancy.on_shared_server(address, connect.client_arguments(**flags), say)
+        with stay as tenant:
+            info = tenant.client.info()
+            if sum(footprint) > info.memory_limit:
+                weights, optimizer = map(format_size, footprint)
+                raise ResourceExhaustedError(
+                    f"the model is too large for the server: its weights take {weights} and the "
+                    f"optimizer's state {optimizer}, but the memory limit is "
+                    f"{format_size(info.memory_limit)}; {_FEWER_WEIGHTS}"
+                )
+            say(f"on {info.device}" + f" at {address}, under {tenant.name}/" * bool(address))
+            try:
+                yield tenant
+            except ResourceExhaustedError as error:
+                remedy = "; give a server with more room" * _is_for_memory(error)
+                raise type(error)(
+                    f"the model is too large for the server: {error}{remedy}"
+                ) from None
+
+    def loop(self, tenant: tenancy.Tenant, plan: Plan, changing: Mapping[str, Variable]) -> None:
+        """Whatever ends it is raised by `finish`."""
+        feeder, backups = (
+            Feeder(tenant, self._stopper.check),
+            Backups(tenant, changing, self._scratch),
+        )
+        self._ending = run_to_its_end(Loop(plan, feeder, backups, say, self._curves), self._stopper)
+
+    def finish(self, save: outputs.Save) -> None:
+        """After the server has gone, which leaves its memory to this."""
+        assert self._ending is not None
+        error, notes = self._ending.error, list[str]()
+        if error is not None:
+            notes += [self._ending.cause(), *[_SMALLER_BATCH] * _is_for_memory(error)]
+        try:
+            outcome = self._ending.write(save, self._files.out)
+            (notes.append if notes else say)(outcome)
+        except GradwireError as failure:
+            notes.append(str(failure))
+        if (plot := self._files.plot) is not None and self._curves.losses:
+            try:
+                curves.draw(self._curves, self._files.out.name, plot)
+                say(f"wrote {plot}")
+            except OSError as failure:
+                notes.append(f"cannot write {plot}: {failure.strerror}")
+        if notes:
+            raise _failure("; ".join(notes), error)
+
+    def _require_safe_outputs(self) -> None:
+        files, flags = self._files, self._server
+        taken = {x: flag_of(name) for name, x in flags.items() if isinstance(x, Path)}
+        taken |= {files.validation or files.data: "--validate", files.data: "--data"}
+        taken[files.model] = "the model"
+        # A large model's weights go into a second file.
+        beside = Path(f"{os.path.realpath(files.out)}.data")
+        written = [("--out", files.out), ("the data file of --out", beside)]
+        if files.plot is not None:
+            curves.require_drawable(files.plot)
+            written.append(("--plot", files.plot))
+        if any(os.path.exists(path) for _, path in written):
+            with models.reading(files.model):
+                taken |= dict.fromkeys(outputs.data_files_of(files.model), "the model's weights")
+        for flag, path in written:
+            outputs.require_writable(flag, path, taken)
+            taken[path] = flag
+
+
+def _converted(label: str, array: Array, input: Parameter) -> Array:
+    # One small integer for each example is a score or a count, and not a pixel.
+    if (
+        input.name == "labels"
+        and array.ndim == 1
+        and array.dtype.kind in "iu"
+        and array.itemsize < 4
+    ):
+        array = array.astype(INT64)
+    try:
+        converted: Array = conversions.for_function({input.name: array}, [input])[input.name]
+    except click.ClickException as error:
+        message = error.message.replace(f"the input {input.name!r}", label, 1)
+        raise InvalidArgumentError(message) from None
+    return converted
+
+
+def _is_for_memory(error: BaseException) -> bool:
+    return isinstance(error, ResourceExhaustedError) and "memory" in str(error)
+
+
+def _failure(message: str, cause: BaseException | None) -> click.ClickException:
+    failure = click.ClickException(message)
+    if isinstance(cause, Stopped):
+        failure.exit_code = cause.exit_status  # type: ignore[misc]
+    return failure
