@@ -4,9 +4,10 @@ from codegen import ROOT, builders, onnx_table, protos, reference
 
 
 def main(check: bool) -> None:
-    manual = ROOT / "docs" / "onnx.md"
+    manual, operators = ROOT / "docs" / "onnx.md", ROOT / "docs" / "onnx-operators.md"
     files = {
-        manual: onnx_table.page(manual.read_text()),
+        manual: onnx_table.manual(manual.read_text()),
+        operators: onnx_table.operators_page(operators.read_text()),
         **protos.files(ROOT / "protos" / "gradwire" / "v1"),
         ROOT / "client" / "gradwire" / "_graph" / "builders.py": builders.module(),
         ROOT / "docs" / "op-reference.md": reference.page(),

@@ -73,7 +73,6 @@ def test_everything_that_is_lacking_is_listed_at_once(tmp_path):
         "Pad with mode='mirror'",
         "QuantizeLinear into Cast",
         "Cast to string",
-        "LRN with an even size",
         "int8 in Add",
     ]:
         assert words in message

@@ -1,17 +1,24 @@
 """Builds a graph's expressions, node by node."""
 
 import itertools
-from collections import ChainMap
 from collections.abc import Collection, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOATS, INT32, Array, DType
 from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression, FreshSeed
-from gradwire._graph.origins import Origin, building_for, located
-from gradwire._onnx.graph import Graph, Node
-from gradwire._onnx.inputs import left_out
+from gradwire._graph.origins import Origin, building_for, find_origin, located
+from gradwire._onnx.branching import either
+from gradwire._onnx.expanding import body_of
+from gradwire._onnx.files import TensorReader
+from gradwire._onnx.graph import Graph, Node, Reader
+from gradwire._onnx.inputs import Declared, left_out
 from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.modes import has_batch_statistics
 from gradwire._onnx.operators.quantize import NARROW
@@ -20,6 +27,16 @@ from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 
 # Odd, and with its bits well mixed, so that no two streams of nearby seeds meet.
 _STREAM_STEP = 0x1E3779B97F4A7C15
+_MEASURES, _BATCH_NORM = ("Shape", "Size"), "BatchNormalization"
+# Each may build a branch twice.
+_MOST_OPEN_BRANCHES = 6
+
+
+class _Scope(NamedTuple):
+    opset: int
+    ranks: Mapping[str, int]
+    # Within a function body, that of the file's node.
+    origin: Origin | None = None
 
 
 class Builder:
@@ -42,8 +59,9 @@ class Builder:
         self._training = training
         self._seed = FreshSeed() if seed is None else seed
         self._streams = itertools.count(1)
+        self._open_branches = 0
         self._narrow: dict[Tensor | None, DType] = {}
-        # What depends on the caller's inputs.
+        # What depends on the values of the caller's inputs.
         self._fed: set[Tensor | None] = set()
         # For an initializer, and for a moving statistic that was made from it.
         self._names: dict[Tensor | None, str] = {}
@@ -53,21 +71,26 @@ class Builder:
     def outputs(
         self, graph: Graph, given: Mapping[str, Tensor], outside: Mapping[str, Tensor]
     ) -> list[Tensor]:
-        own = {k: self._constant(x) for k, x in graph.initializers.items() if k not in given}
-        values = ChainMap(own | left_out(graph, given) | dict(given), dict(outside))
-        self._names |= {values[name]: name for name in graph.initializers}
+        given = left_out(graph, given) | dict(given)
         self._fed.update(given[x] for x in (*graph.inputs, *graph.optional_inputs) if x in given)
+        return self._run(graph, {**outside, **given}, _Scope(self._opset, graph.ranks))
+
+    def _run(self, graph: Graph, given: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
+        values = {k: self._constant(x) for k, x in graph.initializers.items() if k not in given}
+        values |= given
+        self._names |= {values[name]: name for name in graph.initializers}
+        exposed = () if scope.origin else self._exposed
         for node in graph.nodes:
-            origin = Origin(self._file, f" {node.label}")
+            origin = scope.origin or Origin(self._file, f" {node.label}")
             try:
                 with building_for(origin):
-                    found = zip(node.outputs, self._apply(node, values), strict=False)
-                    made = {k: _junction(x) if k in self._exposed else x for k, x in found}
+                    found = zip(node.outputs, self._apply(node, values, scope), strict=False)
+                    made = {k: _junction(x) if k in exposed else x for k, x in found}
             except InvalidArgumentError as error:
                 if f"built at {self._file}" in str(error):
                     raise
                 raise InvalidArgumentError(located(f"{node.kind}: {error}", origin)) from None
-            if any(values[name] in self._fed for name in node.needs):
+            if node.kind not in _MEASURES and any(values[x] in self._fed for x in node.needs):
                 self._fed.update(made.values())
             values |= made
         return [values[name] for name in graph.outputs]
@@ -78,23 +101,25 @@ class Builder:
         self._narrow[tensor := Tensor(constant(array.astype(INT32)))] = array.dtype
         return tensor
 
-    def _apply(self, node: Node, values: Mapping[str, Tensor]) -> list[Tensor]:
+    def _apply(self, node: Node, values: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
         if node.kind == "Constant":
             return [self._constant(node.attrs["value"])]
         if node.kind == "Identity":
             return [values[node.inputs[0]]]
         if node.kind == "If":
-            return self._branch(node, values)
+            return self._branch(node, values, scope)
         inputs = [values[name] if name else None for name in node.inputs]
+        if node.call is not None:
+            return self._expanded(node, inputs, scope.opset)
         narrow = [self._narrow.get(x) for x in inputs]
         # A training_mode that the caller feeds is the caller's to decide.
         training = self._training or (
             node.kind == "Dropout" and not self._fed.isdisjoint(inputs[2:])
         )
         use = Use(
-            self._opset, len(node.outputs), narrow, node.padding_index, training, self._stream
+            scope.opset, len(node.outputs), narrow, node.padding_index, training, self._stream
         )
-        if node.kind == "BatchNormalization" and training:
+        if node.kind == _BATCH_NORM and training:
             return self._moving_statistics(node, inputs, use)
         return OPERATORS[node.kind].apply(inputs, node.attrs, use)
 
@@ -113,16 +138,59 @@ class Builder:
         self._names |= {x: name for name, x in moved.items()}
         return results
 
-    def _branch(self, node: Node, values: Mapping[str, Tensor]) -> list[Tensor]:
-        if (condition := value_of(values[node.inputs[0]].stored)) is None:
-            raise InvalidArgumentError("cond is known only at run time, expected a constant")
-        graph = node.attrs["then_branch" if condition else "else_branch"]
-        counts = len(graph.inputs), len(graph.outputs)
-        wanted = 0, len(node.outputs)
-        require(
-            counts == wanted, "the count of the branch's inputs and outputs", counts, str(wanted)
-        )
-        return self.outputs(graph, {}, {name: values[name] for name in graph.outside})
+    def _expanded(self, node: Node, inputs: list[Tensor | None], opset: int) -> list[Tensor]:
+        types = tuple([x and Declared(x.dtype, x.shape) for x in inputs])
+        graph, own_opset = _body(node.call, opset, types, len(node.outputs))
+        given = dict(zip(graph.inputs, filter(None, inputs), strict=True))
+        return self._run(graph, given, _Scope(own_opset, {}, find_origin()))
+
+    def _branch(self, node: Node, values: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
+        def branch(side: bool, outside: Mapping[str, Tensor]) -> list[Tensor]:
+            graph = node.attrs["then_branch" if side else "else_branch"]
+            counts, wanted = (len(graph.inputs), len(graph.outputs)), (0, len(node.outputs))
+            label = "the count of the branch's inputs and outputs"
+            require(counts == wanted, label, counts, str(wanted))
+            self._fed.update(outside[k] for k in graph.outside if values[k] in self._fed)
+            return self._run(graph, {name: outside[name] for name in graph.outside}, scope)
+
+        condition = values[node.inputs[0]]
+        if (known := value_of(condition.stored)) is not None:
+            return branch(known, values)
+        if condition in self._fed:
+            raise InvalidArgumentError(
+                "cond depends on the values of an input, expected one that shapes or constants "
+                "settle; export the model with one branch, or with Where"
+            )
+        if self._training and any(
+            x.kind == _BATCH_NORM for g in node.branches for x in g.every_node()
+        ):
+            raise InvalidArgumentError(
+                "cond is known only at run time, expected a constant, since a branch has a batch "
+                "norm to train; export the model with those sizes fixed"
+            )
+        self._open_branches += 1
+        count, most = self._open_branches, _MOST_OPEN_BRANCHES
+        try:
+            require(count <= most, "the depth of Ifs that the run decides", count, f"up to {most}")
+            outside = {name: values[name] for x in node.branches for name in x.outside}
+            return either(condition, branch, outside, [*map(scope.ranks.get, node.outputs)])
+        finally:
+            self._open_branches -= 1
+
+
+@lru_cache(maxsize=256)
+def _body(
+    call: bytes, opset: int, types: tuple[Declared | None, ...], outputs: int
+) -> tuple[Graph, int]:
+    node = onnx.NodeProto.FromString(call)
+    node.input.extend(f"input {i}" if x else "" for i, x in enumerate(types))
+    node.output.extend(f"output {i}" for i in range(outputs))
+    model = body_of(node, opset, types)
+    reader = Reader(model, TensorReader(Path(), model))
+    graph = reader.whole(model.graph)
+    if reader.lacks:
+        raise InvalidArgumentError(f"its body uses what gradwire lacks: {'; '.join(reader.lacks)}")
+    return graph, reader.opset
 
 
 def _junction(x: Tensor) -> Tensor:

@@ -13,15 +13,16 @@ from onnx import AttributeProto, checker, helper
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import EVERY_DTYPE, FLOAT32, INT64, Array, DType
 from gradwire._declarations.spec import MAX_RANK, require
+from gradwire._onnx.expanding import has_body, is_same_in
 from gradwire._onnx.files import TensorReader, dtype_name, dtype_of
 from gradwire._onnx.inputs import Declared as Declared
 from gradwire._onnx.inputs import set_apart
 from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.quantize import DEQUANTIZE, NARROW, QUANTIZE
+from gradwire._onnx.operators.refused import REFUSED
 from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
 
 _DOMAINS = ("", "ai.onnx")
-_LONGEST_FIXED_INPUTS = 5
 # Before it, every initializer had to be listed as an input, and none could be given.
 _FIRST_WITH_DEFAULTS = 4
 _CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
@@ -32,7 +33,7 @@ STRUCTURAL: dict[str, tuple[dict[str, tuple[Any, ...]], str]] = {
     "Identity": ({}, ""),
     "If": (
         {"then_branch": (), "else_branch": ()},
-        "Constants and declared sizes must decide it, as in PyTorch's export of LRN.",
+        "Constants or shapes must decide it, and no data. See [If](#if).",
     ),
 }
 
@@ -50,6 +51,8 @@ class Node:
     metadata: dict[str, str]
     # Of a Gather from a matrix: the row that gets no gradient from it.
     padding_index: int | None = None
+    # Its attrs as the file has them, if ONNX's function body takes the place of a rule.
+    call: bytes | None = None
 
     @property
     def label(self) -> str:
@@ -75,6 +78,8 @@ class Graph:
     outside: list[str] = field(default_factory=list)
     # Those that a caller may leave out. One with a default is among the initializers too.
     optional_inputs: dict[str, Declared] = field(default_factory=dict)
+    # Of the values whose shapes the file declares.
+    ranks: dict[str, int] = field(default_factory=dict)
 
     def every_node(self) -> Iterator[Node]:
         """In order, each after those of its branches."""
@@ -107,8 +112,6 @@ class Reader:
         require(0 < self.opset <= newest, "its opset", self.opset, known)
         self._tensors = tensors
         self._has_defaults = model.ir_version >= _FIRST_WITH_DEFAULTS
-        self._context = checker.C.CheckerContext()
-        self._context.ir_version, self._context.opset_imports = onnx.IR_VERSION, {"": self.opset}
         # What gradwire lacks, in the order found, and the operators among that.
         self.lacks: dict[str, None] = {}
         self.missing_operators: dict[str, None] = {}
@@ -134,6 +137,8 @@ class Reader:
 
     def _graph(self, proto: onnx.GraphProto) -> Graph:
         graph = Graph(outputs=[_text(x.name) for x in proto.output])
+        typed = [(x.name, x.type.tensor_type) for x in (*proto.value_info, *proto.output)]
+        graph.ranks = {name: len(x.shape.dim) for name, x in typed if x.HasField("shape")}
         if proto.sparse_initializer:
             self._lack("sparse initializers")
         for tensor in proto.initializer:
@@ -176,13 +181,18 @@ class Reader:
         inputs, outputs = [*map(_text, proto.input)], [*map(_text, proto.output)]
         node = Node(position, _text(proto.name), kind, inputs, outputs, {}, metadata_of(proto))
         label = node.label
+        if is_expanded(kind, self.opset):
+            self._check_against_onnx(label, proto)
+            node.attrs = {x.name: self._attr(kind, x) for x in proto.attribute}
+            node.call = onnx.NodeProto(op_type=kind, attribute=proto.attribute).SerializeToString()
+            return node
         if kind not in OPERATORS and kind not in STRUCTURAL:
             self._lack(f"the operator {kind:.100}")
             self.missing_operators[kind] = None
             # The body of a loop may read weights, and lack more.
             node.attrs = {x.name: self._graph(x.g) for x in proto.attribute if x.HasField("g")}
             return node
-        if not _is_as_compared(kind, self.opset):
+        if not is_same_in(kind, self.opset, min(max(self.opset, OLDEST_OPSET), NEWEST_OPSET)):
             self._lack(f"{kind} of opset {self.opset}, outside {OLDEST_OPSET} to {NEWEST_OPSET}")
             return node
         known = OPERATORS[kind].attrs if kind in OPERATORS else STRUCTURAL[kind][0]
@@ -199,8 +209,6 @@ class Reader:
             require(len(node.attrs) == 1, f"{label}: the attrs", list(node.attrs), "one value")
             ((name, value),) = node.attrs.items()
             node.attrs = {"value": np.asarray(value, _CONSTANTS[name])}
-        if kind == "LRN" and node.attrs["size"] % 2 == 0:
-            self._lack("LRN with an even size")
         return node
 
     def _check_against_onnx(self, label: str, proto: onnx.NodeProto) -> None:
@@ -212,15 +220,20 @@ class Reader:
             elif attr.type == AttributeProto.GRAPH:
                 attr = helper.make_attribute(attr.name, onnx.GraphProto(name="branch"))
             bare.attribute.append(attr)
+        # The checker refuses the first GroupNormalization, which was withdrawn after it was in use.
+        opset = max(self.opset, 21) if proto.op_type == "GroupNormalization" else self.opset
+        context = checker.C.CheckerContext()
+        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
         try:
-            checker.check_node(bare, self._context)
+            checker.check_node(bare, context)
         except (checker.ValidationError, ValueError) as error:
             reason = str(error).partition("\n")[0]
             raise InvalidArgumentError(
                 f"{label} is not valid in opset {self.opset}: {reason!r:.300}"
             ) from None
         # The checker lets any entry of a list be left out.
-        if onnx.defs.get_schema(proto.op_type, self.opset).max_input > _LONGEST_FIXED_INPUTS:
+        formal = onnx.defs.get_schema(proto.op_type, opset).inputs
+        if any(x.option == onnx.defs.OpSchema.FormalParameterOption.Variadic for x in formal):
             require(all(proto.input), f"an input of {label}", "", "a name")
 
     def _attr(self, kind: str, attr: AttributeProto) -> Any:
@@ -249,11 +262,8 @@ class Reader:
                 self._lack(f"{QUANTIZE} into {kind:.100}, not into {DEQUANTIZE}")
 
 
-def _is_as_compared(kind: str, opset: int) -> bool:
-    """Whether the operator is the same in the nearest opset that its rule is for."""
-    both = opset, min(max(opset, OLDEST_OPSET), NEWEST_OPSET)
-    has_both = all(onnx.defs.has(kind, version) for version in both)
-    return not has_both or len({onnx.defs.get_schema(kind, x).since_version for x in both}) == 1
+def is_expanded(kind: str, opset: int) -> bool:
+    return kind not in OPERATORS and kind not in REFUSED and has_body(kind, opset)
 
 
 def _every_graph(graph: Graph) -> Iterator[Graph]:

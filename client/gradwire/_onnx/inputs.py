@@ -12,7 +12,8 @@ from gradwire._declarations.spec import PartialShape
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
-from gradwire._onnx.tensors import Tensor, constant, scalar, vector
+from gradwire._onnx.operators.shapes import places_up_to
+from gradwire._onnx.tensors import Tensor, constant, vector
 
 if TYPE_CHECKING:
     from gradwire._onnx.graph import Graph
@@ -118,7 +119,7 @@ def _at_start(name: str, declared: Declared, tokens: Tensor) -> Expression:
     if name == _SWITCH:
         return constant(np.zeros([1] * len(shape), BOOL))
     if name in (_POSITIONS, _PLACES):
-        places: Expression = as_dtype(ops.range(scalar(0), scalar(length), 1), dtype)
+        places: Expression = as_dtype(places_up_to(length), dtype)
         rows = batch if shape[0] is None else shape[0]
         return places if name == _PLACES else ops.broadcast_to(places, vector([rows, length]))
     axis = _batch_axis(shape)

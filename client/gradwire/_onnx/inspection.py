@@ -7,6 +7,7 @@ from typing import Any
 import onnx
 
 from gradwire._onnx import files
+from gradwire._onnx.expanding import inlined
 from gradwire._onnx.graph import Reader
 from gradwire._onnx.model import Model
 from gradwire._onnx.weights.choosing import Choice
@@ -17,7 +18,7 @@ from gradwire._onnx.weights.exporters import Exporter, module_of
 def describe(path: Path, choice: Choice, tuned: Model | None = None) -> dict[str, Any]:
     """In the types of JSON. `tuned` is the same model with a new head or adapters."""
     with files.naming(path):
-        proto = files.read_model(path)
+        proto = inlined(files.read_model(path))
         reader = Reader(proto, files.TensorReader(path, proto))
         graph = reader.whole(proto.graph)
     found = Weights(graph, Exporter(proto))

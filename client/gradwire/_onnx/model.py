@@ -29,6 +29,7 @@ from gradwire._graph.operands import (
 from gradwire._onnx import files
 from gradwire._onnx.adapters import Adapter, Products, with_adapters
 from gradwire._onnx.building import Builder
+from gradwire._onnx.expanding import inlined
 from gradwire._onnx.graph import Reader
 from gradwire._onnx.paths import leading_to
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
@@ -208,7 +209,7 @@ def load(
     require(isinstance(path, (str, os.PathLike)), "load: path", path, "the path of a file")
     choice = Choice.of(train, freeze)
     with files.naming(path):
-        model = Model(Path(path), files.read_model(Path(path)))
+        model = Model(Path(path), inlined(files.read_model(Path(path))))
     return model._with(choice)
 
 

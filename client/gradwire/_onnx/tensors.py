@@ -58,6 +58,8 @@ class Tensor:
 
     def rounded(self, dtype: DType) -> "Tensor":
         """The next operator that widens gets these values back, with no rounding in between."""
+        if dtype not in HALVES:
+            return self.like(rule_kit.as_dtype(self.stored, dtype))
         result = self.like(rule_kit.as_dtype(self.stored, dtype))
         result.unrounded = self
         return result
@@ -133,13 +135,15 @@ def entries(name: str, given: Expression | Sequence[int]) -> list[Any]:
             f"length is known and at most {MOST_KNOWN_VALUES}"
         )
     x = rule_kit.as_dtype(given, INT64)
-    return [_entry(x, i) if n is None else n for i, n in enumerate(spec.elements)]
+    return [entry_of(x, i) if n is None else n for i, n in enumerate(spec.elements)]
 
 
-def _entry(x: Expression, position: int) -> Expression:
+def entry_of(x: Expression, position: int) -> Expression:
     """It looks through the op that made the vector, which spares the program a step."""
     if not rule_kit.rank(x):
         return x
+    if (known := spec_of(x).elements[position]) is not None:
+        return constant(np.array(known, x.dtype))
     if type(x) is Output and x.step.op.name in ("Pack", "ExpandDims"):
         return x.step.inputs[position]
     return x[position]
@@ -181,5 +185,5 @@ def larger(a: Any, b: Any) -> Any:
     return max(a, b) if is_number(a) and is_number(b) else ops.maximum(a, b)
 
 
-def quotient(a: Any, b: int) -> Any:
-    return a // b if is_number(a) else ops.floor_div(a, b)
+def quotient(a: Any, b: Any) -> Any:
+    return a // b if is_number(a) and is_number(b) else ops.floor_div(a, b)

@@ -1,14 +1,11 @@
-"""Products and normalizations."""
+"""Products, and softmax with its kin."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
-from gradwire._base.tensors import FLOAT32, FLOATS
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
-from gradwire._graph.rule_kit import as_dtype
-from gradwire._onnx.operators.fusing import standardized
 from gradwire._onnx.operators.shapes import flattened
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, vector
@@ -23,7 +20,7 @@ def _matrices(x: Tensor, is_flipped: bool) -> tuple[Expression, bool]:
     return x.arranged(order), is_swapped != is_flipped
 
 
-def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Expression:
+def product_of(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Expression:
     (x, flip_x), (y, flip_y) = _matrices(a, flip_a), _matrices(b, flip_b)
     if a.rank == b.rank == 2:
         return ops.mat_mul(x, y, transpose_a=flip_x, transpose_b=flip_y)
@@ -32,7 +29,7 @@ def _product(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -
 
 @operator("MatMul", Takes.TENSORS)
 def _mat_mul(a: Tensor, b: Tensor) -> Expression:
-    return a.plain @ b.plain if min(a.rank, b.rank) < 2 else _product(a, b)
+    return a.plain @ b.plain if min(a.rank, b.rank) < 2 else product_of(a, b)
 
 
 @operator("Gemm", Takes.TENSORS, widens=True)
@@ -50,7 +47,7 @@ def _gemm(
     if a.rank < 2:
         y = a.plain @ b.arranged((1, 0) if transB else (0, 1))
     else:
-        y = _product(a, b, bool(transA), bool(transB))
+        y = product_of(a, b, bool(transA), bool(transB))
     y = y if alpha == 1 else alpha * y
     if c is None or beta == 0:
         return y
@@ -72,33 +69,3 @@ def _softmax(builder: Callable[[Expression], Expression]) -> Operator:
 
 
 OPERATORS |= {"Softmax": _softmax(ops.softmax), "LogSoftmax": _softmax(ops.log_softmax)}
-
-
-@operator("LayerNormalization", widens=True)
-def _layer_normalization(
-    x: Expression,
-    scale: Expression,
-    bias: Expression | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: Literal[1] = 1,
-) -> list[Expression]:
-    require(x.dtype in FLOATS, "the dtype of X", x.dtype.name, "a float")
-    axes = list(range(require_axis("axis", axis, len(x.shape)), len(x.shape)))
-    y = standardized(x, axes[0], epsilon) * scale
-    # These run only if the graph uses them.
-    mean = ops.mean(x, axes, keep_dims=True)
-    inverse = ops.rsqrt(ops.mean(ops.square(x - mean), axes, keep_dims=True) + epsilon)
-    return [y if bias is None else y + bias, as_dtype(mean, FLOAT32), as_dtype(inverse, FLOAT32)]
-
-
-@operator("LRN", Takes.TENSORS, limits="Rank 4 and an odd `size`.")
-def _lrn(
-    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Tensor:
-    require(size > 0 and size % 2, "size", size, "an odd number")
-    require(x.rank == 4, "the rank of X", x.rank, "4")
-    attrs: dict[str, Any] = {"alpha": alpha / size, "beta": beta, "bias": bias}
-    y = ops.lrn(x.arranged(x.channels_last), depth_radius=size // 2, **attrs)
-    return Tensor(y, x.channels_last)

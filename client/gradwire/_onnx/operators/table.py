@@ -8,11 +8,13 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 from gradwire._base.tensors import BOOL, DType
+from gradwire._graph.inference import spec_of
 from gradwire._graph.nodes import Expression
+from gradwire._onnx.folding import as_number, by_entry, is_partly_known
 from gradwire._onnx.tensors import HALVES, Tensor, aligned
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
@@ -84,11 +86,19 @@ class Operator:
             given, order = aligned(inputs)
         elif self.takes is Takes.PLAIN:
             given = [x and x.plain for x in inputs]
-        found = self.rule(*given, **attrs, **({"use": use} if "use" in self._parameters else {}))
-        return [
+        rule = partial(self.rule, **attrs, **({"use": use} if "use" in self._parameters else {}))
+        is_on_shapes = self.takes is Takes.ELEMENTS and is_partly_known(given)
+        found = (
+            by_entry(rule, given)
+            if is_on_shapes and "use" not in self._parameters
+            else rule(*given)
+        )
+        results = [
             x if isinstance(x, Tensor) else Tensor(x, order)
             for x in (found if isinstance(found, list) else [found])
         ]
+        is_on_numbers = all(x is None or spec_of(x.stored).has_all_values for x in inputs)
+        return [*map(as_number, results)] if is_on_numbers else results
 
 
 OPERATORS: dict[str, Operator] = {}

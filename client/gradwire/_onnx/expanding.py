@@ -1,0 +1,243 @@
+"""Replaces calls by the nodes that they stand for: a model's own functions, and ONNX's."""
+
+import graphlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, helper, inliner, numpy_helper
+
+from gradwire._base.errors import InvalidArgumentError
+from gradwire._declarations.spec import require
+from gradwire._onnx.inputs import Declared
+
+# A small file must not be able to fill the memory or the stack.
+_MOST_NODES, _MOST_BYTES, _DEEPEST_CALL = 1_000_000, 1 << 30, 64
+_FIRST_WITH_OVERLOADS = 10
+_LIBRARY_ERRORS = (
+    ValueError,
+    IndexError,
+    RuntimeError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
+
+_Key = tuple[str, str, str]
+
+
+class _Extent(NamedTuple):
+    """Of a function, once all calls in it are replaced."""
+
+    nodes: int = 0
+    size: int = 0
+    # How often it copies an attr of its call.
+    references: int = 0
+    depth: int = 0
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Edits the model, so that it has no functions of its own and no sparse tensors.
+
+    A function's nodes get the name of their call in front of their own, and its metadata.
+    """
+    if model.functions:
+        _inline(model)
+    _make_dense(model.graph)
+    return model
+
+
+def has_body(kind: str, opset: int) -> bool:
+    """Whether ONNX defines that operator of its default domain as a function."""
+    if not onnx.defs.has(kind, opset):
+        return False
+    schema = onnx.defs.get_schema(kind, opset)
+    return bool(schema.has_function or schema.has_context_dependent_function)
+
+
+def body_of(call: NodeProto, opset: int, types: Sequence[Declared | None]) -> onnx.ModelProto:
+    """The call as a model, for inputs of those types."""
+    schema = onnx.defs.get_schema(call.op_type, opset)
+    versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
+    version = max([x for x in versions if x <= opset], default=min(versions))
+    typed = [
+        helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        if x
+        else onnx.TypeProto()
+        for x in types
+    ]
+    try:
+        if schema.has_context_dependent_function:
+            found = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), [x.SerializeToString() for x in typed]
+            )
+        else:
+            found = schema.get_function_with_opset_version(version)
+    except _LIBRARY_ERRORS as error:
+        raise InvalidArgumentError(f"ONNX's definition refuses it: {error!s:.300}") from None
+    if not (function := FunctionProto.FromString(found)).node:
+        came = ", ".join(f"{x.dtype.name}{list(x.shape or ())}" for x in types if x)
+        raise InvalidArgumentError(f"ONNX does not define it for these attrs and inputs of {came}")
+    inputs = [helper.make_value_info(*x) for x in zip(call.input, typed, strict=True) if x[0]]
+    outputs = [onnx.ValueInfoProto(name=name) for name in call.output if name]
+    opsets = function.opset_import or [helper.make_opsetid("", version)]
+    model = helper.make_model(helper.make_graph([call], "", inputs, outputs), opset_imports=opsets)
+    node, given = model.graph.node[0], {x.name for x in call.attribute}
+    node.domain = function.domain = "body"
+    function.name = node.op_type
+    defaults = [x.default_value for k, x in schema.attributes.items() if k not in given]
+    node.attribute.extend(x for x in defaults if x.type)
+    model.functions.append(function)
+    return inliner.inline_local_functions(model)
+
+
+def _inline(model: onnx.ModelProto) -> None:
+    functions = {(x.domain, x.name, x.overload): x for x in model.functions}
+    _require_modest(model.graph.node, functions)
+    opsets = {x.domain: x.version for f in model.functions for x in f.opset_import}
+    opsets |= {x.domain: x.version for x in model.opset_import}
+    # The library copies what it gets, so it gets the weights as inputs.
+    graph, listed = model.graph, {x.name for x in model.graph.input}
+    weights = [
+        helper.make_tensor_value_info(x.name, x.data_type, x.dims)
+        for x in graph.initializer
+        if x.name not in listed
+    ]
+    shell = helper.make_model(
+        helper.make_graph(graph.node, "", [*graph.input, *weights], graph.output),
+        ir_version=max(model.ir_version, _FIRST_WITH_OVERLOADS),
+        opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
+        functions=model.functions,
+    )
+    for function in shell.functions:
+        _take_opsets(function, opsets)
+    is_mixed = any(opsets[x.domain] != x.version for f in shell.functions for x in f.opset_import)
+    try:
+        nodes = inliner.inline_local_functions(shell, convert_version=is_mixed).graph.node
+    except _LIBRARY_ERRORS as error:
+        raise InvalidArgumentError(f"its functions cannot be inlined: {error!s:.300}") from None
+    made, labels = list(every_node(nodes)), list(_labels(graph.node, functions, "", {}))
+    # A conversion between opsets may have added nodes.
+    if [x.op_type for x in made] == [kind for kind, _, _ in labels]:
+        for node, (_, name, metadata) in zip(made, labels, strict=True):
+            node.name = name
+            helper.set_metadata_props(node, metadata)
+    del graph.node[:], model.functions[:], model.opset_import[:]
+    graph.node.extend(nodes)
+    model.opset_import.extend(shell.opset_import)
+
+
+def _take_opsets(function: FunctionProto, opsets: Mapping[str, int]) -> None:
+    """Those of the model, wherever that changes none of the function's operators."""
+    for own in function.opset_import:
+        kinds = {x.op_type for x in every_node(function.node) if x.domain == own.domain}
+        if own.domain or all(is_same_in(x, own.version, opsets[""]) for x in kinds):
+            own.version = opsets[own.domain]
+
+
+def is_same_in(kind: str, *opsets: int) -> bool:
+    """Also if one of the opsets lacks the operator, which is for the checker to tell."""
+    is_in_all = all(0 < x < 2**31 and onnx.defs.has(kind, x) for x in opsets)
+    return not is_in_all or len({onnx.defs.get_schema(kind, x).since_version for x in opsets}) == 1
+
+
+def _key(node: NodeProto) -> _Key:
+    return node.domain, node.op_type, node.overload
+
+
+def _graphs(node: NodeProto) -> list[onnx.GraphProto]:
+    return [x.g for x in node.attribute if x.HasField("g")]
+
+
+def every_node(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in _graphs(node):
+            yield from every_node(graph.node)
+
+
+def _require_modest(nodes: Iterable[NodeProto], functions: Mapping[_Key, FunctionProto]) -> None:
+    calls = {k: {*map(_key, every_node(x.node))} & functions.keys() for k, x in functions.items()}
+    extents: dict[_Key, _Extent] = {}
+    try:
+        for key in graphlib.TopologicalSorter(calls).static_order():
+            extents[key] = _extent(functions[key].node, functions, extents)
+    except graphlib.CycleError as error:
+        name = error.args[1][0][1]
+        raise InvalidArgumentError(f"its function {name!r:.100} calls itself") from None
+    _extent([x for x in every_node(nodes) if _key(x) in functions], functions, extents)
+
+
+def _extent(
+    nodes: Iterable[NodeProto],
+    functions: Mapping[_Key, FunctionProto],
+    extents: Mapping[_Key, _Extent],
+) -> _Extent:
+    count = size = references = depth = 0
+    for node in every_node(nodes):
+        own, inner = node.ByteSize(), extents.get(_key(node), _Extent())
+        passed = sum(bool(x.ref_attr_name) for x in node.attribute)
+        if function := functions.get(_key(node)):
+            attrs = [*node.attribute, *function.attribute_proto]
+            has_graph = any(x.HasField("g") or x.graphs for x in attrs)
+            require(not has_graph, f"an attr of {node.op_type!r:.100}", "a graph", "a value")
+            own += (
+                sum(x.ByteSize() for x in attrs) * inner.references + len(node.name) * inner.nodes
+            )
+        count, size = count + 1 + inner.nodes, size + own + inner.size
+        references += inner.references if passed and function else passed
+        depth = max(depth, 1 + inner.depth)
+    require(depth <= _DEEPEST_CALL, "the depth of its calls", depth, f"at most {_DEEPEST_CALL}")
+    require(count <= _MOST_NODES, "the count of its functions' nodes", count, "at most a million")
+    require(size <= _MOST_BYTES, "the size of its inlined functions", size, "at most 1 GiB")
+    return _Extent(count, size, references, depth)
+
+
+def _labels(
+    nodes: Iterable[NodeProto],
+    functions: Mapping[_Key, FunctionProto],
+    prefix: str,
+    outer: Mapping[str, str],
+) -> Iterator[tuple[str, str, dict[str, str]]]:
+    """The operator, name and metadata of each node that inlining leaves, in its order."""
+    for node in nodes:
+        metadata = {x.key: x.value for x in node.metadata_props} | dict(outer)
+        name = f"{prefix}/{(node.name or node.op_type).rpartition('/')[2]}" if prefix else node.name
+        if function := functions.get(_key(node)):
+            yield from _labels(function.node, functions, name, metadata)
+            continue
+        yield node.op_type, name, metadata
+        for graph in _graphs(node):
+            yield from _labels(graph.node, functions, prefix, outer)
+
+
+def _make_dense(graph: onnx.GraphProto) -> None:
+    nodes = list(every_node(graph.node))
+    graphs = [graph, *(inner for node in nodes for inner in _graphs(node))]
+    constants = [x for node in nodes if node.op_type == "Constant" for x in node.attribute]
+    attrs = [
+        x for x in constants if (x.name, x.type) == ("sparse_value", AttributeProto.SPARSE_TENSOR)
+    ]
+    every = [x.sparse_tensor for x in attrs] + [x for g in graphs for x in g.sparse_initializer]
+    count, most = sum(abs(math.prod(x.dims)) for x in every), _MOST_BYTES // 4
+    require(count <= most, "the count of its sparse tensors' elements", count, f"at most {most}")
+    for attr in attrs:
+        attr.CopyFrom(helper.make_attribute("value", _dense(attr.sparse_tensor)))
+    for each in graphs:
+        each.initializer.extend(map(_dense, each.sparse_initializer))
+        del each.sparse_initializer[:]
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    label, parts = f"the sparse tensor {sparse.values.name!r:.100}", (sparse.values, sparse.indices)
+    is_outside = any(x.data_location == x.EXTERNAL for x in parts)
+    require(not is_outside, f"the data of {label}", "external", "it in the model's file")
+    try:
+        values, indices = map(numpy_helper.to_array, parts)
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        places = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)
+        dense.flat[np.ravel_multi_index(places, dense.shape)] = values.reshape(len(indices))
+        return numpy_helper.from_array(dense, sparse.values.name)
+    except (*_LIBRARY_ERRORS, TypeError, KeyError, NotImplementedError):
+        raise InvalidArgumentError(f"the values or indices of {label} do not fit it") from None
