@@ -18,7 +18,7 @@ Branch = Callable[[bool, Mapping[str, Tensor]], list[Tensor]]
 
 _OTHER_BRANCH = (
     "these sizes need the If's other branch, whose ranks differ; export the model with that axis "
-    "fixed, or without its squeeze. Its result"
+    "fixed, or without its squeeze. The tensor"
 )
 
 
@@ -39,7 +39,9 @@ def either(
     if len(built) == 2 and [x.rank for x in built[True]] == [x.rank for x in built[False]]:
         return [_picked(flag, *pair) for pair in zip(built[True], built[False], strict=True)]
     side = max(built, key=lambda side: _likelihood(built[side], ranks))
-    return [_only_if(taken[side], x) for x in branch(side, outside)]
+    # Checked on the way in too, or the branch would fail first, with a message that helps less.
+    checked = {k: _only_if(taken[side], x) if None in x.shape else x for k, x in outside.items()}
+    return [_only_if(taken[side], x) for x in branch(side, checked)]
 
 
 def _gated(x: Tensor, is_taken: Expression) -> Tensor:

@@ -1,13 +1,14 @@
 """Replaces calls by the nodes that they stand for: a model's own functions, and ONNX's."""
 
 import graphlib
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, helper, inliner, numpy_helper
+from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._declarations.spec import require
@@ -15,14 +16,6 @@ from gradwire._onnx.inputs import Declared
 
 # A small file must not be able to fill the memory or the stack.
 _MOST_NODES, _MOST_BYTES, _DEEPEST_CALL = 1_000_000, 1 << 30, 64
-_FIRST_WITH_OVERLOADS = 10
-_LIBRARY_ERRORS = (
-    ValueError,
-    IndexError,
-    RuntimeError,
-    onnx.checker.ValidationError,
-    onnx.shape_inference.InferenceError,
-)
 
 _Key = tuple[str, str, str]
 
@@ -74,7 +67,7 @@ def body_of(call: NodeProto, opset: int, types: Sequence[Declared | None]) -> on
             )
         else:
             found = schema.get_function_with_opset_version(version)
-    except _LIBRARY_ERRORS as error:
+    except (ValueError, IndexError, RuntimeError) as error:
         raise InvalidArgumentError(f"ONNX's definition refuses it: {error!s:.300}") from None
     if not (function := FunctionProto.FromString(found)).node:
         came = ", ".join(f"{x.dtype.name}{list(x.shape or ())}" for x in types if x)
@@ -82,58 +75,91 @@ def body_of(call: NodeProto, opset: int, types: Sequence[Declared | None]) -> on
     inputs = [helper.make_value_info(*x) for x in zip(call.input, typed, strict=True) if x[0]]
     outputs = [onnx.ValueInfoProto(name=name) for name in call.output if name]
     opsets = function.opset_import or [helper.make_opsetid("", version)]
-    model = helper.make_model(helper.make_graph([call], "", inputs, outputs), opset_imports=opsets)
-    node, given = model.graph.node[0], {x.name for x in call.attribute}
-    node.domain = function.domain = "body"
-    function.name = node.op_type
-    defaults = [x.default_value for k, x in schema.attributes.items() if k not in given]
-    node.attribute.extend(x for x in defaults if x.type)
-    model.functions.append(function)
-    return inliner.inline_local_functions(model)
+    defaults = [x.default_value for x in schema.attributes.values()]
+    function.attribute_proto.extend(x for x in defaults if x.type)
+    graph = helper.make_graph(list(_instance(function, call, "body")), "", inputs, outputs)
+    return helper.make_model(graph, opset_imports=opsets)
 
 
 def _inline(model: onnx.ModelProto) -> None:
+    """onnx.inliner would drop the defaults of a function's attrs, and the names of its calls."""
     functions = {(x.domain, x.name, x.overload): x for x in model.functions}
     _require_modest(model.graph.node, functions)
     opsets = {x.domain: x.version for f in model.functions for x in f.opset_import}
     opsets |= {x.domain: x.version for x in model.opset_import}
-    # The library copies what it gets, so it gets the weights as inputs.
-    graph, listed = model.graph, {x.name for x in model.graph.input}
-    weights = [
-        helper.make_tensor_value_info(x.name, x.data_type, x.dims)
-        for x in graph.initializer
-        if x.name not in listed
-    ]
-    shell = helper.make_model(
-        helper.make_graph(graph.node, "", [*graph.input, *weights], graph.output),
-        ir_version=max(model.ir_version, _FIRST_WITH_OVERLOADS),
-        opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
-        functions=model.functions,
-    )
-    for function in shell.functions:
-        _take_opsets(function, opsets)
-    is_mixed = any(opsets[x.domain] != x.version for f in shell.functions for x in f.opset_import)
-    try:
-        nodes = inliner.inline_local_functions(shell, convert_version=is_mixed).graph.node
-    except _LIBRARY_ERRORS as error:
-        raise InvalidArgumentError(f"its functions cannot be inlined: {error!s:.300}") from None
-    made, labels = list(every_node(nodes)), list(_labels(graph.node, functions, "", {}))
-    # A conversion between opsets may have added nodes.
-    if [x.op_type for x in made] == [kind for kind, _, _ in labels]:
-        for node, (_, name, metadata) in zip(made, labels, strict=True):
-            node.name = name
-            helper.set_metadata_props(node, metadata)
-    del graph.node[:], model.functions[:], model.opset_import[:]
-    graph.node.extend(nodes)
-    model.opset_import.extend(shell.opset_import)
+    # With more marks than any name in the file begins with.
+    names = [name for node in every_node(model.graph.node) for name in (*node.input, *node.output)]
+    names += [x.name for x in (*model.graph.input, *model.graph.initializer)]
+    marks = "@" * min(1 + max((len(x) - len(str(x).lstrip("@")) for x in names), default=0), 64)
+    prefixes = (f"{marks}{number}" for number in itertools.count())
+
+    def replaced(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+        for node in nodes:
+            if (function := functions.get(_key(node))) is not None:
+                yield from replaced(_instance(function, node, next(prefixes)))
+                continue
+            for graph in _graphs(node):
+                replace_in(graph)
+            yield node
+
+    def replace_in(graph: onnx.GraphProto) -> None:
+        made = onnx.GraphProto(node=replaced(graph.node))
+        del graph.node[:]
+        graph.node.extend(made.node)
+
+    for function in model.functions:
+        _require_same_operators(function, opsets)
+    replace_in(model.graph)
+    del model.functions[:], model.opset_import[:]
+    model.opset_import.extend(helper.make_opsetid(*entry) for entry in opsets.items())
 
 
-def _take_opsets(function: FunctionProto, opsets: Mapping[str, int]) -> None:
-    """Those of the model, wherever that changes none of the function's operators."""
-    for own in function.opset_import:
-        kinds = {x.op_type for x in every_node(function.node) if x.domain == own.domain}
-        if own.domain or all(is_same_in(x, own.version, opsets[""]) for x in kinds):
-            own.version = opsets[own.domain]
+def _instance(function: FunctionProto, call: NodeProto, prefix: str) -> Iterator[NodeProto]:
+    """The function's nodes for that call. The names of its own values begin with the prefix."""
+    for side in "input", "output":
+        came, most = len(getattr(call, side)), len(getattr(function, side))
+        require(
+            came <= most, f"the count of {side}s of {call.op_type!r:.100}", came, f"up to {most}"
+        )
+    names = {"": ""} | dict(itertools.zip_longest(function.input, call.input, fillvalue=""))
+    results = [pair for pair in zip(function.output, call.output, strict=False) if pair[1]]
+    passed_on = [(own, given) for own, given in results if names.setdefault(own, given) != given]
+    attrs = {x.name: x for x in (*function.attribute_proto, *call.attribute)}
+
+    def renamed(name: str) -> str:
+        return names.get(name, f"{prefix}/{name}")
+
+    body = onnx.GraphProto(node=function.node)
+    for node in every_node(body.node):
+        node.input[:], node.output[:] = [*map(renamed, node.input)], [*map(renamed, node.output)]
+        if call.name:
+            node.name = f"{call.name}/{str(node.name or node.op_type).rpartition('/')[2]}"
+        metadata = {x.key: x.value for x in (*node.metadata_props, *call.metadata_props)}
+        helper.set_metadata_props(node, metadata)
+        for attr in [x for x in node.attribute if x.ref_attr_name]:
+            if (given := attrs.get(attr.ref_attr_name)) is None:
+                node.attribute.remove(attr)
+            else:
+                name = attr.name
+                attr.CopyFrom(given)
+                attr.name = name
+        for graph in _graphs(node):
+            values: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info]
+            for value in values:
+                value.name = renamed(value.name)
+    yield from body.node
+    yield from (helper.make_node("Identity", [names[own]], [given]) for own, given in passed_on)
+
+
+def _require_same_operators(function: FunctionProto, opsets: Mapping[str, int]) -> None:
+    for own in [x for x in function.opset_import if not x.domain]:
+        for kind in {x.op_type for x in every_node(function.node) if not x.domain}:
+            require(
+                is_same_in(str(kind), own.version, opsets[""]),
+                f"the opset of its function {function.name!r:.100}",
+                own.version,
+                f"one whose {kind!s:.100} is that of the model's opset, {opsets['']}",
+            )
 
 
 def is_same_in(kind: str, *opsets: int) -> bool:
@@ -194,24 +220,6 @@ def _extent(
     return _Extent(count, size, references, depth)
 
 
-def _labels(
-    nodes: Iterable[NodeProto],
-    functions: Mapping[_Key, FunctionProto],
-    prefix: str,
-    outer: Mapping[str, str],
-) -> Iterator[tuple[str, str, dict[str, str]]]:
-    """The operator, name and metadata of each node that inlining leaves, in its order."""
-    for node in nodes:
-        metadata = {x.key: x.value for x in node.metadata_props} | dict(outer)
-        name = f"{prefix}/{(node.name or node.op_type).rpartition('/')[2]}" if prefix else node.name
-        if function := functions.get(_key(node)):
-            yield from _labels(function.node, functions, name, metadata)
-            continue
-        yield node.op_type, name, metadata
-        for graph in _graphs(node):
-            yield from _labels(graph.node, functions, prefix, outer)
-
-
 def _make_dense(graph: onnx.GraphProto) -> None:
     nodes = list(every_node(graph.node))
     graphs = [graph, *(inner for node in nodes for inner in _graphs(node))]
@@ -239,5 +247,5 @@ def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
         places = tuple(indices.T) if indices.ndim == 2 else np.unravel_index(indices, dense.shape)
         dense.flat[np.ravel_multi_index(places, dense.shape)] = values.reshape(len(indices))
         return numpy_helper.from_array(dense, sparse.values.name)
-    except (*_LIBRARY_ERRORS, TypeError, KeyError, NotImplementedError):
+    except (ValueError, TypeError, LookupError, RuntimeError):
         raise InvalidArgumentError(f"the values or indices of {label} do not fit it") from None

@@ -25,6 +25,8 @@ from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
 _DOMAINS = ("", "ai.onnx")
 # Before it, every initializer had to be listed as an input, and none could be given.
 _FIRST_WITH_DEFAULTS = 4
+# What these give is not a tensor of a dtype that gradwire has.
+_ONLY_INTO = {QUANTIZE: DEQUANTIZE, "SplitToSequence": "SequenceAt"}
 _CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
 _CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
 # These build no ops: their attrs, and their limits for the manual.
@@ -258,8 +260,9 @@ class Reader:
                 and not (kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2))
             ):
                 self._lack(f"{array.dtype.name} in {kind:.100}")
-            if makers.get(name) == QUANTIZE and (kind, position) != (DEQUANTIZE, 0):
-                self._lack(f"{QUANTIZE} into {kind:.100}, not into {DEQUANTIZE}")
+            maker = makers.get(name, "")
+            if maker in _ONLY_INTO and (kind, position) != (_ONLY_INTO[maker], 0):
+                self._lack(f"{maker} into {kind:.100}, not into {_ONLY_INTO[maker]}")
 
 
 def is_expanded(kind: str, opset: int) -> bool:

@@ -4,8 +4,8 @@ REASONS = {
     "Loops and recurrent layers": "GRU LSTM LinearAttention Loop RNN Scan",
     "Strings and encoded images": "ImageDecoder RegexFullMatch StringConcat StringNormalizer "
     "StringSplit TfIdfVectorizer",
-    "Sequences": "ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase "
-    "SequenceInsert SequenceLength SequenceMap SplitToSequence",
+    "Sequences": "ConcatFromSequence SequenceConstruct SequenceEmpty SequenceErase "
+    "SequenceInsert SequenceLength SequenceMap",
     "Optionals": "Optional OptionalGetElement OptionalHasElement",
     "Signals": "DFT MelWeightMatrix STFT",
     "Integer arithmetic on quantized tensors": "ConvInteger DequantizePacked "
