@@ -7,10 +7,14 @@ from onnx.reference import ReferenceEvaluator
 
 import gradwire
 from gradwire._base.tensors import describe
+from gradwire._graph.building import outputs_of
+from gradwire._graph.inference import partial_shape
+from gradwire._graph.nodes import Stored
+from gradwire._onnx.functions import Functions
 from gradwire._onnx.publishing import Publisher
 from gradwire._onnx.recipe import Recipe
 from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
-from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
+from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved, steps_of
 
 X, LABELS = normal(5, 6, 4), np.int64([0, 2, 1, 1, 0, 2])
 ENTROPY = "--loss=cross-entropy"
@@ -287,6 +291,44 @@ def test_new_layers_survive_a_restart_and_export_needs_no_flag(publish, run, sta
         assert values(client).keys() == mlp_weights().keys()
     (came,) = ReferenceEvaluator(onnx.load(tmp_path / "tuned.onnx")).run(["logits"], {"x": X})
     np.testing.assert_allclose(came, logits, 1e-4, 1e-5)
+
+
+def test_no_step_computes_a_frozen_matrixs_gradient(tmp_path):
+    recipe = Recipe(lora=2, loss="cross-entropy", optimizer="adamw", clip=1)
+    model = recipe.load(saved(tmp_path, mlp()))
+    weights = {
+        name: Stored(name, x.dtype, x.shape, 0, trainable=name in model.trainable)
+        for name, x in model.weights.items()
+    }
+    trace = Functions(model, weights, "m", recipe).train().trace
+    shapes = {partial_shape(outputs_of(x)[0]) for x in steps_of(trace.structure, "MatMul")}
+    assert (2, 4) in shapes or (4, 2) in shapes
+    assert shapes.isdisjoint([(4, 8), (8, 4), (3, 8), (8, 3)])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_accumulated_parts_step_as_their_whole_batch(trainer, tmp_path, dtype):
+    kind = {"float32": "float"}.get(dtype, dtype)
+    text = f"(int64[n] ids) => ({kind}[n, 3] y) {{ h = Gather(table, ids) y = MatMul(h, w) }}"
+    first = {"table": normal(0, 30, 4).astype(dtype), "w": normal(1, 4, 3).astype(dtype)}
+    path, random = saved(tmp_path, parsed(text, **first)), np.random.default_rng(0)
+    batches = list(
+        zip(random.integers(30, size=(3, 12)), random.integers(3, size=(3, 12)), strict=True)
+    )
+
+    def trained(parts):
+        recipe = Recipe(loss="cross-entropy", optimizer="adamw", lr=0.1, clip=0.1, accumulate=parts)
+        publisher = Publisher(trainer, recipe.load(path), "m", recipe)
+        publisher.with_variables(replace=True, only=["train"])
+        for batch in batches:
+            for ids, labels in zip(*(np.split(x, parts) for x in batch), strict=True):
+                trainer.call("m/train", ids=ids, labels=labels)
+        return {name: x.numpy() for name, x in publisher.variables().items()}
+
+    whole, parts = trained(1), trained(4)
+    for name, x in whole.items():
+        assert (x != first[name]).any()
+        np.testing.assert_allclose(parts[name], x, atol=16 * np.finfo(dtype).eps)
 
 
 def test_inspect_shows_the_new_layers(run, tmp_path):
