@@ -19,7 +19,9 @@ _SAME_NAME = """
     sub mul floor_div:floor_divide floor_mod:remainder real_div:div add_v2:add pow maximum minimum
     neg abs sign floor round square exp log log1p erf less less_equal greater greater_equal equal:eq
     not_equal logical_and logical_or logical_not select_v2:where relu selu sigmoid tanh sqrt rsqrt
-    reciprocal bias_add:add batch_mat_mul_v2:matmul
+    reciprocal bias_add:add batch_mat_mul_v2:matmul expm1 sin cos tan asin acos atan sinh cosh asinh
+    acosh atanh bitwise_and prod cumsum cumprod cumulative_logsumexp:logcumsumexp where:nonzero
+    matrix_determinant:det
 """
 _BY_SNAKE_NAME = {op.snake_name: name for name, op in OPS.items()}
 
@@ -41,6 +43,11 @@ def _loss(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 def _slice_grad(shape: Any, begin: Any, end: Any, strides: Any, dy: torch.Tensor) -> torch.Tensor:
     return aten.slice_backward(dy, shape, 1, begin[1], end[1], 1)
+
+
+def _by_segment(how: str, empty: float, data: torch.Tensor, ids: Any, rows: int) -> torch.Tensor:
+    places = ids.long()[:, None].expand_as(data)
+    return data.new_full((rows, data.shape[1]), empty).scatter_reduce_(0, places, data, how)
 
 
 def _on_images(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -126,6 +133,10 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "UnsortedSegmentSum": lambda data, ids, rows: data.new_zeros(rows, data.shape[1]).index_add_(
         0, ids, data
     ),
+    "UnsortedSegmentMax": partial(_by_segment, "amax", torch.finfo().min),
+    "UnsortedSegmentMin": partial(_by_segment, "amin", torch.finfo().max),
+    "UnsortedSegmentProd": partial(_by_segment, "prod", 1),
+    "TopKV2": lambda x, k: x.topk(k).values,
     "StatelessRandomUniform": lambda shape, seed, dtype: torch.rand(shape, device=seed.device),
     "StatelessRandomNormal": lambda shape, seed, dtype: torch.randn(shape, device=seed.device),
     "SparseSegmentWeightedSum": _rows,
@@ -148,6 +159,9 @@ def call(workload: Workload, device: str) -> Callable[[], torch.Tensor]:
     reads |= {"Fill": {"value"}, "PadV2": {"constant_values"}}.get(op, set())
     if op in ("Fill", "Range"):
         attrs["device"] = device
+    if op.startswith("Cum"):
+        # The first example has neither `exclusive` nor `reverse`.
+        attrs = {}
     if op == "Cast":
         attrs["DstT"] = getattr(torch, attrs["DstT"].name)
     inputs = [

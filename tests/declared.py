@@ -44,13 +44,13 @@ def float_inputs(op, example):
     return {name: value for name, value in found.items() if is_float(leaves(value)[0])}
 
 
-def with_specials(op, example, seed=0):
+def with_specials(op, example, seed=0, specials=SPECIALS):
     """About a fifth of each float tensor becomes NaN, an infinity, a zero or 1."""
     random = np.random.default_rng(seed)
 
     def spoiled(array):
         chosen = random.random(array.shape) < (0.2 if array.ndim else 0)
-        return np.where(chosen, random.choice(SPECIALS, array.shape).astype(array.dtype), array)
+        return np.where(chosen, random.choice(specials, array.shape).astype(array.dtype), array)
 
     bounds = ("input_min", "input_max")
     inputs = {k: x for k, x in float_inputs(op, example).items() if k not in bounds}

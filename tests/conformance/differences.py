@@ -14,6 +14,20 @@ _ACTIVATION_GRADS = {
 }
 _CROSS_ENTROPY = "SoftmaxCrossEntropyWithLogits"
 
+_FINITE = [0.0, -0.0, 1.0, -1.0]
+# The special values that TensorFlow treats alike, if not all. test_pytorch.py has the others.
+ALIKE_IN_VALUES = {
+    "CumulativeLogsumexp": [-np.inf, *_FINITE],
+    "MatrixDeterminant": [np.nan, *_FINITE],
+    "TopKV2": [np.inf, -np.inf, *_FINITE],
+    "UnsortedSegmentMax": [np.inf, *_FINITE],
+    "UnsortedSegmentMin": [-np.inf, *_FINITE],
+}
+ALIKE_IN_GRADIENTS = ALIKE_IN_VALUES | {
+    **dict.fromkeys(("CumulativeLogsumexp", "Prod", "UnsortedSegmentProd"), _FINITE),
+    **dict.fromkeys(("Cumprod", "MatrixDeterminant"), (1.0, -1.0)),
+}
+
 
 def _without_nan(right, where):
     return np.where(where & np.isnan(right), 0, right)

@@ -77,12 +77,12 @@ def their_dtype(op, dtype, example):
     if example.get("Truncate") and example["DstT"].name == "bfloat16":
         # Theirs rounds a float64 all the same.
         return np.float32
-    if op.name != "Cast" and (dtype.itemsize == 2 or op.name.startswith("LRN")):
+    if op.name not in ("Cast", "Bitcast") and (dtype.itemsize == 2 or op.name.startswith("LRN")):
         return np.float32
     return dtype
 
 
-def variants(op, dtype):
+def variants(op, dtype, alike):
     for seed in SEEDS:
         for example in examples(op, dtype, seed=seed):
             if op.name.startswith("Quantize"):
@@ -93,16 +93,21 @@ def variants(op, dtype):
                 example["input"] = np.where(np.isnan(example["input"]), 0, example["input"]).astype(
                     dtype
                 )
+            if op.name == "Where" and not example["condition"].ndim:
+                # Theirs has no kernel.
+                continue
             yield example
             if not op.name.startswith((*HEAVY, "Quantize", "Cast")) and declared.float_inputs(
                 op, example
             ):
-                yield declared.with_specials(op, example, seed)
+                yield declared.with_specials(
+                    op, example, seed, alike.get(op.name, declared.SPECIALS)
+                )
 
 
 @np.errstate(all="ignore")
 def assert_agrees(came, theirs, is_exact, dtype):
-    right = np.asarray(theirs).astype(came.dtype)
+    right = np.asarray(theirs.numpy() if tf.is_tensor(theirs) else theirs).astype(came.dtype)
     assert came.shape == right.shape
     if is_exact or not is_float(came):
         wide = float if is_float(came) else came.dtype
@@ -116,7 +121,7 @@ def assert_agrees(came, theirs, is_exact, dtype):
 @each_op([name for name in THEIRS if not name.startswith((*HEAVY, *CONVNETS, "Stateless"))])
 def test_values(cpu, op):
     for dtype in op.dtypes:
-        found = list(variants(op, dtype))
+        found = list(variants(op, dtype, differences.ALIKE_IN_VALUES))
         for example, results in zip(found, cpu.run([builder(op)(**x) for x in found]), strict=True):
             try:
                 through = np.dtype(their_dtype(op, dtype, example))
@@ -149,7 +154,7 @@ def has_gradient(op):
 def test_gradients(cpu, op):
     compared = 0
     for dtype in op.dtypes[:4]:
-        for example in variants(op, dtype):
+        for example in variants(op, dtype, differences.ALIKE_IN_GRADIENTS):
             try:
                 compared += compare_gradients(cpu, op, example, dtype)
             except Exception as error:
@@ -163,6 +168,9 @@ def compare_gradients(cpu, op, example, dtype):
     if op.name == "LRN" and ("data_format" in example or not np.isfinite(example["input"]).all()):
         return 0
     if op.name == "QuantizeAndDequantizeV4" and not example.get("range_given"):
+        return 0
+    if op.name == "TopKV2" and "index_type" in example:
+        # Their gradient fails on int64 indices.
         return 0
     if op.name == "PadV2":
         del arrays["constant_values"]

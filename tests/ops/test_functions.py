@@ -19,6 +19,11 @@ FUNCTIONS = {
     "softplus": lambda x: np.logaddexp(x, 0),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "rsqrt": lambda x: 1 / np.sqrt(x),
+    **{name: getattr(np, name) for name in ("expm1", "sin", "cos", "tan", "sinh", "cosh")},
+    **{
+        f"a{name}": getattr(np, f"arc{name}")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
 }
 
 
@@ -67,6 +72,12 @@ def test_one_argument(client, name, dtype):
     with np.errstate(all="ignore"):
         exact = FUNCTIONS[name](x.astype(np.longdouble))
     assert_within_ulps(client.run(getattr(ops, name)(x)), exact)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_waves_at_their_zeros_and_peaks_far_from_the_origin(client, name):
+    x = (np.arange(-(2**20), 2**20, 31) * (np.pi / 2)).astype(np.float32)
+    assert_within_ulps(client.run(getattr(ops, name)(x)), FUNCTIONS[name](x.astype(float)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
