@@ -19,6 +19,7 @@ _FINITE = [0.0, -0.0, 1.0, -1.0]
 ALIKE_IN_VALUES = {
     "CumulativeLogsumexp": [-np.inf, *_FINITE],
     "MatrixDeterminant": [np.nan, *_FINITE],
+    "NonMaxSuppressionV3": _FINITE,
     "TopKV2": [np.inf, -np.inf, *_FINITE],
     "UnsortedSegmentMax": [np.inf, *_FINITE],
     "UnsortedSegmentMin": [-np.inf, *_FINITE],

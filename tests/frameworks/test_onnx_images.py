@@ -277,6 +277,52 @@ def max_pool_indices(draw):
     return Case("MaxPool", {"x": draw.image(axes, least=5).round()}, attrs, output=1)
 
 
+def max_unpool(draw):
+    window, attrs = draw.sliding(axes := draw.ints(1, 3))
+    x, strides = draw.image(axes), attrs["strides"]
+    lengths = (np.array(x.shape[2:]) - 1) * strides + window
+    size = math.prod([*x.shape[:2], *lengths])
+    inputs = {"X": x, "indices": np.array(draw.ints(0, size - 1, x.shape))}
+    return Case("MaxUnpool", inputs, {"kernel_shape": window, "strides": strides})
+
+
+def regions(draw, count):
+    """Some reach beyond the image."""
+    starts = 3 + 3 * draw(count, 2)
+    return np.concatenate([starts, starts + np.abs(5 * draw(count, 2))], 1)
+
+
+def roi_align(draw):
+    x, count, mode = draw.image(2), draw.ints(1, 4), draw.one_of("avg", "avg", "max")
+    attrs = dict(zip(("output_height", "output_width"), draw.ints(1, 3, 2), strict=True))
+    attrs |= {"sampling_ratio": draw.ints(0, 2), "spatial_scale": draw.one_of(1.0, 0.7)}
+    if (opset := draw.one_of(10, 16)) == 16:
+        attrs["coordinate_transformation_mode"] = draw.one_of("half_pixel", "output_half_pixel")
+    inputs = {"X": x, "rois": regions(draw, count)}
+    inputs["batch_indices"] = np.array(draw.ints(0, len(x) - 1, count))
+    return Case("RoiAlign", inputs, attrs | {"mode": mode}, opset=opset)
+
+
+def max_roi_pool(draw):
+    x, count = draw.image(2), draw.ints(1, 4)
+    rois = np.concatenate(
+        [np.float32(draw.ints(0, len(x) - 1, (count, 1))), regions(draw, count)], 1
+    )
+    attrs = {"pooled_shape": draw.ints(1, 3, 2), "spatial_scale": draw.one_of(1.0, 0.7)}
+    return Case("MaxRoiPool", {"X": x, "rois": rois}, attrs, opset=16)
+
+
+def non_max_suppression(draw):
+    batch, classes, count = *draw.ints(1, 3, 2), draw.ints(1, 30)
+    # Rounded, so that scores tie and so do overlaps with their threshold.
+    boxes = np.abs(3 * draw(batch, count, 4)).round()
+    inputs = {"boxes": boxes, "scores": draw(batch, classes, count).round(1)}
+    inputs["most"] = np.array([draw.one_of(0, 2, 5, 2**63 - 1)])
+    inputs["overlap"] = draw.one_of(None, *np.float32([[0.25], [0.5], [1]]))
+    inputs["least"] = draw.one_of(None, np.float32([0.1]))
+    return Case("NonMaxSuppression", inputs, {"center_point_box": draw.ints(0, 1)})
+
+
 def model_of(case, draw):
     """Some sizes are left open, some settings are inputs, and the first input has been moved."""
     given = {name: x for name, x in case.inputs.items() if x is not None}
@@ -298,6 +344,9 @@ def model_of(case, draw):
         for name, x in fed.items()
     ]
     constants = [numpy_helper.from_array(x, k) for k, x in given.items() if k not in fed]
+    if draw.ints(0, 1):
+        nodes[:0] = [helper.make_node("Constant", [], [x.name], value=x) for x in constants]
+        constants = []
     graph = helper.make_graph(nodes, "main", declared, [onnx.ValueInfoProto(name="y")], constants)
     opsets = [helper.make_opsetid("", case.opset)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10), fed, perm
@@ -335,6 +384,7 @@ def check(client, folder, case, draw):
 MAKERS = [
     *(resize, interpolate, old_resize, conv, conv_transpose, grid_sample, affine_grid),
     *(deform_conv, blocks, center_crop_pad, col2im, lp_pool, global_max_pool, max_pool_indices),
+    *(max_unpool, roi_align, max_roi_pool, non_max_suppression),
 ]
 
 

@@ -60,7 +60,7 @@ def run_all(client, op, found, change=lambda example: example):
 def test_examples_in_every_dtype(client, op):
     for dtype in op.dtypes:
         outputs = run_all(client, op, examples(op, dtype))
-        if not op.name.startswith(("Sparse", "Where")):
+        if not op.name.startswith(("NonMax", "Sparse", "Where")):
             assert all(None not in partial_shape(output) for output in outputs)
 
 

@@ -8,6 +8,7 @@ from gradwire._declarations import (
     add,
     arithmetic,
     batch_norm,
+    boxes,
     convolution,
     determinants,
     fake_quant,
@@ -34,7 +35,7 @@ from gradwire._declarations.op import Op
 _MODULES = (
     *(quantize, lrn, sparse_segment, sparse_fill, add),
     *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
-    *(convolution, pooling, batch_norm, fake_quant),
+    *(convolution, pooling, batch_norm, fake_quant, boxes),
     *(trigonometry, scans, searching, segments, determinants),
     optimizers,
 )

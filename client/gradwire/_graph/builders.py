@@ -98,6 +98,7 @@ __all__ = [
     "mul",
     "mul_no_nan",
     "neg",
+    "non_max_suppression_v3",
     "not_equal",
     "one_hot",
     "pack",
@@ -3065,6 +3066,32 @@ def fake_quant_with_min_max_vars_per_channel_gradient(
         backprop_wrt_max: The sum of `gradients` above it. In the dtype of inputs.
     """
     return FakeQuantWithMinMaxVarsPerChannelGradient(*build("FakeQuantWithMinMaxVarsPerChannelGradient", (gradients, inputs, min, max,), (num_bits, narrow_range,)))
+
+
+def non_max_suppression_v3(
+    boxes: Operand,
+    scores: Operand,
+    max_output_size: Operand,
+    iou_threshold: Operand,
+    score_threshold: Operand,
+) -> Expression:
+    """Picks boxes by falling score, and passes over those that overlap an earlier pick.
+
+    Of equal scores the earlier comes first. A box with no area, or with a NaN, overlaps nothing.
+    Unlike TensorFlow's, it also takes a batch, and picks for each image and class.
+
+    Args:
+        boxes: [count, 4] or [batch, count, 4]: y and x of two opposite corners. Float32 or float16.
+        scores: [count] or [batch, classes, count]. In the dtype of boxes.
+        max_output_size: A scalar: the most picks for one image and class. Integers.
+        iou_threshold: A scalar in [0, 1]. Boxes overlap if their intersection over union is
+            greater. In the dtype of boxes.
+        score_threshold: A scalar. Only greater scores are picked. In the dtype of boxes.
+
+    Returns:
+        selected_indices: The picks' places in the flattened scores. Int32.
+    """
+    return build("NonMaxSuppressionV3", (boxes, scores, max_output_size, iou_threshold, score_threshold,), ())[0]
 
 
 def sin(

@@ -6,6 +6,7 @@ from gradwire.v1 import activations_pb2 as gradwire_dot_v1_dot_activations__pb2
 from gradwire.v1 import add_pb2 as gradwire_dot_v1_dot_add__pb2
 from gradwire.v1 import arithmetic_pb2 as gradwire_dot_v1_dot_arithmetic__pb2
 from gradwire.v1 import batch_norm_pb2 as gradwire_dot_v1_dot_batch__norm__pb2
+from gradwire.v1 import boxes_pb2 as gradwire_dot_v1_dot_boxes__pb2
 from gradwire.v1 import convolution_pb2 as gradwire_dot_v1_dot_convolution__pb2
 from gradwire.v1 import determinants_pb2 as gradwire_dot_v1_dot_determinants__pb2
 from gradwire.v1 import fake_quant_pb2 as gradwire_dot_v1_dot_fake__quant__pb2
@@ -819,6 +820,11 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannelGradient',
                 request_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.FromString,
+                )
+        self.NonMaxSuppressionV3 = channel.unary_unary(
+                '/gradwire.v1.GradientService/NonMaxSuppressionV3',
+                request_serializer=gradwire_dot_v1_dot_boxes__pb2.NonMaxSuppressionV3Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_boxes__pb2.NonMaxSuppressionV3Response.FromString,
                 )
         self.Sin = channel.unary_unary(
                 '/gradwire.v1.GradientService/Sin',
@@ -2064,6 +2070,13 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def NonMaxSuppressionV3(self, request, context):
+        """Picks boxes by falling score, and passes over those that overlap an earlier pick.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sin(self, request, context):
         """Each element is `sin(x)`.
         """
@@ -3018,6 +3031,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.FakeQuantWithMinMaxVarsPerChannelGradient,
                     request_deserializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.SerializeToString,
+            ),
+            'NonMaxSuppressionV3': grpc.unary_unary_rpc_method_handler(
+                    servicer.NonMaxSuppressionV3,
+                    request_deserializer=gradwire_dot_v1_dot_boxes__pb2.NonMaxSuppressionV3Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_boxes__pb2.NonMaxSuppressionV3Response.SerializeToString,
             ),
             'Sin': grpc.unary_unary_rpc_method_handler(
                     servicer.Sin,
@@ -5785,6 +5803,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/FakeQuantWithMinMaxVarsPerChannelGradient',
             gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientRequest.SerializeToString,
             gradwire_dot_v1_dot_fake__quant__pb2.FakeQuantWithMinMaxVarsPerChannelGradientResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def NonMaxSuppressionV3(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/NonMaxSuppressionV3',
+            gradwire_dot_v1_dot_boxes__pb2.NonMaxSuppressionV3Request.SerializeToString,
+            gradwire_dot_v1_dot_boxes__pb2.NonMaxSuppressionV3Response.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

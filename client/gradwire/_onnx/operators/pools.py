@@ -12,7 +12,8 @@ from gradwire._graph import builders as ops
 from gradwire._graph.grad import grad
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, product, zeros_like
-from gradwire._onnx.operators.shapes import is_nothing, places_up_to
+from gradwire._onnx.operators.interpolation import integers
+from gradwire._onnx.operators.shapes import checked, is_nothing, places_up_to, with_shape
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.operators.windows import (
     AutoPad,
@@ -105,6 +106,29 @@ def _places_of_maxima(x: Tensor, slides: dict[int, Slide], is_by_columns: int) -
     upstream = zeros_like(maxima.stored)
     spread = grad(maxima.stored, values, upstream)
     return maxima.like(ops.cast(grad(spread, upstream, numbered.arranged(x.channels_last)), INT64))
+
+
+@operator("MaxUnpool", Takes.TENSORS, limits="Of equal indices the last wins.")
+def _max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Numbers = None,
+    strides: Numbers = None,
+) -> Expression:
+    slides = slides_of(x, kernel_shape, pads=pads, strides=strides)
+    shape = [*x.dims[:2], *[slide.reach(x.dims[axis]) for axis, slide in slides.items()]]
+    if output_shape is not None:
+        shape = integers("output_shape", output_shape, x.rank)
+    size, values = product(shape), ops.reshape(x.plain, [-1])
+    ids = checked(ops.reshape(with_shape(indices, x.dims, "I"), [-1]), size)
+    numbers = places_up_to(product(x.dims))
+    is_last = ops.gather_v2(ops.unsorted_segment_max(numbers, ids, size), ids, 0) == numbers
+    return ops.reshape(
+        ops.unsorted_segment_sum(values, ops.select_v2(is_last, ids, -1), size), vector(shape)
+    )
 
 
 @operator(

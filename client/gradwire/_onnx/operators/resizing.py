@@ -102,6 +102,10 @@ def _floats(name: str, given: Tensor, count: int) -> list[Any]:
     if isinstance(given.stored, Constant) and given.stored.is_fixed:
         return list(given.stored.array.astype(float).tolist())
     values = real(with_shape(given, [count], name))
+    if name == "scales":
+        # A step that fails, where any other would give an empty image.
+        positive = ops.gather_v2(values, ops.where(values > 0)[:, 0], 0)
+        values = with_shape(Tensor(positive), [count], "the positive part of scales")
     return [values[position] for position in range(count)]
 
 

@@ -1,0 +1,1 @@
+"""NonMaxSuppressionV3."""
