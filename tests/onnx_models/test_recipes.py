@@ -222,7 +222,7 @@ def test_a_models_input_with_a_default(publish, owner, length):
     assert owner.call("m/forward", x=[1], shift=[5, 6])["y"].tolist() == [6, 7]
 
 
-def test_a_decoder_takes_positions_and_no_cache(publish, owner):
+def test_a_decoder_takes_positions_and_a_cache_if_they_come(publish, owner):
     text = """(int64[n, t] input_ids, int64[n, t] position_ids, float[n, p, 1] past_key_values)
         => (float[n, s, 1] y) {
         at = Gather(table, position_ids) y = Concat<axis = 1>(past_key_values, at)
@@ -231,6 +231,10 @@ def test_a_decoder_takes_positions_and_no_cache(publish, owner):
     assert owner.call("m/forward", input_ids=[[0, 0]])["y"].tolist() == [[[5], [6]]]
     came = owner.call("m/forward", input_ids=[[0, 0]], position_ids=[[2, 0]])["y"]
     assert came.tolist() == [[[7], [5]]]
+    later = {"input_ids": [[0]], "past_key_values": came}
+    assert owner.call("m/forward", **later, position_ids=[[1]])["y"].tolist() == [[[7], [5], [6]]]
+    with pytest.raises(gradwire.InvalidArgumentError, match=r"have a cache, expected all of \['"):
+        owner.call("m/forward", **later)
 
 
 def test_a_retried_call_accumulates_once(publish, owner, stub):

@@ -59,7 +59,10 @@ class Functions:
         self.names = [name for name in FUNCTIONS if not lacks.get(name)]
 
     def forward(self) -> Traced:
-        return self._traced({}, self._outputs)
+        if not self._model._graph.optional_inputs:
+            return self._traced({}, self._outputs)
+        inputs, values = offered_inputs(self._model, self._weights, with_cache=True)
+        return self._traced(inputs, self._outputs_for(values))
 
     def input_gradients(self) -> Traced:
         return self._gradients([])
@@ -110,8 +113,11 @@ class Functions:
 
     @cached_property
     def _outputs(self) -> dict[str, Expression]:
+        return self._outputs_for(self._values)
+
+    def _outputs_for(self, values: Mapping[str, Expression]) -> dict[str, Expression]:
         names = list(dict.fromkeys([*self._model.outputs, self._chosen]))
-        return self._model(self._values, self._weights, outputs=names)
+        return self._model(values, self._weights, outputs=names)
 
     @cached_property
     def _loss(self) -> Loss:

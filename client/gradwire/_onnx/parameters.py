@@ -32,15 +32,17 @@ class Input:
         return parameter
 
 
-def or_else(given: Placeholder, fallback: Expression) -> tuple[Input, Expression]:
-    """An optional input, and its value, for a default that is large or computed.
+def is_absent(given: Placeholder) -> Expression:
+    """One that `or_else` offers then has a length of 0 on each of its one or more axes."""
+    first, *rest = rule_kit.dims(given)
+    return ops.equal(sum(rest, first), 0)
 
-    One that is left out has a length of 0 on each axis, of which it must have at least one.
-    """
-    own = rule_kit.dims(given)
-    is_absent = sum(own[1:], own[0]) == 0
+
+def or_else(given: Placeholder, fallback: Expression) -> tuple[Input, Expression]:
+    """An optional input, and its value, for a default that is large or computed."""
+    own, is_left_out = rule_kit.dims(given), is_absent(given)
     pairs = zip(rule_kit.dims(fallback), own, strict=True)
-    dims = [ops.select_v2(is_absent, scalar(a), b) for a, b in pairs]
+    dims = [ops.select_v2(is_left_out, scalar(a), b) for a, b in pairs]
     both = ops.concat_v2([ops.reshape(x, [-1]) for x in (given, fallback)], 0)
     size = rule_kit.as_dtype(rule_kit.product(dims), INT64)
     value = ops.reshape(both[:size], vector(dims))

@@ -13,7 +13,7 @@ def measuring_early(steps: list[Step]) -> list[Step]:
     for step in steps:
         is_early = step.op.measures and step.input_slots[0] in made
         (measures[step.input_slots[0]] if is_early else others).append(step)
-    ordered = []
+    ordered = list[Step]()
     for step in others:
         ordered.append(step)
         for slot in step.outputs:
