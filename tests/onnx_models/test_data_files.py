@@ -67,6 +67,16 @@ def test_a_damaged_file_is_refused_or_read_right(name, tmp_path):
     assert refused > 200
 
 
+def test_a_file_that_is_saved_again_meanwhile_is_refused(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=np.zeros(9))
+    os.utime(path, (0, 0))
+    with DataFile(path) as file:
+        column = file.column("x")
+        np.savez(path, x=np.ones(9))
+        with pytest.raises(InvalidArgumentError, match="was written to during the run"):
+            column.take(np.arange(2))
+
+
 def test_memory_stays_small_for_a_large_file(tmp_path):
     rows, header = 1 << 15, {"descr": "<f4", "fortran_order": False}
     with zipfile.ZipFile(tmp_path / "large.npz", "w") as archive, archive.open("x.npy", "w") as x:

@@ -163,6 +163,10 @@ class Session:
         reply = self.retrying(call, self.connection.unary, "GetInfo", b"", call)
         return GetInfoResponse.FromString(reply)
 
+    def release_buffers(self) -> None:
+        """Those kept for later calls, which are as large as the largest so far."""
+        self._transport.close()
+
     def close(self) -> None:
         self.lease.close()
         self.connection.close()

@@ -143,6 +143,7 @@ class Run:
 
     def loop(self, tenant: tenancy.Tenant, plan: Plan, changing: Mapping[str, Variable]) -> None:
         """Whatever ends it is raised by `finish`."""
+        tenant.client._session.release_buffers()
         feeder, backups = (
             Feeder(tenant, self._stopper.check),
             Backups(tenant, changing, self._scratch),

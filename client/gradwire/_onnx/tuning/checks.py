@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from tqdm import tqdm
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import DTYPES, FLOATS, Array, Shape
@@ -208,7 +209,7 @@ class Checker:
 
     def _scan(self, name: str, column: Column, bounds: _Bounds | None) -> None:
         has_target = bounds is None or bounds.ignored is None
-        for start, block in column.blocks():
+        for start, block in _with_progress(column):
             if block.dtype.kind == "f" or block.dtype in FLOATS:
                 expected = "finite numbers; remove that row, or fill the value in"
                 _refuse(column, start, block, ~np.isfinite(block), expected)
@@ -236,6 +237,14 @@ def _rows(file: DataFile, columns: Mapping[str, Column]) -> int:
     if not (rows := max(counts.values(), default=0)):
         raise InvalidArgumentError(f"{file.path} has no rows; give it at least one example")
     return rows
+
+
+def _with_progress(column: Column) -> Iterator[tuple[int, Array]]:
+    title = f"checking {column.label}"
+    with tqdm(desc=title, total=column.rows, unit="row", delay=1, leave=False, disable=None) as bar:
+        for start, block in column.blocks():
+            bar.update(start - bar.n)
+            yield start, block
 
 
 def _refuse(column: Column, start: int, block: Array, is_wrong: Array, expected: str) -> None:

@@ -14,7 +14,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Self
 
@@ -39,7 +39,7 @@ _ZIP_HEADER = struct.Struct("<26xHH")
 _DAMAGE = (ValueError, EOFError, RuntimeError, struct.error, zipfile.BadZipFile, zlib.error)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
     """One array, in C order. A scalar counts as one row."""
 
@@ -50,6 +50,11 @@ class Column:
     offset: int
     # The CRC-32 before its first byte and after its last, if nothing has checked that yet.
     checksums: tuple[int, int] | None = None
+    # When the file was last written, in nanoseconds.
+    written: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.written = os.fstat(self.file.fileno()).st_mtime_ns
 
     @property
     def rows(self) -> int:
@@ -60,6 +65,8 @@ class Column:
         target = bytes_of(taken)
         for place, row in enumerate(rows.tolist()):
             self._fill(target[place * size : (place + 1) * size], row * size)
+        if os.fstat(self.file.fileno()).st_mtime_ns != self.written:
+            raise InvalidArgumentError(f"{self.label} was written to during the run")
         return taken
 
     def span(self, start: int, count: int) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwire._base.call import Call
-from gradwire._base.errors import GradwireError
+from gradwire._base.errors import FailedPreconditionError, GradwireError
 from gradwire._connection import variables
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.local import start_local
@@ -76,7 +76,11 @@ def on_shared_server(
 ) -> Iterator[Tenant]:
     """`arguments` are those of `Client`. A second process cleans up if this one cannot."""
     with Client(address, **arguments) as client:
-        client.info()
+        if client.info().stateless:
+            raise FailedPreconditionError(
+                f"the server at {address} runs with --stateless, so it holds no weights to train; "
+                "give another --address, or none"
+            )
         tenant = Tenant(client, f"train-{secrets.token_hex(8)}", arguments["timeout"])
         sweeper, is_settled = _start_sweeper(address, arguments, tenant.name), True
         try:
