@@ -112,7 +112,7 @@ def _write_for_peer(name: str, flags: dict[str, Any], data: Path, work: Path) ->
 
 def _in_onnx_runtime(model: Path, data: Path, loss: str) -> dict[str, float]:
     session = onnxruntime.InferenceSession(model)
-    return peer.figures(lambda batch: session.run(["logits"], batch)[0], data, loss)
+    return peer.figures(lambda batch: session.run(None, batch)[0], data, loss)
 
 
 def _compare(

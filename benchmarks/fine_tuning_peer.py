@@ -62,6 +62,7 @@ def _model(name: str, repository: str, start: Any) -> tuple[Any, Callable[[Any],
         for layer in [x for x in body.modules() if hasattr(x, "normalization")]:
             layer.convolution = torch.nn.utils.fuse_conv_bn_eval(*list(layer.children())[:2])
             layer.normalization = torch.nn.Identity()
+        body.requires_grad_(True)
     else:
         body = transformers.BertModel.from_pretrained(repository, add_pooling_layer=False)
         body.requires_grad_(False)

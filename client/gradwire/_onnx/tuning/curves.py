@@ -39,7 +39,7 @@ def draw(curves: Curves, title: str, path: Path) -> None:
     figure.suptitle(title, parse_math=False)
     panels = dict(zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True))
 
-    losses, steps = np.array(curves.losses), np.arange(len(curves.losses))
+    losses, steps = np.array(curves.losses), np.arange(len(curves.losses), dtype=float)
     if (window := round(len(losses) * _WINDOW)) > 1:
         panels["loss"].plot(steps, losses, color="C0", alpha=0.25, linewidth=0.8)
         sums = np.cumsum([0, *losses])

@@ -191,7 +191,7 @@ class DataFile:
                 with self._unpacking(info.file_size) as unpacked:
                     shutil.copyfileobj(member, unpacked, _BLOCK_BYTES)
                 column = Column(label, dtype, shape, unpacked, 0)
-        return self._in_c_order(column) if is_transposed and math.prod(shape) else column
+        return self._in_c_order(column) if is_transposed and 0 not in shape else column
 
     def _in_c_order(self, column: Column) -> Column:
         """From Fortran's order, in which pandas gives its tables."""
