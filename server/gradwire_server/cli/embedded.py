@@ -11,6 +11,7 @@ import select
 import signal
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import uvloop
@@ -27,6 +28,8 @@ from gradwire_server.rpc.server import Server
 
 # Its only client may be paused in a debugger for hours, and takes the server along when it dies.
 _LIMITS = Limits(queue=1024, idle_timeout=86400.0, lease_time=30 * 86400.0, max_deadline=1e9)
+# No flag can raise this, and a language model trains in about 600 steps for each layer.
+_LIMITS = replace(_LIMITS, max_steps=1 << 17)
 _POLL_SECONDS = 0.25
 
 

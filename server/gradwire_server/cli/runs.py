@@ -136,7 +136,8 @@ class Run:
             try:
                 yield tenant
             except ResourceExhaustedError as error:
-                remedy = "; give a server with more room" * _is_for_memory(error)
+                remedy = "; raise that limit of the server, or train with no --address"
+                remedy = remedy if address else "; give a larger --memory-limit"
                 raise type(error)(
                     f"the model is too large for the server: {error}{remedy}"
                 ) from None
