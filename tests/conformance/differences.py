@@ -43,7 +43,7 @@ def _cross_entropy(features, labels):
 
 def in_values(op, inputs, outputs):
     """`inputs` is by name."""
-    given = {name: np.asarray(x) for name, x in inputs.items() if tf.is_tensor(x)}
+    given = {name: np.asarray(x.numpy()) for name, x in inputs.items() if tf.is_tensor(x)}
     if op.name == _CROSS_ENTROPY:
         return _cross_entropy(**given)
     if op.name not in _ACTIVATION_GRADS:

@@ -14,7 +14,8 @@ from gradwire._declarations.reductions import widest
 
 
 def of_empty_segment(name: str, dtype: DType) -> Any:
-    bounds: Any = np.iinfo(dtype) if dtype in INTEGERS else ml_dtypes.finfo(dtype)
+    describe: Any = np.iinfo if dtype in INTEGERS else ml_dtypes.finfo
+    bounds = describe(dtype)
     return {"Max": bounds.min, "Min": bounds.max, "Prod": 1}[name]
 
 

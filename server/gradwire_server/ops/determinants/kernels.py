@@ -22,7 +22,8 @@ def _eliminate(gives_cofactors: bool, space: Workspace, input: DeviceArray, attr
     output = space.result()
     if input.size == 0:
         return (copy(space, space.upload(np.ones((), output.dtype)), output),)
-    shape = count, side, _ = math.prod(input.shape[:-2]), *input.shape[-2:]
+    count, side = math.prod(input.shape[:-2]), input.shape[-1]
+    shape = count, side, side
     matrices = cast_into(space, input.reshape(shape), space.scratch(shape, FLOAT64))
     partners = space.scratch((count, 2, side), INT64)
     results = space.scratch((count, side * side if gives_cofactors else 1), FLOAT64)
