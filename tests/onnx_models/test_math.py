@@ -78,6 +78,17 @@ def test_reductions_of_moved_axes_that_are_constant_or_come_at_run_time(cpu, bui
             np.testing.assert_allclose(y, expected, 1e-12, strict=True)
 
 
+def test_a_product_of_sizes_keeps_a_later_shape_known(cpu, built):
+    nodes = """s = Shape<start=1>(x) n = ReduceProd(s) m = ReduceProd<keepdims=0>(s)
+        shape = Concat<axis=0>(rest, n) y = Reshape(x, shape)"""
+    x, rest = normal(0, 2, 3, 4), {"rest": np.int64([-1])}
+    known = built(nodes, "y, m", constants=rest, x=x)
+    assert known[0].shape == (2, 12)
+    hidden = gradwire.ops.reshape(x, cpu.put(np.int64(x.shape)))
+    for y, count in cpu.run([known, built(nodes, "y, m", constants=rest, x=hidden)]):
+        assert (y.tolist(), count.tolist()) == (x.reshape(2, 12).tolist(), 12)
+
+
 def test_squares_of_16_bit_floats_do_not_overflow(cpu, built):
     (y,) = cpu.run(built("s = ReduceSumSquare(x) y = Sqrt(s)", x=np.float16([300, 400])))
     assert (y.dtype, y.tolist()) == (np.float16, [500])

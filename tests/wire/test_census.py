@@ -37,6 +37,9 @@ def test_protobuf_never_finds_more_than_was_counted(seed):
         came = [counts[kind] for kind in ("steps", "tensors", "dimensions", "handles")]
         expected = [found["Step"], found["Tensor"], found["Dim"]]
         texts = request.keep_as, request.free, request.argument_names, request.publish.outputs
+        bundle = request.bundle
+        texts += bundle.functions, bundle.delete_functions, bundle.trainable
+        texts += bundle.set_variables, bundle.keep_variables, bundle.delete_variables
         expected.append(sum(map(len, texts)))
         # A field that comes twice is counted twice, and merged by protobuf.
         is_canonical = request.SerializeToString() == data

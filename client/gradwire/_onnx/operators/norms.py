@@ -9,6 +9,7 @@ from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, product
 from gradwire._onnx.operators.fusing import standardized
+from gradwire._onnx.operators.reductions import euclidean_norm
 from gradwire._onnx.operators.shapes import padded, with_length
 from gradwire._onnx.operators.table import Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, distinct_axes, quotient, vector
@@ -108,8 +109,11 @@ def _root(squares: Expression) -> Expression:
 @operator("LpNormalization", Takes.TENSORS, limits="Zeros stay zeros.", widens=True)
 def _lp_normalization(x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     _require_floats(x)
-    total = ops.sum((ops.abs if p == 1 else ops.square)(x.stored), x.place(axis), keep_dims=True)
-    return x.like(ops.div_no_nan(x.stored, total if p == 1 else _root(total)))
+    values, place = x.stored, x.place(axis)
+    norm = (
+        euclidean_norm(values, place) if p == 2 else ops.sum(ops.abs(values), place, keep_dims=True)
+    )
+    return x.like(ops.div_no_nan(values, norm))
 
 
 @operator("MeanVarianceNormalization", Takes.TENSORS, widens=True)

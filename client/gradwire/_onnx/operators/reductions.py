@@ -8,10 +8,17 @@ from gradwire._base.tensors import BOOL, FLOAT64, FLOATS, INT32
 from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
-from gradwire._graph.rule_kit import as_dtype
+from gradwire._graph.rule_kit import as_dtype, product
 from gradwire._onnx.operators.shapes import without_axes
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, operator
-from gradwire._onnx.tensors import Tensor, distinct_axes, entries, is_number, vector
+from gradwire._onnx.tensors import (
+    Tensor,
+    distinct_axes,
+    entries,
+    is_number,
+    is_short_vector,
+    vector,
+)
 
 _Builder = Callable[..., Expression]
 
@@ -58,6 +65,14 @@ def _l2(x: Expression, axes: Any, keep_dims: bool) -> Expression:
     return (_in_floats(euclidean_norm) if x.dtype in FLOATS else _integer_norm)(x, axes, keep_dims)
 
 
+def _product(x: Expression, axes: Any, keep_dims: bool) -> Expression:
+    if not (is_short_vector(x) and isinstance(axes, list) and axes):
+        return ops.prod(x, axes, keep_dims=keep_dims)
+    # Exporters multiply sizes so, and later shapes rely on what is known of the result.
+    found = vector([product(entries("data", x))])
+    return found if keep_dims else ops.squeeze(found)
+
+
 def _reduction(builder: _Builder) -> Operator:
     def reduce(
         x: Tensor,
@@ -83,11 +98,12 @@ def _reduction(builder: _Builder) -> Operator:
 
 
 _REDUCTIONS: dict[str, _Builder] = {
-    **{name: getattr(ops, name.lower()) for name in ("Max", "Mean", "Min", "Prod", "Sum")},
+    **{name: getattr(ops, name.lower()) for name in ("Max", "Mean", "Min", "Sum")},
     "L1": lambda x, axes, keep_dims: ops.sum(ops.abs(x), axes, keep_dims=keep_dims),
     "L2": _l2,
     "LogSum": _in_floats(lambda x, axes: ops.log(ops.sum(x, axes, keep_dims=True))),
     "LogSumExp": _in_floats(_log_sum_exp),
+    "Prod": _product,
     "SumSquare": lambda x, axes, keep_dims: ops.sum(ops.square(x), axes, keep_dims=keep_dims),
 }
 OPERATORS |= {f"Reduce{name}": _reduction(builder) for name, builder in _REDUCTIONS.items()}
