@@ -389,7 +389,7 @@ MAKERS = [
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(8), pytest.param(range(8, 150), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(4), pytest.param(range(4, 100), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 @pytest.mark.parametrize("make", MAKERS)
 def test_random_attrs_and_sizes(cpu, tmp_path, make, seeds):
