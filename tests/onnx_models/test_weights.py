@@ -66,6 +66,9 @@ def inspect(run):
             True,
             "a norm's weight or bias",
         ),
+        ("y = Min(t, h)", VECTOR, False, "a limit"),
+        ("a = Clip(t, , w) b = Exp(a) y = Mul(h, b)", VECTOR, True, "a learned value"),
+        ("a = Min(t, w) y = Mul(h, a)", VECTOR, True, "a learned value"),
         ("y = Neg(h)", 2 * MATRIX, False, "nothing uses its values"),
     ],
 )
@@ -107,6 +110,27 @@ def test_large_matrices_are_tied_only_if_their_last_rows_agree_too(tmp_path):
     assert loaded(tmp_path, text, table=table, head=table.T).trainable == ["table"]
     (head := table.T.copy())[280, 550] += 1
     assert loaded(tmp_path, text, table=table, head=head).trainable == ["table", "head"]
+
+
+@pytest.mark.parametrize("name", ["onnx::Add_7", "final_logits_bias", "head.bias"])
+def test_barts_bias_of_the_logits_is_a_buffer(tmp_path, name):
+    text = f'(int64[n] i) => (y) {{ h = Gather(table, i) z = MatMul(h, w) y = Add(z, "{name}") }}'
+    model = loaded(tmp_path, text, table=MATRIX, w=X, **{name: VECTOR[None]})
+    assert (name in model.trainable) == (name == "head.bias")
+
+
+def test_a_batch_norm_of_weights_always_uses_their_own_statistics(cpu, tmp_path):
+    text = f"""{SQUARE} {{
+        standard, _1, _2 = BatchNormalization<training_mode = 1>(w, gain, zeros, zeros, ones)
+        y = MatMul(x, standard)
+    }}"""
+    ones, w = np.ones(4, np.float32), gradwire.constant(MATRIX)
+    model = loaded(tmp_path, text, w=MATRIX, gain=VECTOR, zeros=0 * ones, ones=ones)
+    y = model({"x": X}, {"w": w})["y"]
+    came, gradient = cpu.run([y, gradwire.grad(y, w)])
+    expected = X @ ((MATRIX - MATRIX.mean(0)) / np.sqrt(MATRIX.var(0) + 1e-5) * VECTOR)
+    np.testing.assert_allclose(came, expected, 1e-4, 1e-5)
+    np.testing.assert_allclose(gradient.sum(0), 0, atol=1e-5)
 
 
 def test_a_bias_of_one_element_trains_and_a_mask_does_not(tmp_path, run, owner):

@@ -116,6 +116,8 @@ class Builder:
         training = self._training or (
             node.kind == "Dropout" and not self._fed.isdisjoint(inputs[2:])
         )
+        # Weight standardization is a batch norm of weights, which keeps no statistics.
+        training = training or (node.kind == _BATCH_NORM and inputs[0] not in self._fed)
         use = Use(
             scope.opset, len(node.outputs), narrow, node.padding_index, training, self._stream
         )

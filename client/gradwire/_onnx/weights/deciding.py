@@ -153,12 +153,23 @@ class Weights:
             )
         if name in self._graph.optional_inputs:
             return False, "the default of an input"
+        if role is Role.BIAS and self._is_fixed_bias_of_logits(name, finding):
+            return False, "the fixed bias of a vocabulary's logits"
         if role.trains and self._has_state_dict and is_lifted_constant(name):
             return False, "the exporter names it as a constant"
         is_told = exporter.is_complete and finding.node is not None and call_of(finding.node)
         if role.trains and (sources or name in exporter.folded or is_told):
             return False, "the exporter made it from no parameter"
         return role.trains, role.value
+
+    def _is_fixed_bias_of_logits(self, name: str, finding: Finding) -> bool:
+        """BART and its kin have such a buffer. A layer's own bias has one axis, and a name."""
+        arrays, shape = self._graph.initializers, self._graph.initializers[name].shape
+        is_last = finding.node is not None and finding.node.outputs[0] in self._graph.outputs
+        if not is_last or not (is_made_up(name) or name.endswith("final_logits_bias")):
+            return False
+        tables = [arrays[k] for k, x in self._findings.items() if x.role is Role.TABLE]
+        return any(shape == (1, *table.shape[:1]) for table in tables)
 
     def _mark_padding(self) -> None:
         for name, weight in self.untied.items():

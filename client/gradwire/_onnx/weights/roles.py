@@ -78,7 +78,7 @@ _BY_POSITION: dict[str, tuple[Role, ...]] = {
         _RECURRENT,
         (Role.VALUE, Role.WEIGHT, Role.WEIGHT, Role.BIAS, Role.SETTING, *[Role.VALUE] * 3),
     ),
-    **dict.fromkeys(("Max", "Min", "Clip"), (Role.LIMIT,) * 3),
+    "Clip": (Role.VALUE, Role.LIMIT, Role.LIMIT),
     **dict.fromkeys(("Sin", "Cos"), (Role.SINUSOIDS,)),
     **dict.fromkeys(_SCATTERS, (Role.VALUE, Role.SETTING, Role.VALUE)),
     "TensorScatter": (Role.VALUE, Role.VALUE),
@@ -199,6 +199,10 @@ class Roles:
         if node.kind in ("Mul", "MatMul", "Einsum") and len(self._waves_after(node)) == 2:
             # A layer with a sine for its activation takes no cosine as well.
             return Role.SINUSOIDS
+        if node.kind in ("Max", "Min"):
+            # Where no input meets it, a parameter is being kept within limits.
+            is_clamped = not position and self._varying.isdisjoint(node.outputs)
+            return Role.VALUE if is_clamped else Role.LIMIT
         if node.kind == "Einsum":
             return Role.WEIGHT
         if node.kind in _BY_POSITION:
