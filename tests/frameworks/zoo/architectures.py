@@ -18,6 +18,8 @@ class Architecture(NamedTuple):
     module: Callable[[], nn.Module]
     # inputs(batch, growth) gives tensors by name. Any length or image size that may vary grows.
     inputs: Callable[[int, int], dict[str, torch.Tensor]]
+    # Biases that a norm takes away again, so that their gradients are nothing but rounding.
+    cancelled: tuple[str, ...] = ()
 
     def built(self):
         """Every weight that is not frozen is jittered, as after training, so no two are equal."""
@@ -215,6 +217,6 @@ ZOO = {
     "yolo": Architecture(yolo, images(16, 4, 8)),
     "siren": Architecture(siren, lambda batch, growth: {"points": torch.rand(batch, 2)}),
     "gnn": Architecture(gnn, graphs),
-    "style": Architecture(style, images(16, 3, 8)),
+    "style": Architecture(style, images(16, 3, 8), ("body.1.bias", "body.5.bias", "body.10.bias")),
 }
 # fmt: on

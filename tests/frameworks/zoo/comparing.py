@@ -81,7 +81,7 @@ def origins(weights, module, example):
     return found
 
 
-def compare(client, model, module, example, calls):
+def compare(client, model, module, example, calls, cancelled=()):
     """One trace serves all the calls. Gives what is folded into each weight that has any."""
     arrays = {name: model.weights[name] for name in model.trainable}
     found, traces = origins(arrays, module, example), []
@@ -100,13 +100,17 @@ def compare(client, model, module, example, calls):
         return {name: x.numpy() for name, x in gradients.items()}
 
     for inputs in calls:
-        expected = module(*inputs.values())
-        upstream = torch.randn_like(expected)
+        theirs = module(*inputs.values())
+        upstream = torch.randn_like(theirs)
         given = {name: x.numpy() for name, x in inputs.items() if name in model.inputs}
         y, gradients = in_gradwire(given, upstream.numpy())
-        assert_same({"output": y}, {"output": expected.detach().numpy()})
+        assert_same({"output": y}, {"output": theirs.detach().numpy()})
         upstreams = [torch.tensor(gradients[name]) for name in found]
         came = for_parameters([tensor for _, tensor in found.values()], upstreams)
-        assert_same(came, for_parameters(expected, upstream))
+        expected = for_parameters(theirs, upstream)
+        largest = max(np.abs(x).max() for x in expected.values())
+        for name in cancelled:
+            assert np.abs([came.pop(name), expected.pop(name)]).max() < 1e-6 * largest, name
+        assert_same(came, expected)
     assert len(traces) == 1
     return {name: fold for name, (fold, _) in found.items() if fold}

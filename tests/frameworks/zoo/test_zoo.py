@@ -33,5 +33,5 @@ def test_outputs_and_every_parameters_gradient(cpu, cache, name, dynamo, grows):
     if not (path := cached_path(cache.mkdir("zoo"), name, module, axes, dynamo)).exists():
         export(path, module, example, axes, dynamo)
     model = gradwire.onnx.load(path)
-    folds = compare(cpu, model, module, example, calls)
+    folds = compare(cpu, model, module, example, calls, ZOO[name].cancelled)
     print(f"{len(model.trainable)} weights train; folded: {dict(Counter(folds.values()))}")
