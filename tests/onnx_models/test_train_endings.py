@@ -9,6 +9,7 @@ import subprocess
 import termios
 
 import numpy as np
+import psutil
 import pytest
 
 from gradwire._onnx.tuning.batches import shuffled_rows
@@ -115,6 +116,24 @@ def test_a_server_that_comes_back_late_is_cleaned_up(launch, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_embedded_server_that_is_killed_leaves_the_last_epoch(launch):
+    process = launch(f"{ENDLESS} --device=cpu")
+    (server,) = psutil.Process(process.pid).children()
+    server.kill()
+    assert assert_saved(process, 1, r"lost the server after step \d+: .*--batch-size") >= 6
+
+
+@pytest.mark.slow
+def test_a_killed_run_is_cleaned_up_with_its_token(launch, tmp_path):
+    (tmp_path / "tokens").write_text(token := "0123456789abcdef" * 2)
+    with Server(f"--token-file={tmp_path}/tokens") as server, server.client(token=token) as client:
+        process = launch(f"{ENDLESS} --address={server.unix} --token-file=tokens")
+        assert holdings(client) == (4, 1)
+        os.killpg(process.pid, signal.SIGKILL)
+        wait_until(lambda: holdings(client) == (0, 0))
+
+
+@pytest.mark.slow
 def test_a_clean_restart_costs_no_step(launch, tmp_path):
     with Server(f"--state-dir={tmp_path}/state") as server:
         process = launch(f"{ENDLESS} --epochs=200 --address={server.unix} --timeout=60")
@@ -140,13 +159,12 @@ def test_a_second_signal_does_not_wait_for_a_server_that_hangs(launch):
             wait_until(lambda: holdings(client) == (0, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("", "too large for the server: its weights take 512 KiB and the optimizer's state 1 MiB"),
-        pytest.param(
-            "--optimizer=sgd", "memory limit.*; lower --batch-size", marks=pytest.mark.slow
-        ),
+        ("--optimizer=sgd", "memory limit.*; lower --batch-size"),
     ],
 )
 def test_a_model_too_large_for_the_server(launch, tmp_path, flags, message):

@@ -21,6 +21,7 @@ from gradwire.v1.state_pb2 import Bundle, ListFunctionsRequest, ListFunctionsRes
 
 # An embedded server that has gone does not come back.
 _EMBEDDED_PATIENCE = 0.5
+_EMBEDDED_ADVICE = "; if the system ended it for lack of memory, lower --batch-size"
 _PROBE_SECONDS = 3.0
 # Time for a call that was cut short to end, and for a lost server to come back.
 _SETTLE_SECONDS, _SWEEPING_SECONDS = 1.0, 300.0
@@ -67,6 +68,7 @@ class Tenant:
 def on_embedded_server(device: str, memory: int, host_memory: int) -> Iterator[Tenant]:
     """It has a session of its own, so the terminal's Ctrl-C does not reach it."""
     with start_local(device, "", memory, host_memory) as client:
+        client._session.connection.advice = _EMBEDDED_ADVICE
         yield Tenant(client, "model", _EMBEDDED_PATIENCE)
 
 
