@@ -1,5 +1,9 @@
 """Functions, If, sparse tensors, and the sizes that stay known through shape arithmetic."""
 
+import contextlib
+import os
+import random
+
 import numpy as np
 import onnx
 import pytest
@@ -68,6 +72,26 @@ def test_functions_that_are_refused(tmp_path, functions, words):
     proto = with_functions("(float[2] x) => (float[2] y) { y = my.F0(x) }", *functions, opset=19)
     with pytest.raises(InvalidArgumentError, match=words):
         gradwire.onnx.load(saved(tmp_path, proto))
+
+
+def test_damaged_functions_run_or_are_refused(cpu, tmp_path):
+    whole = with_functions(
+        '(float[n, 2] x) => (float[n, 2] y) { ["call"] h = my.F<slope = 0.5>(x) y = Softsign(h) }',
+        """F <slope> (x) => (y) {
+            size = Size(x)
+            flag = Cast<to = 9>(size)
+            y = If(flag) <then_branch = a () => (float[] p) { p = Celu<alpha: float = @slope>(x) },
+                          else_branch = b () => (float[] q) { q = Abs(x) }>
+        }""",
+    ).SerializeToString()
+    choose, path, ran = random.Random(0), tmp_path / "damaged.onnx", 0
+    for _ in range(int(os.environ.get("FUZZ_REQUESTS", 500))):
+        data, at = bytearray(whole), choose.randrange(len(whole))
+        data[at] = choose.choice([0, 1, 255, data[at] ^ 1, choose.randrange(256)])
+        path.write_bytes(data)
+        with contextlib.suppress(InvalidArgumentError):
+            ran += bool(cpu.run(gradwire.onnx.load(path)({"x": normal(0, 3, 2)})))
+    assert ran
 
 
 def test_an_error_in_a_body_names_the_files_node(cpu, tmp_path):

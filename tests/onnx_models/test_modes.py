@@ -5,20 +5,13 @@ import pytest
 
 import gradwire
 from gradwire import InvalidArgumentError
-from gradwire._onnx.building import Builder
-from gradwire._onnx.tensors import Tensor
 from tests.onnx_files import loaded, normal, parsed, saved
 
 
 def built(model, inputs, **options):
     """The outputs in order, and the moving statistics."""
-    builder = Builder("model.onnx", model._opset, **options)
-    given = {
-        k: Tensor(gradwire.constant(x) if isinstance(x, np.ndarray) else x)
-        for k, x in inputs.items()
-    }
-    outputs = builder.outputs(model._graph, given, {})
-    return [x.plain for x in outputs], {k: x.plain for k, x in builder.statistics.items()}
+    outputs, statistics = model._run(inputs, **options)
+    return list(outputs.values()), statistics
 
 
 def dropouts(folder, mode):
@@ -143,3 +136,25 @@ def test_a_cache_starts_empty(cpu, tmp_path, cache, declared, shape):
 )
 def test_what_cannot_start_empty_stays_an_input(tmp_path, name, declared):
     assert decoder(tmp_path, name, declared).inputs == ["input_ids", "position_ids", name]
+
+
+def test_a_merged_decoder_takes_the_branch_for_its_cache(cpu, tmp_path):
+    text = """(int64[b, n] input_ids, float[b, past, 2] past_0, bool[1] use_cache_branch)
+        => (float[b, total, 2] y) {
+        y = If(use_cache_branch) <
+            then_branch = a () => (float[] p) {
+                e = Gather(table, input_ids)
+                h = MatMul(e, w)
+                p = Concat<axis = 1>(past_0, h)
+            },
+            else_branch = b () => (float[] q) { e = Gather(table, input_ids) q = MatMul(e, w) }>
+    }"""
+    table, w, past, ids = normal(0, 5, 3), normal(1, 3, 2), normal(2, 1, 4, 2), np.int64([[4, 0]])
+    model = loaded(tmp_path, text, table=table, w=w)
+    assert (model.inputs, model.trainable) == (["input_ids"], ["table", "w"])
+    for each in model, gradwire.onnx.lora(model, 1):
+        np.testing.assert_allclose(
+            cpu.function(each)({"input_ids": ids})["y"], table[ids] @ w, 1e-5
+        )
+    later = model({"input_ids": ids, "past_0": past, "use_cache_branch": [True]})["y"]
+    np.testing.assert_allclose(cpu.run(later), np.hstack([past, table[ids] @ w]), 1e-5)

@@ -5,21 +5,19 @@ branch is built, and a call that needs the other fails.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOATS, INT64
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import product
-from gradwire._onnx.tensors import Tensor, is_number, scalar, vector
+from gradwire._onnx.tensors import Tensor, is_number, scalar, value_of, vector
 
 # Builds the `then` or the `else` branch, on what it takes from outside.
 Branch = Callable[[bool, Mapping[str, Tensor]], list[Tensor]]
 
-_OTHER_BRANCH = (
-    "these sizes need the If's other branch, whose ranks differ; export the model with that axis "
-    "fixed, or without its squeeze. The tensor"
-)
+_OTHER_RANKS = "whose ranks differ; export the model with that axis fixed, or without its squeeze"
 
 
 def either(
@@ -39,14 +37,16 @@ def either(
     if len(built) == 2 and [x.rank for x in built[True]] == [x.rank for x in built[False]]:
         return [_picked(flag, *pair) for pair in zip(built[True], built[False], strict=True)]
     side = max(built, key=lambda side: _likelihood(built[side], ranks))
+    reason = f"which fails ({str(errors[0])!a:.250})" if errors else _OTHER_RANKS
+    guard = partial(_only_if, taken[side], f"these sizes need the If's other branch, {reason}")
     # Checked on the way in too, or the branch would fail first, with a message that helps less.
-    checked = {k: _only_if(taken[side], x) if None in x.shape else x for k, x in outside.items()}
-    return [_only_if(taken[side], x) for x in branch(side, checked)]
+    checked = {k: guard(x) if None in x.shape else x for k, x in outside.items()}
+    return [guard(x) for x in branch(side, checked)]
 
 
 def _gated(x: Tensor, is_taken: Expression) -> Tensor:
     """The branch that is not taken gets zeros as its gradients, and might make NaNs of them."""
-    if x.dtype not in FLOATS:
+    if x.dtype not in FLOATS or value_of(x.stored) is not None:
         return x
     return x.like(ops.select_v2(is_taken, x.stored, ops.stop_gradient(x.stored)))
 
@@ -70,7 +70,7 @@ def _likelihood(results: list[Tensor], ranks: Sequence[int | None]) -> tuple[int
     return declared, batched, -sum(x.rank for x in results)
 
 
-def _only_if(is_taken: Expression, x: Tensor) -> Tensor:
+def _only_if(is_taken: Expression, words: str, x: Tensor) -> Tensor:
     wanted = vector([ops.cast(is_taken, INT64), *[-1] * x.rank])
-    checked = ops.require_shape(ops.expand_dims(x.stored, 0), wanted, label=_OTHER_BRANCH)
+    checked = ops.require_shape(ops.expand_dims(x.stored, 0), wanted, label=f"{words}. The tensor")
     return x.like(ops.squeeze(checked, axis=[0]))

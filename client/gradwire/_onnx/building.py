@@ -1,10 +1,11 @@
 """Builds a graph's expressions, node by node."""
 
 import itertools
+from collections import ChainMap
 from collections.abc import Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import onnx
 
@@ -27,7 +28,9 @@ from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 
 # Odd, and with its bits well mixed, so that no two streams of nearby seeds meet.
 _STREAM_STEP = 0x1E3779B97F4A7C15
-_MEASURES, _BATCH_NORM = ("Shape", "Size"), "BatchNormalization"
+_BATCH_NORM = "BatchNormalization"
+# Of their further inputs, these read only the dtype or the shape.
+_INPUTS_READ = {"CastLike": 1, "EyeLike": 0, "Shape": 0, "Size": 0}
 # Each may build a branch twice.
 _MOST_OPEN_BRANCHES = 6
 
@@ -35,6 +38,7 @@ _MOST_OPEN_BRANCHES = 6
 class _Scope(NamedTuple):
     opset: int
     ranks: Mapping[str, int]
+    outside: Mapping[str, Tensor]
     # Within a function body, that of the file's node.
     origin: Origin | None = None
 
@@ -73,11 +77,12 @@ class Builder:
     ) -> list[Tensor]:
         given = left_out(graph, given) | dict(given)
         self._fed.update(given[x] for x in (*graph.inputs, *graph.optional_inputs) if x in given)
-        return self._run(graph, {**outside, **given}, _Scope(self._opset, graph.ranks))
+        return self._run(graph, given, _Scope(self._opset, graph.ranks, outside))
 
     def _run(self, graph: Graph, given: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
-        values = {k: self._constant(x) for k, x in graph.initializers.items() if k not in given}
-        values |= given
+        own = {k: self._constant(x) for k, x in graph.initializers.items() if k not in given}
+        own |= given
+        values = ChainMap(own, cast(dict[str, Tensor], scope.outside))
         self._names |= {values[name]: name for name in graph.initializers}
         exposed = () if scope.origin else self._exposed
         for node in graph.nodes:
@@ -90,9 +95,9 @@ class Builder:
                 if f"built at {self._file}" in str(error):
                     raise
                 raise InvalidArgumentError(located(f"{node.kind}: {error}", origin)) from None
-            if node.kind not in _MEASURES and any(values[x] in self._fed for x in node.needs):
+            if any(values[x] in self._fed for x in node.needs[: _INPUTS_READ.get(node.kind)]):
                 self._fed.update(made.values())
-            values |= made
+            own |= made
         return [values[name] for name in graph.outputs]
 
     def _constant(self, array: Array) -> Tensor:
@@ -144,7 +149,7 @@ class Builder:
         types = tuple([x and Declared(x.dtype, x.shape) for x in inputs])
         graph, own_opset = _body(node.call, opset, types, len(node.outputs))
         given = dict(zip(graph.inputs, filter(None, inputs), strict=True))
-        return self._run(graph, given, _Scope(own_opset, {}, find_origin()))
+        return self._run(graph, given, _Scope(own_opset, {}, {}, find_origin()))
 
     def _branch(self, node: Node, values: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
         def branch(side: bool, outside: Mapping[str, Tensor]) -> list[Tensor]:
@@ -152,8 +157,9 @@ class Builder:
             counts, wanted = (len(graph.inputs), len(graph.outputs)), (0, len(node.outputs))
             label = "the count of the branch's inputs and outputs"
             require(counts == wanted, label, counts, str(wanted))
-            self._fed.update(outside[k] for k in graph.outside if values[k] in self._fed)
-            return self._run(graph, {name: outside[name] for name in graph.outside}, scope)
+            given = {name: outside[name] for name in graph.outside}
+            self._fed.update(x for name, x in given.items() if values[name] in self._fed)
+            return self._run(graph, given, scope._replace(outside=values))
 
         condition = values[node.inputs[0]]
         if (known := value_of(condition.stored)) is not None:

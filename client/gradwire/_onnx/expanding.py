@@ -35,8 +35,11 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
     A function's nodes get the name of their call in front of their own, and its metadata.
     """
-    if model.functions:
-        _inline(model)
+    try:
+        if model.functions:
+            _inline(model)
+    except UnicodeError:
+        raise InvalidArgumentError("a name in its functions or calls is not UTF-8") from None
     _make_dense(model.graph)
     return model
 
@@ -45,13 +48,13 @@ def has_body(kind: str, opset: int) -> bool:
     """Whether ONNX defines that operator of its default domain as a function."""
     if not onnx.defs.has(kind, opset):
         return False
-    schema = onnx.defs.get_schema(kind, opset)
+    schema: Any = onnx.defs.get_schema(kind, opset)
     return bool(schema.has_function or schema.has_context_dependent_function)
 
 
 def body_of(call: NodeProto, opset: int, types: Sequence[Declared | None]) -> onnx.ModelProto:
     """The call as a model, for inputs of those types."""
-    schema = onnx.defs.get_schema(call.op_type, opset)
+    schema: Any = onnx.defs.get_schema(call.op_type, opset)
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max([x for x in versions if x <= opset], default=min(versions))
     typed = [
@@ -89,7 +92,7 @@ def _inline(model: onnx.ModelProto) -> None:
     opsets |= {x.domain: x.version for x in model.opset_import}
     # With more marks than any name in the file begins with.
     names = [name for node in every_node(model.graph.node) for name in (*node.input, *node.output)]
-    names += [x.name for x in (*model.graph.input, *model.graph.initializer)]
+    names += [x.name for x in model.graph.input] + [x.name for x in model.graph.initializer]
     marks = "@" * min(1 + max((len(x) - len(str(x).lstrip("@")) for x in names), default=0), 64)
     prefixes = (f"{marks}{number}" for number in itertools.count())
 

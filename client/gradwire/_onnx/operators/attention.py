@@ -73,8 +73,10 @@ def _attention(
     )
     bias = _bias(mask, allowed, q.dtype)
     # A row with no key to attend to gives zeros, and must not pass through a NaN on its way.
-    is_empty = None if bias is None else ops.equal(ops.max(bias, -1, keep_dims=True), -math.inf)
-    scores = capped if is_empty is None else capped + ops.select_v2(is_empty, 0, bias)
+    scores, is_empty = capped, None
+    if bias is not None:
+        is_empty = ops.equal(ops.max(bias, -1, keep_dims=True), -math.inf)
+        scores = capped + ops.select_v2(is_empty, 0, bias)
     scores = with_shape(Tensor(scores), [batch, heads, rows, columns], "the sum with attn_mask")
     precise = FLOAT64 if softmax_precision == TensorProto.DOUBLE else q.dtype
     shares = as_dtype(ops.softmax(as_dtype(scores, precise)), q.dtype)

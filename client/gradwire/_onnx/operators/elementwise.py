@@ -12,7 +12,7 @@ from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
-from gradwire._onnx.operators.fusing import as_gelu, as_layer_norm
+from gradwire._onnx.operators.fusing import as_gelu, as_layer_norm, as_log_softmax
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, operator
 from gradwire._onnx.tensors import Tensor, value_of
 
@@ -29,7 +29,7 @@ _ARITHMETIC: _Builders = {
     "Sigmoid": ops.sigmoid,
     "Softplus": ops.softplus,
     "Sqrt": ops.sqrt,
-    "Sub": ops.sub,
+    "Sub": lambda a, b: ops.sub(a, b) if (fused := as_log_softmax(a, b)) is None else fused,
     "Sum": lambda *inputs: reduce(ops.add_v2, inputs),
     "Tanh": ops.tanh,
     "Mean": lambda *inputs: reduce(ops.add_v2, inputs) / len(inputs),

@@ -1,4 +1,4 @@
-"""Finds layer norm and GELU where an exporter has spelled them out, since few ops are faster.
+"""Finds layer norm, log-softmax and GELU where a file spells them out, since few ops are faster.
 
 The last node of such a pattern builds on the pattern's input, and the others are then never run.
 """
@@ -12,7 +12,7 @@ from gradwire._base.tensors import FLOAT32, FLOAT64
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.nodes import Expression, Output
-from gradwire._onnx.tensors import value_of, vector
+from gradwire._onnx.tensors import Tensor, value_of, vector
 
 
 def standardized(x: Expression, axis: int, epsilon: float) -> Expression:
@@ -40,6 +40,18 @@ def as_layer_norm(centered: Expression, deviation: Expression) -> Expression | N
     if is_match and x.dtype in (FLOAT32, FLOAT64) and number == float(np.float32(number or 0)):
         return standardized(x, rule_kit.rank(x) - 1, number)
     return None
+
+
+def as_log_softmax(x: Expression, logarithm: Expression) -> Expression | None:
+    """The difference, if it is `x - log(sum(exp(x)))` along one axis. The op is more exact too."""
+    (total,) = _inputs(logarithm, "Log", 1)
+    powers, axes = _inputs(total, "Sum", 2)
+    if _inputs(powers, "Exp", 1)[0] is not x or not total.step.attrs.get("keep_dims"):
+        return None
+    if len(known := rule_kit.known(axes) or ()) != 1:
+        return None
+    order = sorted(range(rule_kit.rank(x)), key=lambda axis: axis == known[0] % rule_kit.rank(x))
+    return Tensor(ops.log_softmax(Tensor(x).arranged(order)), order).plain
 
 
 def as_gelu(a: Expression, b: Expression) -> Expression | None:

@@ -8,7 +8,7 @@ from gradwire._base.tensors import BOOL, INT32, INT64, DType
 from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
-from gradwire._graph.rule_kit import as_dtype, product
+from gradwire._graph.rule_kit import as_dtype, counts, product
 from gradwire._onnx.operators.shapes import (
     checked,
     counted_from_start,
@@ -19,7 +19,7 @@ from gradwire._onnx.operators.shapes import (
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, scalar, value_of, vector
 
-_Reduction = Literal["none", "add", "mul", "max", "min"]
+_Reduction = Literal["none", "add", "mean", "mul", "max", "min"]
 _LAST_WINS = "Without a reduction, the last update of a place wins."
 
 
@@ -70,8 +70,12 @@ def _scattered(rows: Tensor, ids: Tensor, updates: Expression, reduction: str) -
         sources = ops.select_v2(last < 0, places_up_to(length), last + length)
         return ops.gather_v2(ops.concat_v2(both, 0), sources, 0)
     old, new = (as_dtype(x, INT32) if x.dtype == BOOL else x for x in both)
-    if reduction == "add":
+    if reduction in ("add", "mean"):
         result: Expression = old + ops.unsorted_segment_sum(new, flat, length)
+        if reduction == "mean":
+            terms = ops.reshape(counts(flat, length) + 1, vector([length, *[1] * (rows.rank - 1)]))
+            divide = ops.floor_div if old.dtype.kind == "i" else ops.real_div
+            result = divide(result, as_dtype(terms, old.dtype))
     else:
         # The old value is one of its segment's, so that a tie with it shares the gradient.
         reduce = getattr(ops, f"unsorted_segment_{'prod' if reduction == 'mul' else reduction}")
