@@ -223,21 +223,27 @@ def check_gradients(client, case, folder):
     values = client.run(ys) if ys else []
     if not any(x.size for x in values) or not all(np.isfinite(x).all() for x in values):
         return False
-    length, share, eps = (1e-3, 1e-3, 1e-7) if is_through_float32(ys) else (1e-8, 1e-5, 1e-14)
+    # The longer step may cross a kink, and the shorter one drown in rounding.
+    lengths, share, eps = [1e-6, 1e-8], 1e-5, 1e-14
+    if is_through_float32(ys):
+        lengths, share, eps = [1e-3], 1e-3, 1e-7
     upstreams = [random.standard_normal(x.shape) for x in values]
     parts = [ops.cast(y, float) * u for y, u in zip(ys, upstreams, strict=True)]
     # So that an input which no output depends on has a gradient too.
     parts += [ops.select_v2(False, x, 0) for x in wrt.values()]
     gradients = client.run(gradwire.grad(sum(ops.sum_to_shape(x, []) for x in parts), wrt))
     rounding = eps * sum(abs(y * u).sum() for y, u in zip(values, upstreams, strict=True))
-    for name in varied:
+
+    def agrees(name, length):
         x = inputs[name]
         step = length * random.standard_normal(x.shape) * np.clip(abs(x), 0.1, 10) * np.isfinite(x)
         after, before = client.run([outputs({name: np.asarray(x + s)}) for s in (step, -step)])
         change = sum(((a - b) * u).sum() for a, b, u in zip(after, before, upstreams, strict=True))
         terms = np.ravel(gradients[name] * step)
-        allowed = share * np.linalg.norm(terms) + rounding
-        assert change / 2 == pytest.approx(terms.sum(), abs=allowed, rel=0), (case.name, name)
+        return abs(change / 2 - terms.sum()) <= share * np.linalg.norm(terms) + rounding
+
+    for name in varied:
+        assert any(agrees(name, length) for length in lengths), (case.name, name)
     return True
 
 
