@@ -2,15 +2,19 @@
 
 import os
 import pickle
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
+from safetensors.numpy import load_file
 
 import gradwire.onnx
 from gradwire import InvalidArgumentError
 from gradwire._base import mapped
 from gradwire._onnx import files
+from gradwire._onnx.tuning.backups import Copy
+from gradwire._onnx.tuning.finishing import Ending
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
 
 
@@ -50,6 +54,15 @@ def test_a_file_that_is_written_to_is_an_error(tmp_path):
     for use in lambda: model({"x": normal(0, 1, 4)}), lambda: gradwire.onnx.save(model, {}, path):
         with pytest.raises(InvalidArgumentError, match="has been written to since it was loaded"):
             use()
+
+
+def test_a_run_whose_file_is_written_to_keeps_its_weights(tmp_path):
+    model = gradwire.onnx.load(path := saved(tmp_path, mlp()))
+    path.write_bytes(b"another export")
+    ending = Ending(Copy(3, trained := {"w2": mlp_weights(1)["w2"]}), 3, 3)
+    with pytest.raises(gradwire.GradwireError, match=r"written to .* saved in .*rescued"):
+        ending.write(partial(gradwire.onnx.save, model), tmp_path / "tuned.onnx")
+    np.testing.assert_equal(load_file(tmp_path / "tuned.rescued.safetensors"), trained)
 
 
 def test_a_file_that_is_cut_anywhere_is_refused(tmp_path):

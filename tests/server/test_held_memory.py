@@ -170,8 +170,8 @@ def test_a_connection_that_is_being_read_outlasts_a_stalled_call(impatient, addr
 @pytest.mark.parametrize(
     ("rpc", "data", "words"),
     [
-        ("Run", field(1, b"\x12\x00" * 2_000_000), "131072 tensors (8 times --max-steps)"),
-        ("Run", field(1, b"\x0a\x00" * 2_000_000), "16384 steps (--max-steps)"),
+        ("Run", field(1, b"\x12\x00" * 2_000_000), "262144 tensors (8 times --max-steps)"),
+        ("Run", field(1, b"\x0a\x00" * 2_000_000), "32768 steps (--max-steps)"),
         ("Run", b"\x22\x00" * 2_000_000, "handles (see --max-resident)"),
         ("RunStream", field(1, b"\x12\x00" * 2_000_000), "tensors"),
         ("AddN", b"\x0a\x00" * 2_000_000, "tensors"),

@@ -24,8 +24,9 @@ from gradwire._onnx.operators.quantize import NARROW
 # Protobuf's own limit.
 LARGEST_FILE = 2**31 - 1
 _LARGEST_TENSOR = 16 << 30
-# The weights of a larger model stay in their files, unless they are small.
-LARGEST_READ, SMALLEST_MAPPED = 256 << 20, 1 << 20
+# The weights of a larger model stay in their files, where they are read-only. A command changes
+# none in place, so it reads less. Small weights are always read.
+LARGEST_READ, LARGEST_READ_BY_COMMAND, SMALLEST_MAPPED = 256 << 20, 16 << 20, 256 << 10
 # The location of the weights that are in a large model's own file. No file has this name.
 _ITSELF = "\0"
 _KNOWN: dict[int, DType] = {
@@ -42,11 +43,11 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InvalidArgumentError(f"cannot load {os.fspath(path)!r}: {error}") from None
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(path: Path, largest_read: int = LARGEST_READ_BY_COMMAND) -> onnx.ModelProto:
     found = path.stat()
     require(stat.S_ISREG(found.st_mode), "it", "no regular file", "one")
     require(found.st_size <= LARGEST_FILE, "its size", found.st_size, "under 2 GiB")
-    is_large = found.st_size > LARGEST_READ
+    is_large = found.st_size > largest_read
     data: Any = MappedFile.open(path) if is_large else path.read_bytes()
     try:
         floats = [code for code, dtype in _KNOWN.items() if dtype in FLOATS]
@@ -84,13 +85,17 @@ def tensors_in(graph: onnx.GraphProto) -> Iterator[TensorProto]:
 
 class TensorReader:
     def __init__(
-        self, model_path: Path, proto: onnx.ModelProto, known: Mapping[str, Array] = {}
+        self,
+        model_path: Path,
+        proto: onnx.ModelProto,
+        largest_read: int = LARGEST_READ_BY_COMMAND,
+        known: Mapping[str, Array] = {},
     ) -> None:
         """`known` has the values of initializers that `proto` holds none for."""
         self._model_path, self._known = model_path, known
         outside = [x for x in tensors_in(proto.graph) if x.data_location == TensorProto.EXTERNAL]
         size = sum([math.prod(x.dims[:MAX_RANK]) * _item_size(x) for x in outside])
-        self._maps = size > LARGEST_READ
+        self._maps = size > largest_read
         self._mapped: dict[Path, MappedFile] = {}
         self._folder = Path(os.path.realpath(model_path.parent))
         # In Hugging Face's cache, a model and its data are both links into one folder of blobs.

@@ -15,7 +15,7 @@ from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType
 from gradwire._connection.published import given_dtype
 from gradwire._connection.weights import FilePath
-from gradwire._declarations.spec import PartialShape, require, shapes_agree
+from gradwire._declarations.spec import MOST_KNOWN_VALUES, PartialShape, require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import known_shape, partial_shape
 from gradwire._graph.nodes import Constant, Expression
@@ -51,14 +51,12 @@ class Model:
     # The names of those that train.
     trainable: list[str]
 
-    def __init__(self, path: Path, proto: onnx.ModelProto, known: Mapping[str, Array] = {}) -> None:
-        """`known` has the values of initializers that `proto` holds none for."""
-        tensors = files.TensorReader(path, proto, known)
+    def __init__(self, file: str, proto: onnx.ModelProto, tensors: files.TensorReader) -> None:
         reader = Reader(proto, tensors)
         self._graph = graph = reader.whole(proto.graph)
         if reader.lacks:
             raise InvalidArgumentError(f"it uses what gradwire lacks: {'; '.join(reader.lacks)}")
-        self._file, self._opset = path.name, reader.opset
+        self._file, self._opset = file, reader.opset
         self.inputs, self.outputs = list(graph.inputs), list(dict.fromkeys(graph.outputs))
         self._in_file = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
         self._found = Weights(graph, Exporter(proto))
@@ -140,7 +138,8 @@ class Model:
 
     def _with_head(self, proto: onnx.ModelProto, head: Mapping[str, Array]) -> "Model":
         """`proto` is an edited copy of the skeleton."""
-        other = Model(Path(self._file), proto, {**self._in_file, **head})
+        tensors = files.TensorReader(Path(self._file), proto, known={**self._in_file, **head})
+        other = Model(self._file, proto, tensors)
         other._head, other._replaced = list(head), self._replaced | self._found.by_name()
         other._choose(self._choice)
         kept = other.weights.keys() - head.keys()
@@ -181,9 +180,24 @@ class Model:
                 file.require_unchanged()
         apart = {k: self._graph.initializers[k] for k in self._copies if k in weights}
         declared = self._declared | {name: (x.dtype, x.shape) for name, x in apart.items()}
-        return {
+        found = {
             name: checked(f"the weight {name!a:.300}", values.get(name), *form)
             for name, form in declared.items()
+        }
+        for name in self._settings() - weights.keys():
+            if isinstance(x := found[name], Constant):
+                found[name] = constant(x.array.astype(x.dtype, copy=False))
+        return found
+
+    def _settings(self) -> set[str]:
+        """Epsilons, exponents, Resize's scales and the like, which are quicker when built in."""
+        trainable = set(self.trainable)
+        return {
+            name
+            for name, x in self._chosen.items()
+            if name not in trainable
+            and x.array.size <= (1 if x.has_gradient else MOST_KNOWN_VALUES)
+            and all(node.kind != "BatchNormalization" for node in x.readers)
         }
 
     def _digest(self) -> str:
@@ -207,9 +221,13 @@ def load(
     of a node that reads it.
     """
     require(isinstance(path, (str, os.PathLike)), "load: path", path, "the path of a file")
-    choice = Choice.of(train, freeze)
+    return read(path, Choice.of(train, freeze), files.LARGEST_READ)
+
+
+def read(path: FilePath, choice: Choice, largest_read: int) -> Model:
     with files.naming(path):
-        model = Model(Path(path), inlined(files.read_model(Path(path))))
+        proto = inlined(files.read_model(Path(path), largest_read))
+        model = Model(Path(path).name, proto, files.TensorReader(Path(path), proto, largest_read))
     return model._with(choice)
 
 

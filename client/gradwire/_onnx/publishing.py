@@ -80,9 +80,8 @@ class Publisher:
     def with_constants(self, only: Collection[str] = FUNCTIONS) -> list[str]:
         """The functions share one copy of the weights."""
         model, session = self.model, self.client._session
-        trainable = set(model.trainable)
-        arrays = {k: x for k, x in model.weights.items() if x.size > 1 or k in trainable}
-        kept = {name: Kept(constant(x)) for name, x in arrays.items()}
+        settings = model._settings()
+        kept = {k: Kept(constant(x)) for k, x in model.weights.items() if k not in settings}
         copies = session.run(kept, session.long_call(None)) if kept else {}
         functions = self._traced(model, copies, only)
         for name, x in functions.items():
@@ -124,7 +123,9 @@ class Publisher:
         frozen = set() if is_replacing else held.frozen_by_hand()
         frozen -= set(model.trainable if model._choice.train else ())
         weights = self._as_variables(model, kept, frozen)
-        functions = self._traced(model, weights, only)
+        # Under a name that others use, any variable may be assigned later.
+        fixed = set() if "forward" in only else model._settings()
+        functions = self._traced(model, {k: x for k, x in weights.items() if k not in fixed}, only)
         train = functions.get(self._own("train"))
         stale = self._stale_state(held, train, is_replacing)
         stale += [x for x in model._found.names if x not in weights]

@@ -113,7 +113,11 @@ class Recipe:
     def load(self, path: Path) -> "Model":
         """The patterns choose among the file's weights, and a new head trains whatever they say."""
         api = importlib.import_module("gradwire.onnx")
-        model: Model = api.load(path, train=self.train, freeze=self.freeze)
+        from gradwire._onnx.files import LARGEST_READ_BY_COMMAND
+        from gradwire._onnx.model import read
+        from gradwire._onnx.weights.choosing import Choice
+
+        model = read(path, Choice(self.train, self.freeze), LARGEST_READ_BY_COMMAND)
         if self.head:
             model = api.head(model, self.head, tensor=self.head_on, pool=self.pool, seed=self.seed)
         if self.lora:

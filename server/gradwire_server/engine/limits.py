@@ -11,7 +11,7 @@ class Limits:
     workers: int | None = None
     queue: int = 64
     max_message_size: int = 4 << 20
-    max_steps: int = 16384
+    max_steps: int = 32768
     max_resident: int = 65536
     max_streams: int = 1024
     max_connections: int = 4096

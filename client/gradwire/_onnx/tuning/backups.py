@@ -76,3 +76,5 @@ class Backups:
             parts[-1][name], size = variable, size + self._sizes[name]
         for part in parts:
             yield from self._tenant.client._session.run(part, self._tenant.call()).items()
+            # The next part has other sizes, so these buffers would only pile up.
+            self._tenant.client._session.release_buffers()

@@ -4,7 +4,12 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradwire._base.errors import AbortedError, GradwireError, UnavailableError
+from gradwire._base.errors import (
+    AbortedError,
+    GradwireError,
+    InvalidArgumentError,
+    UnavailableError,
+)
 from gradwire._onnx.tuning import outputs
 from gradwire._onnx.tuning.backups import Copy
 from gradwire._onnx.tuning.loop import Loop
@@ -36,6 +41,8 @@ class Ending:
             save(weights, out)
         except OSError as error:
             failure = f"cannot write {out}: {error.strerror}"
+        except InvalidArgumentError as error:
+            failure = f"cannot write {out}: {error}"
         else:
             return f"wrote {out}"
         try:

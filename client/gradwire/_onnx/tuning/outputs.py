@@ -76,6 +76,9 @@ def save_elsewhere(save: Save, weights: Mapping[str, Array], out: Path, mark: st
             write(weights, path := _unused(folder, f"{out.stem[:_LONGEST_STEM]}.{mark}", suffix))
         except OSError as error:
             failures[folder] = f"{folder} ({error.strerror})"
+        except InvalidArgumentError as error:
+            # The model's own file has changed meanwhile.
+            failures[folder] = f"{folder} ({error})"
         else:
             return path
     raise GradwireError(f"no folder takes the weights: {', '.join(failures.values())}")
