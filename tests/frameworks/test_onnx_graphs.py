@@ -34,7 +34,9 @@ def exported(folder, module, inputs, axes, dynamo, **options):
     with warnings.catch_warnings(action="ignore"):
         arguments = tuple(map(torch.as_tensor, inputs.values()))
         path = folder / "model.onnx"
-        torch.onnx.export(module, arguments, path, input_names=list(inputs), dynamo=dynamo, **options)
+        torch.onnx.export(
+            module, arguments, path, input_names=list(inputs), dynamo=dynamo, **options
+        )
     return gradwire.onnx.load(path)
 
 
@@ -54,9 +56,14 @@ def assert_same_with_gradient(client, model, module, shapes, **options):
 def test_training_mode(cpu, tmp_path):
     """The default exporter writes every batch norm as in inference."""
     torch.manual_seed(0)
-    layers = {"conv": nn.Conv1d(2, 4, 1), "a": nn.BatchNorm1d(4, momentum=0.3), "b": nn.BatchNorm1d(4)}
+    layers = {
+        "conv": nn.Conv1d(2, 4, 1),
+        "a": nn.BatchNorm1d(4, momentum=0.3),
+        "b": nn.BatchNorm1d(4),
+    }
     module = Call(
-        lambda x, conv, a, b: (y := b(a(conv(x)).relu()), functional.dropout(y, 0.25, True)), **layers
+        lambda x, conv, a, b: (y := b(a(conv(x)).relu()), functional.dropout(y, 0.25, True)),
+        **layers,
     )
     mode = torch.onnx.TrainingMode.TRAINING
     x = normal(0, 6, 2, 50)
@@ -92,7 +99,9 @@ def norms():
     ]
     for parameter in nn.ModuleList(layers).parameters():
         nn.init.uniform_(parameter, 0.5, 1.5)
-    return Call(lambda x, body: body(x).mean(3, keepdim=True).squeeze(3), body=nn.Sequential(*layers))
+    return Call(
+        lambda x, body: body(x).mean(3, keepdim=True).squeeze(3), body=nn.Sequential(*layers)
+    )
 
 
 @pytest.mark.parametrize(
@@ -153,7 +162,9 @@ def decoded(ids, mask, positions, *past, model):
     for layer in range(len(past) // 2):
         cache.update(past[2 * layer], past[2 * layer + 1], layer)
     found = model(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache)
-    return found.logits, *(x for own in found.past_key_values.layers for x in (own.keys, own.values))
+    return found.logits, *(
+        x for own in found.past_key_values.layers for x in (own.keys, own.values)
+    )
 
 
 @pytest.mark.slow

@@ -151,7 +151,7 @@ class Weights:
                 True,
                 f"the exporter made it from the parameter{'s' * bool(parameters[1:])} {listed}",
             )
-        if name in self._graph.optional_inputs:
+        if name in self._graph.optional_inputs and role not in (Role.BIAS, Role.NORM):
             return False, "the default of an input"
         if role is Role.BIAS and self._is_fixed_bias_of_logits(name, finding):
             return False, "the fixed bias of a vocabulary's logits"
