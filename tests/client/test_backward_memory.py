@@ -22,6 +22,9 @@ def test_a_deep_network_holds_one_activation_a_layer(cpu):
     with cpu.profile() as profile:
         came = gradients(x, weights)
     assert LAYERS * x.nbytes < profile._peak_bytes < (LAYERS + 5) * x.nbytes
+    # The server moves the steps that only measure, and must not give them the others' times.
+    seconds = {row[0]: float(row[2]) for row in map(str.split, str(profile).splitlines()[1:-1])}
+    assert seconds.get("Shape", 0) == 0 < seconds["Tanh"]
 
     layers = [x.astype(float)]
     for w in weights:

@@ -47,11 +47,11 @@ def _kept_part(kept: Sequence[Spec], handles: Sequence[str], limits: Limits) -> 
 def _profile_part(job: Job) -> bytes:
     if job.inspector is None or not job.inspector.profiles:
         return b""
-    numbers = dict.fromkeys(step.number for step in job.program.steps)
+    numbers = sorted({step.number for step in job.program.steps if step.number is not None})
     profile = Profile(
         queue_seconds=job.queue_seconds,
         compile_seconds=job.compile_seconds,
-        step_seconds=[job.inspector.seconds[number] for number in numbers if number is not None],
+        step_seconds=[job.inspector.seconds[number] for number in numbers],
         peak_bytes=job.peak_bytes,
     )
     return RunResponse(profile=profile).SerializeToString()
