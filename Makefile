@@ -10,7 +10,7 @@ RELEASED_PROTOS := tests/wire/released.binpb
 
 .PHONY: help demo test test-frameworks test-slow test-releases test-deploy test-cuda-targets \
 	conformance fuzz lint format protos stubs check-protos release-protos bench bench-scale \
-	bench-overload gpu-report
+	bench-tuning bench-overload gpu-report
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
@@ -92,6 +92,10 @@ bench: .venvs/peers/ready ## Time kernels and calls beside TensorFlow and PyTorc
 
 bench-scale: .venvs/test/ready ## Measure time and memory on very large tensors (needs 16 GiB)
 	$(TEST)/python -m benchmarks.scale $(ARGS)
+
+bench-tuning: .venvs/peers/ready ## Fine-tune three real models beside PyTorch, and one past 2 GiB
+	$(PEERS)/python -m benchmarks.fine_tuning $(ARGS)
+	$(PEERS)/python -m benchmarks.large_model
 
 bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under overload
 	$(TEST)/python -m benchmarks.overload $(ARGS)

@@ -48,7 +48,7 @@ class Measured(NamedTuple):
     last_line: str
 
 
-def _measured(command: list[Any], folder: Path) -> Measured:
+def measured_run(command: list[Any], folder: Path) -> Measured:
     """Without this checkout on the path, so that an installed command runs its own code."""
     env = {name: x for name, x in os.environ.items() if name != "PYTHONPATH"}
     started, is_written, sums = time.perf_counter(), threading.Event(), [0]
@@ -131,14 +131,14 @@ def _compare(
     ours = [command, "train", *arguments, "--device=cpu", "--data"]
     if steps is None:
         # A fresh install compiles its kernels, once.
-        _measured([*ours, _cut(data, work / "first.npz", 2 * flags["batch_size"])], work)
+        measured_run([*ours, _cut(data, work / "first.npz", 2 * flags["batch_size"])], work)
     found: dict[str, list[Measured]] = {"gradwire": [], "PyTorch": []}
     for run in range(1, runs + 1):
         print(f"{name}: run {run} of {runs}", file=sys.stderr, flush=True)
-        found["gradwire"].append(_measured([*ours, data], work))
+        found["gradwire"].append(measured_run([*ours, data], work))
         # Every run gives the same weights, so only the last is evaluated.
         theirs = [sys.executable, "-P", peer.__file__, work, *[test] * (run == runs)]
-        found["PyTorch"].append(_measured(theirs, work))
+        found["PyTorch"].append(measured_run(theirs, work))
     if len(counts := {x.parameters for side in found.values() for x in side}) > 1:
         raise click.ClickException(f"{name}: the two sides train {sorted(counts)} parameters")
 

@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 from onnx import TensorProto, helper
 
-from benchmarks.fine_tuning import _measured
+from benchmarks.fine_tuning import measured_run
 from benchmarks.runs import Tables, repeat, runs_option
 from gradwire._onnx.framing import refer_to
 
@@ -61,7 +61,7 @@ def _measure() -> Tables:
         np.savez(folder / "data.npz", x0=x, labels=x)
         before = _loss(folder / "model.onnx", x)
         for flags in _RECIPES:
-            measured = _measured([*command, *flags.split()], folder)
+            measured = measured_run([*command, *flags.split()], folder)
             rows[flags] = {
                 "peak MiB": measured.mebibytes,
                 "peak / file": measured.mebibytes * 2**20 / _BYTES,

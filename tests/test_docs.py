@@ -26,7 +26,7 @@ def test_links_lead_somewhere(page):
 def test_the_commands_for_onnx_run_in_order(server, owner, tmp_path):
     docs.write_model(tmp_path)
     lines = docs.commands(docs.PAGES, ["grad", "publish", "call", "load --function", "export"])
-    assert lines[0] in docs.blocks(docs.PAGES[0], "sh")[0]
+    assert lines[0] in docs.blocks(docs.PAGES[0], "sh")[1]
     for line in dict.fromkeys(lines):
         docs.run_command(line, server, tmp_path)
     assert sorted(x.name for x in tmp_path.iterdir()) == [
