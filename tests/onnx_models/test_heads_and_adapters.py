@@ -237,6 +237,7 @@ def test_inner_outputs_and_the_gradient_between_them(cpu, tmp_path):
         (lambda m: head(m, 2, tensor="layer/query/MatMul"), r"the nearest are \['mixed'\]"),
         (lambda m: head(m, 2, tensor="input_ids"), "'input_ids' is 'int64'"),
         (lambda m: head(m, 2, tensor="query"), "depends on the inputs"),
+        (lambda m: head(head(m, 2, pool="mean"), 2, pool="first"), "one row of features"),
         (lambda m: head(m, 2, seed=-1), "seed is -1"),
         (lambda m: lora(m, 0), "rank is 0"),
         (lambda m: lora(m, 2, alpha=float("nan")), "alpha is nan"),

@@ -190,12 +190,14 @@ def test_random_values_have_their_distributions_and_streams(cpu, built):
 
 @pytest.mark.parametrize("is_hidden", [False, True])
 def test_multinomial(cpu, built, is_hidden):
-    chances = np.array([[0, 0.5, 0.1, 0.4, 0], [0.25, 0, 0, 0, 0.75], [0, 0, 0, 0, 0]])
+    chances = np.array([[0, 0.5, 0.1, 0.4, 0], [0.25, 0, 0, 0, 0.75]])
     with np.errstate(divide="ignore"):
         logits = np.log(chances) + 800
-    x = gradwire.ops.reshape(logits, cpu.put(np.int64([3, 5]))) if is_hidden else logits
+    x = gradwire.ops.reshape(logits, cpu.put(np.int64([2, 5]))) if is_hidden else logits
     (y,) = cpu.run(built("y = Multinomial<sample_size=10000>(x)", x=x))
     shares = np.array([np.bincount(row, minlength=6) for row in y]) / 10000
     assert y.dtype == np.int32
     np.testing.assert_allclose(shares[:, :5], chances, atol=0.03)
     assert not shares[:, :5][chances == 0].any()
+    with pytest.raises(gradwire.InvalidArgumentError, match="a row whose softmax is NaN"):
+        cpu.run(built("y = Multinomial(x)", x=np.full((1, 2), -np.inf)))

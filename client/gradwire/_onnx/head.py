@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from gradwire._base.errors import InvalidArgumentError
 from gradwire._base.tensors import FLOAT32, INT64, Array
 from gradwire._declarations.spec import PartialShape, require
 from gradwire._onnx import editing
@@ -42,6 +43,11 @@ def head(
     random, proto = generator("head", seed), onnx.ModelProto.FromString(model._skeleton)
     finder = Finder(model, _stated_shapes(proto.graph))
     features = finder.before_last_layer(model.outputs[0]) if tensor is None else finder.at(tensor)
+    if pool is not None and len(features.shape) == 2:
+        raise InvalidArgumentError(
+            f"head: pool is {pool!r}, but {features.name!r:.100} has one row of features for each "
+            "example already; leave it out, or choose an earlier tensor with --head-on"
+        )
     mask = _mask_of(model, features) if pool == "mean" else None
 
     gone = following(model._graph, features.replaced) if features.replaced else set()
@@ -105,7 +111,7 @@ class _Layer:
         x, shape, axis = features.name, features.shape, features.axis
         places = [other for other in range(1, len(shape)) if other != axis]
         is_one_place = all(shape[other] == 1 for other in places)
-        if not places or (pool is None and not (is_one_place and len(places) > 1)):
+        if pool is None and not (is_one_place and len(places) > 1):
             return features
         if pool == "first" and not is_one_place:
             label = f"head: to take the first token, the shape of {x!r:.100}"

@@ -60,6 +60,8 @@ class Model:
         self.inputs, self.outputs = list(graph.inputs), list(dict.fromkeys(graph.outputs))
         self._in_file = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
         self._found = Weights(graph, Exporter(proto))
+        # Of the file itself, since one with a new head lacks parameters on purpose.
+        self._notes = list(self._found.notes())
         self._skeleton = _without_weights(proto, tensors, self._in_file)
         # The names of a new head's weights, and the weights that it has done away with.
         self._head: Collection[str] = ()
@@ -141,6 +143,7 @@ class Model:
         tensors = files.TensorReader(Path(self._file), proto, known={**self._in_file, **head})
         other = Model(self._file, proto, tensors)
         other._head, other._replaced = list(head), self._replaced | self._found.by_name()
+        other._notes = self._notes
         other._choose(self._choice)
         kept = other.weights.keys() - head.keys()
         if self._is_adapted:

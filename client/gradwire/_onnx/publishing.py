@@ -169,7 +169,7 @@ class Publisher:
         state = {name + suffix for name in own for suffix in STATE_SUFFIXES}
         if others := held.variables.keys() - own - state:
             lines.append(f"left {len(others)} other variables under {self._own('')}")
-        return lines + (list(model._found.notes()) if train else [])
+        return lines + (model._notes if train else [])
 
     def _stale_state(self, held: Held, train: Traced | None, is_replacing: bool) -> list[str]:
         """Left as they are, old gradients would join a much later step."""

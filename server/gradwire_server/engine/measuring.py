@@ -9,11 +9,11 @@ def measuring_early(steps: list[Step]) -> list[Step]:
     """A backward pass asks for the shape of nearly every tensor of the forward pass."""
     made = {slot for step in steps if not step.op.measures for slot in step.outputs}
     measures: dict[int, list[Step]] = defaultdict(list)
-    others = []
+    others = list[Step]()
     for step in steps:
         is_early = step.op.measures and step.input_slots[0] in made
         (measures[step.input_slots[0]] if is_early else others).append(step)
-    ordered = list[Step]()
+    ordered = []
     for step in others:
         ordered.append(step)
         for slot in step.outputs:

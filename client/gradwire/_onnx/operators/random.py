@@ -10,6 +10,7 @@ from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, shape_of
+from gradwire._onnx.guards import count_of, refused_if
 from gradwire._onnx.operators.table import Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, is_number, vector
 
@@ -95,7 +96,7 @@ def _bernoulli(x: Tensor, *, dtype: DType | None = None, seed: float = 0.0, use:
 @operator(
     "Multinomial",
     Takes.TENSORS,
-    limits=f"{_SEEDED} A row whose softmax is NaN gives the count of classes, which is no class.",
+    limits=f"{_SEEDED} A row whose softmax is NaN is an error.",
 )
 def _multinomial(
     x: Tensor, *, dtype: DType = INT32, sample_size: int = 1, seed: float = 0.0, use: Use
@@ -110,4 +111,5 @@ def _multinomial(
     for bit in reversed(range(classes.bit_length() if is_number(classes) else 31)):
         probe = ops.minimum(found + (1 << bit), classes)
         found = ops.select_v2(ops.gather_v2(ends, probe - 1, 1, batch_dims=1) > draws, found, probe)
-    return as_dtype(found, dtype)
+    message = "Multinomial's input has a row whose softmax is NaN, expected some finite logit"
+    return as_dtype(refused_if(count_of(ends != ends) > 0, message, found), dtype)
