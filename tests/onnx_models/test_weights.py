@@ -69,6 +69,7 @@ def inspect(run):
         ("y = Min(t, h)", VECTOR, False, "a limit"),
         ("a = Clip(t, , w) b = Exp(a) y = Mul(h, b)", VECTOR, True, "a learned value"),
         ("a = Min(t, w) y = Mul(h, a)", VECTOR, True, "a learned value"),
+        ("y = Gemm<beta = 0.0>(h, w, t)", np.float32(0), False, "nothing uses its values"),
         ("y = Neg(h)", 2 * MATRIX, False, "nothing uses its values"),
     ],
 )
@@ -131,6 +132,24 @@ def test_a_batch_norm_of_weights_always_uses_their_own_statistics(cpu, tmp_path)
     expected = X @ ((MATRIX - MATRIX.mean(0)) / np.sqrt(MATRIX.var(0) + 1e-5) * VECTOR)
     np.testing.assert_allclose(came, expected, 1e-4, 1e-5)
     np.testing.assert_allclose(gradient.sum(0), 0, atol=1e-5)
+
+
+def test_a_scalar_that_was_a_variable_in_tensorflow_trains(tmp_path):
+    arrays = {"attention/Mul/ReadVariableOp:0": NUMBER, "attention/mul_1/y:0": 2 * NUMBER}
+    scale, number = arrays
+    text = f'{SQUARE} {{ z = Mul(x, "{scale}") y = Mul(z, "{number}") }}'
+    assert loaded(tmp_path, text, **arrays).trainable == [scale]
+
+
+@pytest.mark.parametrize(("version", "expected"), [("2.1", ["onnx::Add_7"]), ("1.11", [])])
+def test_one_element_that_pytorch_folded_from_a_parameter_trains(tmp_path, version, expected):
+    text = f"""{SQUARE} {{
+        two = Constant<value_float = 2.0>()
+        a = Mul(x, two) b = Mul(a, "onnx::Mul_6") y = Add(b, "onnx::Add_7")
+    }}"""
+    model = parsed(text, **{"onnx::Mul_6": NUMBER, "onnx::Add_7": NUMBER[None]})
+    model.producer_name, model.producer_version = "pytorch", version
+    assert gradwire.onnx.load(saved(tmp_path, model)).trainable == expected
 
 
 def test_a_bias_of_one_element_trains_and_a_mask_does_not(tmp_path, run, owner):

@@ -48,7 +48,7 @@ class Weights:
         arrays = {k: x for k, x in graph.initializers.items() if x.dtype in FLOATS}
         self._sources = {k: self._sources_of(k, separator) for k in arrays}
         self._findings = {
-            name: self._roles.of(name, x, is_named=exporter.is_in_state_dict(name))
+            name: self._roles.of(name, x, is_named=exporter.is_named(name, x.ndim))
             for name, x in arrays.items()
         }
         self._has_state_dict = any(map(exporter.is_in_state_dict, arrays))

@@ -22,6 +22,8 @@ _QUOTED = re.compile(r"'([^']*)'")
 _PADDED_LOOKUP = re.compile(r"aten\.embedding\.default\]\(args = \(%\w+, %\w+, (\d{1,18})\b")
 _MADE_UP_NAME = re.compile(r"onnx::|/|(?:val_|_v_)?\d+$|ortshared_")
 _CONSTANT_NAME = re.compile(r"/Constant(?:OfShape)?(?:_\d+)?_output_0$")
+# What tf2onnx calls the value of a TensorFlow variable.
+_VARIABLE_NAME = re.compile(r"/ReadVariableOp(?:_\d+)?(?:/resource)?:0$")
 _DEEPEST_MODULE = 32
 
 
@@ -33,6 +35,12 @@ class Exporter:
         # By their names in PyTorch.
         self.kinds: dict[str, str] = {name: kind for _, kind, name in entries}
         self.is_complete = bool(entries)
+        # From 2.0 the older exporter keeps a formula's numbers in nodes, unless an optimiser ran.
+        self._has_formulas_apart = (
+            self.name == "pytorch"
+            and not str(model.producer_version).startswith(("0.", "1."))
+            and any(node.op_type == "Constant" for node in model.graph.node)
+        )
         self.folded: dict[str, list[str]] = {}
         values: list[Any] = [*model.graph.input, *model.graph.value_info, *model.graph.initializer]
         for value in values:
@@ -56,6 +64,13 @@ class Exporter:
         """The parameters and buffers that the node's call takes, in its order."""
         found = re.findall(r"%(\w+)", call_of(node))
         return [self._by_argument[x] for x in found if x in self._by_argument]
+
+    def is_named(self, initializer: str, rank: int) -> bool:
+        """Whether its name shows that the model held it, and no formula did."""
+        if self._has_formulas_apart and initializer.startswith("onnx::"):
+            # A scalar is more often a buffer, such as the scale of Gemma's embeddings.
+            return rank > 0
+        return self.is_in_state_dict(initializer) or bool(_VARIABLE_NAME.search(initializer))
 
     def is_in_state_dict(self, initializer: str) -> bool:
         """Whether the older exporter has named it after a parameter or a buffer."""

@@ -203,6 +203,8 @@ class Roles:
             # Where no input meets it, a parameter is being kept within limits.
             is_clamped = not position and self._varying.isdisjoint(node.outputs)
             return Role.VALUE if is_clamped else Role.LIMIT
+        if (node.kind, position) == ("Gemm", 2) and node.attrs.get("beta") == 0:
+            return Role.UNUSED
         if node.kind == "Einsum":
             return Role.WEIGHT
         if node.kind in _BY_POSITION:
@@ -257,6 +259,8 @@ class Roles:
 
 
 def _own_bias(product: Node) -> str:
+    if product.attrs.get("beta") == 0:
+        return ""
     roles = () if product.kind == "Einsum" else _BY_POSITION.get(product.kind, ())
     return next(
         (x for x, role in zip(product.inputs, roles, strict=False) if role is Role.BIAS), ""
