@@ -105,10 +105,17 @@ def _leading(body: Any) -> Any:
     return operation(define)
 
 
+class _Overloads(dict[Any, Any]):
+    """A call that finds no match walks through them, while another thread may be adding one."""
+
+    def values(self) -> Any:
+        return list(super().values())
+
+
 def _on_demand(function: Any, source: Any, declared: list[Any], options: dict[str, Any]) -> Any:
     # Two dispatchers, so that a caller can never be drawn into compiling.
     ready, compiler = (numba.njit(nogil=True, **_OPTIONS, **options)(function) for _ in range(2))
-    ready._can_compile = False
+    ready._can_compile, ready.overloads = False, _Overloads()
 
     def compile(*wanted: tuple[Any, ...]) -> None:
         if not compiler.overloads:
