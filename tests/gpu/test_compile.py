@@ -20,7 +20,8 @@ ops.kernels_of("cuda")
 products = ops.part("products", "cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
 TARGETS = [target for target in nvrtc.every_target() if target.startswith("sm_")]
-if "EVERY_CUDA_TARGET" not in os.environ:
+IS_WHOLE = "EVERY_CUDA_TARGET" in os.environ
+if not IS_WHOLE:
     TARGETS = [TARGETS[0], "sm_90", TARGETS[-1]]
 
 
@@ -34,7 +35,9 @@ def processes():
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_kernel_compiles_without_a_warning(processes, target):
     # Every dtype for the commonest card, and one for the others: nothing here depends on both.
-    units = [unit for unit in UNITS if target == "sm_90" or unit[1] == unit[0].dtypes[0]]
+    # In CI, the GPU report has compiled every dtype already.
+    takes_all = IS_WHOLE and target == "sm_90"
+    units = [unit for unit in UNITS if takes_all or unit[1] == unit[0].dtypes[0]]
     sources = [kernels.source(dtype) for kernels, dtype in units]
     targets, verbose = repeat(target), repeat(("--ptxas-options=-v",))
     results = processes.map(nvrtc.compile_source, sources, targets, verbose)

@@ -161,4 +161,5 @@ def test_channels_stay_last_between_layers(tmp_path):
 def test_refusals(cpu, tmp_path, nodes, words):
     with pytest.raises(gradwire.InvalidArgumentError, match=words):
         model = model_of(tmp_path, nodes, flipped=np.float32([1, 1, -1, 1]))
-        cpu.run(model({"x": image(2, 4, 5, 6).clip(-1)}))
+        # Given as weights, scales are known only to the run.
+        cpu.run(model({"x": image(2, 4, 5, 6).clip(-1)}, model.weights))
