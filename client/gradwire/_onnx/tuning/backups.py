@@ -11,13 +11,15 @@ import numpy as np
 
 from gradwire._base.tensors import Array, byte_count, bytes_of
 from gradwire._connection.client import Variable
+from gradwire._graph import builders as ops
+from gradwire._graph.nodes import Expression
 from gradwire._onnx.tuning.tenancy import Tenant
 
 _SHARE_OF_TIME = 0.03
 # An epoch's end gets a copy too, as long as all copies together stay within this.
 _MOST_SHARE, _FREE_SECONDS = 0.05, 1.0
 # One call fetches about this much. A larger copy goes to a file, and so takes no memory.
-_PART_BYTES = 8 << 20
+_PART_BYTES = 2 << 20
 
 
 class Copy(NamedTuple):
@@ -45,7 +47,7 @@ class Backups:
         if step == self.latest.step:
             return
         started = time.monotonic()
-        self.latest = Copy(step, self._on_disk() or dict(self._fetched()))
+        self.latest = Copy(step, self._on_disk() or self._in_memory())
         seconds = time.monotonic() - started
         self._due, self._spent = started + seconds / _SHARE_OF_TIME, self._spent + seconds
 
@@ -55,26 +57,46 @@ class Backups:
             return {}
         try:
             with tempfile.TemporaryFile(dir=self._scratch) as file:
-                places = {}
-                for name, array in self._fetched():
-                    file.write(bytes(-file.tell() % array.itemsize))
-                    places[name] = array.shape, array.dtype, file.tell()
-                    file.write(bytes_of(array))
+                starts = dict[str, int]()
+                for name, piece in self._fetched():
+                    file.write(bytes(-file.tell() % piece.itemsize))
+                    starts.setdefault(name, file.tell())
+                    file.write(bytes_of(piece))
                 file.flush()
                 memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError:
             return {}
-        return {k: np.ndarray(shape, dtype, memory, at) for k, (shape, dtype, at) in places.items()}
+        return {
+            k: np.ndarray(x.shape, x.dtype, memory, starts[k]) for k, x in self._variables.items()
+        }
+
+    def _in_memory(self) -> dict[str, Array]:
+        pieces: dict[str, list[Array]] = {name: [] for name in self._variables}
+        for name, piece in self._fetched():
+            pieces[name].append(piece.reshape(-1))
+        variables = self._variables.items()
+        return {name: np.concatenate(pieces.pop(name)).reshape(x.shape) for name, x in variables}
 
     def _fetched(self) -> Iterator[tuple[str, Array]]:
-        parts: list[dict[str, Variable]] = [{}]
-        size = 0
-        for name, variable in self._variables.items():
-            if size and size + self._sizes[name] > _PART_BYTES:
-                parts.append({})
-                size = 0
-            parts[-1][name], size = variable, size + self._sizes[name]
+        """In order, and a large weight in several pieces."""
+        parts: list[dict[str, Expression]] = [{}]
+        total = 0
+        for name in self._variables:
+            for piece, size in self._pieces(name):
+                if name in parts[-1] or (total and total + size > _PART_BYTES):
+                    parts.append({})
+                    total = 0
+                parts[-1][name], total = piece, total + size
         for part in parts:
             yield from self._tenant.client._session.run(part, self._tenant.call()).items()
-            # The next part has other sizes, so these buffers would only pile up.
-            self._tenant.client._session.release_buffers()
+        self._tenant.client._session.release_buffers()
+
+    def _pieces(self, name: str) -> Iterator[tuple[Expression, int]]:
+        variable, size = self._variables[name], self._sizes[name]
+        if size <= _PART_BYTES:
+            yield variable, size
+            return
+        flat, width = ops.reshape(variable, [-1]), variable.dtype.itemsize
+        for start in range(0, size, _PART_BYTES):
+            stop = min(start + _PART_BYTES, size)
+            yield flat[start // width : stop // width], stop - start
