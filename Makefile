@@ -38,8 +38,8 @@ test-frameworks: .venvs/peers/ready .venvs/test/ready ## Test the adapters, the 
 	$(PEER_TESTS) tests/frameworks $(ARGS)
 
 test-slow: .venvs/peers/ready .venvs/test/ready ## Run the tests that are marked slow, which CI leaves out
-	$(TEST)/python -m pytest -m slow tests/onnx_models $(ARGS)
-	$(PEERS)/python -m pytest -m slow tests/frameworks $(ARGS)
+	$(TEST)/python -m pytest -m slow $(ARGS)
+	$(PEER_TESTS) -m slow tests/frameworks $(ARGS)
 
 test-releases: .venvs/peers/ready ## Test that the released manual's programs run on today's package
 	$(PEERS)/python -m pytest tests/releases $(ARGS)

@@ -42,6 +42,7 @@ def test_the_next_call_has_the_room_of_what_was_dropped(cramped, no_background_f
         assert client.run(wanted(gradwire.constant(x))).shape == x.shape
 
 
+@pytest.mark.slow
 def test_a_call_does_not_overtake_another_that_is_freeing(cramped, no_background_freeing):
     x = np.ones(10 * MIB, np.float32)
     with cramped.client() as client:

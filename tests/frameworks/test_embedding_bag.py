@@ -212,6 +212,7 @@ def test_the_gradient_for_weights_is_of_the_rows_that_forward_read(start, tmp_pa
             slope(lost)
 
 
+@pytest.mark.slow
 def test_an_update_whose_answer_is_lost_in_a_restart_is_applied_once(start, tmp_path):
     server, ids = start(f"--state-dir={tmp_path}"), torch.randint(ROWS, (50, 100))
     with Relay(server.address) as relay, gradwire.Client(relay.address) as client:

@@ -34,6 +34,7 @@ def test_the_text_classifier_follows_pytorch(owner):
     assert empty_bags
 
 
+@pytest.mark.slow
 def test_two_workers_train_the_text_classifier_across_a_restart(tmp_path):
     flags = "--steps=300", f"--state-dir={tmp_path}/state", f"--plot={tmp_path}/loss.png"
     command = [sys.executable, text_classifier.__file__, *flags]

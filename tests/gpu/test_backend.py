@@ -141,6 +141,7 @@ def test_blocks_that_a_stream_still_holds_make_way_within_a_program(controlled):
         assert client.run(total) == 3
 
 
+@pytest.mark.slow
 def test_whatever_fits_the_budget_can_be_allocated(controlled):
     chance, held = np.random.default_rng(0), []
     with controlled[0].client() as client:
