@@ -74,16 +74,16 @@ def prune(graph: onnx.GraphProto, also_needed: Iterable[str]) -> None:
 
 def _needs(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
-    for part in (x for branch in _branches(node) for x in _graphs(branch)):
+    for part in (x for branch in branches_of(node) for x in _graphs(branch)):
         yield from (name for inner in part.node for name in inner.input)
         yield from (x.name for x in part.output)
 
 
-def _branches(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def branches_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attr.g for attr in node.attribute if attr.HasField("g")]
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
-    for branch in (x for node in graph.node for x in _branches(node)):
+    for branch in (x for node in graph.node for x in branches_of(node)):
         yield from _graphs(branch)

@@ -12,6 +12,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
 
 from gradwire._base.errors import InvalidArgumentError
 from gradwire._declarations.spec import require
+from gradwire._onnx.editing import branches_of
 from gradwire._onnx.inputs import Declared
 
 # A small file must not be able to fill the memory or the stack.
@@ -101,7 +102,7 @@ def _inline(model: onnx.ModelProto) -> None:
             if (function := functions.get(_key(node))) is not None:
                 yield from replaced(_instance(function, node, next(prefixes)))
                 continue
-            for graph in _graphs(node):
+            for graph in branches_of(node):
                 replace_in(graph)
             yield node
 
@@ -146,7 +147,7 @@ def _instance(function: FunctionProto, call: NodeProto, prefix: str) -> Iterator
                 name = attr.name
                 attr.CopyFrom(given)
                 attr.name = name
-        for graph in _graphs(node):
+        for graph in branches_of(node):
             values: list[Any] = [*graph.input, *graph.output, *graph.initializer, *graph.value_info]
             for value in values:
                 value.name = renamed(value.name)
@@ -175,14 +176,10 @@ def _key(node: NodeProto) -> _Key:
     return node.domain, node.op_type, node.overload
 
 
-def _graphs(node: NodeProto) -> list[onnx.GraphProto]:
-    return [x.g for x in node.attribute if x.HasField("g")]
-
-
 def every_node(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node
-        for graph in _graphs(node):
+        for graph in branches_of(node):
             yield from every_node(graph.node)
 
 
@@ -225,7 +222,7 @@ def _extent(
 
 def _make_dense(graph: onnx.GraphProto) -> None:
     nodes = list(every_node(graph.node))
-    graphs = [graph, *(inner for node in nodes for inner in _graphs(node))]
+    graphs = [graph, *(inner for node in nodes for inner in branches_of(node))]
     constants = [x for node in nodes if node.op_type == "Constant" for x in node.attribute]
     attrs = [
         x for x in constants if (x.name, x.type) == ("sparse_value", AttributeProto.SPARSE_TENSOR)

@@ -112,8 +112,8 @@ class Model:
         if self._adapters:
             factors = Products(self._graph, self._graph_weights, copies).factors
             graph = with_adapters(graph, factors, self._adapters)
-        exposed = {name for name, node, _ in graph.uses() if node is None}
-        exposed = exposed if len(set(graph.outputs)) > 1 else set()
+        uses = graph.uses() if len(set(graph.outputs)) > 1 else ()
+        exposed = {name for name, node, _ in uses if node is None}
         builder = Builder(self._file, self._opset, exposed, training=bool(training), seed=seed)
         results = zip(graph.outputs, builder.outputs(graph, given, {}), strict=True)
         statistics = {name: x.plain for name, x in builder.statistics.items() if name in values}
