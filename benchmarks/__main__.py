@@ -15,10 +15,10 @@ import click
 from threadpoolctl import threadpool_info
 
 from benchmarks.runs import Tables, repeat, runs_option
-from gradwire_server.backends.cpu import CpuBackend
-from gradwire_server.backends.host import usable_cores
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.limits import Limits
+from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.device.host import usable_cores
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.limits import Limits
 
 _CALLS = "Calls, in milliseconds"
 _PARTS = ["steps", "kernels", "model-kernels", "convolutions", "calls", "programs"]

@@ -8,8 +8,8 @@ import gradwire
 from benchmarks import echo, tensorflow_peer
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, TINY, Workload
-from gradwire._base.structure import map_leaves
-from gradwire_server.engine.engine import Engine
+from gradwire._shared.structure import map_leaves
+from gradwire_server.runtime.engine import Engine
 from tests.servers import Server
 
 

@@ -10,8 +10,8 @@ from benchmarks import tensorflow_peer
 from benchmarks.runs import Tables
 from benchmarks.timing import Contender, race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import Workload
-from gradwire_server.engine.direct import DirectOp
-from gradwire_server.engine.engine import Engine
+from gradwire_server.runtime.direct import DirectOp
+from gradwire_server.runtime.engine import Engine
 
 _BATCH = 16
 

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 import numpy as np
 
-from gradwire_server.backends.host import tune_allocator
+from gradwire_server.device.host import tune_allocator
 
 _CHUNK = 1 << 20
 _MOST_BYTES = 128 << 20

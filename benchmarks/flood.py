@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradwire import ops
-from gradwire._base import chunks
+from gradwire._shared import chunks
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from tests import http2, messages, reference
 from tests.servers import Server

@@ -5,7 +5,7 @@ from typing import Any
 from benchmarks import tensorflow_peer, torch_peer
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, OTHERS
-from gradwire_server.engine.engine import Engine
+from gradwire_server.runtime.engine import Engine
 
 
 def measure(engine: Engine, only: tuple[str, ...]) -> dict[str, dict[str, Any]]:

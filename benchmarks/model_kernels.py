@@ -7,9 +7,9 @@ from benchmarks import tensorflow_peer, torch_peer
 from benchmarks.model_workloads import model_workloads, share_that_may_differ
 from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import Workload
-from gradwire._base.structure import leaves
-from gradwire._declarations import OPS
-from gradwire_server.engine.engine import Engine
+from gradwire._shared.declarations import OPS
+from gradwire._shared.structure import leaves
+from gradwire_server.runtime.engine import Engine
 
 # The first fits a CPU's last cache, where the cost of a call shows most. The second does not.
 _SIZES = {"1M": 1 << 20, "4M": 1 << 22}

@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from benchmarks.workloads import Workload
-from gradwire._base.tensors import BFLOAT16
-from gradwire._declarations import OPS
-from gradwire._declarations.drawing import Draw
-from gradwire._declarations.references import split_example
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.drawing import Draw
+from gradwire._shared.declarations.references import split_example
+from gradwire._shared.tensors import BFLOAT16
 
 _WIDTH = 1024
 # benchmarks/workloads.py has these.

@@ -13,8 +13,8 @@ import gradwire
 from benchmarks.timing import race, require_agreement, timed
 from benchmarks.workloads import TINY
 from gradwire import ops
-from gradwire._base.tensors import encode_field
 from gradwire._graph.program import compile_program
+from gradwire._shared.tensors import encode_field
 from gradwire.v1.service_pb2 import RunRequest
 from tests import models
 from tests.servers import Server

@@ -7,7 +7,7 @@ import gradwire
 from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.timing import race, timed
 from benchmarks.workloads import LARGE
-from gradwire._base.structure import leaves
+from gradwire._shared.structure import leaves
 from tests.servers import Server, resident_bytes
 
 _HUGE_BYTES = 5 << 29

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.workloads import Workload
-from gradwire._base.structure import map_leaves
+from gradwire._shared.structure import map_leaves
 
 
 def supports(workload: Workload) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.structure import leaves
-from gradwire_server.engine.direct import on_worker
-from gradwire_server.engine.engine import Engine
+from gradwire._shared.structure import leaves
+from gradwire_server.runtime.direct import on_worker
+from gradwire_server.runtime.engine import Engine
 
 # A contender runs this many calls, and gives the seconds that each took.
 Contender = Callable[[int], list[float]]

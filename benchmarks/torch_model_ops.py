@@ -9,8 +9,8 @@ import torch
 from torch.nn import functional
 
 from benchmarks.workloads import Workload
-from gradwire._base.structure import map_leaves
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
+from gradwire._shared.structure import map_leaves
 
 aten = torch.ops.aten
 _SELU = 1.6732632423543772, 1.0507009873554805

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gradwire import ops
-from gradwire._declarations import OPS
-from gradwire_server.engine.direct import DirectOp
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.kernels import unchecked_kernels
+from gradwire._shared.declarations import OPS
+from gradwire_server.runtime.direct import DirectOp
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.kernels import unchecked_kernels
 
 ALEXNET = {"depth_radius": 2, "bias": 2.0, "alpha": 1e-4, "beta": 0.75}
 

@@ -5,11 +5,11 @@ import textwrap
 import numpy as np
 
 from codegen import wording
-from gradwire._declarations import OPS
-from gradwire._declarations.op import Attr, Op
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Attr, Op
 
 _HEAD = '''\
-"""Generated from gradwire/_declarations by `make protos`."""
+"""Generated from gradwire/_shared/declarations by `make protos`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

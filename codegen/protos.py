@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from codegen import wording
-from gradwire._declarations import FAMILIES, OPS
-from gradwire._declarations.op import Op
+from gradwire._shared.declarations import FAMILIES, OPS
+from gradwire._shared.declarations.op import Op
 
 _HEAD = """\
-// Generated from gradwire/_declarations/{family}.py by `make protos`.
+// Generated from gradwire/_shared/declarations/{family}.py by `make protos`.
 
 syntax = "proto3";
 

@@ -1,8 +1,8 @@
 """docs/op-reference.md."""
 
 from codegen import wording
-from gradwire._declarations import FAMILIES
-from gradwire._declarations.op import Op
+from gradwire._shared.declarations import FAMILIES
+from gradwire._shared.declarations.op import Op
 
 _HEAD = """\
 # Op reference

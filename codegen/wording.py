@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import dtype_names
-from gradwire._declarations.op import Attr, Input, Op, Output, Role
+from gradwire._shared.declarations.op import Attr, Input, Op, Output, Role
+from gradwire._shared.tensors import dtype_names
 
 
 def paragraphs(op: Op) -> list[str]:

@@ -12,9 +12,7 @@ import sys
 
 import grpc
 
-from gradwire_server.backends.select import open_backend
 from gradwire_server.cli.startup import start_engine
-from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front
@@ -23,6 +21,8 @@ from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.state_service import StateService
+from gradwire_server.runtime.devices import open_backend
+from gradwire_server.scheduling.limits import Limits
 from gradwire_server.storage.snapshots import Snapshots
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._declarations import OPS
-from gradwire._declarations.drawing import Draw
-from gradwire._declarations.op import Role
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.drawing import Draw
+from gradwire._shared.declarations.op import Role
+from gradwire._shared.structure import leaves, map_leaves
 from tests.reference import FLOATS
 
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0]

@@ -5,8 +5,8 @@ import onnx
 from onnx import numpy_helper, parser
 
 import gradwire.onnx
-from gradwire._base.structure import leaves
 from gradwire._graph.nodes import Step, in_order
+from gradwire._shared.structure import leaves
 
 
 def parsed(text, opset=18, **initializers):

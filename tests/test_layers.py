@@ -8,9 +8,10 @@ import gradwire
 from tests.servers import ROOT
 
 # Each may import only itself and those before it.
-CLIENT = ["v1", "_base", "_declarations", "_graph", "_connection", "_adapters", "_onnx"]
-SERVER = ["backends", "toolkit", "ops", "engine", "storage", "rpc", "loadtest", "cli"]
-SHARED = {"v1", "_base", "_declarations"}
+CLIENT = ["v1", "_shared", "_graph", "_connection", "_adapters", "_onnx"]
+SERVER = ["device", "cpu", "cuda", "ops", "compiler", "scheduling", "state", "runtime", "codec"]
+SERVER += ["storage", "rpc", "loadtest", "cli"]
+SHARED = {"v1", "_shared"}
 
 
 def imported(folder, package):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.gpu_report.journal import Journal
 from benchmarks.gpu_report.protocol import Order, Outcome, Result
 from benchmarks.gpu_report.supervisor import GRACE_SECONDS, SANITIZER_PREFIX, run_stage
-from gradwire_server.backends.host import usable_cores
+from gradwire_server.device.host import usable_cores
 
 _MINUTES = 9.5
 _MOST_SHARDS = 4

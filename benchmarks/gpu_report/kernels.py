@@ -12,12 +12,12 @@ from benchmarks.gpu_report.worker import Recorder, checking, use_device
 from benchmarks.model_workloads import model_workloads
 from benchmarks.timing import Contender, race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, OTHERS, TINY, Workload
-from gradwire._base.tensors import BYTE, Array
-from gradwire._declarations import OPS
-from gradwire_server.backends.select import open_backend
-from gradwire_server.engine import selfcheck
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.limits import Limits
+from gradwire._shared.declarations import OPS
+from gradwire._shared.tensors import BYTE, Array
+from gradwire_server.runtime import selfcheck
+from gradwire_server.runtime.devices import open_backend
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.limits import Limits
 
 # At their usual size the tensors fit a large card's L2 cache, and a launch takes most of the time.
 _SCALES, _EMULATED_SCALES = (1, 10), (1 / 256, 1 / 64)

@@ -7,7 +7,7 @@ import re
 
 from benchmarks.gpu_report.protocol import Outcome, Result
 from benchmarks.gpu_report.worker import Recorder, use_device
-from gradwire_server.backends.host import usable_cores
+from gradwire_server.device.host import usable_cores
 
 _VERSIONS = re.compile(r"cupy.*|nvidia-cuda-nvrtc.*|numpy|grpcio|protobuf|torch|onnx")
 # What the report does without, if a package is missing.
@@ -29,13 +29,13 @@ def describe(recorder: Recorder) -> None:
 
 
 def _card(result: Result) -> None:
-    from gradwire_server.backends.select import open_backend
+    from gradwire_server.runtime.devices import open_backend
 
     result.figures["name"] = open_backend("cuda:0").description
 
     from cupy.cuda import runtime
 
-    from gradwire_server.backends import nvrtc
+    from gradwire_server.cuda import nvrtc
 
     driver, (free, total) = runtime.driverGetVersion(), runtime.memGetInfo()
     result.figures |= {
@@ -60,7 +60,7 @@ def compile_kernels(recorder: Recorder) -> None:
     use_device(recorder.order)
 
     def compile(result: Result) -> None:
-        from gradwire_server.engine.precompile import precompile
+        from gradwire_server.runtime.precompile import precompile
 
         counts = precompile([recorder.order.target])
         result.figures |= {"compiled": counts.compiled, "already cached": counts.already_cached}

@@ -3,7 +3,13 @@
 __version__ = "0.1.0"
 
 from gradwire import nn, ops, optim
-from gradwire._base.errors import (
+from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor, AsyncVariable
+from gradwire._connection.client import Client, RemoteTensor, Variable
+from gradwire._connection.local import local
+from gradwire._graph.grad import grad
+from gradwire._graph.nodes import Expression
+from gradwire._graph.operands import constant, keep
+from gradwire._shared.errors import (
     AbortedError,
     DeadlineExceededError,
     GradwireError,
@@ -14,12 +20,6 @@ from gradwire._base.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor, AsyncVariable
-from gradwire._connection.client import Client, RemoteTensor, Variable
-from gradwire._connection.local import local
-from gradwire._graph.grad import grad
-from gradwire._graph.nodes import Expression
-from gradwire._graph.operands import constant, keep
 
 __all__ = [
     "AbortedError",

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from gradwire._adapters import jax_calls, jax_effects, tracing
 from gradwire._adapters.nesting import Walker
 from gradwire._adapters.output_shapes import output_shapes
-from gradwire._base.errors import InvalidArgumentError
 from gradwire._connection.client import Client
 from gradwire._graph.nodes import Number, Placeholder
 from gradwire._graph.operands import require_unmasked
+from gradwire._shared.errors import InvalidArgumentError
 
 __all__ = ["remote"]
 

@@ -4,9 +4,17 @@ import math
 import numbers
 from typing import Any, cast
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import map_leaves
-from gradwire._base.tensors import (
+from gradwire._graph import builders as ops
+from gradwire._graph.inference import partial_shape
+from gradwire._graph.nodes import Expression, FreshSeed, Output, Repeated, Update
+from gradwire._graph.operands import Operand, to_expression, to_indices
+from gradwire._graph.rule_kit import as_dtype, dims, rank, shape_of, size
+from gradwire._graph.seeds import note_mask
+from gradwire._graph.updates import Assignable
+from gradwire._shared.declarations.spec import require, shapes_agree
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import map_leaves
+from gradwire._shared.tensors import (
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -16,14 +24,6 @@ from gradwire._base.tensors import (
     compute_dtype,
     dtype_names,
 )
-from gradwire._declarations.spec import require, shapes_agree
-from gradwire._graph import builders as ops
-from gradwire._graph.inference import partial_shape
-from gradwire._graph.nodes import Expression, FreshSeed, Output, Repeated, Update
-from gradwire._graph.operands import Operand, to_expression, to_indices
-from gradwire._graph.rule_kit import as_dtype, dims, rank, shape_of, size
-from gradwire._graph.seeds import note_mask
-from gradwire._graph.updates import Assignable
 
 __all__ = [
     "batch_norm",

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import leaves
-from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, INT64, compute_dtype, dtype_names
-from gradwire._declarations import OPS
-from gradwire._declarations.optimizers import STATEFUL, STEP, require_settings
-from gradwire._declarations.spec import require
 from gradwire._graph import rule_kit
 from gradwire._graph.builders import SparseGradient
 from gradwire._graph.grad import for_training, trainable_under, value_of
 from gradwire._graph.nodes import Expression, Output, Stored, Target, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
 from gradwire._graph.updates import require_like
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.optimizers import STATEFUL, STEP, require_settings
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import leaves
+from gradwire._shared.tensors import FLOAT32, FLOAT64, FLOATS, INT64, compute_dtype, dtype_names
 
 __all__ = ["SGD", "Adagrad", "Adam", "AdamW"]
 

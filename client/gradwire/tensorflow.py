@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from gradwire._adapters import keras_masks, tensorflow_calls, tracing
 from gradwire._adapters.nesting import Walker
-from gradwire._base.errors import GradwireError
 from gradwire._connection.client import Client
 from gradwire._graph.nodes import Placeholder
 from gradwire._graph.operands import require_unmasked
+from gradwire._shared.errors import GradwireError
 
 __all__ = ["remote"]
 

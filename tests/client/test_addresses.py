@@ -10,8 +10,8 @@ import pytest
 
 import gradwire
 from gradwire import ops
-from gradwire._base import target_names
 from gradwire._connection import routes
+from gradwire._shared import target_names
 from tests.relays import Relay
 from tests.servers import Server, environment, wait_until
 

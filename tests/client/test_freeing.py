@@ -13,9 +13,9 @@ import pytest
 
 import gradwire
 from gradwire import keep, ops
-from gradwire._base.sized_cache import SizedCache
 from gradwire._connection import lease
 from gradwire._graph import program
+from gradwire._shared.sized_cache import SizedCache
 from tests.relays import Relay
 from tests.servers import Server, outlast_a_lease, wait_until
 from tests.workloads import endless

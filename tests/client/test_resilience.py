@@ -12,7 +12,7 @@ import pytest
 
 import gradwire
 from gradwire import ops
-from gradwire._base import call
+from gradwire._shared import call
 from gradwire.v1.service_pb2 import RunRequest, RunResponse
 from tests import messages
 from tests.reference import normal

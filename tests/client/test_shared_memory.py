@@ -8,7 +8,7 @@ import pytest
 
 import gradwire
 from gradwire import ops
-from gradwire._base import memfd
+from gradwire._shared import memfd
 from gradwire.v1.service_pb2 import OpenSegmentRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import messages

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from gradwire._declarations import activations
+from gradwire._shared.declarations import activations
 
 # These pass no gradient on where none comes in. Each has the name of its upstream gradient.
 _ACTIVATION_GRADS = {

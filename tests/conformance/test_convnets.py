@@ -14,8 +14,8 @@ from torch.nn import functional
 
 import gradwire
 from gradwire import ops
-from gradwire._base.structure import leaves
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
+from gradwire._shared.structure import leaves
 from tests.reference import FLOATS, TOLERANCE, assert_same_bits, normal
 from tests.windows import Windows, convolved, pick, some_convolution, some_windows
 

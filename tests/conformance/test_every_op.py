@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 import gradwire
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._declarations import OPS
-from gradwire._declarations.op import Role
-from gradwire._declarations.references import split_example
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Role
+from gradwire._shared.declarations.references import split_example
+from gradwire._shared.structure import leaves, map_leaves
 from tests import declared
 from tests.conformance import differences
 from tests.declared import builder, describe, each_op, examples, is_float

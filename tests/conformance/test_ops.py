@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 
 from gradwire import ops
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
+from gradwire._shared.structure import leaves, map_leaves
 from tests.reference import FLOATS, NUMBERS, TOLERANCE, assert_same_bits
 from tests.windows import pick
 

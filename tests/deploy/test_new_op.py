@@ -21,7 +21,7 @@ def test_one_entry_makes_an_activation_that_is_served_documented_and_tested(tmp_
     (tree / ".venvs").symlink_to(ROOT / ".venvs")
     (entry,) = docs.blocks(ROOT / "docs" / "adding-an-op.md", "py")
     assert len(entry.splitlines()) <= 25
-    family = tree / "client" / "gradwire" / "_declarations" / "activations.py"
+    family = tree / "client" / "gradwire" / "_shared" / "declarations" / "activations.py"
     added = "OPS = [\n" + textwrap.indent(entry, "    ")
     family.write_text(family.read_text().replace("OPS = [\n", added))
 

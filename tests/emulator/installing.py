@@ -38,7 +38,7 @@ def install():
     if "EMULATOR_CONTROL" in os.environ:
         obey(Path(os.environ["EMULATOR_CONTROL"]), device, cupy.cuda.runtime)
     if "EMULATOR_STUCK_SECONDS" in os.environ:
-        from gradwire_server.backends import cuda
+        from gradwire_server.cuda import backend as cuda
 
         cuda._STUCK_SECONDS = float(os.environ["EMULATOR_STUCK_SECONDS"])
 
@@ -53,7 +53,7 @@ def limit_memory(most_bytes, device, runtime):
 
 
 def obey(control, device, runtime):
-    from gradwire_server.backends.staging import Staging
+    from gradwire_server.cuda.staging import Staging
 
     wait = Staging._wait
 

@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from gradwire._base.errors import BusyError
-from gradwire_server.backends.cpu import CpuBackend
-from gradwire_server.engine import admission
-from gradwire_server.engine.admission import Admission
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.forecast import Forecast
-from gradwire_server.engine.limits import Limits
-from gradwire_server.engine.plan import make_plan
-from gradwire_server.rpc.arguments import read_argument
-from gradwire_server.rpc.programs import read_program
+from gradwire._shared.errors import BusyError
+from gradwire_server.codec.arguments import read_argument
+from gradwire_server.codec.programs import read_program
+from gradwire_server.compiler.plan import make_plan
+from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling import admission
+from gradwire_server.scheduling.admission import Admission
+from gradwire_server.scheduling.forecast import Forecast
+from gradwire_server.scheduling.limits import Limits
 from tests.engine.turns import settle, take_turns
 from tests.messages import lrn_of, shaped
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from gradwire._base.errors import BusyError, ResourceExhaustedError
-from gradwire_server.engine.budget import Budget, Reservation
+from gradwire._shared.errors import BusyError, ResourceExhaustedError
+from gradwire_server.scheduling.budget import Budget, Reservation
 from tests.engine.turns import settle, take_turns
 
 MIB = 1 << 20

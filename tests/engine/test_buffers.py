@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from gradwire._base.buffers import BufferPool
-from gradwire._base.sized_cache import SizedCache
+from gradwire._shared.buffers import BufferPool
+from gradwire._shared.sized_cache import SizedCache
 
 BYTE = np.dtype(np.uint8)
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gradwire._base.errors import BusyError, ResourceExhaustedError
-from gradwire_server.engine.budget import Reservation
-from gradwire_server.engine.clients import Client, FairLimit
-from gradwire_server.engine.groups import Groups
-from gradwire_server.engine.limits import Limits
-from gradwire_server.engine.recent_calls import RecentCalls
+from gradwire._shared.errors import BusyError, ResourceExhaustedError
+from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.scheduling.clients import Client, FairLimit
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.scheduling.recent_calls import RecentCalls
+from gradwire_server.state.groups import Groups
 
 
 def groups_of(names, **limits):

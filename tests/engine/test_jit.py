@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numba import types
 
-from gradwire_server.toolkit import compiling, jit
+from gradwire_server.cpu import jit
+from gradwire_server.device import compiling
 
 
 def first(values):

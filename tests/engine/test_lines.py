@@ -1,4 +1,4 @@
-"""The turnstile, the allowances and the places, under seeded traffic."""
+"""The pacer, the allowances and the places, under seeded traffic."""
 
 import asyncio
 import random
@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gradwire_server.engine import turnstile
 from gradwire_server.rpc.allowance import Allowance, Places
+from gradwire_server.scheduling import pacing
 from tests.engine.turns import settle, take_turns
 
 MIB = 1 << 20
@@ -29,16 +29,16 @@ def crowd(seed, visit):
 
 @pytest.fixture
 def clocks(monkeypatch):
-    """The turnstile's clocks, which stand still unless a test moves them."""
+    """The pacer's clocks, which stand still unless a test moves them."""
     clocks = SimpleNamespace(wall=0.0, cpu=0.0)
     fake = SimpleNamespace(monotonic=lambda: clocks.wall, thread_time=lambda: clocks.cpu)
-    monkeypatch.setattr(turnstile, "time", fake)
+    monkeypatch.setattr(pacing, "time", fake)
     return clocks
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_turnstile_lets_four_in_at_a_time_in_order(seed, clocks):
-    gate, inside, entered, most = turnstile.Turnstile(), set(), [], []
+def test_the_pacer_lets_four_in_at_a_time_in_order(seed, clocks):
+    gate, inside, entered, most = pacing.Pacer(), set(), [], []
 
     async def visit(number, chance):
         await gate.enter()
@@ -59,12 +59,12 @@ def test_the_turnstile_lets_four_in_at_a_time_in_order(seed, clocks):
 @pytest.mark.parametrize(("wall", "cpu", "more"), [(0.5, 0.0, 4), (0.5, 0.5, 0), (2.0, 2.0, 1)])
 def test_more_go_in_when_the_loop_is_idle_or_the_line_has_stood(clocks, wall, cpu, more):
     async def main():
-        gate = turnstile.Turnstile()
+        gate = pacing.Pacer()
         visits = [asyncio.create_task(gate.enter()) for _ in range(12)]
         await take_turns(2)
         clocks.wall, clocks.cpu = wall, cpu
-        # Timers fire in order, so the turnstile's comes first.
-        await asyncio.sleep(2 * turnstile._TICK_SECONDS)
+        # Timers fire in order, so the pacer's comes first.
+        await asyncio.sleep(2 * pacing._TICK_SECONDS)
         await take_turns(2)
         assert sum(visit.done() for visit in visits) == 4 + more
 

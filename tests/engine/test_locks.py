@@ -5,10 +5,10 @@ import asyncio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradwire._base.errors import AbortedError
-from gradwire_server.engine.limits import Limits
-from gradwire_server.engine.locks import Claim, Locks
-from gradwire_server.engine.receipts import AlreadyDone, Numbered, Receipt, Receipts
+from gradwire._shared.errors import AbortedError
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.state.locks import Claim, Locks
+from gradwire_server.state.receipts import AlreadyDone, Numbered, Receipt, Receipts
 
 NAMES = st.sets(st.sampled_from("abc"))
 EVENTS = st.lists(st.tuples(NAMES | st.none(), NAMES) | st.integers(0, 9), max_size=30)

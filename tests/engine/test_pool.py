@@ -13,14 +13,14 @@ import pytest
 from numba import types
 
 from gradwire import GradwireError
-from gradwire_server.backends.cpu import CpuBackend
-from gradwire_server.engine.budget import Budget, Reservation
-from gradwire_server.engine.direct import on_worker
-from gradwire_server.engine.handoff import Handoff
-from gradwire_server.engine.pool import WorkerPool
-from gradwire_server.engine.workspace import CallWorkspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.compiling import compiling_here
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.device.compiling import compiling_here
+from gradwire_server.runtime.direct import on_worker
+from gradwire_server.runtime.workspace import CallWorkspace
+from gradwire_server.scheduling.budget import Budget, Reservation
+from gradwire_server.scheduling.handoff import Handoff
+from gradwire_server.scheduling.pool import WorkerPool
 from tests.engine.turns import take_turns
 
 
@@ -152,7 +152,7 @@ def test_a_team_visits_every_element_once_while_other_jobs_call_its_helpers_away
         visits, space = np.zeros(size, np.int64), workspace_of(pool)
         # Several kernels in a row, as in a program, so that helpers linger between them.
         for done in range(1, 6):
-            space.together(size, step, count_visits, visits)
+            space.launch(size, step, count_visits, visits)
             ended.put(bool((visits == done).all()))
 
     compiling_here(lambda: workspace_of(None).together(1, 1, count_visits, np.zeros(1, np.int64)))
@@ -166,7 +166,7 @@ def test_a_cancelled_team_stops_after_its_round(pool_of):
     pool, visits = pool_of(2), np.zeros(10_000, np.int64)
     space = workspace_of(pool)
     space.cancel()
-    run = partial(space.together, visits.size, 10, count_visits, visits)
+    run = partial(space.launch, visits.size, 10, count_visits, visits)
     with pytest.raises(GradwireError, match="the caller has gone"):
         on_worker(pool, partial(compiling_here, run))
     assert 0 < visits.sum() < 1000

@@ -5,11 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from gradwire._base.errors import BusyError, NotFoundError, ResourceExhaustedError
-from gradwire_server.engine.budget import Budget, Reservation
-from gradwire_server.engine.groups import Group
-from gradwire_server.engine.limits import Limits
-from gradwire_server.engine.residents import Residents
+from gradwire._shared.errors import BusyError, NotFoundError, ResourceExhaustedError
+from gradwire_server.scheduling.budget import Budget, Reservation
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.state.groups import Group
+from gradwire_server.state.residents import Residents
 
 
 def keep(store, budget, lease, handle, size):

@@ -5,7 +5,7 @@ import tracemalloc
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gradwire_server.engine.used_ids import UsedIds
+from gradwire_server.state.used_ids import UsedIds
 
 SECONDS = 80
 

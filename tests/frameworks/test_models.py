@@ -7,7 +7,7 @@ from torch.nn import functional
 import gradwire
 import gradwire.torch
 from gradwire import nn, ops
-from gradwire._base.structure import leaves
+from gradwire._shared.structure import leaves
 from tests import convnet, models
 from tests.reference import assert_close, normal
 

@@ -14,9 +14,9 @@ import pytest
 
 import gradwire
 from gradwire import ops
-from gradwire._base.errors import DeviceLostError
+from gradwire._shared.errors import DeviceLostError
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
-from gradwire_server.backends import select
+from gradwire_server.runtime import devices as select
 from tests import devices
 from tests.messages import lrn_of, shaped
 from tests.reference import assert_same_bits, normal
@@ -94,7 +94,7 @@ def test_memory_transfers_and_faults(tmp_path):
 def test_errors_that_end_the_process(status):
     from cupy.cuda import runtime
 
-    from gradwire_server.backends.cuda_errors import translated
+    from gradwire_server.cuda.errors import translated
 
     with pytest.raises(DeviceLostError), translated():
         raise runtime.CUDARuntimeError(status)
@@ -238,8 +238,8 @@ import os
 from tests.emulator.installing import install
 install()
 import numpy as np
-from gradwire._base.tensors import FLOAT32, INT64
-from gradwire_server.backends.select import open_backend
+from gradwire._shared.tensors import FLOAT32, INT64
+from gradwire_server.runtime.devices import open_backend
 from gradwire_server.ops.add.cuda import _KERNELS
 
 backend = open_backend("cuda:0")

@@ -15,11 +15,10 @@ pytest.importorskip("cupy")
 from click.testing import CliRunner
 
 from gradwire import ops
-from gradwire._base.tensors import FLOAT32
+from gradwire._shared.tensors import FLOAT32
 from gradwire_server import ops as families
-from gradwire_server.backends import nvrtc
 from gradwire_server.cli.precompile import precompile
-from gradwire_server.toolkit import launch
+from gradwire_server.cuda import launch, nvrtc
 from tests import devices
 from tests.servers import GRADWIRE, ROOT, environment
 
@@ -30,7 +29,7 @@ import os, sys
 from unittest import mock
 from tests.emulator.installing import install
 install()
-from gradwire_server.backends import nvrtc
+from gradwire_server.cuda import nvrtc
 from gradwire_server.cli.precompile import precompile
 
 compile_source = nvrtc.compile_source

@@ -11,10 +11,9 @@ import pytest
 
 cupy = pytest.importorskip("cupy")
 
-from gradwire._base.tensors import FLOAT32  # noqa: E402
+from gradwire._shared.tensors import FLOAT32  # noqa: E402
 from gradwire_server import ops  # noqa: E402
-from gradwire_server.backends import nvrtc  # noqa: E402
-from gradwire_server.toolkit import launch  # noqa: E402
+from gradwire_server.cuda import launch, nvrtc  # noqa: E402
 
 ops.kernels_of("cuda")
 products = ops.part("products", "cuda")

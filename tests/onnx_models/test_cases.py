@@ -18,8 +18,8 @@ from onnx.backend.test.case.node import collect_testcases
 import gradwire
 import gradwire.onnx
 from gradwire import ops
-from gradwire._base.tensors import EVERY_DTYPE, FLOATS
 from gradwire._onnx.expanding import every_node
+from gradwire._shared.tensors import EVERY_DTYPE, FLOATS
 from tests.onnx_files import parsed, steps_of
 
 LOOPS = "GRU LSTM LinearAttention Loop RNN Scan"

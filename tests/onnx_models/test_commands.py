@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 import gradwire
-from gradwire._base.tensors import describe
+from gradwire._shared.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
 from gradwire_server.loadtest.cases import FunctionCase
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved

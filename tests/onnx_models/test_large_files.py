@@ -11,10 +11,10 @@ from safetensors.numpy import load_file
 
 import gradwire.onnx
 from gradwire import InvalidArgumentError
-from gradwire._base import mapped
 from gradwire._onnx import files
 from gradwire._onnx.tuning.backups import Copy
 from gradwire._onnx.tuning.finishing import Ending
+from gradwire._shared import mapped
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
 
 

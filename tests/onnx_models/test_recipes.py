@@ -6,13 +6,13 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import gradwire
-from gradwire._base.tensors import describe
 from gradwire._graph.building import outputs_of
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Stored
 from gradwire._onnx.functions import Functions
 from gradwire._onnx.publishing import Publisher
 from gradwire._onnx.recipe import Recipe
+from gradwire._shared.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved, steps_of
 

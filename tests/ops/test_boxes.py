@@ -5,8 +5,8 @@ import pytest
 
 import gradwire
 from gradwire import ops
-from gradwire._declarations import OPS
-from gradwire._declarations.references import expected
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.references import expected
 
 
 def arguments(boxes, scores, most=9, overlap=0.5, least=0):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import messages
 

@@ -5,9 +5,9 @@ import pytest
 
 import gradwire
 from gradwire import nn, ops
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._declarations import OPS
-from gradwire._declarations.references import expected
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.references import expected
+from gradwire._shared.structure import leaves, map_leaves
 from tests import declared
 from tests.declared import builder, describe, each_op, examples
 from tests.reference import normal

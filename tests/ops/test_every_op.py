@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._base.structure import leaves
-from gradwire._declarations import OPS
-from gradwire._declarations.op import Role
-from gradwire._declarations.references import expected
 from gradwire._graph.inference import partial_shape
-from gradwire_server.backends.cpu import CpuBackend
-from gradwire_server.engine.direct import DirectOp
-from gradwire_server.engine.kernels import unchecked_kernels
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Role
+from gradwire._shared.declarations.references import expected
+from gradwire._shared.structure import leaves
+from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.runtime.direct import DirectOp
+from gradwire_server.runtime.kernels import unchecked_kernels
 from tests import declared
 from tests.declared import builder, describe, each_op, examples
 from tests.reference import FLOATS, TOLERANCE, assert_close

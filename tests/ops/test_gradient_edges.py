@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gradwire import constant, grad, nn, ops
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
+from gradwire._shared.structure import leaves, map_leaves
 from tests import declared
 from tests.declared import builder, each_op, examples
 from tests.reference import assert_close, normal

@@ -6,8 +6,8 @@ import pytest
 
 import gradwire
 from gradwire import InvalidArgumentError, ops
-from gradwire._declarations import OPS
-from gradwire._declarations.drawing import Draw
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.drawing import Draw
 from tests.ops.test_derivatives import assert_derivatives
 from tests.ops.test_every_op import run_all
 from tests.reference import normal

@@ -7,8 +7,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import gradwire
 from gradwire import ops
 from gradwire.v1.service_pb2 import RunRequest
-from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.group import gradwire as command
+from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc.access import read_certificates, read_tokens
 from gradwire_server.rpc.listeners import Listeners, missing_protection
 from tests.messages import METHODS, refusal

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from gradwire import ops
-from gradwire._base.wire import field
+from gradwire._shared.wire import field
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import http2

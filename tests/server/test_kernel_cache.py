@@ -12,14 +12,14 @@ from gradwire import ops
 from tests.servers import ROOT, environment
 
 KERNEL = """
-from gradwire_server.toolkit import jit
+from gradwire_server.cpu import jit
 from gradwire_server.ops.probe.cpu_helper import number
 
 @jit.kernel([()])
 def kernel():
     return number()
 """
-HELPER = "from gradwire_server.toolkit import jit\nnumber = jit.helper(lambda: {})\n"
+HELPER = "from gradwire_server.cpu import jit\nnumber = jit.helper(lambda: {})\n"
 USE = """
 import sys
 from gradwire_server.cli import logs
@@ -27,7 +27,7 @@ logs.configure()
 sys.modules["gradwire_server.ops"] = type(sys)("ops")
 sys.modules["gradwire_server.ops"].__path__ = [sys.argv[1]]
 from gradwire_server.ops.probe.cpu import kernel
-from gradwire_server.toolkit.compiling import compiling_here
+from gradwire_server.device.compiling import compiling_here
 from numba.core import event
 with event.install_recorder("numba:compile") as compiles:
     print(compiling_here(kernel), "compiled" if compiles.buffer else "cached")
@@ -59,7 +59,7 @@ def test_a_kernel_is_compiled_again_when_its_helper_changes(probe):
 def test_so_is_one_whose_constant_in_the_client_changes_even_while_it_runs(tmp_path, start):
     copy = tmp_path / "gradwire"
     shutil.copytree(ROOT / "client" / "gradwire", copy, ignore=shutil.ignore_patterns("__py*"))
-    source = copy / "_declarations" / "random.py"
+    source = copy / "_shared" / "declarations" / "random.py"
     env = {"PYTHONPATH": f"{tmp_path}:{ROOT / 'server'}", "NUMBA_CACHE_DIR": f"{tmp_path}/cache"}
     servers = [start(env=env | {"PYTHONDONTWRITEBYTECODE": "1"})]
     source.write_text(source.read_text().replace("ROUNDS = 10", "ROUNDS = 7"))

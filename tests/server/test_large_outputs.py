@@ -17,7 +17,7 @@ pytestmark = pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 # The stores work on any CPU, though they pay only on some.
 ALWAYS_STREAMING = """
 import sys
-from gradwire_server.toolkit import uncached
+from gradwire_server.cpu import uncached
 from gradwire_server.cli import main
 
 def noted(output, decide=uncached.should_stream):

@@ -10,7 +10,7 @@ import gradwire
 from gradwire import ResourceExhaustedError, ops
 from gradwire.v1.service_pb2 import RunStreamRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
-from gradwire_server.backends import host
+from gradwire_server.device import host
 from tests import http2
 from tests.messages import OpenStream, lrn_of, refusal, request, shaped
 from tests.reference import assert_same_bits, normal

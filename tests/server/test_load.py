@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
 from gradwire_server.cli.group import gradwire as command
 from gradwire_server.loadtest.cases import case_for
 from gradwire_server.loadtest.runner import Outcome, Runner

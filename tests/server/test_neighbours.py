@@ -32,7 +32,7 @@ def until_refused(store):
         pytest.MonkeyPatch.context() as patch,
         pytest.raises(gradwire.ResourceExhaustedError) as caught,
     ):
-        patch.setattr("gradwire._base.call.Call.back_off", lambda *_: False)
+        patch.setattr("gradwire._shared.call.Call.back_off", lambda *_: False)
         for number in range(200):
             stored.append(store(number))
     return stored, str(caught.value)

@@ -19,9 +19,10 @@ from tests.servers import Server, wait_until
 NOTING = """
 import os, sys, time
 from gradwire_server.cli import main
-from gradwire_server.engine import engine, execution
+from gradwire_server.runtime import engine
+from gradwire_server.runtime import execution
 from gradwire_server.ops.elementwise import cpu
-from gradwire_server.rpc import program_cache
+from gradwire_server.codec import program_cache
 
 def note(module, name, word):
     function = getattr(module, name)

@@ -5,7 +5,7 @@ import pytest
 import safetensors.numpy
 from click.testing import CliRunner
 
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
 from gradwire_server.cli.group import gradwire as command
 from tests import reference
 from tests.reference import assert_same_bits, normal

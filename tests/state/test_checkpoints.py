@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import gradwire
 from gradwire import optim
-from gradwire_server.backends.base import StartupError
+from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.folder import DamagedError, StateFolder
 from tests import devices
 from tests.servers import wait_until

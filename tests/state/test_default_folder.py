@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.group import gradwire as command
+from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.default_folder import default_folder
 from gradwire_server.storage.folder import StateFolder
 from tests.servers import free_port

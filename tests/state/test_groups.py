@@ -11,9 +11,9 @@ import gradwire
 from gradwire import ops, optim
 from gradwire.v1 import state_pb2
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
-from gradwire_server.backends.base import StartupError
-from gradwire_server.engine.groups import Caller
+from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc.access import read_tokens
+from gradwire_server.state.groups import Caller
 from tests.messages import refusal, shaped
 from tests.servers import Server, forget_everything, free_port, wait_until
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._base.tensors import describe
 from gradwire._connection.functions import publication_of
 from gradwire._graph.nodes import Placeholder
 from gradwire._graph.traces import compiled
+from gradwire._shared.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, Parameter
 from gradwire.v1.tensor_pb2 import Tensor
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from gradwire._base.structure import map_leaves
-from gradwire._declarations import OPS
-from gradwire._declarations.drawing import Draw
-from gradwire._declarations.references import split_example
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.drawing import Draw
+from gradwire._shared.declarations.references import split_example
+from gradwire._shared.structure import map_leaves
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from tests import messages

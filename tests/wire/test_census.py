@@ -8,8 +8,8 @@ from google.protobuf.message import DecodeError, Message
 
 from gradwire import InvalidArgumentError
 from gradwire.v1.service_pb2 import RunRequest
-from gradwire_server.engine.limits import Limits
-from gradwire_server.rpc.census import count_within_limits
+from gradwire_server.codec.item_counts import count_within_limits
+from gradwire_server.scheduling.limits import Limits
 from tests.wire.fuzzing import Fuzzer
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate
 from gradwire._graph.nodes import Expression, Node, Number, rewrite
 from gradwire._graph.operands import to_tensor
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._graph.sums import Gradient, dense
+from gradwire._shared.tensors import Array
 
 
 class Computation(ABC):

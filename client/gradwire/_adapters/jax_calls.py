@@ -13,12 +13,12 @@ from gradwire._adapters import jax_effects
 from gradwire._adapters.computations import Computation, Derivative, densified
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
 from gradwire._adapters.tracing import Trace
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, Array, Shape, byte_count
 from gradwire._connection.client import Client
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Constant, Expression
 from gradwire._graph.operands import converted_numbers
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, Array, Shape, byte_count
 
 _Function = Callable[..., list[Any]]
 

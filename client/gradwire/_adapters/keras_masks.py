@@ -5,10 +5,10 @@ from typing import Any
 
 from gradwire._adapters import positions
 from gradwire._adapters.tracing import Trace
-from gradwire._base.errors import GradwireError
-from gradwire._declarations.spec import shapes_agree
 from gradwire._graph.inference import known_shape
 from gradwire._graph.origins import located
+from gradwire._shared.declarations.spec import shapes_agree
+from gradwire._shared.errors import GradwireError
 
 _ADVICE = "give fn a parameter `mask`, and leave the padding out with it"
 

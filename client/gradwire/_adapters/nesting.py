@@ -5,8 +5,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import DEEPEST
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import DEEPEST
 
 _PLAIN = {int, float, bool, str, type(None)}
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from gradwire._adapters.nesting import Walker
 from gradwire._adapters.tracing import Call, Trace
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import leaves
-from gradwire._base.tensors import Shape
-from gradwire._declarations.spec import require, shapes_agree
+from gradwire._shared.declarations.spec import require, shapes_agree
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import leaves
+from gradwire._shared.tensors import Shape
 
 
 def output_shapes(

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire._adapters.computations import Computation, Graph
-from gradwire._base.tensors import FLOATS, INTEGERS
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.grad import value_of
 from gradwire._graph.inference import known_shape, spec_of
@@ -25,6 +24,7 @@ from gradwire._graph.nodes import (
     in_order,
 )
 from gradwire._graph.origins import building_for
+from gradwire._shared.tensors import FLOATS, INTEGERS
 
 
 class Snapshot(NamedTuple):

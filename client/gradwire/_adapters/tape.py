@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwire._adapters.computations import Computation
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._base.tensors import FLOATS, Array
 from gradwire._connection.client import Client
 from gradwire._graph.grad import backpropagate, value_of
 from gradwire._graph.inference import partial_shape
@@ -22,6 +20,8 @@ from gradwire._graph.nodes import (
     rewrite,
 )
 from gradwire._graph.sums import Gradient
+from gradwire._shared.structure import leaves, map_leaves
+from gradwire._shared.tensors import FLOATS, Array
 
 _LARGEST_SENT_AGAIN = 256
 

@@ -11,8 +11,8 @@ from gradwire._adapters import tensorflow_modes as modes
 from gradwire._adapters.computations import Computation, Derivative, densified
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
 from gradwire._adapters.tracing import Trace
-from gradwire._base.tensors import Array
 from gradwire._connection.client import Client
+from gradwire._shared.tensors import Array
 
 
 def layer(client: Client, trace: Trace, tensors: Sequence[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager import forwardprop_util, record
 from tensorflow.python.saved_model import save_context
 
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 NOT_SAVED = (
     "remote: a SavedModel or an exported graph holds neither the client nor the function; save "

@@ -8,11 +8,7 @@ import numpy as np
 
 from gradwire._adapters.computations import Graph
 from gradwire._adapters.nesting import Walker
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import leaves
-from gradwire._base.tensors import FLOATS, Array, compute_dtype
 from gradwire._connection.client import Client
-from gradwire._declarations.spec import require
 from gradwire._graph import builders
 from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import (
@@ -27,6 +23,10 @@ from gradwire._graph.nodes import (
 from gradwire._graph.operands import adopting, index_dtype, supported_dtype, to_expression
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._graph.unapplied import refusing_dropped
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import leaves
+from gradwire._shared.tensors import FLOATS, Array, compute_dtype
 
 _ABOUT_UPDATES = "a layer applies none, so run it outside fn with client.run, or call its discard()"
 

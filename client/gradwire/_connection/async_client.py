@@ -8,8 +8,6 @@ from typing import Any, Self, TypeVar, overload
 
 from numpy.typing import ArrayLike
 
-from gradwire._base.call import Call
-from gradwire._base.tensors import Array
 from gradwire._connection import variables, weights
 from gradwire._connection.client import BaseClient
 from gradwire._connection.functions import BaseFunction
@@ -18,6 +16,8 @@ from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath
 from gradwire._graph.nodes import Kept
 from gradwire._graph.operands import Operand, to_expression
+from gradwire._shared.call import Call
+from gradwire._shared.tensors import Array
 from gradwire.v1.service_pb2 import GetInfoResponse
 
 _Subject = TypeVar("_Subject")

@@ -6,9 +6,6 @@ from typing import Any, Self, overload
 
 from numpy.typing import ArrayLike
 
-from gradwire._base.call import Call
-from gradwire._base.pem import Pem
-from gradwire._base.tensors import Array
 from gradwire._connection import pickles, variables, weights
 from gradwire._connection.functions import BaseFunction
 from gradwire._connection.profile import Profile
@@ -19,6 +16,9 @@ from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath
 from gradwire._graph.nodes import Kept
 from gradwire._graph.operands import Operand, to_expression
+from gradwire._shared.call import Call
+from gradwire._shared.pem import Pem
+from gradwire._shared.tensors import Array
 from gradwire.v1.service_pb2 import GetInfoResponse
 from gradwire.v1.state_pb2 import CheckpointRequest, CheckpointResponse
 

@@ -7,16 +7,16 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, cast
 
-from gradwire._base.call import Call
-from gradwire._base.errors import InvalidArgumentError, NotFoundError
-from gradwire._base.structure import leaves
-from gradwire._base.tensors import DTYPE_CODES, describe
 from gradwire._connection.session import Session
-from gradwire._declarations.spec import MOST_KNOWN_VALUES, require
 from gradwire._graph.nodes import Constant, Expression, Kept, Placeholder, Resident, Update
 from gradwire._graph.operands import require_text
 from gradwire._graph.program import Program
 from gradwire._graph.traces import Arguments, Trace, trace
+from gradwire._shared.call import Call
+from gradwire._shared.declarations.spec import MOST_KNOWN_VALUES, require
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError
+from gradwire._shared.structure import leaves
+from gradwire._shared.tensors import DTYPE_CODES, describe
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import Parameter, Publication
 from gradwire.v1.tensor_pb2 import Tensor

@@ -6,9 +6,9 @@ import secrets
 import threading
 import time
 
-from gradwire._base.call import Call
-from gradwire._base.errors import GradwireError, NotFoundError
 from gradwire._connection.rpcs import Connection
+from gradwire._shared.call import Call
+from gradwire._shared.errors import GradwireError, NotFoundError
 from gradwire.v1.service_pb2 import FreeRequest, RenewLeaseResponse
 
 _POLL_SECONDS = 0.05

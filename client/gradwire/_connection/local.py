@@ -10,9 +10,9 @@ import tempfile
 import weakref
 from typing import Any, Self
 
-from gradwire._base.errors import GradwireError, InvalidArgumentError, UnavailableError
 from gradwire._connection.client import Client
 from gradwire._connection.weights import FilePath
+from gradwire._shared.errors import GradwireError, InvalidArgumentError, UnavailableError
 
 _STOP_SECONDS = 5.0
 # A socket's path holds about 100 bytes, and the private folder adds up to 40 to this one. gRPC

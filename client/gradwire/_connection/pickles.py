@@ -8,10 +8,10 @@ import os
 from functools import lru_cache
 from typing import Any
 
-from gradwire._base import pem
-from gradwire._base.errors import InvalidArgumentError, UnauthenticatedError
-from gradwire._base.pem import Pem
 from gradwire._connection.rpcs import Connection, checked_token
+from gradwire._shared import pem
+from gradwire._shared.errors import InvalidArgumentError, UnauthenticatedError
+from gradwire._shared.pem import Pem
 
 _TOKEN = "GRADWIRE_TOKEN"
 _TOKEN_ADDRESSES = "GRADWIRE_TOKEN_ADDRESSES"

@@ -4,10 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.call import Call
-from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType
-from gradwire._base.wire import all_inputs
 from gradwire._connection.session import Session
 from gradwire._graph.nodes import Constant, Expression, Placeholder, Resident
 from gradwire._graph.operands import (
@@ -19,6 +15,10 @@ from gradwire._graph.operands import (
 )
 from gradwire._graph.program import Program
 from gradwire._graph.unapplied import require_none_dropped_in
+from gradwire._shared.call import Call
+from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFoundError
+from gradwire._shared.tensors import DTYPES, INTEGERS, Array, DType
+from gradwire._shared.wire import all_inputs
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import (
     DeleteFunctionRequest,

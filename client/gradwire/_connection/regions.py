@@ -6,12 +6,12 @@ import os
 import socket
 import time
 
-from gradwire._base import memfd
-from gradwire._base.call import Call
-from gradwire._base.errors import GradwireError
-from gradwire._base.shelf import Shelf
-from gradwire._base.wire import REGION_ACCEPTED, REGION_SOCKET_SUFFIX
 from gradwire._connection.rpcs import Connection
+from gradwire._shared import memfd
+from gradwire._shared.call import Call
+from gradwire._shared.errors import GradwireError
+from gradwire._shared.free_list import FreeList
+from gradwire._shared.wire import REGION_ACCEPTED, REGION_SOCKET_SUFFIX
 from gradwire.v1.service_pb2 import OpenSegmentResponse
 
 # A region is a second copy of a call's tensors, so past this size memory matters more than speed.
@@ -43,7 +43,7 @@ class RegionPool:
     def __init__(self, connection: Connection, socket_path: str) -> None:
         self._connection = connection
         self._side_path = socket_path + REGION_SOCKET_SUFFIX
-        self._idle: Shelf[Region] = Shelf()
+        self._idle: FreeList[Region] = FreeList()
         self._paused_until = 0.0
 
     def acquire(self, size: int, call: Call) -> Region | None:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire._base.skeletons import Skeletons
-from gradwire._base.tensors import DTYPES, Array, DType, Shape, shape_of
+from gradwire._shared.skeletons import Skeletons
+from gradwire._shared.tensors import DTYPES, Array, DType, Shape, shape_of
 from gradwire.v1.service_pb2 import Profile, RunResponse
 from gradwire.v1.tensor_pb2 import Tensor
 

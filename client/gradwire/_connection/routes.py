@@ -9,8 +9,8 @@ from typing import Any
 
 import grpc
 
-from gradwire._base import target_names
 from gradwire._connection import interrupts
+from gradwire._shared import target_names
 
 OPTIONS: dict[str, int | str] = {
     # Wide, fixed HTTP/2 windows keep large transfers at full speed from the first byte.

@@ -8,11 +8,13 @@ from typing import Any
 
 import grpc
 
-from gradwire._base import errors, pem, target_names
-from gradwire._base.call import Call
-from gradwire._base.errors import GradwireError, InvalidArgumentError, UnavailableError
-from gradwire._base.pem import Pem
-from gradwire._base.wire import (
+from gradwire._connection import interrupts
+from gradwire._connection.routes import Route, Routes
+from gradwire._shared import errors, pem, target_names
+from gradwire._shared.call import Call
+from gradwire._shared.errors import GradwireError, InvalidArgumentError, UnavailableError
+from gradwire._shared.pem import Pem
+from gradwire._shared.wire import (
     DEVICE_LOST_KEY,
     LEASE_KEY,
     PUSHBACK_KEY,
@@ -21,8 +23,6 @@ from gradwire._base.wire import (
     STEP_KEY,
     USE_STREAM_KEY,
 )
-from gradwire._connection import interrupts
-from gradwire._connection.routes import Route, Routes
 
 _ERRORS: dict[grpc.StatusCode, type[GradwireError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidArgumentError,

@@ -6,20 +6,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from gradwire._base.call import Call, checked_timeout
-from gradwire._base.errors import (
-    BusyError,
-    GradwireError,
-    InvalidArgumentError,
-    NotFoundError,
-    ResourceExhaustedError,
-    StepError,
-    UnavailableError,
-    UnknownProgramError,
-)
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._base.tensors import Array, DType, Shape
-from gradwire._base.wire import field
 from gradwire._connection import pickles
 from gradwire._connection.lease import MOST_HANDLES_IN_A_CALL, Lease
 from gradwire._connection.profile import Profile
@@ -30,6 +16,20 @@ from gradwire._connection.transport import Transport
 from gradwire._graph.nodes import Expression, Kept, Resident
 from gradwire._graph.origins import located
 from gradwire._graph.program import Program, compile_program
+from gradwire._shared.call import Call, checked_timeout
+from gradwire._shared.errors import (
+    BusyError,
+    GradwireError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+    StepError,
+    UnavailableError,
+    UnknownProgramError,
+)
+from gradwire._shared.structure import leaves, map_leaves
+from gradwire._shared.tensors import Array, DType, Shape
+from gradwire._shared.wire import field
 from gradwire.v1.service_pb2 import GetInfoResponse, RunRequest
 
 _Result = TypeVar("_Result")

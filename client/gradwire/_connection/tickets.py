@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from gradwire._base.wire import field
+from gradwire._shared.wire import field
 from gradwire.v1.state_pb2 import Sequence
 
 

@@ -11,19 +11,19 @@ from typing import TypeGuard
 
 import numpy as np
 
-from gradwire._base import chunks, mapped, memfd, target_names, tensors
-from gradwire._base.buffers import BufferPool
-from gradwire._base.call import Call
-from gradwire._base.errors import GradwireError, NeedsStreamError, ResourceExhaustedError
-from gradwire._base.tensors import DTYPES, INTEGERS, Array, DType, Shape, bytes_of, shape_of
-from gradwire._base.wire import aligned, field
 from gradwire._connection import interrupts
 from gradwire._connection.regions import Region, RegionPool
 from gradwire._connection.results import Outline, outline_of, read_unary
 from gradwire._connection.rpcs import Connection
-from gradwire._declarations.spec import MOST_KNOWN_VALUES
 from gradwire._graph.nodes import Constant, InFile, Resident
 from gradwire._graph.program import Argument, Program
+from gradwire._shared import chunks, mapped, memfd, target_names, tensors
+from gradwire._shared.buffers import BufferPool
+from gradwire._shared.call import Call
+from gradwire._shared.declarations.spec import MOST_KNOWN_VALUES
+from gradwire._shared.errors import GradwireError, NeedsStreamError, ResourceExhaustedError
+from gradwire._shared.tensors import DTYPES, INTEGERS, Array, DType, Shape, bytes_of, shape_of
+from gradwire._shared.wire import aligned, field
 from gradwire.v1.service_pb2 import (
     GoAhead,
     RunRequest,

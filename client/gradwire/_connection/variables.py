@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gradwire._base.call import Call
-from gradwire._base.errors import NotFoundError
-from gradwire._base.tensors import DTYPES, describe
 from gradwire._connection.session import Session
-from gradwire._declarations.spec import require
 from gradwire._graph.nodes import Target, Update
 from gradwire._graph.operands import require_text, to_expression
 from gradwire._graph.updates import Assignable, require_like
+from gradwire._shared.call import Call
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import NotFoundError
+from gradwire._shared.tensors import DTYPES, describe
 from gradwire.v1.state_pb2 import (
     DeleteVariableRequest,
     ListVariablesRequest,

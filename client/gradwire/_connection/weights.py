@@ -6,16 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-from gradwire._base import chunks, shards, weight_files
-from gradwire._base.call import Call
-from gradwire._base.drafts import replacing
-from gradwire._base.errors import GradwireError, InvalidArgumentError
-from gradwire._base.tensors import EVERY_DTYPE
 from gradwire._connection import interrupts
 from gradwire._connection.session import Session
-from gradwire._declarations.spec import require
 from gradwire._graph.nodes import InFile, Target, Update
 from gradwire._graph.operands import require_text
+from gradwire._shared import chunks, shards, weight_files
+from gradwire._shared.atomic_files import replacing
+from gradwire._shared.call import Call
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import GradwireError, InvalidArgumentError
+from gradwire._shared.tensors import EVERY_DTYPE
 from gradwire.v1.state_pb2 import SaveVariablesRequest, SaveVariablesResponse
 
 FilePath: TypeAlias = str | os.PathLike[str]

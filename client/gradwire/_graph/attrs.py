@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import DTYPE_CODES
-from gradwire._declarations.op import Attr, Op
+from gradwire._shared.declarations.op import Attr, Op
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import DTYPE_CODES
 
 
 def _is_int64(value: Any) -> bool:

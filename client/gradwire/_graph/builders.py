@@ -1,4 +1,4 @@
-"""Generated from gradwire/_declarations by `make protos`."""
+"""Generated from gradwire/_shared/declarations by `make protos`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, INT32, INT64, Array, DType, compute_dtype
-from gradwire._declarations import OPS
-from gradwire._declarations.op import Input, Op, Role
-from gradwire._declarations.spec import MAX_RANK, MOST_KNOWN_VALUES
 from gradwire._graph import promotion
 from gradwire._graph.attrs import read_attrs
 from gradwire._graph.nodes import Constant, Expression, Number, Output, Step, Untyped
 from gradwire._graph.operands import cast, has_dtype, holds_expressions, to_expression, to_indices
 from gradwire._graph.origins import find_origin
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Input, Op, Role
+from gradwire._shared.declarations.spec import MAX_RANK, MOST_KNOWN_VALUES
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BOOL, INT32, INT64, Array, DType, compute_dtype
 
 
 def build(name: str, inputs: tuple[Any, ...], attr_values: tuple[Any, ...]) -> list[Expression]:

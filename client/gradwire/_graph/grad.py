@@ -4,10 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import leaves, map_leaves
-from gradwire._base.tensors import FLOATS, INT64
-from gradwire._declarations.spec import shapes_agree
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
 from gradwire._graph.inference import known_shape, partial_shape
@@ -24,6 +20,10 @@ from gradwire._graph.nodes import (
 from gradwire._graph.operands import Operand, to_expression
 from gradwire._graph.origins import building_for
 from gradwire._graph.sums import Gradient, dense, repeated, total
+from gradwire._shared.declarations.spec import shapes_agree
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import leaves, map_leaves
+from gradwire._shared.tensors import FLOATS, INT64
 
 
 def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INTEGERS
-from gradwire._declarations.spec import MOST_KNOWN_VALUES, PartialShape, Spec, UnknownRankError
 from gradwire._graph.nodes import (
     Constant,
     Derived,
@@ -17,6 +14,14 @@ from gradwire._graph.nodes import (
     Upstream,
 )
 from gradwire._graph.origins import located
+from gradwire._shared.declarations.spec import (
+    MOST_KNOWN_VALUES,
+    PartialShape,
+    Spec,
+    UnknownRankError,
+)
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import INTEGERS
 
 
 def spec_of(expression: Expression) -> Spec:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT64, Array, DType, Shape, byte_count
-from gradwire._declarations.op import Op
-from gradwire._declarations.spec import Spec
 from gradwire._graph.origins import Origin
 from gradwire._graph.unapplied import Unapplied
+from gradwire._shared.declarations.op import Op
+from gradwire._shared.declarations.spec import Spec
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import INT64, Array, DType, Shape, byte_count
 
 
 @cache

@@ -8,22 +8,6 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import map_leaves
-from gradwire._base.tensors import (
-    BOOL,
-    DTYPE_CODES,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT32,
-    INT64,
-    INTEGERS,
-    Array,
-    DType,
-    dtype_names,
-)
-from gradwire._declarations import OPS
 from gradwire._graph.nodes import (
     Constant,
     Expression,
@@ -37,6 +21,22 @@ from gradwire._graph.nodes import (
     Update,
 )
 from gradwire._graph.origins import find_origin
+from gradwire._shared.declarations import OPS
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import map_leaves
+from gradwire._shared.tensors import (
+    BOOL,
+    DTYPE_CODES,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT32,
+    INT64,
+    INTEGERS,
+    Array,
+    DType,
+    dtype_names,
+)
 
 Operand: TypeAlias = Expression | ArrayLike
 _Structure = TypeVar("_Structure")

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT64, INTEGERS
-from gradwire._declarations.slicing import MASKS
 from gradwire._graph import builders
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Dimension, Expression
 from gradwire._graph.operands import has_dtype, holds_expressions, to_expression
+from gradwire._shared.declarations.slicing import MASKS
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import INT64, INTEGERS
 
 __all__ = ["BINARY", "compared", "negative", "partial_shape", "shape_for_users"]
 

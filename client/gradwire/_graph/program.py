@@ -6,9 +6,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.sized_cache import SizedCache
-from gradwire._base.tensors import BOOL, DTYPE_CODES, Array, describe
 from gradwire._graph.nodes import (
     Constant,
     Expression,
@@ -27,6 +24,9 @@ from gradwire._graph.nodes import (
     Upstream,
 )
 from gradwire._graph.unapplied import require_none_dropped
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.sized_cache import SizedCache
+from gradwire._shared.tensors import BOOL, DTYPE_CODES, Array, describe
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.tensor_pb2 import Tensor
 

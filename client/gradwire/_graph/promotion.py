@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from gradwire._base.tensors import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType
-from gradwire._declarations.op import Op
 from gradwire._graph.nodes import Expression, Number, Untyped
 from gradwire._graph.operands import is_in_range, to_expression
+from gradwire._shared.declarations.op import Op
+from gradwire._shared.tensors import BOOL, FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType
 
 
 def among_numbers(op: Op, labelled: list[tuple[str, Any]]) -> tuple[DType, bool]:

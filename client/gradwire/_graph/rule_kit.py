@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import INT64, DType
-from gradwire._declarations import OPS
 from gradwire._graph import builders
 from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Expression, FirstDim
+from gradwire._shared.declarations import OPS
+from gradwire._shared.tensors import INT64, DType
 
 
 def __getattr__(name: str) -> Any:

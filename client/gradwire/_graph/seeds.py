@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from gradwire._base.errors import InvalidArgumentError
 from gradwire._graph.nodes import FreshSeed, Output, Placeholder, Step, Stored, in_order
 from gradwire._graph.origins import located
+from gradwire._shared.errors import InvalidArgumentError
 
 _draws: ContextVar[list[Step] | None] = ContextVar("draws", default=None)
 

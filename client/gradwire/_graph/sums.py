@@ -2,10 +2,10 @@
 
 from typing import TypeAlias
 
-from gradwire._base.tensors import INT64
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.builders import SparseGradient
 from gradwire._graph.nodes import Expression, Repeated
+from gradwire._shared.tensors import INT64
 
 Gradient: TypeAlias = Expression | SparseGradient
 

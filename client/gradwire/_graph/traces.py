@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.structure import DEEPEST, leaves
-from gradwire._base.tensors import FLOAT64
 from gradwire._graph.nodes import Constant, Expression, Number, Placeholder, Resident, Stored
 from gradwire._graph.operands import has_dtype, to_expression, to_tensor
 from gradwire._graph.program import Compiler
 from gradwire._graph.seeds import noting_masks, require_changing_seeds
 from gradwire._graph.unapplied import refusing_dropped
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import DEEPEST, leaves
+from gradwire._shared.tensors import FLOAT64
 
 
 class Given(NamedTuple):

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
 from gradwire._graph.origins import Origin, find_origin, located
+from gradwire._shared.errors import InvalidArgumentError
 
 # A variable's name and epoch.
 Key = tuple[str, int]

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import DType
-from gradwire._declarations.spec import PartialShape, shapes_agree
 from gradwire._graph import builders
 from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import Expression, Stored, Update
 from gradwire._graph.operands import Operand, to_expression
+from gradwire._shared.declarations.spec import PartialShape, shapes_agree
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import DType
 
 
 class Assignable(Stored):

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._base.tensors import Array, DType
 from gradwire._onnx.graph import Graph, Node
 from gradwire._onnx.weights.tied import Copy
+from gradwire._shared.tensors import Array, DType
 
 _MEASURES = ("Shape", "Size")
 

@@ -7,12 +7,12 @@ branch is built, and a call that needs the other fails.
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, INT64
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import product
 from gradwire._onnx.tensors import Tensor, is_number, scalar, value_of, vector
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, INT64
 
 # Builds the `then` or the `else` branch, on what it takes from outside.
 Branch = Callable[[bool, Mapping[str, Tensor]], list[Tensor]]

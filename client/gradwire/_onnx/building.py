@@ -9,9 +9,6 @@ from typing import NamedTuple, cast
 
 import onnx
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, INT32, Array, DType
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression, FreshSeed
 from gradwire._graph.origins import Origin, building_for, find_origin, located
@@ -25,6 +22,9 @@ from gradwire._onnx.operators.modes import has_batch_statistics
 from gradwire._onnx.operators.quantize import NARROW
 from gradwire._onnx.operators.table import Use
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, INT32, Array, DType
 
 # Odd, and with its bits well mixed, so that no two streams of nearby seeds meet.
 _STREAM_STEP = 0x1E3779B97F4A7C15

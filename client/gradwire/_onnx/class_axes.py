@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._declarations.spec import require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, Output
 from gradwire._onnx.guards import refused_if
 from gradwire._onnx.tensors import scalar, vector
+from gradwire._shared.declarations.spec import require_axis
+from gradwire._shared.errors import InvalidArgumentError
 
 # Each has its features on its last axis.
 _LAYERS = {"BatchMatMulV2", "Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "GatherV2"}

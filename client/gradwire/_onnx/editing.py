@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from gradwire._base.tensors import Array
+from gradwire._shared.tensors import Array
 
 _FIRST_WITH_UNLISTED_INITIALIZERS = 4
 

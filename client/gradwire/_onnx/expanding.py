@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._declarations.spec import require
 from gradwire._onnx.editing import branches_of
 from gradwire._onnx.inputs import Declared
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
 
 # A small file must not be able to fill the memory or the stack.
 _MOST_NODES, _MOST_BYTES, _DEEPEST_CALL = 1_000_000, 1 << 30, 64

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, DType, dtype_names
-from gradwire._declarations.spec import PartialShape, require
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Placeholder
 from gradwire._onnx.graph import Node
 from gradwire._onnx.model import Model
+from gradwire._shared.declarations.spec import PartialShape, require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, DType, dtype_names
 
 _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _MOVES = ("Cast", "CastLike", "Identity", "Transpose", *_RESHAPES)

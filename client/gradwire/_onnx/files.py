@@ -14,12 +14,12 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.mapped import MappedFile
-from gradwire._base.tensors import EVERY_DTYPE, FLOATS, Array, DType
-from gradwire._declarations.spec import MAX_RANK, require
 from gradwire._onnx import framing
 from gradwire._onnx.operators.quantize import NARROW
+from gradwire._shared.declarations.spec import MAX_RANK, require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.mapped import MappedFile
+from gradwire._shared.tensors import EVERY_DTYPE, FLOATS, Array, DType
 
 # Protobuf's own limit.
 LARGEST_FILE = 2**31 - 1

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import FLOATS, Array
-from gradwire._declarations.references import expected
-from gradwire._declarations.spec import MAX_RANK
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import spec_of
 from gradwire._graph.nodes import Constant, Expression, Output
 from gradwire._onnx.tensors import HALVES, Tensor, constant, entry_of, value_of
+from gradwire._shared.declarations.references import expected
+from gradwire._shared.declarations.spec import MAX_RANK
+from gradwire._shared.tensors import FLOATS, Array
 
 # NumPy and the kernels round these alike.
 _EXACT = {"AddV2", "Sub", "Mul", "RealDiv", "Sqrt", "Reciprocal", "Neg", "Floor", "Ceil", "Cast"}

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from onnx import GraphProto, ModelProto, TensorProto
 
-from gradwire._base.wire import DELIMITED, FIXED_BYTES, VARINT, field, field_prefix, read_varint
+from gradwire._shared.wire import DELIMITED, FIXED_BYTES, VARINT, field, field_prefix, read_varint
 
 _GRAPH = ModelProto.GRAPH_FIELD_NUMBER
 _INITIALIZER = GraphProto.INITIALIZER_FIELD_NUMBER

@@ -9,9 +9,6 @@ from typing import Any
 import numpy as np
 
 from gradwire import nn
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, dtype_names
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.grad import backpropagate, for_training, trainable_under
@@ -26,6 +23,9 @@ from gradwire._onnx.offered import offered_inputs
 from gradwire._onnx.parameters import Input
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.tensors import vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOAT32, FLOAT64, FLOATS, dtype_names
 from gradwire.v1.state_pb2 import Parameter
 
 FUNCTIONS = ("forward", "input_gradients", "gradients", "evaluate", "train")

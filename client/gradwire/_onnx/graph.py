@@ -10,9 +10,6 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, checker, helper
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import EVERY_DTYPE, FLOAT32, INT64, Array, DType
-from gradwire._declarations.spec import MAX_RANK, require
 from gradwire._onnx.expanding import has_body, is_same_in
 from gradwire._onnx.files import TensorReader, dtype_name, dtype_of
 from gradwire._onnx.inputs import Declared as Declared
@@ -21,6 +18,9 @@ from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.quantize import DEQUANTIZE, NARROW, QUANTIZE
 from gradwire._onnx.operators.refused import REFUSED
 from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
+from gradwire._shared.declarations.spec import MAX_RANK, require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import EVERY_DTYPE, FLOAT32, INT64, Array, DType
 
 _DOMAINS = ("", "ai.onnx")
 # Before it, every initializer had to be listed as an input, and none could be given.

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gradwire._base.tensors import INT64
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.tensors import vector
+from gradwire._shared.tensors import INT64
 
 
 def count_of(flags: Expression) -> Expression:

@@ -6,14 +6,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOAT32, INT64, Array
-from gradwire._declarations.spec import PartialShape, require
 from gradwire._onnx import editing
 from gradwire._onnx.features import Features, Finder
 from gradwire._onnx.model import Model, require_model
 from gradwire._onnx.new_layers import LARGEST_SIDE, first_values, generator, require_count
 from gradwire._onnx.paths import following
+from gradwire._shared.declarations.spec import PartialShape, require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOAT32, INT64, Array
 
 _LOGITS = "logits"
 # From these opsets on, the axes are an input.

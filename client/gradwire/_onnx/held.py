@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import Array
 from gradwire._connection.client import Client, Variable
 from gradwire._onnx.model import Model
 from gradwire._onnx.recipe import Recipe
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError
+from gradwire._shared.tensors import Array
 
 _FROZEN, _NEW_LAYERS = " frozen:", " new layers:"
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOATS, INTEGERS, DType
-from gradwire._declarations.spec import PartialShape
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.operators.shapes import places_up_to
 from gradwire._onnx.tensors import Tensor, constant, vector
+from gradwire._shared.declarations.spec import PartialShape
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BOOL, FLOATS, INTEGERS, DType
 
 if TYPE_CHECKING:
     from gradwire._onnx.graph import Graph

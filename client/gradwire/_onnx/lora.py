@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import compute_dtype
-from gradwire._declarations.spec import require
 from gradwire._onnx.adapters import Adapter, Products
 from gradwire._onnx.model import Model, require_model
 from gradwire._onnx.new_layers import LARGEST_SIDE, first_values, generator, require_count
 from gradwire._onnx.paths import tensor_names
 from gradwire._onnx.weights.choosing import matching, patterns_of
 from gradwire._onnx.weights.deciding import Weight
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import compute_dtype
 
 
 def lora(

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradwire import nn
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT64, INTEGERS, compute_dtype
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.inference import partial_shape
@@ -19,6 +16,9 @@ from gradwire._onnx.guards import count_of, refused_if
 from gradwire._onnx.parameters import Input, or_else
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.tensors import scalar, vector
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import INT64, INTEGERS, compute_dtype
 
 IGNORED = -100
 _LABELS = "the input 'labels'"

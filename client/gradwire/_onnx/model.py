@@ -10,12 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from gradwire._base import mapped
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import FLOATS, INTEGERS, Array, DType
 from gradwire._connection.published import given_dtype
 from gradwire._connection.weights import FilePath
-from gradwire._declarations.spec import MOST_KNOWN_VALUES, PartialShape, require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import known_shape, partial_shape
 from gradwire._graph.nodes import Constant, Expression
@@ -36,6 +32,15 @@ from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 from gradwire._onnx.weights.choosing import Choice
 from gradwire._onnx.weights.deciding import Weight, Weights
 from gradwire._onnx.weights.exporters import Exporter
+from gradwire._shared import mapped
+from gradwire._shared.declarations.spec import (
+    MOST_KNOWN_VALUES,
+    PartialShape,
+    require,
+    shapes_agree,
+)
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, INTEGERS, Array, DType
 
 _VALUE_FIELDS: tuple[Any, ...] = ("raw_data", "float_data", "double_data", "int32_data")
 _VALUE_FIELDS += ("external_data", "data_location")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Array, DType, Shape, byte_count
-from gradwire._declarations.spec import require
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import Array, DType, Shape, byte_count
 
 LARGEST_SIDE = 1 << 24
 _MOST_BYTES = 2 << 30

@@ -5,10 +5,6 @@ from collections.abc import Mapping
 
 import onnx
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BOOL, FLOATS, INTEGERS
-from gradwire._base.wire import LARGEST_DEFAULT
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression, Placeholder
 from gradwire._onnx.graph import Graph
@@ -17,6 +13,10 @@ from gradwire._onnx.inputs import left_out
 from gradwire._onnx.model import Model
 from gradwire._onnx.parameters import Input, is_absent, or_else
 from gradwire._onnx.tensors import Tensor, constant
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BOOL, FLOATS, INTEGERS
+from gradwire._shared.wire import LARGEST_DEFAULT
 
 _Offer = tuple[Input, Expression]
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradwire._base.tensors import INT64, Array, describe
 from gradwire._connection.functions import parameter_of
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.nodes import Expression, Placeholder
 from gradwire._onnx.tensors import scalar, vector
+from gradwire._shared.tensors import INT64, Array, describe
 from gradwire.v1.state_pb2 import Parameter
 
 

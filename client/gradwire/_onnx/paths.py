@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._declarations.spec import require
 from gradwire._onnx.graph import Graph, constants_of
 from gradwire._onnx.operators.quantize import NARROW, QUANTIZE
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
 
 
 def tensor_names(graph: Graph) -> set[str]:

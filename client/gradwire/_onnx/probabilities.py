@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from gradwire._base.tensors import FLOATS
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, Output, Placeholder, in_order
 from gradwire._onnx.class_axes import layer_under
+from gradwire._shared.tensors import FLOATS
 
 # Their first input's values come out as they went in.
 _MOVES = {"Cast", "ExpandDims", "GatherV2", "RequireShape", "Reshape", "Squeeze", "StridedSlice"}

@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.functions import publication_of
-from gradwire._declarations.optimizers import ACCUMULATED_ROWS, ACCUMULATED_SUM, STATE_SUFFIXES
 from gradwire._graph.nodes import Kept, Stored
 from gradwire._graph.operands import require_text
 from gradwire._graph.program import Program
@@ -20,6 +18,12 @@ from gradwire._onnx.model import Model
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.stepping import CALLS, PENDING
 from gradwire._onnx.tensors import constant
+from gradwire._shared.declarations.optimizers import (
+    ACCUMULATED_ROWS,
+    ACCUMULATED_SUM,
+    STATE_SUFFIXES,
+)
+from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFoundError
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import Bundle
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gradwire import optim
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._declarations.spec import require
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
     from gradwire._onnx.model import Model

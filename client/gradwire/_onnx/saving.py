@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import onnx
 
-from gradwire._base import mapped
-from gradwire._base.drafts import replacing
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import Array
 from gradwire._connection.session import Handle
 from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath, checked_path
 from gradwire._graph.nodes import Constant
 from gradwire._onnx import editing, files, framing
 from gradwire._onnx.model import Model, require_model
+from gradwire._shared import mapped
+from gradwire._shared.atomic_files import replacing
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import Array
 
 # For each weight's length and tags.
 _FIELD_BYTES = 32

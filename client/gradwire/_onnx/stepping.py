@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwire import nn
-from gradwire._base.tensors import BOOL, INT64, DType, Shape, compute_dtype
-from gradwire._declarations.optimizers import ACCUMULATED_ROWS, ACCUMULATED_SUM
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.builders import SparseGradient
 from gradwire._graph.nodes import Expression, Stored, Update
 from gradwire._graph.sums import Gradient
 from gradwire._onnx.recipe import OPTIMIZERS, Recipe
+from gradwire._shared.declarations.optimizers import ACCUMULATED_ROWS, ACCUMULATED_SUM
+from gradwire._shared.tensors import BOOL, INT64, DType, Shape, compute_dtype
 
 # Under the model's name: the calls that have drawn random numbers, and those since the last step.
 CALLS, PENDING = "train/calls", "train/pending"

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, DType
-from gradwire._declarations.spec import MOST_KNOWN_VALUES, PartialShape, require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Constant, Expression, Output
+from gradwire._shared.declarations.spec import (
+    MOST_KNOWN_VALUES,
+    PartialShape,
+    require,
+    require_axis,
+)
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BFLOAT16, FLOAT16, FLOAT32, INT64, Array, DType
 
 # ONNX's number for each axis of an expression.
 Order = tuple[int, ...]

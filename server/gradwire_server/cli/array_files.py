@@ -13,8 +13,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from gradwire._base.drafts import replacing
-from gradwire._base.tensors import BFLOAT16, Array
+from gradwire._shared.atomic_files import replacing
+from gradwire._shared.tensors import BFLOAT16, Array
 from gradwire_server.cli import values
 
 FORMATS = ".npy, .npz or .safetensors"

@@ -8,8 +8,8 @@ from typing import Any
 import click
 import numpy as np
 
-from gradwire._base.wire import all_inputs
-from gradwire._declarations.op import Op
+from gradwire._shared.declarations.op import Op
+from gradwire._shared.wire import all_inputs
 from gradwire.v1.state_pb2 import FunctionInfo
 from gradwire_server.cli import array_files, conversions
 

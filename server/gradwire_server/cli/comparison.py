@@ -6,7 +6,7 @@ from typing import NamedTuple
 import click
 import numpy as np
 
-from gradwire._base.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, Array
+from gradwire._shared.tensors import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, FLOATS, Array
 from gradwire_server.cli import array_files
 
 # Room for another order of summing, and for two steps of a 16-bit float.

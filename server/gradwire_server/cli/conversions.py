@@ -6,7 +6,8 @@ from typing import Any
 import click
 import numpy as np
 
-from gradwire._base.tensors import (
+from gradwire._shared.declarations.op import Op, Role
+from gradwire._shared.tensors import (
     BFLOAT16,
     BOOL,
     DTYPES,
@@ -17,7 +18,6 @@ from gradwire._base.tensors import (
     DType,
     compute_dtype,
 )
-from gradwire._declarations.op import Op, Role
 from gradwire.v1.state_pb2 import Parameter
 
 

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 
 import click
 
-from gradwire_server.backends.base import StartupError
+from gradwire_server.device.interface import StartupError
 
 _PREFIX = "GRADWIRE_SERVE_"
 # Without these the server would start unprotected, or lose its variables.

@@ -3,7 +3,6 @@ from typing import Any
 import click
 
 from gradwire import GradwireError, __version__
-from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.call import call
 from gradwire_server.cli.info import info
 from gradwire_server.cli.inspection import inspect
@@ -15,6 +14,7 @@ from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
 from gradwire_server.cli.train import train
 from gradwire_server.cli.variables import load_weights, save, variables
+from gradwire_server.device.interface import StartupError
 
 
 class _Group(click.Group):

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from gradwire_server.cli import connect
-from gradwire_server.engine.limits import format_size
+from gradwire_server.scheduling.limits import format_size
 
 
 @click.command()

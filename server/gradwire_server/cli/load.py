@@ -8,9 +8,9 @@ import numpy as np
 from click.core import ParameterSource
 
 from gradwire import Client
-from gradwire_server.backends import host
 from gradwire_server.cli import connect, values
 from gradwire_server.cli.assignments import read_for_function
+from gradwire_server.device import host
 
 _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 

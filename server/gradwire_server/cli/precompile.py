@@ -1,6 +1,6 @@
 import click
 
-from gradwire_server.backends.select import loading_cupy
+from gradwire_server.runtime.devices import loading_cupy
 
 
 @click.command()
@@ -11,8 +11,8 @@ def precompile(targets: tuple[str, ...]) -> None:
     TARGETS are kinds of card, like sm_90. The default is all of them.
     """
     with loading_cupy():
-        from gradwire_server.backends import nvrtc
-    from gradwire_server.engine.precompile import precompile
+        from gradwire_server.cuda import nvrtc
+    from gradwire_server.runtime.precompile import precompile
 
     known, folder = nvrtc.every_target(), nvrtc.cache_folder()
     chosen = list(dict.fromkeys(target.lower() for target in targets)) or known

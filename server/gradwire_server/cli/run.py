@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 import gradwire
-from gradwire._base.tensors import Array
-from gradwire._declarations import OPS
-from gradwire._declarations.op import Attr, Op
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Attr, Op
+from gradwire._shared.tensors import Array
 from gradwire_server.cli import array_files, comparison, connect, conversions, values
 from gradwire_server.cli.assignments import read_arguments
 

@@ -11,7 +11,6 @@ import click
 from tqdm import tqdm
 
 from gradwire import GradwireError, InvalidArgumentError, ResourceExhaustedError, Variable
-from gradwire._base.tensors import INT64, Array
 from gradwire._onnx.model import Model
 from gradwire._onnx.recipe import Recipe, flag_of
 from gradwire._onnx.tuning import curves, outputs, tenancy
@@ -23,10 +22,11 @@ from gradwire._onnx.tuning.feeding import Feeder
 from gradwire._onnx.tuning.finishing import Ending, run_to_its_end
 from gradwire._onnx.tuning.loop import Loop, Plan
 from gradwire._onnx.tuning.stopping import Stopped, Stopper
+from gradwire._shared.tensors import INT64, Array
 from gradwire.v1.state_pb2 import Parameter
-from gradwire_server.backends import host
 from gradwire_server.cli import connect, conversions, models
-from gradwire_server.engine.limits import format_size
+from gradwire_server.device import host
+from gradwire_server.scheduling.limits import format_size
 
 _USUAL_BATCH_SIZE = 32
 # For the two processes themselves. Of the rest, an eighth is left for the server's idle buffers.

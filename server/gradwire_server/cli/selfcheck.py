@@ -5,7 +5,7 @@ import click
 from tqdm import tqdm
 
 import gradwire
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
 from gradwire_server.cli import logs, values
 
 _PACKAGES = (
@@ -29,16 +29,16 @@ _PACKAGES = (
 @click.option("--op", "chosen", multiple=True, help="Check only these ops. Default: all.")
 def selfcheck(device: str, scale: int, chosen: tuple[str, ...]) -> None:
     """Compare every kernel with its op's formula in NumPy, and print a table for a bug report."""
-    from gradwire_server.backends.select import open_backend
-    from gradwire_server.engine.engine import Engine
-    from gradwire_server.engine.limits import Limits
-    from gradwire_server.engine.selfcheck import compare
+    from gradwire_server.runtime.devices import open_backend
+    from gradwire_server.runtime.engine import Engine
+    from gradwire_server.runtime.selfcheck import compare
+    from gradwire_server.scheduling.limits import Limits
 
     logs.configure()
     ops = [OPS[name] for name in map(values.op_name, chosen or OPS)]
     engine, groups = Engine(open_backend(device), Limits()), {}
     if not chosen:
-        engine.compiler.compile_declared()
+        engine.kernels.compile_declared()
     for op in tqdm(ops, unit="op", leave=False, disable=None):
         for dtype in op.dtypes:
             groups[op.name, dtype.name] = list(

@@ -11,8 +11,8 @@ from gradwire._onnx.recipe import Recipe
 from gradwire_server.cli import environment, logs, values
 from gradwire_server.cli.models import recipe_options
 from gradwire_server.cli.served_models import ServedModels
-from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.listeners import Listeners
+from gradwire_server.scheduling.limits import Limits
 from gradwire_server.storage.default_folder import default_folder
 
 _log = logging.getLogger(__name__)
@@ -186,11 +186,11 @@ def serve(
     # The other commands start faster without the server's imports.
     import uvloop
 
-    from gradwire_server.backends.select import choose_backend, report_fallback
     from gradwire_server.cli.startup import start_engine
     from gradwire_server.rpc.checkpoints import Storage
     from gradwire_server.rpc.own_client import Preparation
     from gradwire_server.rpc.server import Server
+    from gradwire_server.runtime.devices import choose_backend, report_fallback
 
     logs.configure(log_format)
     # There is nothing to drain yet, and as a container's first process there is no default action.

@@ -8,8 +8,8 @@ import click
 
 from gradwire import Client, GradwireError
 from gradwire._onnx.recipe import Recipe, flag_of
-from gradwire_server.backends.base import StartupError
 from gradwire_server.cli.models import publisher_of, read_model, require_effect
+from gradwire_server.device.interface import StartupError
 
 _log = logging.getLogger(__name__)
 

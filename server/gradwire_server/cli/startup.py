@@ -6,11 +6,11 @@ import resource
 import sys
 import time
 
-from gradwire_server.backends import host
-from gradwire_server.backends.base import Backend, StartupError
-from gradwire_server.engine.compiler import WrongKernelError
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.limits import Limits
+from gradwire_server.device import host
+from gradwire_server.device.interface import Backend, StartupError
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.kernel_loader import WrongKernelError
+from gradwire_server.scheduling.limits import Limits
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def start_engine(backend: Backend, limits: Limits, *, warm: bool = False) -> Eng
         _log.info("compiling and checking every kernel, which takes minutes unless they are cached")
         started = time.monotonic()
         try:
-            engine.compiler.warm()
+            engine.kernels.warm()
         except WrongKernelError as error:
             raise StartupError(str(error)) from None
         _log.info("the kernels are ready after %.0f s", time.monotonic() - started)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from gradwire._base.tensors import compute_dtype
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.tuning.schedules import DECAYS, Schedule
+from gradwire._shared.tensors import compute_dtype
 from gradwire_server.cli import connect, models, values
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from gradwire._declarations import OPS
-from gradwire_server.backends.select import parse_device
-from gradwire_server.engine.limits import format_size
+from gradwire._shared.declarations import OPS
+from gradwire_server.runtime.devices import parse_device
+from gradwire_server.scheduling.limits import format_size
 
 _NUMBER = r"([0-9][0-9_]*(?:\.[0-9]*)?|\.[0-9]+)"
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from gradwire._base.tensors import byte_count
+from gradwire._shared.tensors import byte_count
 from gradwire_server.cli import connect
-from gradwire_server.engine.limits import format_size
+from gradwire_server.scheduling.limits import format_size
 
 _Command = Callable[..., None]
 

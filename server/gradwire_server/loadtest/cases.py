@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 import gradwire
-from gradwire._base.call import Call
-from gradwire._base.structure import leaves
-from gradwire._base.tensors import FLOATS, Array
-from gradwire._declarations import OPS
-from gradwire._declarations.drawing import Draw
-from gradwire._declarations.references import expected
+from gradwire._shared.call import Call
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.drawing import Draw
+from gradwire._shared.declarations.references import expected
+from gradwire._shared.structure import leaves
+from gradwire._shared.tensors import FLOATS, Array
 
 _TOLERANCE = 1e-4
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwire import Client, GradwireError
-from gradwire._base.call import Call
-from gradwire._base.errors import BusyError
+from gradwire._shared.call import Call
+from gradwire._shared.errors import BusyError
 from gradwire_server.loadtest.cases import FunctionCase, case_for
 from gradwire_server.loadtest.tally import WRONG, Tally
 

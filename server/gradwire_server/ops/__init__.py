@@ -30,7 +30,7 @@ def kernels_of(kind: str) -> dict[str, Callable[..., Any]]:
     }
     if kind == "cpu":
         # Not at the top, since it loads Numba, which a GPU's server does without.
-        from gradwire_server.toolkit import kernel_cache
+        from gradwire_server.cpu import kernel_cache
 
         kernel_cache.read_sources()
     return kernels

@@ -9,11 +9,11 @@ from llvmlite import ir
 from numba import types
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from gradwire._base.tensors import Array, DType
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.lanes import INT64
-from gradwire_server.toolkit.scalars import operation
-from gradwire_server.toolkit.vectors import on_stack
+from gradwire._shared.tensors import Array, DType
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.lanes import INT64
+from gradwire_server.cpu.scalars import operation
+from gradwire_server.cpu.vectors import on_stack
 
 threadpool_limits(1, "blas")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gradwire._base.tensors import Array
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
 from gradwire_server.ops.faults import outside
-from gradwire_server.toolkit import jit
 
 
 def require_within(name: str, indices: Array, limit: int, stride: int = 1) -> None:

@@ -5,10 +5,10 @@ CuPy's own sort and scan would take memory outside the budget, and compile durin
 
 from collections.abc import Callable
 
-from gradwire._base.tensors import INT64, INTEGERS
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import INT64, INTEGERS
+from gradwire_server.cuda.launch import BLOCK, WARP, Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.faults import outside, refused
-from gradwire_server.toolkit.launch import BLOCK, WARP, Kernels
 
 _KERNELS = Kernels(__file__, INTEGERS, "cuda_indices.cu")
 # As in cuda_indices.cu.

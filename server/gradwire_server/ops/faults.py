@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import Shape
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import Shape
 
 
 def position_in(shape: Shape, position: int) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._base.tensors import DType, compute_dtype
-from gradwire._declarations.images import CONVERTED_ELEMENTS, in_nhwc
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.images import CONVERTED_ELEMENTS, in_nhwc
+from gradwire._shared.tensors import DType, compute_dtype
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.ops.shapes.kernels import copy
 
@@ -43,5 +43,5 @@ def by_images(
             copy(space, converted(space, result, stored), parts[-1])
 
     for start in range(0, batch, step):
-        with space.briefly():
+        with space.scratch_scope():
             convert([view[start : start + step] for view in views])

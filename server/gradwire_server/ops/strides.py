@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gradwire._base.tensors import Shape
+from gradwire._shared.tensors import Shape
 
 
 def broadcast_strides(shape: Shape, target: Shape) -> list[int]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._base.tensors import compute_dtype
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import compute_dtype
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
 
 

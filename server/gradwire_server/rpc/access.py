@@ -11,11 +11,11 @@ from typing import Any
 
 import grpc
 
-from gradwire._base import pem
-from gradwire._base.errors import UnauthenticatedError
-from gradwire_server.backends.base import StartupError
-from gradwire_server.engine.groups import Caller
+from gradwire._shared import pem
+from gradwire._shared.errors import UnauthenticatedError
+from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc.listeners import Listeners
+from gradwire_server.state.groups import Caller
 
 _OWN_GROUP = "token:"
 _GROUP = re.compile(rf"(?i)group=([a-z0-9_.-]{{1,64}}|{_OWN_GROUP}[0-9a-f]{{16}})")

@@ -4,18 +4,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.wire import all_inputs
-from gradwire._declarations.spec import require
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.wire import all_inputs
 from gradwire.v1 import state_pb2
 from gradwire.v1.service_pb2 import RunRequest
-from gradwire_server.engine.groups import require_name
-from gradwire_server.engine.limits import Limits
+from gradwire_server.codec.program_cache import read_weighed
+from gradwire_server.codec.programs import refuse_unknown_fields
 from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.functions import Function, new_lease, read_publication
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.program_cache import read_weighed
-from gradwire_server.rpc.programs import refuse_unknown_fields
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.state.groups import require_name
 
 _MOST_FUNCTIONS = 16
 

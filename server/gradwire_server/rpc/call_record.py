@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
-from gradwire_server.engine.job import Job
 from gradwire_server.rpc.peer import Peer
+from gradwire_server.runtime.job import Job
 
 # The op of a call that was refused for its token, and the status of one sent on to the stream.
 UNKNOWN_OP = "unknown"

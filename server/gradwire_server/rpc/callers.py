@@ -4,12 +4,12 @@ import asyncio
 import gc
 import time
 
-from gradwire._base.errors import BusyError, DeadlineExceededError, InvalidArgumentError
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.limits import format_size
+from gradwire._shared.errors import BusyError, DeadlineExceededError, InvalidArgumentError
 from gradwire_server.rpc.allowance import Allowance, Places
 from gradwire_server.rpc.blocked_sockets import BlockedSockets
 from gradwire_server.rpc.peer import PROGRESS_BYTES, Peer
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.limits import format_size
 
 # A message's size is unknown until all of it has come, so each arriving one counts as the largest.
 _ARRIVING_BYTES = 256 << 20

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gradwire._base.errors import GradwireError, ResourceExhaustedError
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import StartupError
-from gradwire_server.backends.cpu import CpuBackend
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.limits import format_size
-from gradwire_server.engine.locks import Claim
+from gradwire._shared.errors import GradwireError, ResourceExhaustedError
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc import stored_groups
 from gradwire_server.rpc.functions import Functions
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.limits import format_size
+from gradwire_server.state.locks import Claim
 from gradwire_server.storage import stored_receipts, tensor_files
 from gradwire_server.storage.folder import HANDOVER, DamagedError, StateFolder
 from gradwire_server.storage.snapshots import Snapshots

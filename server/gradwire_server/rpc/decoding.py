@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 from google.protobuf import message_factory
 
-from gradwire_server.engine.engine import Engine
-from gradwire_server.rpc import identities
+from gradwire_server.codec import identities
+from gradwire_server.codec.item_counts import count_within_limits, is_quick
+from gradwire_server.codec.programs import METHODS, parse
 from gradwire_server.rpc.callers import Callers
-from gradwire_server.rpc.census import count_within_limits, is_quick
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.programs import METHODS, parse
+from gradwire_server.runtime.engine import Engine
 
 _Decoded = TypeVar("_Decoded")
 
@@ -65,7 +65,7 @@ class Decoder:
             return read(parse(message_type, data)), held
 
         self._callers.charge_request(peer, max(size, _LEAST_WAITING_BYTES))
-        decoded, held = await self._engine.aside(at_length, short=size <= _SHORT_BYTES)
+        decoded, held = await self._engine.offload(at_length, short=size <= _SHORT_BYTES)
         self._callers.charge_request(peer, held)
         return decoded
 

@@ -12,19 +12,19 @@ from typing import Any
 
 import grpc
 
-from gradwire._base.errors import (
+from gradwire._shared.errors import (
     InvalidArgumentError,
     NeedsStreamError,
     RefusedUpdateError,
     UnavailableError,
 )
-from gradwire._base.wire import SERVICE
-from gradwire_server.engine.clients import CURRENT_CLIENT, Client
-from gradwire_server.engine.limits import Limits
+from gradwire._shared.wire import SERVICE
 from gradwire_server.rpc.access import Tokens
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.status import Status, UnimplementedError, status_of
+from gradwire_server.scheduling.clients import CURRENT_CLIENT, Client
+from gradwire_server.scheduling.limits import Limits
 
 # gRPC rounds a timeout up on the wire.
 _DEADLINE_SLACK = 1.02

@@ -4,23 +4,23 @@ import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gradwire._base.errors import (
+from gradwire._shared.declarations.spec import MAX_RANK, Spec, require
+from gradwire._shared.errors import (
     BusyError,
     InvalidArgumentError,
     NotFoundError,
     ResourceExhaustedError,
 )
-from gradwire._base.tensors import DTYPES
-from gradwire._base.wire import LARGEST_DEFAULT, all_inputs
-from gradwire._declarations.spec import MAX_RANK, Spec, require
+from gradwire._shared.tensors import DTYPES
+from gradwire._shared.wire import LARGEST_DEFAULT, all_inputs
 from gradwire.v1.state_pb2 import FunctionInfo, Parameter, Publication
-from gradwire_server.engine.budget import Reservation
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.groups import Group, require_name
-from gradwire_server.engine.limits import Limits, format_size
-from gradwire_server.engine.program import Argument
-from gradwire_server.rpc.arguments import read_argument
-from gradwire_server.rpc.programs import ParsedProgram, refuse_unknown_fields
+from gradwire_server.codec.arguments import read_argument
+from gradwire_server.codec.programs import ParsedProgram, refuse_unknown_fields
+from gradwire_server.compiler.program import Argument
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.scheduling.limits import Limits, format_size
+from gradwire_server.state.groups import Group, require_name
 
 _LONGEST_SOURCE = 32 << 10
 

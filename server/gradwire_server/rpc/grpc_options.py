@@ -1,6 +1,6 @@
 """The settings of gRPC's core, which holds a call's bytes before any handler sees them."""
 
-from gradwire_server.engine.limits import Limits
+from gradwire_server.scheduling.limits import Limits
 
 _FEWEST_PENDING = 32
 

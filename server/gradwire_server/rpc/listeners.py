@@ -6,8 +6,8 @@ import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradwire._base.target_names import is_loopback
-from gradwire_server.backends.base import StartupError
+from gradwire._shared.target_names import is_loopback
+from gradwire_server.device.interface import StartupError
 
 
 @dataclass(frozen=True)

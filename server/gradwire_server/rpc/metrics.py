@@ -10,10 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 import gradwire
-from gradwire_server.engine.engine import Engine
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.rpc.checkpoints import Checkpoints
 from gradwire_server.rpc.functions import Functions
+from gradwire_server.runtime.engine import Engine
 
 _BUCKETS = [round(scale * 10.0**power, 6) for power in range(-4, 2) for scale in (1, 2.5, 5)]
 _STATUSES = (

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import grpc
 
 from gradwire import Client
-from gradwire_server.engine.groups import Caller
-from gradwire_server.engine.limits import Limits
 from gradwire_server.rpc.access import Tokens
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front, Method
 from gradwire_server.rpc.grpc_options import server_options
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.state.groups import Caller
 
 
 class Preparation(NamedTuple):

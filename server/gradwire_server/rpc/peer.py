@@ -8,9 +8,9 @@ from typing import Any
 
 import grpc
 
-from gradwire._base.errors import GradwireError, UnavailableError
-from gradwire_server.engine.groups import Caller
+from gradwire._shared.errors import GradwireError, UnavailableError
 from gradwire_server.rpc.grpc_tasks import tasks_of_call
+from gradwire_server.state.groups import Caller
 
 # A trickle does not count as progress.
 PROGRESS_BYTES = 64 << 10

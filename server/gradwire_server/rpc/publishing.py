@@ -6,24 +6,24 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from gradwire._base.errors import AbortedError, InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import DTYPE_CODES, DTYPES, FLOATS
-from gradwire._base.wire import all_inputs
-from gradwire._declarations.optimizers import STATE_SUFFIXES
-from gradwire._declarations.spec import Spec, require, unknown
+from gradwire._shared.declarations.optimizers import STATE_SUFFIXES
+from gradwire._shared.declarations.spec import Spec, require, unknown
+from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFoundError
+from gradwire._shared.tensors import DTYPE_CODES, DTYPES, FLOATS
+from gradwire._shared.wire import all_inputs
 from gradwire.v1.state_pb2 import FunctionInfo
-from gradwire_server.backends.base import DeviceArray
-from gradwire_server.engine.admission import Admission
-from gradwire_server.engine.budget import Reservation
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.job import Job, Request, Transfer
-from gradwire_server.engine.locks import Claim
-from gradwire_server.engine.plan import Plan, is_readable, make_plan, with_values
-from gradwire_server.engine.program import Argument, Program
-from gradwire_server.engine.receipts import Receipt
-from gradwire_server.engine.transaction import Identity
+from gradwire_server.compiler.plan import Plan, is_readable, make_plan, with_values
+from gradwire_server.compiler.program import Argument, Program
+from gradwire_server.device.interface import DeviceArray
 from gradwire_server.rpc.bundles import Bundle
 from gradwire_server.rpc.functions import Function, Functions
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.job import Job, Request, Transfer
+from gradwire_server.runtime.transaction import Identity
+from gradwire_server.scheduling.admission import Admission
+from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.state.locks import Claim
+from gradwire_server.state.receipts import Receipt
 
 
 class Publishing(Job):
@@ -141,7 +141,7 @@ class Publishing(Job):
         variables = {k: x.spec for k, x in self._group.variables.items() if k not in self._removed}
         for function, own in zip(self._bundle.functions, constants, strict=True):
             given = _argument_specs(function, own, variables | new)
-            function.info = await self._engine.aside(
+            function.info = await self._engine.offload(
                 partial(_described, function, given), short=True
             )
 

@@ -8,9 +8,9 @@ import secrets
 import socket
 import time
 
-from gradwire._base import memfd
-from gradwire._base.errors import BusyError, NotFoundError
-from gradwire._base.wire import REGION_ACCEPTED, REGION_SOCKET_SUFFIX
+from gradwire._shared import memfd
+from gradwire._shared.errors import BusyError, NotFoundError
+from gradwire._shared.wire import REGION_ACCEPTED, REGION_SOCKET_SUFFIX
 
 _HANDSHAKE_SECONDS = 10.0
 _MOST_LINKS = 512

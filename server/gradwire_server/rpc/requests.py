@@ -5,29 +5,30 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gradwire._base.errors import InvalidArgumentError, NotFoundError
-from gradwire._base.skeletons import LARGEST_MESSAGE, Path, Skeletons
-from gradwire._base.wire import LEASE_KEY, all_inputs
-from gradwire._declarations.spec import Spec, require
+from gradwire._shared.declarations.spec import Spec, require
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError
+from gradwire._shared.skeletons import LARGEST_MESSAGE, Path, Skeletons
+from gradwire._shared.wire import LEASE_KEY, all_inputs
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.state_pb2 import Bundle, CallRequest, FunctionInfo
 from gradwire.v1.tensor_pb2 import Tensor
-from gradwire_server.engine.clients import CURRENT_LEASE
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.inspection import Inspector
-from gradwire_server.engine.job import Job, Request
-from gradwire_server.engine.program import Argument, Mode
-from gradwire_server.engine.receipts import RequestId
-from gradwire_server.engine.transaction import Identity
-from gradwire_server.rpc import bundles, identities, programs
-from gradwire_server.rpc.arguments import from_content, read_argument
+from gradwire_server.codec import identities, programs
+from gradwire_server.codec.arguments import from_content, read_argument
+from gradwire_server.codec.program_cache import Known, ProgramCache
+from gradwire_server.codec.programs import ParsedProgram
+from gradwire_server.compiler.program import Argument, Mode
+from gradwire_server.rpc import bundles
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.functions import Function, Functions, new_lease, read_publication
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.program_cache import Known, ProgramCache
-from gradwire_server.rpc.programs import ParsedProgram
 from gradwire_server.rpc.publishing import Publishing
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.inspection import Inspector
+from gradwire_server.runtime.job import Job, Request
+from gradwire_server.runtime.transaction import Identity
+from gradwire_server.scheduling.clients import CURRENT_LEASE
+from gradwire_server.state.receipts import RequestId
 
 _MOST_SKELETON_ARGUMENTS = 256
 # A skeleton keeps its program alive, and there may be a thousand of them.

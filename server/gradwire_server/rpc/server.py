@@ -9,13 +9,10 @@ from collections.abc import Callable
 
 import grpc
 
-from gradwire._base import memfd
-from gradwire._base.errors import DeviceLostError
-from gradwire._base.wire import SERVICE
-from gradwire_server.backends.base import StartupError
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.groups import Caller
-from gradwire_server.engine.limits import format_size
+from gradwire._shared import memfd
+from gradwire._shared.errors import DeviceLostError
+from gradwire._shared.wire import SERVICE
+from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.access import Access
 from gradwire_server.rpc.call_log import CallLog
@@ -33,6 +30,9 @@ from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.standard import HEALTH, StandardServices
 from gradwire_server.rpc.state_service import StateService
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.limits import format_size
+from gradwire_server.state.groups import Caller
 from gradwire_server.storage.folder import StateFolder
 from gradwire_server.storage.snapshots import Snapshots
 

@@ -5,15 +5,12 @@ from functools import partial
 from typing import Any
 
 import gradwire
-from gradwire._base.errors import BusyError, FailedPreconditionError, NotFoundError
-from gradwire._base.tensors import Array
-from gradwire._declarations import OPS
+from gradwire._shared.declarations import OPS
+from gradwire._shared.errors import BusyError, FailedPreconditionError, NotFoundError
+from gradwire._shared.tensors import Array
 from gradwire.v1 import service_pb2 as messages
-from gradwire_server.engine.clients import CURRENT_CLIENT, FairLimit
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.job import Job
-from gradwire_server.engine.receipts import AlreadyDone
-from gradwire_server.rpc import programs, replies, requests
+from gradwire_server.codec import programs, replies
+from gradwire_server.rpc import requests
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.decoding import Decoder
@@ -23,6 +20,10 @@ from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.stream import StreamTransfer, send_again
 from gradwire_server.rpc.unary import UnaryTransfer
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.job import Job
+from gradwire_server.scheduling.clients import CURRENT_CLIENT, FairLimit
+from gradwire_server.state.receipts import AlreadyDone
 
 # Value lists take about a millisecond to fill for this many bytes.
 _MOST_INLINE_LIST_BYTES = 64 << 10
@@ -74,7 +75,7 @@ class Servicer:
                         job, self._limits
                     )
 
-                return await self._engine.aside(encode) if job.program.is_long else encode()
+                return await self._engine.offload(encode) if job.program.is_long else encode()
         except AlreadyDone as done:
             results, rest = done.results, replies.repeated_details(done, self._limits)
         await self._make_room_again(peer, results, len(rest))
@@ -126,7 +127,7 @@ class Servicer:
             transfer = await self._compute(job, peer)
             encode = partial(replies.op_reply, name, transfer.results, as_lists)
             slow = as_lists and transfer.result_bytes > _MOST_INLINE_LIST_BYTES
-            reply = await self._engine.aside(encode) if slow else encode()
+            reply = await self._engine.offload(encode) if slow else encode()
         # Value lists can be longer than the bytes that they stand for.
         transfer.require_fit(len(reply))
         return reply

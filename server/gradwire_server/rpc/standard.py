@@ -7,14 +7,14 @@ from typing import Any
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from gradwire._base.errors import BusyError, InvalidArgumentError, NotFoundError
-from gradwire._base.wire import SERVICE
+from gradwire._shared.errors import BusyError, InvalidArgumentError, NotFoundError
+from gradwire._shared.wire import SERVICE
+from gradwire_server.codec.programs import parse
 from gradwire_server.rpc.allowance import Places
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Method
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.programs import parse
 
 HEALTH = "grpc.health.v1.Health"
 _MOST_WATCHERS = 4096

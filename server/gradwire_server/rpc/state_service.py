@@ -8,21 +8,18 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import IO, Any
 
-from gradwire._base import chunks
-from gradwire._base.errors import (
+from gradwire._shared import chunks
+from gradwire._shared.declarations.optimizers import STATE_SUFFIXES
+from gradwire._shared.errors import (
     BusyError,
     FailedPreconditionError,
     NotFoundError,
     ResourceExhaustedError,
 )
-from gradwire._base.tensors import describe
-from gradwire._declarations.optimizers import STATE_SUFFIXES
+from gradwire._shared.tensors import describe
 from gradwire.v1 import state_pb2 as messages
-from gradwire_server.engine.engine import Engine, Lane
-from gradwire_server.engine.groups import Group
-from gradwire_server.engine.locks import Claim
-from gradwire_server.engine.receipts import AlreadyDone, Numbered, Receipt
-from gradwire_server.rpc import identities
+from gradwire_server.codec import identities
+from gradwire_server.codec.programs import refuse_unknown_fields
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.checkpoints import Checkpoints
@@ -30,8 +27,11 @@ from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.front import Method
 from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.programs import refuse_unknown_fields
 from gradwire_server.rpc.stream import CHUNKS_IN_FLIGHT, chunk_bytes
+from gradwire_server.runtime.engine import Engine, Lane
+from gradwire_server.state.groups import Group
+from gradwire_server.state.locks import Claim
+from gradwire_server.state.receipts import AlreadyDone, Numbered, Receipt
 from gradwire_server.storage.snapshots import Snapshots
 
 _MOST_LISTED = 1024

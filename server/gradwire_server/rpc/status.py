@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import grpc
 
-from gradwire._base import errors
-from gradwire._base.wire import (
+from gradwire._shared import errors
+from gradwire._shared.wire import (
     DEVICE_LOST_KEY,
     PUSHBACK_KEY,
     SEND_PROGRAM_KEY,
     STEP_KEY,
     USE_STREAM_KEY,
 )
-from gradwire_server.engine.compiler import WrongKernelError
+from gradwire_server.runtime.kernel_loader import WrongKernelError
 
 _log = logging.getLogger(__name__)
 

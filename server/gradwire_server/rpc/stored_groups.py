@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 
-from gradwire._base.tensors import BYTE, Array
-from gradwire._base.weight_files import Entry
-from gradwire._base.wire import all_inputs
+from gradwire._shared.tensors import BYTE, Array
+from gradwire._shared.weight_files import Entry
+from gradwire._shared.wire import all_inputs
 from gradwire.v1.service_pb2 import Program
 from gradwire.v1.state_pb2 import FunctionInfo
-from gradwire_server.backends.base import DeviceArray
-from gradwire_server.backends.cpu import CpuBackend
-from gradwire_server.engine.budget import Reservation
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.groups import Group
-from gradwire_server.engine.residents import Resident
-from gradwire_server.rpc import programs
+from gradwire_server.codec import programs
+from gradwire_server.codec.program_cache import read_weighed
+from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.device.interface import DeviceArray
 from gradwire_server.rpc.functions import Function, Functions, new_lease
-from gradwire_server.rpc.program_cache import read_weighed
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.state.groups import Group
+from gradwire_server.state.residents import Resident
 from gradwire_server.storage import stored_receipts, tensor_files
 from gradwire_server.storage.snapshots import Snapshots
 

@@ -3,26 +3,26 @@
 import asyncio
 from collections.abc import Iterator
 
-from gradwire._base import chunks
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import bytes_of
-from gradwire._base.wire import aligned
+from gradwire._shared import chunks
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import bytes_of
+from gradwire._shared.wire import aligned
 from gradwire.v1.service_pb2 import GoAhead, RunStreamRequest, RunStreamResponse
-from gradwire_server.backends.base import CHUNK_BYTES, DeviceArray
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.inputs import Inputs
-from gradwire_server.engine.job import Job
-from gradwire_server.engine.limits import Limits
-from gradwire_server.engine.plan import Plan
-from gradwire_server.engine.program import Program
-from gradwire_server.engine.receipts import AlreadyDone
-from gradwire_server.engine.workspace import Placement
-from gradwire_server.rpc import programs, replies
+from gradwire_server.codec import programs, replies
+from gradwire_server.codec.item_counts import is_quick
+from gradwire_server.codec.region_layout import RegionLayout
+from gradwire_server.compiler.plan import Plan
+from gradwire_server.compiler.program import Program
+from gradwire_server.device.interface import CHUNK_BYTES, DeviceArray
 from gradwire_server.rpc.callers import Callers
-from gradwire_server.rpc.census import is_quick
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.region_layout import RegionLayout
 from gradwire_server.rpc.regions import RegionRegistry
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.inputs import Inputs
+from gradwire_server.runtime.job import Job
+from gradwire_server.runtime.workspace import Placement
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.state.receipts import AlreadyDone
 
 _CHUNK_FRAMING = 16
 # One chunk is being made while Python and gRPC each hold the one before.
@@ -108,7 +108,7 @@ class StreamTransfer:
             rest = replies.details(job, self._engine.limits)
             return replies.stream_results(self._fetched, offsets, rest)
 
-        await peer.write(await self._engine.aside(encode) if job.program.is_long else encode())
+        await peer.write(await self._engine.offload(encode) if job.program.is_long else encode())
         await peer.write_all(self._chunks_of(arrays))
 
     async def _receive_chunks(self, inputs: Inputs, part: memoryview | str | None) -> None:

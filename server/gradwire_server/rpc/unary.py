@@ -1,12 +1,12 @@
 """The transfer of a call whose arguments and results each fit one message."""
 
-from gradwire._base.errors import NeedsStreamError
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Backend, DeviceArray
-from gradwire_server.engine.inputs import Inputs
-from gradwire_server.engine.limits import format_size
-from gradwire_server.engine.plan import Plan
+from gradwire._shared.errors import NeedsStreamError
+from gradwire._shared.tensors import Array
+from gradwire_server.compiler.plan import Plan
+from gradwire_server.device.interface import Backend, DeviceArray
 from gradwire_server.rpc.peer import Peer
+from gradwire_server.runtime.inputs import Inputs
+from gradwire_server.scheduling.limits import format_size
 
 
 class UnaryTransfer:

@@ -4,7 +4,7 @@ import os
 import urllib.parse
 from pathlib import Path
 
-from gradwire_server.backends.base import StartupError
+from gradwire_server.device.interface import StartupError
 
 WITHOUT_IT = "give --state-dir DIR, or --in-memory to keep nothing when the server stops"
 # Opening a server to the network, or closing it again, must not change its folder.

@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gradwire_server.backends.base import StartupError
+from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.default_folder import WITHOUT_IT
 
 FORMAT = 1

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import IO, TypeVar
 
-from gradwire._base.weight_files import Entry
-from gradwire_server.engine.engine import Engine
-from gradwire_server.engine.groups import Group
-from gradwire_server.engine.handoff import Handoff
-from gradwire_server.engine.locks import Claim
-from gradwire_server.engine.pool import WorkerPool
+from gradwire._shared.weight_files import Entry
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.handoff import Handoff
+from gradwire_server.scheduling.pool import WorkerPool
+from gradwire_server.state.groups import Group
+from gradwire_server.state.locks import Claim
 from gradwire_server.storage.tensor_files import write_tensors
 
 _Result = TypeVar("_Result")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gradwire._base import weight_files
-from gradwire._base.tensors import Array
-from gradwire._declarations.spec import Spec
-from gradwire_server.engine.receipts import ClientRecord, Named, Receipt, Receipts
+from gradwire._shared import weight_files
+from gradwire._shared.declarations.spec import Spec
+from gradwire._shared.tensors import Array
+from gradwire_server.state.receipts import ClientRecord, Named, Receipt, Receipts
 
 
 def request_ids(receipts: Receipts) -> list[Any]:

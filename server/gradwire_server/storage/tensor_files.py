@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from gradwire._base import weight_files
-from gradwire._base.weight_files import Entry
-from gradwire_server.backends.base import CHUNK_BYTES, Backend, DeviceArray
+from gradwire._shared import weight_files
+from gradwire._shared.weight_files import Entry
+from gradwire_server.device.interface import CHUNK_BYTES, Backend, DeviceArray
 
 
 def write_tensors(

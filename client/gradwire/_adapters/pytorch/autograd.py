@@ -14,12 +14,12 @@ from gradwire._adapters.pytorch.tensors import as_gradient, device_of_results, t
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
 from gradwire._adapters.tape import Replay, Tape
-from gradwire._base.errors import InvalidArgumentError
 from gradwire._connection.client import Client
-from gradwire._declarations.spec import PartialShape
 from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import Expression
 from gradwire._graph.operands import keep
+from gradwire._shared.declarations.spec import PartialShape
+from gradwire._shared.errors import InvalidArgumentError
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import torch
 from gradwire._adapters.pytorch import modes, optimizers, table_steps
 from gradwire._adapters.pytorch.table_gradient import AppliedGradient, TableGradient, stand_ins
 from gradwire._adapters.pytorch.table_updates import LABEL, Term
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 
 class BackwardPass:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from gradwire._adapters.pytorch.tensors import to_numpy
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import INT32, INT64, Array
-from gradwire._declarations.spec import require
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import INT32, INT64, Array
 
 
 class Bags(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 from torch.utils import checkpoint
 
 from gradwire._adapters.pytorch import modes
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 
 @dataclass

@@ -4,7 +4,7 @@ import torch
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from gradwire._adapters.pytorch import modes
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

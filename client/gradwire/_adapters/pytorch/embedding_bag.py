@@ -11,11 +11,11 @@ from gradwire._adapters.pytorch.bags import read_bags
 from gradwire._adapters.pytorch.pooling import pooled
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, checked_optimizer
 from gradwire._adapters.pytorch.tensors import numpy_dtype, torch_dtype
-from gradwire._base.errors import GradwireError, InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import FLOATS, compute_dtype
 from gradwire._connection.client import Client, Variable
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import GradwireError, InvalidArgumentError, NotFoundError
+from gradwire._shared.tensors import FLOATS, compute_dtype
 
 
 class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]

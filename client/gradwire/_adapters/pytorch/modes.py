@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.fx
 
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:

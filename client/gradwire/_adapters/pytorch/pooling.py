@@ -14,10 +14,10 @@ from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy, torch_dtype
 from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.pytorch.upstreams import Upstream
-from gradwire._base.errors import AbortedError, GradwireError, NotFoundError
-from gradwire._base.tensors import FLOAT64, Array
 from gradwire._graph import builders as ops
 from gradwire._graph.operands import keep, to_expression
+from gradwire._shared.errors import AbortedError, GradwireError, NotFoundError
+from gradwire._shared.tensors import FLOAT64, Array
 
 # Fewer ids than this are cheaper to send again than to keep on the server.
 _FEWEST_KEPT = 4096

@@ -17,7 +17,7 @@ from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.table_updates import LABEL, Term, by_table, scaled, summed
 from gradwire._adapters.pytorch.tensors import torch_dtype
 from gradwire._adapters.pytorch.upstreams import Upstream
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 # Every stand-in that a backward pass has reached, with a weak reference to its optimizer or None.
 stand_ins = WeakIdKeyDictionary()

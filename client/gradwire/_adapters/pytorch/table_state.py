@@ -7,12 +7,12 @@ import torch
 
 from gradwire._adapters.pytorch.table_updates import LABEL
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy, torch_dtype
-from gradwire._base.errors import GradwireError, InvalidArgumentError
-from gradwire._base.tensors import INT64, compute_dtype
 from gradwire._connection.client import Client, Variable
-from gradwire._declarations.optimizers import MASTER_SUFFIX, STATE_SUFFIXES, STEP
 from gradwire._graph.nodes import Stored, Update
 from gradwire._graph.operands import to_expression
+from gradwire._shared.declarations.optimizers import MASTER_SUFFIX, STATE_SUFFIXES, STEP
+from gradwire._shared.errors import GradwireError, InvalidArgumentError
+from gradwire._shared.tensors import INT64, compute_dtype
 
 # What follows "weight" in a key is what follows the table's name on the server.
 SUFFIXES = ("", *STATE_SUFFIXES)

@@ -11,7 +11,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_pre_hook
 from gradwire._adapters.pytorch import modes, optimizers, table_workers
 from gradwire._adapters.pytorch.table_gradient import TableGradient
 from gradwire._adapters.pytorch.table_updates import LABEL, Term, scaled
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 _last_hooks: weakref.WeakKeyDictionary[Optimizer, Any] = weakref.WeakKeyDictionary()
 

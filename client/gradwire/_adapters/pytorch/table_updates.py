@@ -11,12 +11,12 @@ from gradwire import optim
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
 from gradwire._adapters.pytorch.upstreams import Upstream
-from gradwire._base.errors import InvalidArgumentError, NotFoundError
-from gradwire._base.tensors import Array, compute_dtype
 from gradwire._connection.client import Client, RemoteTensor, Variable
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Update
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError
+from gradwire._shared.tensors import Array, compute_dtype
 
 LABEL = "EmbeddingBag"
 

@@ -13,7 +13,7 @@ from gradwire._adapters.pytorch.table_gradient import TableGradient
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
 from gradwire._adapters.pytorch.tensors import from_numpy
 from gradwire._adapters.pytorch.upstreams import Upstream
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 
 @functools.cache

@@ -9,9 +9,9 @@ from torch.utils import _pytree
 
 from gradwire._adapters import tracing
 from gradwire._adapters.nesting import Walker
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BFLOAT16, Array, DType
 from gradwire._graph.nodes import Placeholder
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BFLOAT16, Array, DType
 
 
 def numpy_dtype(label: str, dtype: torch.dtype) -> DType:

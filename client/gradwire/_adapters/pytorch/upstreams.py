@@ -2,7 +2,7 @@
 
 import torch
 
-from gradwire._base.errors import GradwireError
+from gradwire._shared.errors import GradwireError
 
 
 class Upstream:

@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 from onnx import TensorProto
 
-from gradwire._base.tensors import BOOL, FLOAT64, FLOATS, DType
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
@@ -15,6 +13,8 @@ from gradwire._onnx.operators.layers import product_of
 from gradwire._onnx.operators.shapes import padded, places_up_to, with_length, with_shape
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, is_number, quotient, vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import BOOL, FLOAT64, FLOATS, DType
 
 _FIRST_WITH_SHORT_MASKS = 24
 _HEADS_THIRD = 0, 2, 1, 3

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.rule_kit import product
 from gradwire._onnx.operators.interpolation import integers
@@ -19,6 +18,7 @@ from gradwire._onnx.tensors import (
     quotient,
     vector,
 )
+from gradwire._shared.declarations.spec import require
 
 _Mode = Literal["CRD", "DCR"]
 # A letter for each part of an image's axes: batch, row, column and channel, with y and x the place

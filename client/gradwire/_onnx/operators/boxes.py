@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT32
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.operators.interpolation import whole
 from gradwire._onnx.operators.shapes import with_shape
 from gradwire._onnx.operators.table import Flag, Takes, operator
 from gradwire._onnx.tensors import Tensor, larger
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT32
 
 
 def _setting(given: Tensor | None, default: Any) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from gradwire._declarations.spec import require, shapes_agree
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, merge_leading
@@ -22,6 +21,7 @@ from gradwire._onnx.operators.windows import (
     with_padding,
 )
 from gradwire._onnx.tensors import Tensor, is_number, larger, quotient, vector
+from gradwire._shared.declarations.spec import require, shapes_agree
 
 _AXES = "One to three spatial axes."
 

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import product
 from gradwire._onnx.operators.table import Takes, operator
 from gradwire._onnx.tensors import Tensor, vector
+from gradwire._shared.declarations.spec import require
 
 _SUBSCRIPTS = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 # Only the order of the products depends on these two.

@@ -7,14 +7,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, compute_dtype
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.operators.fusing import as_gelu, as_layer_norm, as_log_softmax
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, operator
 from gradwire._onnx.tensors import Tensor, value_of
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT32, FLOAT64, FLOATS, compute_dtype
 
 each = partial(operator, takes=Takes.ELEMENTS)
 

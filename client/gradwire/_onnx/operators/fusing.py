@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT32, FLOAT64
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.nodes import Expression, Output
 from gradwire._onnx.tensors import Tensor, value_of, vector
+from gradwire._shared.tensors import FLOAT32, FLOAT64
 
 
 def standardized(x: Expression, axis: int, epsilon: float) -> Expression:

@@ -4,8 +4,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, INT32, INT64, DType
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, counts, product
@@ -18,6 +16,8 @@ from gradwire._onnx.operators.shapes import (
 )
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, scalar, value_of, vector
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.tensors import BOOL, INT32, INT64, DType
 
 _Reduction = Literal["none", "add", "mean", "mul", "max", "min"]
 _LAST_WINS = "Without a reduction, the last update of a place wins."

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from gradwire._base.tensors import FLOAT64, FLOATS, INT64, DType
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, dims, product
 from gradwire._onnx.operators.shapes import places_up_to, with_shape
 from gradwire._onnx.tensors import Tensor, entries, is_number, scalar, vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, DType
 
 # How many pixels each filter reads on either side.
 RADII = {"linear": 1, "cubic": 2}

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.operators.shapes import flattened
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, vector
+from gradwire._shared.declarations.spec import require, require_axis
 
 
 def _matrices(x: Tensor, is_flipped: bool) -> tuple[Expression, bool]:

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from gradwire._base.tensors import INT64
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.operators.shapes import with_shape
 from gradwire._onnx.operators.table import Takes, Use, operator
 from gradwire._onnx.tensors import Tensor
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import INT64
 
 _Reduction = Literal["mean", "none", "sum"]
 

@@ -2,14 +2,14 @@
 
 from typing import Any, Literal, cast
 
-from gradwire._base.tensors import BOOL, FLOAT32, FLOATS, compute_dtype
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Output
 from gradwire._graph.rule_kit import as_dtype, shape_of
 from gradwire._graph.seeds import note_mask
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, value_of
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import BOOL, FLOAT32, FLOATS, compute_dtype
 
 _FIRST_WITH_BOOL_MASK, _FIRST_WITH_TRAINING_MODE = 10, 14
 

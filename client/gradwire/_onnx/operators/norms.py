@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from gradwire._base.tensors import FLOAT32, FLOATS
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, product
@@ -13,6 +11,8 @@ from gradwire._onnx.operators.reductions import euclidean_norm
 from gradwire._onnx.operators.shapes import padded, with_length
 from gradwire._onnx.operators.table import Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, distinct_axes, quotient, vector
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.tensors import FLOAT32, FLOATS
 
 # Any float: the statistics are computed in float32, or in float64 for inputs of that dtype.
 _Stash = Literal[1, 10, 11, 16]

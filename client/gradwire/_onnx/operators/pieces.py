@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._onnx.operators.shapes import checked, counted_from_start, sliced, with_length
 from gradwire._onnx.operators.table import Flag, Takes, operator
 from gradwire._onnx.tensors import Tensor, entries, is_number, numbers, quotient, scalar, vector
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.errors import InvalidArgumentError
 
 
 class Pieces(Tensor):

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT64, FLOATS, INT64
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.grad import grad
 from gradwire._graph.nodes import Expression
@@ -26,6 +24,8 @@ from gradwire._onnx.operators.windows import (
     with_padding,
 )
 from gradwire._onnx.tensors import Tensor, vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT64, FLOATS, INT64
 
 _POOLS = "One to three spatial axes."
 

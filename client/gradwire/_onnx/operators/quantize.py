@@ -4,8 +4,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT32, FLOATS, DType
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype
@@ -13,6 +11,8 @@ from gradwire._onnx.operators.elementwise import clipped
 from gradwire._onnx.operators.shapes import places_up_to, with_length, with_shape
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, quotient
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.tensors import FLOAT32, FLOATS, DType
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 NARROW: tuple[DType, ...] = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, compute_dtype
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, shape_of
 from gradwire._onnx.guards import count_of, refused_if
 from gradwire._onnx.operators.table import Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, is_number, vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT32, FLOAT64, FLOATS, INT32, INT64, DType, compute_dtype
 
 _SEEDED = "The call's seed takes the place of `seed`."
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradwire._base.tensors import BOOL, FLOAT64, FLOATS, INT32
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, product
@@ -19,6 +17,8 @@ from gradwire._onnx.tensors import (
     is_short_vector,
     vector,
 )
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import BOOL, FLOAT64, FLOATS, INT32
 
 _Builder = Callable[..., Expression]
 

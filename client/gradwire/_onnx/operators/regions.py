@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import dims
@@ -15,6 +14,7 @@ from gradwire._onnx.operators.sampling import along, corners, to_border
 from gradwire._onnx.operators.shapes import checked, places_up_to, with_shape
 from gradwire._onnx.operators.table import Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, constant, larger, scalar, vector
+from gradwire._shared.declarations.spec import require
 
 # Of a result that is stored as [height, width, regions, channels].
 _BY_BIN = 2, 3, 0, 1

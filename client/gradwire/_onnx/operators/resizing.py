@@ -6,8 +6,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT32, FLOATS, INT64
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Constant, Expression
 from gradwire._graph.rule_kit import product
@@ -34,6 +32,8 @@ from gradwire._onnx.tensors import (
     scalar,
     vector,
 )
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT32, FLOATS, INT64
 
 _Transformation = Literal[
     "align_corners",

@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import FLOATS
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, dims, product
@@ -25,6 +23,8 @@ from gradwire._onnx.operators.shapes import places_up_to, with_length, with_shap
 from gradwire._onnx.operators.table import Flag, Takes, operator
 from gradwire._onnx.operators.windows import Numbers, slides_of
 from gradwire._onnx.tensors import Tensor, constant, larger, quotient, vector
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOATS
 
 # Brings coordinates back into an axis of that length.
 _Bound = Callable[[Expression, Any], Expression]

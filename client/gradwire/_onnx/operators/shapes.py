@@ -6,8 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradwire._base.tensors import FLOAT64, FLOATS, INT64, Array
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.nodes import Expression
@@ -25,6 +23,8 @@ from gradwire._onnx.tensors import (
     scalar,
     vector,
 )
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, Array
 
 _PAST_ANY_END = 2**63 - 1
 

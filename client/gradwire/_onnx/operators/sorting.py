@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, FLOATS, INT64
-from gradwire._declarations.spec import require, require_axis
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.nodes import Expression
@@ -15,6 +13,8 @@ from gradwire._onnx.operators.reductions import only_entry
 from gradwire._onnx.operators.shapes import flattened, sliced, without_axes
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, Use, operator
 from gradwire._onnx.tensors import Tensor, is_number, scalar, vector
+from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.tensors import BOOL, FLOATS, INT64
 
 
 def _turned(x: Expression) -> Expression:

@@ -11,11 +11,11 @@ from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
-from gradwire._base.tensors import BOOL, DType
 from gradwire._graph.inference import spec_of
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.folding import as_number, by_entry, is_partly_known
 from gradwire._onnx.tensors import HALVES, Tensor, aligned
+from gradwire._shared.tensors import BOOL, DType
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 

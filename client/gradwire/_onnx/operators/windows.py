@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-from gradwire._declarations.spec import require
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.operators.shapes import cropped, padded, places_up_to
 from gradwire._onnx.tensors import Tensor, is_number, larger, quotient
+from gradwire._shared.declarations.spec import require
 
 AutoPad = Literal["NOTSET", "SAME_LOWER", "SAME_UPPER", "VALID"]
 Numbers = Sequence[int] | None

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire._base.tensors import Array, byte_count, bytes_of
 from gradwire._connection.client import Variable
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.tuning.tenancy import Tenant
+from gradwire._shared.tensors import Array, byte_count, bytes_of
 
 _SHARE_OF_TIME = 0.03
 # An epoch's end gets a copy too, as long as all copies together stay within this.

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._base.tensors import Array
 from gradwire._onnx.tuning.data_files import Column
+from gradwire._shared.tensors import Array
 
 # Past this, the order is computed as it is needed, since a list takes 8 bytes a row.
 _MOST_LISTED_ROWS = 1 << 20

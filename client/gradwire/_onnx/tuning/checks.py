@@ -6,9 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from tqdm import tqdm
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import DTYPES, FLOATS, Array, Shape
-from gradwire._declarations.spec import PartialShape, shapes_agree
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, Placeholder
 from gradwire._onnx.graph import Graph
@@ -19,6 +16,9 @@ from gradwire._onnx.paths import leading_to
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.tuning.batches import Batches
 from gradwire._onnx.tuning.data_files import Column, DataFile
+from gradwire._shared.declarations.spec import PartialShape, shapes_agree
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import DTYPES, FLOATS, Array, Shape
 from gradwire.v1.state_pb2 import Parameter
 
 # Gives an array the dtype and rank of an input, or raises an error that begins with the label.

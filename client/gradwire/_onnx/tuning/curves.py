@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gradwire._base.drafts import replacing
-from gradwire._base.errors import InvalidArgumentError
+from gradwire._shared.atomic_files import replacing
+from gradwire._shared.errors import InvalidArgumentError
 
 _FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 # The smooth curve is a mean over this share of the steps.

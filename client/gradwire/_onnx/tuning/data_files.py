@@ -22,9 +22,9 @@ import numpy as np
 import safetensors
 from numpy.lib import format as npy
 
-from gradwire._base import weight_files
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BFLOAT16, Array, DType, Shape, byte_count, bytes_of
+from gradwire._shared import weight_files
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BFLOAT16, Array, DType, Shape, byte_count, bytes_of
 
 _BLOCK_BYTES = 2 << 20
 # A larger block takes fewer reads, of which there is one for each element of a row.

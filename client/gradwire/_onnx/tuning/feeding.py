@@ -7,11 +7,11 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gradwire._base.errors import BusyError, GradwireError, NotFoundError
 from gradwire._graph.nodes import Kept
 from gradwire._graph.operands import to_expression
 from gradwire._onnx.tuning.batches import Batch
 from gradwire._onnx.tuning.tenancy import Tenant
+from gradwire._shared.errors import BusyError, GradwireError, NotFoundError
 
 # A signal that lands on another thread does not wake this one.
 _POLL_SECONDS = 0.1

@@ -4,16 +4,16 @@ import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from gradwire._base.errors import (
+from gradwire._onnx.tuning import outputs
+from gradwire._onnx.tuning.backups import Copy
+from gradwire._onnx.tuning.loop import Loop
+from gradwire._onnx.tuning.stopping import Stopped, Stopper
+from gradwire._shared.errors import (
     AbortedError,
     GradwireError,
     InvalidArgumentError,
     UnavailableError,
 )
-from gradwire._onnx.tuning import outputs
-from gradwire._onnx.tuning.backups import Copy
-from gradwire._onnx.tuning.loop import Loop
-from gradwire._onnx.tuning.stopping import Stopped, Stopper
 
 _REFUSED_UPDATE = "the update would write a NaN or an infinity"
 

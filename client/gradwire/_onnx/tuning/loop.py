@@ -10,11 +10,11 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gradwire._base.errors import InvalidArgumentError
 from gradwire._onnx.tuning.backups import Backups
 from gradwire._onnx.tuning.batches import Batch, Batches
 from gradwire._onnx.tuning.curves import Curves
 from gradwire._onnx.tuning.feeding import Feeder
+from gradwire._shared.errors import InvalidArgumentError
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]"
 # The share of the newest step in the loss that the bar shows.

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from gradwire._base.drafts import replacing
-from gradwire._base.errors import GradwireError, InvalidArgumentError
-from gradwire._base.tensors import Array
 from gradwire._onnx import files
+from gradwire._shared.atomic_files import replacing
+from gradwire._shared.errors import GradwireError, InvalidArgumentError
+from gradwire._shared.tensors import Array
 
 Save = Callable[[Mapping[str, Array], Path], None]
 

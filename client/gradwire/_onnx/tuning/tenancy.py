@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gradwire._base.call import Call
-from gradwire._base.errors import FailedPreconditionError, GradwireError
 from gradwire._connection import variables
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.local import start_local
 from gradwire._graph.program import Program
+from gradwire._shared.call import Call
+from gradwire._shared.errors import FailedPreconditionError, GradwireError
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import Bundle, ListFunctionsRequest, ListFunctionsResponse
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._declarations.spec import require
 from gradwire._onnx.weights.deciding import Weight
 from gradwire._onnx.weights.exporters import modules_of
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import InvalidArgumentError
 
 _ADVICE = "`gradwire inspect` lists the weights and their readers"
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from gradwire._base.tensors import FLOATS, Array
 from gradwire._onnx.graph import Graph, Node
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import (
@@ -16,6 +15,7 @@ from gradwire._onnx.weights.exporters import (
 from gradwire._onnx.weights.merged import Separator
 from gradwire._onnx.weights.roles import Finding, Role, Roles
 from gradwire._onnx.weights.tied import Ties, repeated_part
+from gradwire._shared.tensors import FLOATS, Array
 
 _MOST_NAMED = 3
 

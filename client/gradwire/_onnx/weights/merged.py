@@ -5,12 +5,12 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from gradwire._base.tensors import FLOATS
-from gradwire._declarations.spec import require
 from gradwire._onnx.graph import Graph
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import Exporter, call_of, module_of
 from gradwire._onnx.weights.roles import Read, Roles
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOATS
 
 _MOST_BYTES = 16 << 30
 # A layer that a batch norm is folded into has that one's call.

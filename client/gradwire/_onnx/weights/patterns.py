@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradwire._base.tensors import Array
+from gradwire._shared.tensors import Array
 
 # Swin's masks hold this, and most others far less.
 _LARGEST_MASKING_VALUE = -100

@@ -8,9 +8,9 @@ from collections import defaultdict
 from enum import Enum
 from typing import NamedTuple
 
-from gradwire._base.tensors import FLOATS, Array
 from gradwire._onnx.graph import Graph, Node
 from gradwire._onnx.weights import patterns
+from gradwire._shared.tensors import FLOATS, Array
 
 
 class Role(Enum):

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradwire._base.tensors import Array
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._onnx.tensors import Tensor, constant
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import is_made_up, module_of
 from gradwire._onnx.weights.roles import Role, Roles
+from gradwire._shared.tensors import Array
 
 # The older exporter numbers a module's later calls.
 _LATER_CALL = re.compile(r"_\d+(?=\.|$)")

@@ -2,11 +2,11 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Array, compute_dtype
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit, uncached
-from gradwire_server.toolkit.jit import reads, writes
-from gradwire_server.toolkit.scalars import narrow, widen
+from gradwire._shared.tensors import Array, compute_dtype
+from gradwire_server.cpu import jit, uncached
+from gradwire_server.cpu.jit import reads, writes
+from gradwire_server.cpu.scalars import narrow, widen
+from gradwire_server.device.interface import Workspace
 
 # Terms that one pass adds to the sum so far. Several streams at once keep the memory bus busy.
 _GROUP = 3

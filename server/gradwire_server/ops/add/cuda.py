@@ -2,9 +2,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import INT64, NUMBERS
-from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.toolkit.launch import Kernels, packs
+from gradwire._shared.tensors import INT64, NUMBERS
+from gradwire_server.cuda.launch import Kernels, packs
+from gradwire_server.device.interface import DeviceArray, Workspace
 
 _KERNELS = Kernels(__file__, NUMBERS)
 

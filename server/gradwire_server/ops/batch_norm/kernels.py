@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from gradwire._declarations.activations import channel_axis
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.activations import channel_axis
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.formulas import BATCH_NORM, OF_OP
 from gradwire_server.ops.elementwise.kernels import evaluate, evaluate_named
 from gradwire_server.ops.reductions.kernels import reduce_into

@@ -3,10 +3,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import INT32, Array
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, reads, writes
+from gradwire._shared.tensors import INT32, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE, reads, writes
+from gradwire_server.device.interface import Workspace
 
 _REAL, _ROWS = types.float32, writes(types.int32, 2)
 
@@ -20,7 +20,7 @@ def pick(
     def run(first: int, end: int) -> None:
         arrays = boxes, scores, left, lengths, picks
         step = max(1, jit.STEP // (count * (end - first)))
-        space.together(len(scores), step, _rounds, *arrays, overlap, least, first, end)
+        space.launch(len(scores), step, _rounds, *arrays, overlap, least, first, end)
 
     # A few rounds at a time, so that a long list can be cancelled.
     jit.in_order(space, picks.shape[1], run, max(1, 16 * jit.SLICE // count))

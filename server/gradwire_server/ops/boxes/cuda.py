@@ -1,8 +1,8 @@
 from typing import Any
 
-from gradwire._base.tensors import BOOL, FLOAT32
-from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.toolkit.launch import BLOCK, Kernels
+from gradwire._shared.tensors import BOOL, FLOAT32
+from gradwire_server.cuda.launch import BLOCK, Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 
 _KERNELS = Kernels(__file__, (FLOAT32,))
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, FLOAT32, INT32
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import BOOL, FLOAT32, INT32
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.formulas import OF_OP
 from gradwire_server.ops.elementwise.kernels import converted, evaluate

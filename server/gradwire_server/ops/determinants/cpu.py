@@ -1,9 +1,9 @@
 from numba import types
 
-from gradwire._base.tensors import FLOAT64, Array
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import FLAG, SIZE, writes
+from gradwire._shared.tensors import FLOAT64, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import FLAG, SIZE, writes
+from gradwire_server.device.interface import Workspace
 
 
 def eliminate(
@@ -14,7 +14,7 @@ def eliminate(
 
     def take_steps(first: int, end: int) -> None:
         step = max(1, jit.STEP // ((end - first) * side**2))
-        space.together(count, step, _eliminate, *arguments, first, end)
+        space.launch(count, step, _eliminate, *arguments, first, end)
 
     # A large matrix takes a few pivots at a time, so that its call can be cancelled.
     jit.in_order(space, side, take_steps, max(1, jit.SLICE // side**2))

@@ -1,6 +1,6 @@
-from gradwire._base.tensors import FLOAT64
-from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.toolkit.launch import BLOCK, Kernels
+from gradwire._shared.tensors import FLOAT64
+from gradwire_server.cuda.launch import BLOCK, Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 
 _KERNELS = Kernels(__file__, (FLOAT64,))
 

@@ -3,14 +3,14 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, INT64, Array, DType, Shape
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import BOOL, INT64, Array, DType, Shape
+from gradwire_server.cpu import jit
+from gradwire_server.device.compiling import DECLARED, Uncompiled
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops import faults
 from gradwire_server.ops.elementwise.cpu_loop import compile_formula
 from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, Formula
 from gradwire_server.ops.strides import broadcast_strides, collapsed
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.compiling import DECLARED, Uncompiled
 
 _compiled: dict[tuple[Formula, DType], Callable[..., None]] = {}
 
@@ -23,7 +23,7 @@ def evaluate(
         raise Uncompiled(partial(_compile, *key))
     layout = _layout(output.shape, *[array.shape for array in inputs])
     step = jit.STEP * (4 if key[1] == BOOL else 1)
-    space.together(output.size, step, kernel, output, *inputs, *numbers, layout)
+    space.launch(output.size, step, kernel, output, *inputs, *numbers, layout)
 
 
 def refuse(space: Workspace, name: str, values: Array, least: int, greatest: int) -> None:

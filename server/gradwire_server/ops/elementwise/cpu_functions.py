@@ -6,9 +6,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from gradwire._base.tensors import BFLOAT16, BOOL, FLOAT16, FLOAT64, FLOATS, DType
-from gradwire_server.toolkit import elementary, halves
-from gradwire_server.toolkit.lanes import DOUBLE, FLOAT, INT8, Lanes, where
+from gradwire._shared.tensors import BFLOAT16, BOOL, FLOAT16, FLOAT64, FLOATS, DType
+from gradwire_server.cpu import elementary, halves
+from gradwire_server.cpu.lanes import DOUBLE, FLOAT, INT8, Lanes, where
 
 
 def stored_type(dtype: DType) -> Any:

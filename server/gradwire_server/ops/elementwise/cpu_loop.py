@@ -12,18 +12,10 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from gradwire._base.tensors import BOOL, DType, compute_dtype
-from gradwire._declarations.formulas import translate
-from gradwire_server.ops.elementwise.cpu_functions import (
-    FUNCTIONS,
-    as_type,
-    narrowed,
-    stored_type,
-    widened,
-)
-from gradwire_server.ops.elementwise.formulas import Formula
-from gradwire_server.toolkit import native, sharing
-from gradwire_server.toolkit.lanes import (
+from gradwire._shared.declarations.formulas import translate
+from gradwire._shared.tensors import BOOL, DType, compute_dtype
+from gradwire_server.cpu import native, sharing
+from gradwire_server.cpu.lanes import (
     DOUBLE,
     INT8,
     INT64,
@@ -32,7 +24,15 @@ from gradwire_server.toolkit.lanes import (
     load_first,
     store_first,
 )
-from gradwire_server.toolkit.native import Variable, repeat
+from gradwire_server.cpu.native import Variable, repeat
+from gradwire_server.ops.elementwise.cpu_functions import (
+    FUNCTIONS,
+    as_type,
+    narrowed,
+    stored_type,
+    widened,
+)
+from gradwire_server.ops.elementwise.formulas import Formula
 
 # NumPy's ABI puts an array's address right after the object's header. Python takes far longer to
 # find it than a tiny kernel takes to run.

@@ -1,10 +1,10 @@
-from gradwire._base.tensors import EVERY_DTYPE, DType
-from gradwire._declarations.formulas import translate
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.formulas import translate
+from gradwire._shared.tensors import EVERY_DTYPE, DType
+from gradwire_server.cuda.launch import C_NAMES, Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, Formula
 from gradwire_server.ops.strides import broadcast_strides, collapsed
-from gradwire_server.toolkit.launch import C_NAMES, Kernels
 
 # RUN in kernels.cu.
 _RUN = 4

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from gradwire._base.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOAT64, INT64, NUMBERS, DType
-from gradwire._declarations import OPS, batch_norm, fake_quant
-from gradwire._declarations.formulas import names_in
-from gradwire._declarations.op import Op, Role
+from gradwire._shared.declarations import OPS, batch_norm, fake_quant
+from gradwire._shared.declarations.formulas import names_in
+from gradwire._shared.declarations.op import Op, Role
+from gradwire._shared.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOAT64, INT64, NUMBERS, DType
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, INTEGERS, DType
-from gradwire._declarations import OPS
-from gradwire._declarations.activations import bias_shape
-from gradwire._declarations.logic import dropped_bits
-from gradwire._declarations.op import Op
-from gradwire._declarations.spec import broadcast
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.activations import bias_shape
+from gradwire._shared.declarations.logic import dropped_bits
+from gradwire._shared.declarations.op import Op
+from gradwire._shared.declarations.spec import broadcast
+from gradwire._shared.tensors import BOOL, INTEGERS, DType
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.formulas import CAST_TO, OF_OP, RANGE, Formula
 from gradwire_server.ops.shapes.kernels import copy
@@ -38,7 +38,7 @@ def evaluate_named(
 
 def add_to(space: Workspace, total: DeviceArray, term: DeviceArray) -> None:
     """Through scratch, since a GPU's loop may not write where it reads."""
-    with space.briefly():
+    with space.scratch_scope():
         both = evaluate(space, OF_OP["AddV2"], [total, term], space.scratch(term.shape, term.dtype))
         copy(space, both, total)
 

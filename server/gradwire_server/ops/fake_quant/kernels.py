@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._declarations.fake_quant import ENDS, GRID, KINDS, SHARES, Kind, grid_ends
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.fake_quant import ENDS, GRID, KINDS, SHARES, Kind, grid_ends
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.formulas import FAKE_QUANT
 from gradwire_server.ops.elementwise.kernels import evaluate_named
 from gradwire_server.ops.reductions.kernels import reduce_into

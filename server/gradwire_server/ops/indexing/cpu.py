@@ -1,12 +1,12 @@
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE, reads, writes
+from gradwire_server.cpu.scalars import line_length, prefetch
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import require_within
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, reads, writes
-from gradwire_server.toolkit.scalars import line_length, prefetch
 
 _PREFETCH_AHEAD = 8
 # The CPU follows a longer row by itself.
@@ -21,7 +21,7 @@ def checked_places(space: Workspace, indices: Array, limit: int) -> Array:
 def gather(space: Workspace, rows: Array, places: Array, output: Array, *layout: int) -> None:
     words = f"u{rows.itemsize}"
     arrays = rows.view(words), places, output.view(words)
-    space.together(len(output), max(1, jit.STEP // rows.shape[1]), _gather, *arrays, *layout)
+    space.launch(len(output), max(1, jit.STEP // rows.shape[1]), _gather, *arrays, *layout)
 
 
 @jit.shared(

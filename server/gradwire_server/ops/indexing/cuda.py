@@ -1,6 +1,6 @@
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.cuda.launch import WORDS, Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.cuda_indices import Report
-from gradwire_server.toolkit.launch import WORDS, Kernels
 
 _KERNELS = Kernels(__file__, WORDS.values())
 

@@ -1,9 +1,9 @@
 import math
 from typing import Any
 
-from gradwire._base.tensors import INT64
-from gradwire._declarations.indexing import gather_batch_dims
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.indexing import gather_batch_dims
+from gradwire._shared.tensors import INT64
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.formulas import ONE_HOT
 from gradwire_server.ops.elementwise.kernels import converted, count_into, evaluate

@@ -1,13 +1,10 @@
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import INT64, Array
-from gradwire_server.backends.base import Workspace
-from gradwire_server.ops.cpu_indices import require_within
-from gradwire_server.ops.elementwise.kernels import converted
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import FLAG, SIZE, reads, writes
-from gradwire_server.toolkit.scalars import (
+from gradwire._shared.tensors import INT64, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import FLAG, SIZE, reads, writes
+from gradwire_server.cpu.scalars import (
     add_in_any_order,
     exp,
     from_sort_key,
@@ -16,7 +13,10 @@ from gradwire_server.toolkit.scalars import (
     log,
     sort_key,
 )
-from gradwire_server.toolkit.vectors import on_stack
+from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.device.interface import Workspace
+from gradwire_server.ops.cpu_indices import require_within
+from gradwire_server.ops.elementwise.kernels import converted
 
 # Rows go in groups of about this many elements. Those stay in the L1 cache, and their exponentials
 # are one long vector loop however short a row is.
@@ -47,7 +47,7 @@ def softmax(
     )
     results = output.ravel(), nothing if losses is None else losses
     arguments = logits.ravel(), *given, *results, logarithm, depth
-    space.together(len(logits), max(1, jit.STEP // 2 // depth), _softmax, *arguments)
+    space.launch(len(logits), max(1, jit.STEP // 2 // depth), _softmax, *arguments)
 
 
 @jit.shared(

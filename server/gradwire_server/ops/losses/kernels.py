@@ -4,7 +4,7 @@ gradient of a cross-entropy."""
 from functools import partial
 from typing import Any
 
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.shapes.kernels import expanded, zeroed
 from gradwire_server.ops.widening import in_float32

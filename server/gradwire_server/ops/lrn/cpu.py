@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import FLOAT64, Array, compute_dtype
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import FLOAT64, Array, compute_dtype
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
+from gradwire_server.cpu.scalars import like, narrow, widen
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.lrn.attrs import radius_within, safe_norm
 from gradwire_server.ops.lrn.cpu_math import (
     MARGIN,
@@ -18,9 +21,6 @@ from gradwire_server.ops.lrn.cpu_math import (
     sum_far,
     window_sum,
 )
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import FLOAT_TYPES, SIZE, compute_type, reads, writes
-from gradwire_server.toolkit.scalars import like, narrow, widen
 
 _TILE = 384
 _SLICE = jit.SLICE // 2

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Array
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.scalars import bit_cast, inverse_root, like
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.scalars import bit_cast, inverse_root, like
 
 # Up to this radius, adding each neighbour beats the scalar prefix sums. Vectors that are summed
 # have this many spare elements on each side.

@@ -1,10 +1,10 @@
 from typing import Any
 
-from gradwire._base.tensors import FLOAT64, FLOATS
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import FLOAT64, FLOATS
+from gradwire_server.cuda.launch import BLOCK, Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.ops.lrn.attrs import radius_within, safe_norm
-from gradwire_server.toolkit.launch import BLOCK, Kernels
 
 _KERNELS = Kernels(__file__, FLOATS)
 # SPAN in kernels.cu.

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.images import by_images
 

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import INT64, Array, compute_dtype
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import INT64, Array, compute_dtype
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import FLAG, SIZE, compute_type, reads, writes
+from gradwire_server.cpu.scalars import line_length, narrow, prefetch, widen
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import require_within
 from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.ops.optimizers.rules import (
@@ -17,9 +20,6 @@ from gradwire_server.ops.optimizers.rules import (
     not_finite,
     not_increasing,
 )
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import FLAG, SIZE, compute_type, reads, writes
-from gradwire_server.toolkit.scalars import line_length, narrow, prefetch, widen
 
 # Random rows are bound by the latency of memory, so this many are asked for ahead.
 _ROWS_AHEAD = 12
@@ -44,12 +44,12 @@ def prepare(space: Workspace, update: Update) -> Callable[[], None]:
     arguments = int(update.rule), *held, jit.flat(grad), indices, width, numbers, spoiled
     if update.is_in_place:
         # This also finds out whether the kernel is compiled.
-        space.together(grad.size, _STEP, _update, *arguments, False)
+        space.launch(grad.size, _STEP, _update, *arguments, False)
         if spoiled[0]:
             raise not_finite()
 
     def apply() -> None:
-        space.together(grad.size, _STEP, _update, *arguments, True)
+        space.launch(grad.size, _STEP, _update, *arguments, True)
         if update.step is not None:
             update.step[...] += 1
 
@@ -59,7 +59,7 @@ def prepare(space: Workspace, update: Update) -> Callable[[], None]:
 def require_finite(space: Workspace, values: Array, old: Array | None) -> None:
     """For an assignment. An infinity that is there already may stay."""
     flat, spoiled = jit.flat(values), np.zeros(1, INT64)
-    space.together(
+    space.launch(
         flat.size, jit.STEP, _compare, flat, flat[:0] if old is None else jit.flat(old), spoiled
     )
     if spoiled[0]:

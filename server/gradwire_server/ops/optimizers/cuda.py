@@ -1,8 +1,9 @@
 import math
 from collections.abc import Callable
 
-from gradwire._base.tensors import FLOATS, compute_dtype
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import FLOATS, compute_dtype
+from gradwire_server.cuda.launch import Kernels, packs
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.cuda_indices import NO_FAULT, Report, element
 from gradwire_server.ops.optimizers.rules import (
     Update,
@@ -11,7 +12,6 @@ from gradwire_server.ops.optimizers.rules import (
     not_finite,
     not_increasing,
 )
-from gradwire_server.toolkit.launch import Kernels, packs
 
 _KERNELS = Kernels(__file__, FLOATS)
 # The fields of Numbers in kernels.cu.

@@ -1,8 +1,8 @@
 from functools import partial
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.optimizers.rules import Rule, Update, settings_of
 

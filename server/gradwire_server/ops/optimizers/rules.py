@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError, NotFiniteError
-from gradwire._base.tensors import DType
-from gradwire_server.backends.base import DeviceArray
+from gradwire._shared.errors import InvalidArgumentError, NotFiniteError
+from gradwire._shared.tensors import DType
+from gradwire_server.device.interface import DeviceArray
 
 
 class Rule(IntEnum):

@@ -4,11 +4,11 @@ from typing import Any
 
 from numba import types
 
-from gradwire._base.tensors import INTEGERS, Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import INTEGERS, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops import cpu_blas
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE
 
 # Multiplications in a tile. BLAS packs both operands afresh for each, so a tile is cut no further
 # than it must be: for cancellation at the most, and to share a small product at the least.
@@ -35,7 +35,7 @@ def multiply(
     strides = tuple([(x.strides[0] * (len(x) > 1), *x.strides[1:]) for x in (a, b, output)])
     arguments = cpu_blas.loop_for(a.dtype), addresses, strides, output.shape, depth, tile
     if output.size * cost <= _MOST_WORK_AT_ONCE:
-        space.together(count, 1, _tiles, *arguments)
+        space.launch(count, 1, _tiles, *arguments)
     else:
         space.parallel(count, lambda number: _tiles(0, number, number + 1, 1, *arguments))
 

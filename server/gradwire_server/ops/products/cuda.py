@@ -3,10 +3,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import GradwireError
-from gradwire._base.tensors import FLOAT32, FLOAT64, INTEGERS
-from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.toolkit.launch import Kernels
+from gradwire._shared.errors import GradwireError
+from gradwire._shared.tensors import FLOAT32, FLOAT64, INTEGERS
+from gradwire_server.cuda.launch import Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 
 _KERNELS = Kernels(__file__, (FLOAT32, FLOAT64, *INTEGERS))
 _ALLOCATION_FAILED = 3

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import Array, compute_dtype
-from gradwire._declarations.quantize import grid_ends
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.declarations.quantize import grid_ends
+from gradwire._shared.tensors import Array, compute_dtype
+from gradwire_server.cpu import jit, uncached
+from gradwire_server.cpu.jit import FLAG, FLOAT_TYPES, SIZE, compute_type, reads, writes
+from gradwire_server.cpu.scalars import bit_cast, like, narrow, widen
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.quantize.ranges import (
     bad_range,
     channel_layout,
     overflow_threshold,
     under_every_name,
 )
-from gradwire_server.toolkit import jit, uncached
-from gradwire_server.toolkit.jit import FLAG, FLOAT_TYPES, SIZE, compute_type, reads, writes
-from gradwire_server.toolkit.scalars import bit_cast, like, narrow, widen
 
 # Elements in a stretch that pays for a vector loop's set-up.
 _LONG_STRETCH = 1024
@@ -51,7 +51,7 @@ def quantize(
         uncached.should_stream(output),
         run,
     )
-    space.together(values.size, jit.STEP, _quantize, values, grids, jit.flat(output), *options)
+    space.launch(values.size, jit.STEP, _quantize, values, grids, jit.flat(output), *options)
     return (output,)
 
 
@@ -74,7 +74,7 @@ def quantize_grad(
     if repeats := _repeats(input.size, channels, run):
         low, high, run = _spread(low, run, repeats), _spread(high, run, repeats), 1
     arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
-    space.together(input.size, jit.STEP, _mask, *arrays, uncached.should_stream(output), run)
+    space.launch(input.size, jit.STEP, _mask, *arrays, uncached.should_stream(output), run)
     return output, min_backprop, max_backprop
 
 

@@ -2,9 +2,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import FLOATS, INT64, compute_dtype
-from gradwire._declarations.quantize import grid_ends
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.quantize import grid_ends
+from gradwire._shared.tensors import FLOATS, INT64, compute_dtype
+from gradwire_server.cuda.launch import Kernels, packs, set_bytes
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.cuda_indices import NO_FAULT
 from gradwire_server.ops.quantize.ranges import (
     bad_range,
@@ -12,7 +13,6 @@ from gradwire_server.ops.quantize.ranges import (
     overflow_threshold,
     under_every_name,
 )
-from gradwire_server.toolkit.launch import Kernels, packs, set_bytes
 
 _KERNELS = Kernels(__file__, FLOATS)
 # Enough threads to fill a large card, each with enough elements to pay for its atomics.

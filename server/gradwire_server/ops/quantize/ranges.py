@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.errors import InvalidArgumentError
-from gradwire._base.tensors import BFLOAT16, FLOAT16, Array, DType, Shape, compute_dtype
-from gradwire._declarations.quantize import PER_TENSOR, as_v4
+from gradwire._shared.declarations.quantize import PER_TENSOR, as_v4
+from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import BFLOAT16, FLOAT16, Array, DType, Shape, compute_dtype
 
 
 def under_every_name(forward: Callable[..., Any], backward: Callable[..., Any]) -> dict[str, Any]:

@@ -3,12 +3,12 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import Array
-from gradwire._declarations.random import KEY_STEPS, MULTIPLIERS, ROUNDS
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import FLAG, SIZE, reads, writes
-from gradwire_server.toolkit.scalars import cosine_of_turns, like, log
+from gradwire._shared.declarations.random import KEY_STEPS, MULTIPLIERS, ROUNDS
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import FLAG, SIZE, reads, writes
+from gradwire_server.cpu.scalars import cosine_of_turns, like, log
+from gradwire_server.device.interface import Workspace
 
 # Blocks whose words stay in the L1 cache.
 _TILE = 256

@@ -1,4 +1,4 @@
-// A thread takes one block of Philox4x32-10, as gradwire/_declarations/random.py describes.
+// A thread takes one block of Philox4x32-10, as gradwire/_shared/declarations/random.py describes.
 
 extern "C" __global__ void draw(const i64* __restrict__ seed, T* __restrict__ output, i64 size, int digits,
                                 bool normal) {

@@ -1,9 +1,9 @@
 from functools import partial
 from typing import Any
 
-from gradwire._base.tensors import INT64
-from gradwire._declarations.random import digits_of
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.random import digits_of
+from gradwire._shared.tensors import INT64
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.ops.widening import in_float32

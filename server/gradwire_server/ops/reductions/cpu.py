@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, reads, writes
-from gradwire_server.toolkit.scalars import (
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE, reads, writes
+from gradwire_server.cpu.scalars import (
     add_in_any_order,
     from_sort_key,
     larger,
@@ -18,7 +17,8 @@ from gradwire_server.toolkit.scalars import (
     sort_key,
     zero_of_sum,
 )
-from gradwire_server.toolkit.vectors import on_stack
+from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.device.interface import Workspace
 
 _TYPES = (*jit.WIDE_FLOAT_TYPES, *jit.INDEX_TYPES)
 # Columns whose running results stay in the L1 cache.
@@ -30,7 +30,7 @@ def _in_blocks(space: Workspace, kernel: Any, length: int, values: Array, *rest:
     """A block is one band of one part of that length, at one place on the outer axis."""
     outer, count, inner = values.shape
     blocks = outer * -(-count // length) * -(-inner // _BAND)
-    space.together(blocks, max(1, jit.STEP // (length * min(inner, _BAND))), kernel, values, *rest)
+    space.launch(blocks, max(1, jit.STEP // (length * min(inner, _BAND))), kernel, values, *rest)
 
 
 def _reduce(space: Workspace, values: Array, output: Array, kernel: Any, *options: int) -> None:

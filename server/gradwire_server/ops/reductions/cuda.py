@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gradwire._base.tensors import FLOAT32, FLOAT64, INT64, INTEGERS, Shape
-from gradwire_server.backends.base import DeviceArray, Workspace
-from gradwire_server.toolkit.launch import Kernels
+from gradwire._shared.tensors import FLOAT32, FLOAT64, INT64, INTEGERS, Shape
+from gradwire_server.cuda.launch import Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 
 _KERNELS = Kernels(__file__, (FLOAT32, FLOAT64, *INTEGERS))
 _TERMS_PER_THREAD = 32

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import INT32, INT64, INTEGERS, DType
-from gradwire._declarations.activations import channel_axis
-from gradwire._declarations.reductions import summed_axes
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.activations import channel_axis
+from gradwire._shared.declarations.reductions import summed_axes
+from gradwire._shared.tensors import INT32, INT64, INTEGERS, DType
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
 from gradwire_server.ops.shapes.kernels import copy

@@ -1,13 +1,13 @@
 import math
 from typing import Any
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import FLAG, SIZE, reads, writes
+from gradwire_server.cpu.scalars import like, zero_of_sum
+from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.scans.kernels import LOG_SUM_EXP, PRODUCT, SUM
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import FLAG, SIZE, reads, writes
-from gradwire_server.toolkit.scalars import like, zero_of_sum
-from gradwire_server.toolkit.vectors import on_stack
 
 # Columns that move along the axis together.
 _BAND = 256
@@ -17,7 +17,7 @@ _new_band = on_stack(_BAND)
 def scan(space: Workspace, factors: Array, terms: Array, output: Array, *options: int) -> None:
     outer, count, inner = output.shape
     blocks, step = outer * -(-inner // _BAND), max(1, jit.STEP // (4 * count * min(inner, _BAND)))
-    space.together(blocks, step, _scan, factors, terms, output, *options)
+    space.launch(blocks, step, _scan, factors, terms, output, *options)
 
 
 @jit.inlined_exactly

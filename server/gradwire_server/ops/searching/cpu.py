@@ -3,11 +3,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import INT64, Array
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import reads, writes
-from gradwire_server.toolkit.scalars import like, sort_key
+from gradwire._shared.tensors import INT64, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import reads, writes
+from gradwire_server.cpu.scalars import like, sort_key
+from gradwire_server.device.interface import Workspace
 
 _KEY_OF_NAN = 2**63 - 1
 _MATRIX = writes(types.int64, 2)
@@ -20,7 +20,7 @@ def true_places(space: Workspace, flags: Array) -> Array:
 
 def top_places(space: Workspace, rows: Array, places: Array) -> None:
     keys, work = space.scratch(places.shape, INT64), 4 * rows.shape[1] + 64 * places.shape[1]
-    space.together(len(rows), max(1, jit.STEP // work), _top_places, rows, keys, places)
+    space.launch(len(rows), max(1, jit.STEP // work), _top_places, rows, keys, places)
 
 
 @jit.inlined_exactly

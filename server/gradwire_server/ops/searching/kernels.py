@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import BOOL, INT64
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import BOOL, INT64
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.formulas import COORDINATE
 from gradwire_server.ops.elementwise.kernels import cast_into, evaluate

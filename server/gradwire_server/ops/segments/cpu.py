@@ -1,14 +1,14 @@
 from numba import types
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE, reads, writes
+from gradwire_server.cpu.scalars import zero_of_sum
+from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import require_below
 from gradwire_server.ops.segments.kernels import MAX, PROD
 from gradwire_server.ops.sparse_segment import cpu_groups
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, reads, writes
-from gradwire_server.toolkit.scalars import zero_of_sum
-from gradwire_server.toolkit.vectors import on_stack
 
 # Columns whose running results stay in the L1 cache.
 _BAND = 1024
@@ -20,7 +20,7 @@ def reduce(space: Workspace, rows: Array, segment_ids: Array, output: Array, kin
     if rows.size and output.size:
         groups = cpu_groups.of_kept(space, segment_ids.ravel())
         step = max(1, jit.STEP * groups.keys.size // (4 * rows.size))
-        space.together(groups.keys.size, step, _reduce, rows, *groups, output, kind)
+        space.launch(groups.keys.size, step, _reduce, rows, *groups, output, kind)
 
 
 @jit.shared(

@@ -1,7 +1,7 @@
-from gradwire._base.tensors import FLOAT32, FLOAT64, INTEGERS
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import FLOAT32, FLOAT64, INTEGERS
+from gradwire_server.cuda.launch import Kernels
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import cuda_indices
-from gradwire_server.toolkit.launch import Kernels
 
 _KERNELS = Kernels(__file__, (FLOAT32, FLOAT64, *INTEGERS))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import compute_dtype
-from gradwire._declarations.segments import of_empty_segment
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.segments import of_empty_segment
+from gradwire._shared.tensors import compute_dtype
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.shapes.kernels import copy
 from gradwire_server.ops.widening import in_float32

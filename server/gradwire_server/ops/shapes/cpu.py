@@ -3,13 +3,13 @@ from functools import lru_cache
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import INT64, Array, Shape
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import INT64, Array, Shape
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import reads, writes
+from gradwire_server.cpu.scalars import LINE_BYTES, line_length
+from gradwire_server.cpu.vectors import SQUARE, run_at, transpose_square
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.strides import copy_axes
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import reads, writes
-from gradwire_server.toolkit.scalars import LINE_BYTES, line_length
-from gradwire_server.toolkit.vectors import SQUARE, run_at, transpose_square
 
 # NumPy is as quick on a tensor that fits the L1 cache.
 _LEAST_SHARED = 1 << 13
@@ -27,12 +27,12 @@ def copy(space: Workspace, source: Array, target: Array) -> None:
         source.shape, source.strides, target.shape, target.strides, target.itemsize
     )
     if planes is None:
-        space.together(target.size, jit.STEP, _copy, _first(source), _first(target), axes)
+        space.launch(target.size, jit.STEP, _copy, _first(source), _first(target), axes)
         return
     count, columns, rows = planes
     sources, targets = source.reshape(planes).swapaxes(1, 2), target.reshape(planes)
     blocks = count * -(-columns // _BLOCK) * -(-rows // _BLOCK)
-    space.together(blocks, max(1, jit.STEP * blocks // target.size), _transpose, sources, targets)
+    space.launch(blocks, max(1, jit.STEP * blocks // target.size), _transpose, sources, targets)
 
 
 @lru_cache(maxsize=1024)

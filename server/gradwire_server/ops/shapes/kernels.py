@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Shape
-from gradwire._declarations.slicing import as_index, read_slices
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.slicing import as_index, read_slices
+from gradwire._shared.tensors import Shape
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 
 

@@ -3,13 +3,13 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import BOOL, BYTE, FLOAT64, INT64, INTEGERS, Array
-from gradwire._declarations.sparse_fill import checked_row_count
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.declarations.sparse_fill import checked_row_count
+from gradwire._shared.tensors import BOOL, BYTE, FLOAT64, INT64, INTEGERS, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import INDEX_TYPES, SIZE, WORD_TYPES, reads, writes
+from gradwire_server.cpu.scalars import like, widen
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import require_within
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import INDEX_TYPES, SIZE, WORD_TYPES, reads, writes
-from gradwire_server.toolkit.scalars import like, widen
 
 
 def fill(

@@ -1,11 +1,11 @@
 from typing import Any
 
-from gradwire._base.tensors import BOOL, INT64, NUMBERS
-from gradwire._declarations.sparse_fill import checked_row_count
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.sparse_fill import checked_row_count
+from gradwire._shared.tensors import BOOL, INT64, NUMBERS
+from gradwire_server.cuda.launch import BLOCK, Kernels, set_bytes
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.cuda_indices import Report, by_width
-from gradwire_server.toolkit.launch import BLOCK, Kernels, set_bytes
 
 _KERNELS = Kernels(__file__, NUMBERS)
 # Fixed, not read from the card, so that the order of additions follows from the request alone.

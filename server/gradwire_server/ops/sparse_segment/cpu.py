@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import FLOAT64, FLOATS, INT64, Array, compute_dtype
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, Array, compute_dtype
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE, reads, writes
+from gradwire_server.cpu.scalars import add_in_any_order, like, narrow, widen
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import require_below, require_within
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
 from gradwire_server.ops.shapes.kernels import zeroed
@@ -14,9 +17,6 @@ from gradwire_server.ops.sparse_segment import cpu_groups
 from gradwire_server.ops.sparse_segment.cpu_groups import Groups
 from gradwire_server.ops.sparse_segment.cpu_rows import sum_groups
 from gradwire_server.ops.sparse_segment.forms import ID_LIMIT, Reduction, under_every_name, unsorted
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import SIZE, reads, writes
-from gradwire_server.toolkit.scalars import add_in_any_order, like, narrow, widen
 
 # For narrower rows than this, sorting the entries would cost more than adding them.
 _LEAST_SORTED_WIDTH = 16
@@ -81,7 +81,7 @@ def weights_grad(
         matrices = (jit.flat(x).reshape(len(x), width) for x in (grad, data))
         places = (converted(space, x, INT64) for x in (segment_ids, indices))
         step = max(1, jit.STEP // (width + 16))
-        space.together(output.size, step, _dots, *matrices, *places, jit.flat(output))
+        space.launch(output.size, step, _dots, *matrices, *places, jit.flat(output))
     return (output,)
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import INT64, Array
-from gradwire_server.backends.base import Workspace
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.jit import INDEX_TYPES, SIZE, reads, writes
+from gradwire._shared.tensors import INT64, Array
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import INDEX_TYPES, SIZE, reads, writes
+from gradwire_server.device.interface import Workspace
 
 _LONGEST_DIGIT = 12
 # Sorted keys that are skipped at one look, if the last of them belongs to the run so far.

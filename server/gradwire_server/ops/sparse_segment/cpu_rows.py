@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit, uncached
+from gradwire_server.cpu.jit import FLAG, SIZE, compute_type, reads, writes
+from gradwire_server.cpu.scalars import like, line_length, narrow, prefetch, widen
+from gradwire_server.cpu.uncached import new_tile
+from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.sparse_segment.cpu_groups import Groups
 from gradwire_server.ops.sparse_segment.forms import Reduction
-from gradwire_server.toolkit import jit, uncached
-from gradwire_server.toolkit.jit import FLAG, SIZE, compute_type, reads, writes
-from gradwire_server.toolkit.scalars import like, line_length, narrow, prefetch, widen
-from gradwire_server.toolkit.uncached import new_tile
-from gradwire_server.toolkit.vectors import on_stack
 
 _WIDEST_BAND = 2048
 _new_band = on_stack(_WIDEST_BAND)
@@ -50,7 +50,7 @@ def sum_groups(
     matrices = jit.flat(source).reshape(-1, width), jit.flat(output).reshape(-1, width)
     options = int(divide), uncached.should_stream(output), band
     size, step = cost * -(-width // band), max(1, jit.STEP // (band + 16))
-    space.together(size, step, _sum_bands, *matrices, *groups, weights, *options)
+    space.launch(size, step, _sum_bands, *matrices, *groups, weights, *options)
 
 
 @jit.kernel([(_LIST,)])

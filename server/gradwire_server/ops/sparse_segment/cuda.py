@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-from gradwire._base.tensors import INT64, NUMBERS, compute_dtype
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import INT64, NUMBERS, compute_dtype
+from gradwire_server.cuda.launch import Kernels, set_bytes
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.cuda_indices import NO_FAULT, Report, element
 from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.ops.sparse_segment.forms import ID_LIMIT, Reduction, under_every_name, unsorted
-from gradwire_server.toolkit.launch import Kernels, set_bytes
 
 _KERNELS = Kernels(__file__, NUMBERS)
 _SHORTEST_STRETCH = 32

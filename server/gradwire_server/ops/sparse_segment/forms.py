@@ -5,7 +5,7 @@ from enum import IntEnum
 from functools import partial
 from typing import Any
 
-from gradwire._base.errors import InvalidArgumentError
+from gradwire._shared.errors import InvalidArgumentError
 
 # No id can be this large, because one more than it is the number of rows.
 ID_LIMIT = 2**63 - 1

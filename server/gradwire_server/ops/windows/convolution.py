@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from gradwire._base.tensors import INTEGERS, Shape, compute_dtype
-from gradwire._declarations.convolution import slides
-from gradwire._declarations.images import in_nhwc
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.convolution import slides
+from gradwire._shared.declarations.images import in_nhwc
+from gradwire._shared.tensors import INTEGERS, Shape, compute_dtype
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.elementwise.kernels import add_to, converted
 from gradwire_server.ops.images import by_images

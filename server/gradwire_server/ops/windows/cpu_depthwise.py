@@ -3,8 +3,10 @@
 from functools import partial
 from typing import Any
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit, runs
+from gradwire_server.cpu.jit import SIZE, WIDE_FLOAT_TYPES, reads, writes
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.shapes.kernels import copy, zeroed
 from gradwire_server.ops.windows.cpu_slices import (
     LAYOUT,
@@ -15,8 +17,6 @@ from gradwire_server.ops.windows.cpu_slices import (
     scattering,
 )
 from gradwire_server.ops.windows.layout import Layout
-from gradwire_server.toolkit import jit, runs
-from gradwire_server.toolkit.jit import SIZE, WIDE_FLOAT_TYPES, reads, writes
 
 # Multiplications in a slice, and what a short run costs at the least.
 _WORK, _LEAST_RUN = 1 << 21, 32

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._base.tensors import Array
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit, runs
+from gradwire_server.cpu.jit import FLAG, WIDE_FLOAT_TYPES, reads, writes
+from gradwire_server.cpu.lanes import DOUBLE, INT64, Lanes, where
+from gradwire_server.cpu.scalars import like
+from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.windows.cpu_slices import LAYOUT, corner, scattering
 from gradwire_server.ops.windows.layout import Layout
-from gradwire_server.toolkit import jit, runs
-from gradwire_server.toolkit.jit import FLAG, WIDE_FLOAT_TYPES, reads, writes
-from gradwire_server.toolkit.lanes import DOUBLE, INT64, Lanes, where
-from gradwire_server.toolkit.scalars import like
-from gradwire_server.toolkit.vectors import on_stack
 
 # Elements read in a slice, and what a short run costs at the least.
 _WORK, _LEAST_RUN = 1 << 19, 32
@@ -29,7 +29,7 @@ def _step(layout: Layout) -> int:
 
 def _gather(kernel: Any, space: Workspace, layout: Layout, *images: Array, more: Any = ()) -> None:
     pixels, flat = images[-1].size // layout.channels, [x.ravel() for x in images]
-    space.together(pixels, _step(layout), kernel, layout, *flat, *more)
+    space.launch(pixels, _step(layout), kernel, layout, *flat, *more)
 
 
 def _scatter(kernel: Any, space: Workspace, layout: Layout, *images: Array, more: Any = ()) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from numba import types
 
-from gradwire._base.tensors import BYTE, Array, DType
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import BYTE, Array, DType
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.scalars import LINE_BYTES
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.reductions.cpu import total
 from gradwire_server.ops.shapes.kernels import zeroed
 from gradwire_server.ops.windows.layout import Layout
-from gradwire_server.toolkit import jit
-from gradwire_server.toolkit.scalars import LINE_BYTES
 
 LAYOUT = types.NamedUniTuple(types.int64, len(Layout._fields), Layout)
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial.polynomial import polyfromroots
 
-from gradwire._base.tensors import Array
+from gradwire._shared.tensors import Array
+from gradwire_server.cpu import jit, runs
+from gradwire_server.cpu.vectors import on_stack, run_at
 from gradwire_server.ops.cpu_blas import address
 from gradwire_server.ops.windows.cpu_slices import inside
-from gradwire_server.toolkit import jit, runs
-from gradwire_server.toolkit.vectors import on_stack, run_at
 
 
 class _Matrices(NamedTuple):

@@ -2,8 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from gradwire._base.tensors import INTEGERS, Array, DType
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import INTEGERS, Array, DType
+from gradwire_server.cpu import jit, runs
+from gradwire_server.cpu.jit import FLAG, SIZE, WIDE_FLOAT_TYPES, reads, writes
+from gradwire_server.cpu.vectors import run_at
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops import cpu_blas
 from gradwire_server.ops.cpu_blas import address, multiply
 from gradwire_server.ops.shapes.kernels import copy
@@ -17,9 +20,6 @@ from gradwire_server.ops.windows.cpu_slices import (
     scattering,
 )
 from gradwire_server.ops.windows.layout import Layout
-from gradwire_server.toolkit import jit, runs
-from gradwire_server.toolkit.jit import FLAG, SIZE, WIDE_FLOAT_TYPES, reads, writes
-from gradwire_server.toolkit.vectors import run_at
 
 # A tile should stay in the L2 cache. But BLAS may pack the filter afresh for each, which a large
 # one repays only over many rows.

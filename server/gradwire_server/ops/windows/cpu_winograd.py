@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gradwire._base.tensors import FLOAT32, Array, DType
-from gradwire_server.backends.base import Workspace
+from gradwire._shared.tensors import FLOAT32, Array, DType
+from gradwire_server.cpu import jit, runs
+from gradwire_server.cpu.jit import FLAG, SIZE, reads, writes
+from gradwire_server.device.interface import Workspace
 from gradwire_server.ops import cpu_blas
 from gradwire_server.ops.cpu_blas import address, multiply
 from gradwire_server.ops.products import cpu as products
@@ -20,8 +22,6 @@ from gradwire_server.ops.windows import cpu_unfolded
 from gradwire_server.ops.windows.cpu_slices import PartialSums, Tiles
 from gradwire_server.ops.windows.cpu_transforms import OF_FILTER, expand, shrink
 from gradwire_server.ops.windows.layout import Layout
-from gradwire_server.toolkit import jit, runs
-from gradwire_server.toolkit.jit import FLAG, SIZE, reads, writes
 
 # With fewer channels or patches, the transforms take what the products save.
 _LEAST_CHANNELS, _LEAST_PATCHES = 32, 64
@@ -90,7 +90,7 @@ def _convolved(
             if not _convolve(*given, x, weights, y, *_carved(memory, shapes)):
                 failures.append(start)
 
-    with space.briefly():
+    with space.scratch_scope():
         if back:
             swapped = filter.swapaxes(2, 3)
             filter = copy(space, swapped, space.scratch(swapped.shape, FLOAT32))
@@ -117,7 +117,7 @@ def _summed(space: Workspace, layout: Layout, x: Array, g: Array, filter: Array)
         with tiles.borrowed() as memory:
             _sum(*given, start, stop, x, g, sums, *_carved(memory, shapes), is_first)
 
-    with space.briefly():
+    with space.scratch_scope():
         tiles = Tiles(space, plan.slices, sum(map(math.prod, shapes)), FLOAT32)
         plan.compute(space, at_points := space.scratch((patches.filter_size,), FLOAT32), add)
         _transform(space, OF_FILTER[patches.side].T, at_points, filter)

@@ -1,4 +1,4 @@
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.reductions.cuda import total
 from gradwire_server.ops.windows.cuda_launch import launch
 from gradwire_server.ops.windows.layout import Layout

@@ -1,9 +1,9 @@
 from typing import Any
 
-from gradwire._base.tensors import FLOAT32, FLOAT64, INTEGERS
-from gradwire_server.backends.base import DeviceArray
+from gradwire._shared.tensors import FLOAT32, FLOAT64, INTEGERS
+from gradwire_server.cuda.launch import Kernels
+from gradwire_server.device.interface import DeviceArray
 from gradwire_server.ops.windows.layout import Layout
-from gradwire_server.toolkit.launch import Kernels
 
 _KERNELS = Kernels(__file__, (FLOAT32, FLOAT64, *INTEGERS))
 

@@ -1,5 +1,5 @@
-from gradwire._base.tensors import INT64
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.tensors import INT64
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.windows.cuda_launch import launch
 from gradwire_server.ops.windows.layout import Layout
 

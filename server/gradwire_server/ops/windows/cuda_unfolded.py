@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.elementwise.kernels import add_to
 from gradwire_server.ops.products.cuda import multiply
 from gradwire_server.ops.shapes.kernels import copy, zeroed

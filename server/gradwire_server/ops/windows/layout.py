@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradwire._declarations.windows import Slide
+from gradwire._shared.declarations.windows import Slide
 
 
 class Layout(NamedTuple):

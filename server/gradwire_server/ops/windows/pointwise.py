@@ -1,6 +1,6 @@
 """A 1x1 convolution that skips no pixel is a plain product."""
 
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.windows.layout import Layout
 

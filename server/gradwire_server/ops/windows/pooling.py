@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gradwire._declarations.images import in_nhwc
-from gradwire._declarations.pooling import slides
-from gradwire._declarations.windows import Slide
-from gradwire_server.backends.base import DeviceArray, Workspace
+from gradwire._shared.declarations.images import in_nhwc
+from gradwire._shared.declarations.pooling import slides
+from gradwire._shared.declarations.windows import Slide
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.images import by_images
 from gradwire_server.ops.reductions.kernels import reduce_into

@@ -1,1 +1,0 @@
-"""Devices: where tensors live, and how kernels reach them."""

@@ -1,0 +1,1 @@
+"""Messages to programs, and results to messages."""

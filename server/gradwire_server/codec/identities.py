@@ -1,0 +1,61 @@
+"""Reads what a request says of itself: its epochs, and the id that makes a retry harmless."""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gradwire._shared.declarations.spec import require
+from gradwire._shared.errors import AbortedError
+from gradwire._shared.tensors import bytes_of
+from gradwire_server.codec.programs import refuse_unknown_fields
+from gradwire_server.compiler.program import Argument
+from gradwire_server.state.receipts import Named, Numbered, RequestId
+
+ID_BYTES = 16
+_MOST_EPOCHS = 16
+_LONGEST_REQUEST_ID = 128
+
+
+def read_epochs(epochs: Sequence[int]) -> list[int]:
+    require(
+        len(epochs) <= _MOST_EPOCHS, "the length of epochs", len(epochs), f"0 to {_MOST_EPOCHS}"
+    )
+    return list(epochs)
+
+
+def read_sequence(request: Any) -> Numbered | None:
+    if not request.HasField("sequence"):
+        return None
+    given = request.sequence
+    refuse_unknown_fields(given, "sequence")
+    length = len(given.client)
+    require(length == ID_BYTES, "the length of sequence.client", length, f"{ID_BYTES} bytes")
+    least = max(1, given.settled_below)
+    require(given.number >= least, "sequence.number", given.number, f"{least} or more")
+    return Numbered(given.client, given.number, given.settled_below, given.is_retry, given.epoch)
+
+
+def as_retry(request_id: RequestId | None) -> RequestId:
+    """For a change that gRPC has sent again, with the very message of its first attempt."""
+    if request_id is None:
+        raise AbortedError(
+            "gRPC has sent this call again, and its first attempt may have taken effect, so this "
+            "one changes nothing; to make retries safe, give each update a request_id and each "
+            "deletion a sequence"
+        )
+    return request_id._replace(is_retry=True) if isinstance(request_id, Numbered) else request_id
+
+
+def named(text: str, subject: bytes, arguments: Iterable[tuple[str, Argument]]) -> Named:
+    """`subject` is what runs: a function's name, or a program."""
+    most = _LONGEST_REQUEST_ID
+    require(len(text) <= most, "the length of request_id", len(text), f"at most {most}")
+    outline, values, is_whole = zlib.crc32(subject), 0, True
+    for name, argument in sorted(arguments, key=lambda pair: pair[0]):
+        spec = argument.spec
+        words = argument.handle if spec is None else (spec.dtype.name, spec.shape)
+        outline = zlib.crc32(ascii((name, words)).encode(), outline)
+        if argument.values is not None:
+            values = zlib.crc32(bytes_of(argument.values), values)
+        is_whole &= spec is None or argument.values is not None
+    return Named(text, outline, values if is_whole else None)

@@ -1,0 +1,300 @@
+"""Reads programs and per-op requests. An op's fields are named as in its declaration."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Attr, Op
+from gradwire._shared.declarations.spec import MAX_RANK, Spec, require
+from gradwire._shared.errors import InvalidArgumentError, ResourceExhaustedError, StepError
+from gradwire._shared.tensors import DTYPES, INT64
+from gradwire.v1 import service_pb2
+from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
+from gradwire.v1.tensor_pb2 import Tensor
+from gradwire_server.codec.arguments import read_argument, read_variable
+from gradwire_server.compiler.passes.isolate import Draft, isolate
+from gradwire_server.compiler.passes.master_copies import add_master_copies
+from gradwire_server.compiler.passes.measuring import measuring_early
+from gradwire_server.compiler.program import Argument, Assignment, Mode, Program, Slots, Step
+from gradwire_server.compiler.references import FIRST_DIM, ONES_LIKE, UPSTREAM
+from gradwire_server.scheduling.limits import TENSORS_PER_STEP, Limits
+from gradwire_server.state.groups import require_name
+
+METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
+_SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
+_FRESH_SEED = Argument(Spec(INT64, (2,)), is_fresh_seed=True)
+
+
+@dataclass(frozen=True)
+class ParsedProgram:
+    program: Program
+    # The tensors written inside the program. They follow the request's own arguments.
+    literals: list[Argument]
+    has_content: bool
+    # The serialized Program, if it was one.
+    encoded: bytes = b""
+
+
+def parse(message_type: Any, data: bytes) -> Any:
+    try:
+        message = message_type.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        name = message_type.DESCRIPTOR.name
+        raise InvalidArgumentError(f"the message is not a valid {name}: {error}") from None
+    return message
+
+
+def refuse_unknown_fields(message: Message, label: str) -> None:
+    """An older server must not ignore a newer attr and return wrong numbers."""
+    unknown = UnknownFieldSet(message)
+    if len(unknown):
+        known = ", ".join(field.name for field in message.DESCRIPTOR.fields) or "none"
+        raise InvalidArgumentError(
+            f"{label} has the unknown field {unknown[0].field_number}; this server knows {known}"
+        )
+
+
+def part_of(request: service_pb2.RunStreamRequest) -> str:
+    refuse_unknown_fields(request, "the stream's message")
+    return request.WhichOneof("part") or "nothing"
+
+
+def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedProgram:
+    max_steps = limits.max_steps
+    refuse_unknown_fields(message, "the program")
+    if len(message.steps) > max_steps:
+        raise ResourceExhaustedError(
+            f"the program has {len(message.steps)} steps, more than the limit of {max_steps} "
+            "(--max-steps)"
+        )
+    reader = _Reader(argument_count, limits)
+    for number, step in enumerate(message.steps):
+        refuse_unknown_fields(step, f"step {number}")
+        chosen = step.WhichOneof("op")
+        if chosen is None:
+            raise InvalidArgumentError(f"step {number} has no op, expected one")
+        reader.add_step(
+            getattr(step, chosen), f" (step {number})" if len(message.steps) > 1 else ""
+        )
+    fetch = [reader.slot(tensor, f"fetch[{i}]") for i, tensor in enumerate(message.fetch)]
+    keep = [reader.slot(tensor, f"keep[{i}]") for i, tensor in enumerate(message.keep)]
+    for number, assignment in enumerate(message.assign):
+        reader.add_assignment(assignment, f"assign[{number}]")
+    return reader.finish(fetch, keep)
+
+
+def read_op_request(limits: Limits, request: Message) -> ParsedProgram:
+    reader = _Reader(0, limits)
+    return reader.finish(list(reader.add_step(request, "").outputs), [])
+
+
+def read_creation(limits: Limits, request: CreateVariableRequest) -> ParsedProgram:
+    refuse_unknown_fields(request, "the request")
+    if not request.HasField("initial_value"):
+        raise InvalidArgumentError("initial_value is missing, expected a tensor")
+    program = service_pb2.Program()
+    made = program.assign.add(
+        variable=request.name, value=request.initial_value, mode="MODE_CREATE"
+    )
+    if request.HasField("trainable"):
+        made.trainable = request.trainable
+    return read_program(limits, program, 0)
+
+
+def read_reading(limits: Limits, request: ReadVariableRequest) -> ParsedProgram:
+    refuse_unknown_fields(request, "the request")
+    return read_program(limits, service_pb2.Program(fetch=[Tensor(variable=request.name)]), 0)
+
+
+class _Reader:
+    def __init__(self, argument_count: int, limits: Limits) -> None:
+        self._limits = limits
+        self._most_tensors = limits.max_tensors
+        self._tensor_count = 0
+        self._count_tensors(argument_count)
+        self._argument_count = self._slot_count = argument_count
+        self._argument_slots = list(range(argument_count))
+        self._labels: dict[int, str] = {}
+        self._literals: list[Argument] = []
+        self._has_content = False
+        # By name: each variable that is read, with its slot, and each that is assigned.
+        self._variables: dict[str, tuple[int, Argument]] = {}
+        self._assignments: dict[str, Assignment] = {}
+        self._seeds: dict[int, int] = {}
+        # The caller's steps, and those with the shape steps between them.
+        self._numbered: list[Step] = []
+        self._steps: list[Step] = []
+        self._current: int | None = None
+
+    def add_step(self, request: Any, where: str) -> Step:
+        op = OPS[request.DESCRIPTOR.name.removesuffix("Request")]
+        refuse_unknown_fields(request, f"{op.name}: the request{where}")
+        inputs: list[Slots] = []
+        number = self._current = len(self._numbered)
+        for input in op.inputs:
+            value, label = getattr(request, input.name), f"{op.name}: {input.name}"
+            if input.repeated:
+                inputs.append([self.slot(x, f"{label}[{i}]") for i, x in enumerate(value)])
+            elif request.HasField(input.name):
+                inputs.append(self.slot(value, label))
+            elif input.optional:
+                inputs.append(None)
+            else:
+                raise InvalidArgumentError(f"{label} is missing, expected a tensor{where}")
+            if inputs[-1] == []:
+                raise InvalidArgumentError(f"{label} is empty, expected 1 or more tensors{where}")
+        try:
+            attrs = {a.name: value for a in op.attrs if (value := _attr(request, a)) is not None}
+        except InvalidArgumentError as error:
+            raise StepError(f"{op.name}: {error}{where}", number) from None
+        self._numbered.append(self._append(op, inputs, attrs, where))
+        self._current = None
+        return self._numbered[-1]
+
+    def add_assignment(self, message: Any, label: str) -> None:
+        name = message.variable
+        refuse_unknown_fields(message, label)
+        require_name(f"{label}: the variable's name", name, self._limits)
+        require(message.mode in list(Mode), f"{label}.mode", message.mode, "one of Assignment.Mode")
+        if not message.HasField("value"):
+            raise InvalidArgumentError(f"{label}.value is missing, expected a tensor")
+        if name in self._assignments:
+            raise InvalidArgumentError(
+                f"the program updates the variable {name!r} twice, expected at most one update"
+            )
+        slot = self.slot(message.value, f"the value for {name!r}")
+        trainable = message.trainable if message.HasField("trainable") else None
+        is_given = message.value.WhichOneof("reference") in (None, "argument", "resident")
+        is_load = is_given and message.mode == Mode.CREATE_OR_REPLACE
+        mode = Mode(message.mode)
+        self._assignments[name] = Assignment(name, slot, mode, trainable, is_load=is_load)
+
+    def slot(self, tensor: Tensor, label: str) -> int:
+        slot = self._referent(tensor, label)
+        if tensor.HasField("upstream_of"):
+            output = self.slot(tensor.upstream_of, f"{label}.upstream_of")
+            self._append(UPSTREAM, [output, slot], {}, "")
+        return slot
+
+    def _referent(self, tensor: Tensor, label: str) -> int:
+        self._count_tensors(1)
+        reference = tensor.WhichOneof("reference")
+        if reference == "argument":
+            _require_below(tensor.argument, self._argument_count, label, "argument", "the request")
+            self._labels.setdefault(tensor.argument, label)
+            return tensor.argument
+        if reference == "step_output":
+            refuse_unknown_fields(tensor.step_output, f"{label}.step_output")
+            step, output = tensor.step_output.step, tensor.step_output.output
+            _require_below(step, len(self._numbered), label, "step", "the program before it")
+            outputs = self._numbered[step].outputs
+            _require_below(output, len(outputs), label, "output", f"step {step}")
+            return outputs[output]
+        if reference in _SHAPE_OPS:
+            source = self.slot(getattr(tensor, reference), f"{label}.{reference}")
+            return self._append(_SHAPE_OPS[reference], [source], {}, f" ({label})").outputs[0]
+        if reference == "variable":
+            return self._variable(read_variable(tensor, label), label)
+        if reference == "fresh_seed":
+            if tensor.fresh_seed not in self._seeds:
+                self._seeds[tensor.fresh_seed] = self._literal(_FRESH_SEED, label)
+            return self._seeds[tensor.fresh_seed]
+        self._has_content = self._has_content or bool(tensor.tensor_content)
+        return self._literal(read_argument(tensor, label), label)
+
+    def _variable(self, argument: Argument, label: str) -> int:
+        name = str(argument.variable)
+        if name not in self._variables:
+            require_name(f"{label}: the variable's name", name, self._limits)
+            self._variables[name] = self._literal(argument, label), argument
+        slot, first = self._variables[name]
+        if first.spec is None:
+            first.spec = argument.spec
+        if argument.spec not in (None, first.spec):
+            raise InvalidArgumentError(
+                f"{label} gives the variable {name!r} another dtype or shape than it had before"
+            )
+        if first.if_missing is None:
+            first.if_missing = argument.if_missing
+        return slot
+
+    def _literal(self, argument: Argument, label: str) -> int:
+        self._literals.append(argument)
+        slot = self._new_slots(1)[0]
+        self._argument_slots.append(slot)
+        self._labels[slot] = label
+        return slot
+
+    def finish(self, fetch: list[int], keep: list[int]) -> ParsedProgram:
+        name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
+        steps = measuring_early(self._steps)
+        draft = Draft(steps, fetch, keep, [*self._assignments.values()], self._slot_count)
+        if self._variables or self._assignments:
+            add_master_copies(draft, dict(self._variables.values()), partial(self._late, draft))
+            variables = {slot: name for name, (slot, _) in self._variables.items()}
+            isolate(draft, variables, set(self._argument_slots))
+        labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
+        program = Program(
+            name,
+            self._argument_slots,
+            labels,
+            draft.slot_count,
+            draft.steps,
+            draft.fetch,
+            draft.keep,
+            self._tensor_count,
+            draft.assignments,
+            bool(self._variables),
+        )
+        return ParsedProgram(program, self._literals, self._has_content)
+
+    def _late(self, draft: Draft, variable: Argument) -> int:
+        """The slot of a variable that the caller did not name."""
+        self._slot_count = draft.slot_count
+        slot = self._variable(variable, "the float32 copy of a 16-bit variable")
+        draft.slot_count = self._slot_count
+        return slot
+
+    def _append(self, op: Op, inputs: list[Slots], attrs: dict[str, Any], where: str) -> Step:
+        outputs = self._new_slots(len(op.outputs))
+        self._steps.append(Step(op, inputs, attrs, outputs, self._current, where))
+        return self._steps[-1]
+
+    def _new_slots(self, count: int) -> range:
+        self._slot_count += count
+        return range(self._slot_count - count, self._slot_count)
+
+    def _count_tensors(self, count: int) -> None:
+        self._tensor_count += count
+        if self._tensor_count > self._most_tensors:
+            raise ResourceExhaustedError(
+                f"the request names more than the limit of {self._most_tensors} tensors "
+                f"({TENSORS_PER_STEP} times --max-steps)"
+            )
+
+
+def _attr(request: Any, attr: Attr) -> Any:
+    """None if it is left at its default."""
+    value = getattr(request, attr.name)
+    if attr.kind is tuple:
+        require(
+            len(value) <= MAX_RANK, f"the length of {attr.name}", len(value), f"0 to {MAX_RANK}"
+        )
+        return tuple(value) if value or attr.default is None else None
+    is_set = request.HasField(attr.name)
+    if attr.kind is str and attr.default is None:
+        require(is_set, attr.name, "missing", attr.allowed)
+    if attr.kind is np.dtype and (is_set or attr.default is None):
+        require(value in DTYPES, attr.name, value if is_set else "missing", attr.allowed)
+        return DTYPES[value]
+    return value if is_set else None
+
+
+def _require_below(index: int, count: int, label: str, thing: str, owner: str) -> None:
+    if index >= count:
+        raise InvalidArgumentError(f"{label} refers to {thing} {index}, but {owner} has {count}")

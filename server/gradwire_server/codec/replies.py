@@ -1,0 +1,119 @@
+"""Encodes results."""
+
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+
+from gradwire._shared.declarations.spec import Spec
+from gradwire._shared.tensors import Array, describe, encode_field, header
+from gradwire._shared.wire import field
+from gradwire.v1.service_pb2 import Profile, RunResponse, RunStreamResponse
+from gradwire.v1.state_pb2 import CallResponse
+from gradwire.v1.tensor_pb2 import Tensor
+from gradwire_server.codec.arguments import VALUE_LISTS, VALUES_PER_TURN
+from gradwire_server.codec.programs import METHODS
+from gradwire_server.device.interface import DeviceArray
+from gradwire_server.runtime.job import Job
+from gradwire_server.scheduling.limits import Limits
+from gradwire_server.state.receipts import AlreadyDone
+
+# The most that a tensor's dtype, shape and handle add to a message, at the usual ranks.
+HEADER_BYTES = 64
+_FETCHED = RunResponse.FETCHED_FIELD_NUMBER
+_RESULTS = RunStreamResponse.RESULTS_FIELD_NUMBER
+# The fields of a map's entry.
+_KEY, _VALUE = 1, 2
+_STREAMED = Tensor(streamed=True).SerializeToString()
+
+
+def header_bytes(job: Job) -> int:
+    program = job.program
+    profile = HEADER_BYTES + 8 * len(program.steps) if job.inspector else 0
+    names = sum([8 + len(name.encode()) for name in job.result_names])
+    return HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile + names
+
+
+def _kept_part(kept: Sequence[Spec], handles: Sequence[str], limits: Limits) -> bytes:
+    """The serialized fields of a RunResponse that tell what was kept."""
+    tensors = [
+        header(spec.dtype, spec.shape) + field(Tensor.RESIDENT_FIELD_NUMBER, handle.encode())
+        for spec, handle in zip(kept, handles, strict=False)
+    ]
+    parts = [field(RunResponse.KEPT_FIELD_NUMBER, tensor) for tensor in tensors]
+    return b"".join(parts) + _lease_part(limits.lease_time) if parts else b""
+
+
+def _profile_part(job: Job) -> bytes:
+    if job.inspector is None or not job.inspector.profiles:
+        return b""
+    numbers = sorted({step.number for step in job.program.steps if step.number is not None})
+    profile = Profile(
+        queue_seconds=job.queue_seconds,
+        compile_seconds=job.compile_seconds,
+        step_seconds=[job.inspector.seconds[number] for number in numbers],
+        peak_bytes=job.peak_bytes,
+    )
+    return RunResponse(profile=profile).SerializeToString()
+
+
+@cache
+def _lease_part(seconds: float) -> bytes:
+    return RunResponse(lease_seconds=seconds).SerializeToString()
+
+
+def _names_part(names: Sequence[str]) -> bytes:
+    return RunResponse(fetched_names=names).SerializeToString() if names else b""
+
+
+def details(job: Job, limits: Limits) -> bytes:
+    """The serialized fields of a RunResponse other than what was fetched."""
+    if not (job.kept or job.inspector or job.result_names):
+        return b""
+    kept = _kept_part(job.kept, job.keep_as, limits)
+    return kept + _profile_part(job) + _names_part(job.result_names)
+
+
+def repeated_details(done: AlreadyDone, limits: Limits) -> bytes:
+    return _kept_part(done.kept, done.handles, limits) + _names_part(done.names)
+
+
+def fetched_part(results: list[Array]) -> bytes:
+    return b"".join([encode_field(_FETCHED, array) for array in results])
+
+
+def stream_results(fetched: list[DeviceArray], offsets: Sequence[int | None], rest: bytes) -> bytes:
+    """A RunStreamResponse. A tensor with no offset in shared memory follows in chunks."""
+    tensors = [
+        field(_FETCHED, header(array.dtype, array.shape) + _place(offset))
+        for array, offset in zip(fetched, offsets, strict=True)
+    ]
+    return field(_RESULTS, b"".join(tensors) + rest)
+
+
+def call_reply(names: Sequence[str], results: list[Array], as_lists: bool) -> bytes:
+    encode = _with_value_list if as_lists else encode_field
+    return b"".join(
+        [
+            field(CallResponse.OUTPUTS_FIELD_NUMBER, field(_KEY, name.encode()) + encode(_VALUE, x))
+            for name, x in zip(names, results, strict=True)
+        ]
+    )
+
+
+def _place(offset: int | None) -> bytes:
+    return _STREAMED if offset is None else Tensor(segment_offset=offset).SerializeToString()
+
+
+def op_reply(name: str, results: list[Array], as_lists: bool) -> bytes:
+    encode = _with_value_list if as_lists else encode_field
+    named = zip(METHODS[name].output_type.fields, results, strict=True)
+    return b"".join([encode(output.number, array) for output, array in named])
+
+
+def _with_value_list(number: int, array: Array) -> bytes:
+    name, tensor = VALUE_LISTS[array.dtype], describe(array.dtype, array.shape)
+    values = array.ravel().view(np.uint16) if name == "half_val" else array.ravel()
+    for start in range(0, values.size, VALUES_PER_TURN):
+        getattr(tensor, name).extend(values[start : start + VALUES_PER_TURN].tolist())
+    return field(number, tensor.SerializeToString())

@@ -1,0 +1,1 @@
+"""A program, and the passes that make it ready to run."""

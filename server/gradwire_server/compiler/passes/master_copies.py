@@ -1,0 +1,59 @@
+"""Gives each step in place on a 16-bit variable a float32 copy to work on.
+
+In 16 bits most of an optimizer's steps would round away. The server adds the copy, so that
+programs from any client, and those in old checkpoints, have it.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+
+from gradwire._shared.declarations.op import Input, Op, Output, Role
+from gradwire._shared.declarations.optimizers import MASTER_SUFFIX
+from gradwire._shared.declarations.spec import Spec
+from gradwire._shared.tensors import FLOAT32
+from gradwire_server.compiler.passes.isolate import Draft, in_place_steps
+from gradwire_server.compiler.program import Argument, Assignment, Mode, Step
+
+
+def add_master_copies(
+    draft: Draft, variables: Mapping[int, Argument], read: Callable[[Argument], int]
+) -> None:
+    """`variables` is by slot. `read` gives the slot of another, and counts it in `draft`."""
+    in_place = in_place_steps(draft, {slot: str(x.variable) for slot, x in variables.items()})
+    assigned = {assignment.name for assignment in draft.assignments}
+    for position, step in enumerate(draft.steps):
+        if step not in in_place:
+            continue
+        variable = variables[step.input_slots[0]]
+        spec, name = variable.spec, f"{variable.variable}{MASTER_SUFFIX}"
+        if spec is None or spec.dtype.itemsize != 2 or name in assigned:
+            continue
+        # Zeros do not round to the variable's values, so the first step ignores them.
+        zeros = np.zeros(1 if spec.size else spec.dims, FLOAT32)
+        master = read(Argument(Spec(FLOAT32, spec.shape), variable=name, if_missing=zeros))
+        output, count = draft.new_slot(), step.op.updates
+        inputs = [*step.inputs[:count], master, *step.inputs[count:]]
+        draft.steps[position] = Step(
+            _with_master(step.op),
+            inputs,
+            vars(step.attrs),
+            [*step.outputs, output],
+            step.number,
+            step.where,
+        )
+        draft.assignments.append(Assignment(name, output, Mode.CREATE_OR_REPLACE, None))
+
+
+@cache
+def _with_master(op: Op) -> Op:
+    count = op.updates
+    return op.variant(
+        op.name,
+        op.doc,
+        inputs=[*op.inputs[:count], Input("master", "", Role.WIDE), *op.inputs[count:]],
+        outputs=[*op.outputs, Output("new_master", "", "master")],
+        shape=lambda u: [*op.shape(u), u.master.shape],
+        updates=count + 1,
+    )

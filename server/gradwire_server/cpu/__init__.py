@@ -1,0 +1,1 @@
+"""The CPU's memory and launches, and what its kernels are written with."""

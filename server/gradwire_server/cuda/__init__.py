@@ -1,0 +1,1 @@
+"""A GPU's memory, streams and launches, and NVRTC."""

@@ -1,0 +1,28 @@
+"""CUDA's errors, sorted by what the server should do about them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cupy.cuda import driver, runtime
+
+from gradwire._shared.errors import DeviceLostError
+
+CUDA_ERRORS = (runtime.CUDARuntimeError, driver.CUDADriverError)
+
+_OUT_OF_MEMORY = 2
+# After one of these, every later call in the process fails: uncorrectable ECC and NVLink errors,
+# an illegal address or instruction, a timeout, a failed launch, a lost context, leaked tensor
+# memory, a client that MPS has ended, a failed external device and the like.
+_STICKY = {214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999}
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except CUDA_ERRORS as error:
+        if error.status == _OUT_OF_MEMORY:
+            raise MemoryError(str(error)) from None
+        if error.status in _STICKY:
+            raise DeviceLostError(f"the GPU failed ({error})") from None
+        raise

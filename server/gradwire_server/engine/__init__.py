@@ -1,1 +1,0 @@
-"""Runs programs within a memory budget, on a pool of workers. It knows nothing of gRPC."""

@@ -1,0 +1,220 @@
+"""A call's use of variables: it takes its turn at them, and changes all or none."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gradwire._shared.declarations.optimizers import STATE_SUFFIXES
+from gradwire._shared.declarations.spec import Spec, shapes_agree
+from gradwire._shared.errors import BusyError, InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, Array
+from gradwire_server.compiler.plan import Plan
+from gradwire_server.compiler.program import Argument, Assignment, Mode, Program
+from gradwire_server.device.interface import DeviceArray
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.runtime.execution import Execution
+from gradwire_server.runtime.inputs import Inputs
+from gradwire_server.scheduling.admission import Admission
+from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.state.groups import Caller
+from gradwire_server.state.locks import Claim
+from gradwire_server.state.receipts import Numbered, Receipt, RequestId
+
+
+class Identity(NamedTuple):
+    """Who calls, what they last knew of the server, and which of their requests this is."""
+
+    caller: Caller = Caller()
+    epochs: Sequence[int] = ()
+    request_id: RequestId | None = None
+    # Raises if the function that they call has been replaced, together with its variables.
+    require_current: Callable[[], None] | None = None
+
+
+class Transaction:
+    """`commit` runs on the thread that computed, and the rest on the event loop."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        program: Program,
+        identity: Identity,
+        keep_as: Sequence[str],
+        result_names: Sequence[str],
+    ) -> None:
+        self._engine = engine
+        self._program = program
+        self._identity = identity
+        self._names = keep_as, result_names
+        self._group = engine.groups[identity.caller.group]
+        self._request_id = identity.request_id if program.assignments else None
+        # By slot: each variable that is read, and its spec when the call was planned.
+        self._reads: dict[int, tuple[Argument, Spec]] = {}
+        self._missing: set[str] = set()
+        self._stale_state = _stale_state(program.assignments)
+        self._claim: Claim | None = None
+        self._is_awaited = False
+        self._values: list[DeviceArray] = []
+        self._receipt: Receipt | None = None
+
+    @property
+    def is_committed(self) -> bool:
+        return self._receipt is not None
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether another call has made a variable that this one planned to make."""
+        return any(name in self._group.variables for name in self._missing)
+
+    async def open(self) -> None:
+        groups, request = self._engine.groups, self._request_id
+        groups.require_stateful()
+        if self._program.assignments:
+            groups.require_writer(self._identity.caller, "change variables")
+        if request is not None:
+            await self._group.receipts.require_new(request)
+        groups.require_epoch(self._identity.epochs)
+        if isinstance(request, Numbered) and request.is_retry and request.epoch:
+            groups.require_epoch([request.epoch])
+
+    def look_up(self, slot: int, argument: Argument) -> tuple[Spec, bool]:
+        """The spec of a variable that is read, and whether it exists."""
+        name, spec = argument.variable, argument.spec
+        assert name is not None
+        exists = name in self._group.variables
+        if exists or argument.if_missing is None:
+            found = self._group.variable(name).spec
+            _require_like(name, found, spec or found, "the program takes it for")
+            spec = found
+        else:
+            self._missing.add(name)
+        assert spec is not None
+        self._reads[slot] = argument, spec
+        return spec, exists
+
+    def check(self, plan: Plan) -> None:
+        """Refuses now what shapes show, before anything is uploaded."""
+        assignments, variables = self._program.assignments, self._group.variables
+        self._missing |= {x.name for x in assignments if x.name not in variables}
+        known = [(x, plan.specs[x.slot]) for x in assignments if x.slot in plan.specs]
+        self._group.require_room(*self._growth(known))
+
+    async def begin(self, inputs: Inputs, admission: Admission) -> None:
+        """Waits for the call's turn. Its arguments have all come, so no caller can stall it."""
+        group, request = self._group, self._request_id
+        if request is not None:
+            if group.receipts.is_running(request):
+                admission.hold_place()
+            await group.receipts.begin(request)
+            self._is_awaited = True
+        names = [str(argument.variable) for argument, _ in self._reads.values()]
+        written = [x.name for x in self._program.assignments]
+        self._claim = Claim(names, written + self._stale_state)
+        if (turn := group.locks.enter(self._claim)) is not None:
+            admission.hold_place()
+            await admission.wait(turn)
+        if self._identity.require_current is not None:
+            self._identity.require_current()
+        for name, (slot, (argument, spec)) in zip(names, self._reads.items(), strict=True):
+            if name not in group.variables and argument.if_missing is not None:
+                if name not in self._missing:
+                    raise BusyError(f"the variable {name!r:.300} was deleted while the call waited")
+                inputs.pending[slot] = spec, argument.if_missing
+            else:
+                variable = group.variable(name)
+                _require_like(name, variable.spec, spec, "the program takes it for")
+                inputs.resident[slot] = variable.array
+
+    def require_finite(self, execution: Execution) -> None:
+        """A variable may be made or loaded with an infinity, but no update may bring one."""
+        changes, variables = [], self._group.variables
+        for assignment in self._program.assignments:
+            if assignment.is_in_place or assignment.is_load or assignment.mode is Mode.CREATE:
+                continue
+            (value,), held = execution.tensors([assignment.slot]), variables.get(assignment.name)
+            # The commit refuses a value of another dtype or shape.
+            if value.dtype in FLOATS and (not held or held.spec == Spec(value.dtype, value.shape)):
+                changes.append((assignment.name, value, held.array if held else None))
+        if changes:
+            execution.require_finite(changes)
+
+    def commit(self, execution: Execution) -> None:
+        program = self._program
+        values = execution.tensors([x.slot for x in program.assignments])
+        specs = [Spec(array.dtype, array.shape) for array in values]
+        size, count = self._growth(list(zip(program.assignments, specs, strict=True)))
+        kept = [Spec(array.dtype, array.shape) for array in execution.tensors(program.keep)]
+        results = self._remembered(execution)
+        receipt = Receipt(None) if results is None else Receipt(results, kept, *self._names)
+        execution.require_wanted()
+        # The last thing that can fail.
+        self._group.take(size + sum([spec.nbytes for spec in kept]), count)
+        execution.commit()
+        self._values, self._receipt = values, receipt
+
+    def end(self, reservation: Reservation | None) -> None:
+        """Makes the commit known, if there was one, and lets the next call in."""
+        values, self._values = self._values, []
+        for assignment, array in zip(self._program.assignments, values, strict=False):
+            assert reservation is not None
+            self._install(assignment, array, reservation)
+        for name in self._stale_state if values else ():
+            if name in self._group.variables:
+                self._engine.budget.free_resident(self._group.remove(name))
+        self._engine.groups.changes += bool(values)
+        if self._is_awaited and self._request_id is not None:
+            self._is_awaited = False
+            self._group.receipts.end(self._request_id, self._receipt)
+        if self._claim is not None:
+            self._group.locks.leave(self._claim)
+            self._claim = None
+
+    def _growth(self, assigned: list[tuple[Assignment, Spec]]) -> tuple[int, int]:
+        """The bytes and the number of the variables that these would make."""
+        made = []
+        for assignment, spec in assigned:
+            name = assignment.name
+            if name in self._group.variables or assignment.mode is Mode.REPLACE:
+                _require_like(name, self._group.variable(name).spec, spec, "the value for it is")
+            else:
+                made.append(spec.nbytes)
+        return sum(made), len(made)
+
+    def _remembered(self, execution: Execution) -> list[Array] | None:
+        results = execution.tensors(self._program.fetch)
+        size = sum([array.nbytes for array in results])
+        if self._request_id is None or size > self._engine.limits.reply_memory:
+            return None
+        # A result may lie in the client's shared memory.
+        return [np.array(self._engine.backend.to_host(array)) for array in results]
+
+    def _install(self, assignment: Assignment, array: DeviceArray, paid_by: Reservation) -> None:
+        name, trainable, budget = assignment.name, assignment.trainable, self._engine.budget
+        variable = self._group.variables.get(name)
+        is_float = array.dtype in FLOATS
+        if variable is None:
+            trainable = not name.endswith(STATE_SUFFIXES) if trainable is None else trainable
+            self._group.add(name, array, trainable and is_float)
+            budget.make_resident(paid_by, array.nbytes)
+        elif assignment.mode is not Mode.CREATE:
+            # The old buffer is as large, so the call's reservation now stands for that one.
+            variable.array = array
+            if trainable is not None:
+                variable.trainable = trainable and is_float
+
+
+def _require_like(name: str, held: Spec, came: Spec, words: str) -> None:
+    if came.shape == held.shape and came.dtype == held.dtype:
+        return
+    if came.dtype != held.dtype or not shapes_agree(came.shape, held.shape):
+        raise InvalidArgumentError(
+            f"the variable {name!r:.300} is {held.dtype.name}{list(held.shape)}, but {words} "
+            f"{came.dtype.name}{list(came.shape)}"
+        )
+
+
+def _stale_state(assignments: Sequence[Assignment]) -> list[str]:
+    """The optimizers' state that belongs to the values which a load overwrites."""
+    names = [x.name + suffix for x in assignments if x.is_load for suffix in STATE_SUFFIXES]
+    return list({*names} - {x.name for x in assignments}) if names else []

@@ -1,0 +1,1 @@
+"""The memory budget, admission and the worker pool."""

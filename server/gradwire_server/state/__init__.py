@@ -1,0 +1,1 @@
+"""What outlives a call: variables, functions, receipts and resident tensors."""

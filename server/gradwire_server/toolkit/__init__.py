@@ -1,1 +1,0 @@
-"""What kernels are written with, and how they are compiled, cached and launched."""
