@@ -19,9 +19,9 @@ from tests.servers import Server, wait_until
 NOTING = """
 import os, sys, time
 from gradwire_server.cli import main
-from gradwire_server.runtime import engine
+from gradwire_server.compiler import compiler
 from gradwire_server.runtime import execution
-from gradwire_server.ops.elementwise import cpu
+from gradwire_server.cpu import generated
 from gradwire_server.codec import program_cache
 
 def note(module, name, word):
@@ -34,9 +34,9 @@ def note(module, name, word):
     setattr(module, name, noted)
 
 note(program_cache, "read_program", "parses")
-note(engine, "make_plan", "plans")
+note(compiler, "make_plan", "plans")
 note(execution, "check", "rechecks")
-note(cpu, "compile_formula", "compiles")
+note(generated, "_Compiled", "compiles")
 main()
 """
 

@@ -38,6 +38,16 @@ class BufferPool:
             block = _Block(size)
         return np.ndarray(shape, dtype, np.asarray(_Loan(self._idle, block)))
 
+    def arena(self, needed: int) -> Array:
+        """Bytes that stand in for many buffers. A larger block will do, and the idle ones go."""
+        if needed < _SMALLEST_POOLED:
+            return np.empty(needed, BYTE)
+        block = self._idle.take(needed, 2 * needed)
+        if block is None:
+            self._idle.trim(min(self._spare_bytes, needed // 8))
+            block = _Block(size_class(needed))
+        return np.ndarray(needed, BYTE, np.asarray(_Loan(self._idle, block)))
+
     def trim(self, keep_bytes: int) -> None:
         self._idle.trim(keep_bytes)
 

@@ -32,6 +32,13 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--warm", is_flag=True, help="Compile every kernel before serving, not when it is first needed."
 )
+@click.option(
+    "--optimize",
+    type=click.Choice(["auto", "always", "never"], case_sensitive=False),
+    default="auto",
+    help="auto fuses the programs that are large enough to gain; never runs each step as sent.",
+)
+@click.option("--print-passes", is_flag=True, help="Print each new program after each pass.")
 @click.option("--workers", type=click.IntRange(1, 1024), help="Default: one a core, or 4 on a GPU.")
 @click.option(
     "--queue", type=click.IntRange(min=0), default=Limits.queue, help="Calls that may wait."
@@ -187,6 +194,7 @@ def serve(
     import uvloop
 
     from gradwire_server.cli.startup import start_engine
+    from gradwire_server.compiler.compiler import CompilerOptions
     from gradwire_server.rpc.checkpoints import Storage
     from gradwire_server.rpc.own_client import Preparation
     from gradwire_server.rpc.server import Server
@@ -197,9 +205,9 @@ def serve(
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     warnings = environment.check(click.get_current_context())
     flags["host"] = flags["host"].strip().strip("[]")
-    limits = Limits(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Limits)})
-    listeners = Listeners(
-        **{field.name: flags.pop(field.name) for field in dataclasses.fields(Listeners)}
+    limits, listeners, options = (
+        kind(**{field.name: flags.pop(field.name) for field in dataclasses.fields(kind)})
+        for kind in list[Any]([Limits, Listeners, CompilerOptions])
     )
     in_memory = flags.pop("in_memory")
     storage = Storage(**flags)
@@ -223,7 +231,7 @@ def serve(
     for warning in warnings:
         _log.warning("%s", warning)
     report_fallback(reason)
-    engine = start_engine(backend, limits, warm=warm)
+    engine = start_engine(backend, limits, options, warm=warm)
     sys.exit(uvloop.run(server.serve(engine, _print_addresses, preparation)))
 
 

@@ -6,6 +6,7 @@ import resource
 import sys
 import time
 
+from gradwire_server.compiler.compiler import CompilerOptions
 from gradwire_server.device import host
 from gradwire_server.device.interface import Backend, StartupError
 from gradwire_server.runtime.engine import Engine
@@ -15,14 +16,16 @@ from gradwire_server.scheduling.limits import Limits
 _log = logging.getLogger(__name__)
 
 
-def start_engine(backend: Backend, limits: Limits, *, warm: bool = False) -> Engine:
+def start_engine(
+    backend: Backend, limits: Limits, options: CompilerOptions | None = None, *, warm: bool = False
+) -> Engine:
     host.tune_allocator()
     # A worker between two slices should not wait Python's usual 5 ms for the event loop.
     sys.setswitchinterval(0.0005)
     with contextlib.suppress(ValueError, OSError):
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    engine = Engine(backend, limits)
+    engine = Engine(backend, limits, options)
     if warm:
         _log.info("compiling and checking every kernel, which takes minutes unless they are cached")
         started = time.monotonic()

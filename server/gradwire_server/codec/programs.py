@@ -1,5 +1,6 @@
 """Reads programs and per-op requests. An op's fields are named as in its declaration."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -17,9 +18,7 @@ from gradwire.v1 import service_pb2
 from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.codec.arguments import read_argument, read_variable
-from gradwire_server.compiler.passes.isolate import Draft, isolate
 from gradwire_server.compiler.passes.master_copies import add_master_copies
-from gradwire_server.compiler.passes.measuring import measuring_early
 from gradwire_server.compiler.program import Argument, Assignment, Mode, Program, Slots, Step
 from gradwire_server.compiler.references import FIRST_DIM, ONES_LIKE, UPSTREAM
 from gradwire_server.scheduling.limits import TENSORS_PER_STEP, Limits
@@ -28,6 +27,8 @@ from gradwire_server.state.groups import require_name
 METHODS: Any = service_pb2.DESCRIPTOR.services_by_name["GradientService"].methods_by_name
 _SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
 _FRESH_SEED = Argument(Spec(INT64, (2,)), is_fresh_seed=True)
+# A model repeats the same few numbers and axes hundreds of times.
+_LARGEST_SHARED = 64
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,7 @@ class _Reader:
         self._argument_slots = list(range(argument_count))
         self._labels: dict[int, str] = {}
         self._literals: list[Argument] = []
+        self._small_literals: dict[tuple[Spec | None, bytes], int] = {}
         self._has_content = False
         # By name: each variable that is read, with its slot, and each that is assigned.
         self._variables: dict[str, tuple[int, Argument]] = {}
@@ -205,7 +207,13 @@ class _Reader:
                 self._seeds[tensor.fresh_seed] = self._literal(_FRESH_SEED, label)
             return self._seeds[tensor.fresh_seed]
         self._has_content = self._has_content or bool(tensor.tensor_content)
-        return self._literal(read_argument(tensor, label), label)
+        argument = read_argument(tensor, label)
+        if argument.values is None or argument.values.nbytes > _LARGEST_SHARED:
+            return self._literal(argument, label)
+        identity = argument.spec, argument.values.tobytes()
+        if identity not in self._small_literals:
+            self._small_literals[identity] = self._literal(argument, label)
+        return self._small_literals[identity]
 
     def _variable(self, argument: Argument, label: str) -> int:
         name = str(argument.variable)
@@ -232,33 +240,28 @@ class _Reader:
 
     def finish(self, fetch: list[int], keep: list[int]) -> ParsedProgram:
         name = self._numbered[0].op.name if len(self._numbered) == 1 else "program"
-        steps = measuring_early(self._steps)
-        draft = Draft(steps, fetch, keep, [*self._assignments.values()], self._slot_count)
-        if self._variables or self._assignments:
-            add_master_copies(draft, dict(self._variables.values()), partial(self._late, draft))
-            variables = {slot: name for name, (slot, _) in self._variables.items()}
-            isolate(draft, variables, set(self._argument_slots))
-        labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
-        program = Program(
-            name,
-            self._argument_slots,
-            labels,
-            draft.slot_count,
-            draft.steps,
-            draft.fetch,
-            draft.keep,
-            self._tensor_count,
-            draft.assignments,
-            bool(self._variables),
-        )
+        program = self._program(name, self._steps, fetch, keep, [*self._assignments.values()])
+        if self._variables:
+            read = partial(self._variable, label="the float32 copy of a 16-bit variable")
+            variables = dict(self._variables.values())
+            mastered = add_master_copies(program, variables, read, lambda: self._new_slots(1)[0])
+            program = self._program(name, mastered.steps, fetch, keep, mastered.assignments)
         return ParsedProgram(program, self._literals, self._has_content)
 
-    def _late(self, draft: Draft, variable: Argument) -> int:
-        """The slot of a variable that the caller did not name."""
-        self._slot_count = draft.slot_count
-        slot = self._variable(variable, "the float32 copy of a 16-bit variable")
-        draft.slot_count = self._slot_count
-        return slot
+    def _program(
+        self,
+        name: str,
+        steps: Sequence[Step],
+        fetch: list[int],
+        keep: list[int],
+        assignments: Sequence[Assignment],
+    ) -> Program:
+        labels = [self._labels.get(slot, f"arguments[{slot}]") for slot in self._argument_slots]
+        variables = {slot: variable for variable, (slot, _) in self._variables.items()}
+        arguments = self._argument_slots, labels, self._slot_count
+        return Program(
+            name, *arguments, steps, fetch, keep, self._tensor_count, assignments, variables
+        )
 
     def _append(self, op: Op, inputs: list[Slots], attrs: dict[str, Any], where: str) -> Step:
         outputs = self._new_slots(len(op.outputs))

@@ -28,7 +28,7 @@ _STREAMED = Tensor(streamed=True).SerializeToString()
 
 
 def header_bytes(job: Job) -> int:
-    program = job.program
+    program = job.sent
     profile = HEADER_BYTES + 8 * len(program.steps) if job.inspector else 0
     names = sum([8 + len(name.encode()) for name in job.result_names])
     return HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile + names
@@ -47,7 +47,7 @@ def _kept_part(kept: Sequence[Spec], handles: Sequence[str], limits: Limits) -> 
 def _profile_part(job: Job) -> bytes:
     if job.inspector is None or not job.inspector.profiles:
         return b""
-    numbers = sorted({step.number for step in job.program.steps if step.number is not None})
+    numbers = sorted({step.number for step in job.sent.steps if step.number is not None})
     profile = Profile(
         queue_seconds=job.queue_seconds,
         compile_seconds=job.compile_seconds,

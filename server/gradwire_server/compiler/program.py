@@ -1,11 +1,13 @@
-"""A program as the engine sees it. Each argument and each output of a step has a numbered slot.
+"""A program as the server sees it. Each argument and each output of a step has a numbered slot.
 
-Nothing here depends on sizes, so it is worked out once however a batch's length changes.
+A program is never changed: a pass gives a new one, and a slot stands for the same tensor in both.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -46,7 +48,7 @@ class Mode(IntEnum):
     CREATE_OR_REPLACE = 2
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Assignment:
     name: str
     slot: int
@@ -68,6 +70,7 @@ class Step:
         "number",
         "op",
         "outputs",
+        "parts",
         "tensor_slots",
         "where",
     )
@@ -80,6 +83,7 @@ class Step:
         outputs: Sequence[int],
         number: int | None = None,
         where: str = "",
+        parts: Sequence["Step"] = (),
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -94,6 +98,8 @@ class Step:
         # The position of the caller's step that this is or serves, and words that tell it.
         self.number = number
         self.where = where
+        # The caller's steps that it does the work of, if a pass has made it out of them.
+        self.parts = parts
         # Whether it writes over the variables that it updates, at the program's end.
         self.is_in_place = False
         # The planner's: the inputs' specs when it last saw the step, and what it found.
@@ -105,6 +111,17 @@ class Step:
             by_slot[entry] if type(entry) is int else _gather_list(by_slot, entry)
             for entry in self.inputs
         ]
+
+    def renamed(self, aliases: Mapping[int, int]) -> "Step":
+        """The same step, reading each of these slots' tensors from another."""
+        if not any(map(aliases.__contains__, self.input_slots)):
+            return self
+        inputs: list[Any] = [
+            [aliases.get(x, x) for x in entry] if type(entry) is list else aliases.get(entry, entry)  # type: ignore[arg-type]
+            for entry in self.inputs
+        ]
+        rest = self.outputs, self.number, self.where, self.parts
+        return Step(self.op, inputs, vars(self.attrs), *rest)
 
     def blame(self, error: object) -> StepError:
         if isinstance(error, StepError):
@@ -121,62 +138,118 @@ def _gather_list(by_slot: Any, slots: Any) -> list[Any] | None:
     return None if slots is None else [by_slot[slot] for slot in slots]
 
 
+@dataclass(eq=False)
 class Program:
-    def __init__(
-        self,
-        name: str,
-        argument_slots: Sequence[int],
-        argument_labels: Sequence[str],
-        slot_count: int,
-        steps: Sequence[Step],
-        fetch: Sequence[int],
-        keep: Sequence[int],
-        tensor_count: int = 0,
-        assignments: Sequence[Assignment] = (),
-        reads_variables: bool = False,
-    ) -> None:
-        # What errors call this program: its op, if it has only one.
-        self.name = name
-        # The slot of each argument, and what errors call it.
-        self.argument_slots = argument_slots
-        self.argument_labels = argument_labels
-        self.slot_count = slot_count
-        self.steps = steps
-        self.fetch = fetch
-        self.keep = keep
-        self.assignments = assignments
-        self.uses_variables = reads_variables or bool(assignments)
-        # How many tensors its request names.
-        self.tensor_count = tensor_count
-        # Whether a pass over them would hold the event loop up.
-        self.is_long = tensor_count > _MOST_TENSORS_INLINE
-        # Programs of the same ops share it.
-        self.kind = hash(tuple([step.op.name for step in steps]))
-        # What a cache that holds the program pays for it, or 0 if it will not be seen again.
-        self.cached_bytes = 0
+    # What errors call this program: its op, if it has only one.
+    name: str
+    # The slot of each argument, and what errors call it.
+    argument_slots: Sequence[int]
+    argument_labels: Sequence[str]
+    slot_count: int
+    steps: Sequence[Step]
+    fetch: Sequence[int]
+    keep: Sequence[int]
+    # How many tensors its request names.
+    tensor_count: int = 0
+    assignments: Sequence[Assignment] = ()
+    # The names of the arguments that are variables, by slot.
+    variables: Mapping[int, str] = field(default_factory=dict)
+    # Arguments that outlive the call, and may then be changed in place.
+    adopted: Sequence[int] = ()
+    # What a cache that holds the program pays for it, or 0 if it will not be seen again.
+    cached_bytes: int = 0
 
-        # For each step, the slots that nothing needs after it.
-        self.releases: list[list[int]] = []
-        # The slots whose elements may decide a shape, and those whose memory may be kept.
-        self.read_slots: set[int] = set()
-        self.assigned_slots = {assignment.slot for assignment in assignments}
-        self.kept_slots = {*keep, *self.assigned_slots}
-        # What must last until the end.
-        self.final_slots = {*fetch, *self.kept_slots}
-        self.final_slots.update(*(step.input_slots for step in steps if step.is_in_place))
-        needed = set(self.final_slots)
-        for step in reversed(steps):
+    def with_steps(self, steps: Sequence[Step], aliases: Mapping[int, int] = {}) -> "Program":
+        """Each result among the `aliases` is taken from another slot."""
+        return replace(
+            self,
+            steps=steps,
+            fetch=[aliases.get(slot, slot) for slot in self.fetch],
+            keep=[aliases.get(slot, slot) for slot in self.keep],
+            assignments=[
+                replace(x, slot=aliases[x.slot]) if x.slot in aliases else x
+                for x in self.assignments
+            ],
+        )
+
+    @property
+    def uses_variables(self) -> bool:
+        return bool(self.variables or self.assignments)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a walk over its tensors would hold the event loop up."""
+        return self.tensor_count > _MOST_TENSORS_INLINE
+
+    @cached_property
+    def kind(self) -> int:
+        """Programs of the same ops share it."""
+        return hash(tuple([step.op.name for step in self.steps]))
+
+    @cached_property
+    def makers(self) -> dict[int, Step]:
+        """The step that gives each slot."""
+        return {slot: step for step in self.steps for slot in step.outputs}
+
+    @cached_property
+    def readers(self) -> dict[int, list[Step]]:
+        """The steps that take each slot, in order, and each once."""
+        readers: dict[int, list[Step]] = defaultdict(list)
+        for step in self.steps:
+            for slot in dict.fromkeys(step.input_slots):
+                readers[slot].append(step)
+        return dict(readers)
+
+    @cached_property
+    def result_slots(self) -> set[int]:
+        """What is fetched, kept or assigned."""
+        return {*self.fetch, *self.keep, *self.adopted, *(x.slot for x in self.assignments)}
+
+    @cached_property
+    def final_slots(self) -> set[int]:
+        """What must last until the end."""
+        return self.result_slots.union(*(x.input_slots for x in self.steps if x.is_in_place))
+
+    @cached_property
+    def constant_slots(self) -> list[int]:
+        """Those that no step gives and no caller sends, since their elements follow from shapes."""
+        used = self.result_slots.union(*(step.input_slots for step in self.steps))
+        return list(used.difference(self.argument_slots, *(step.outputs for step in self.steps)))
+
+    @cached_property
+    def assigned_slots(self) -> set[int]:
+        """Those whose memory may become a variable's."""
+        return self._with_viewed({*self.adopted, *(x.slot for x in self.assignments)})
+
+    @cached_property
+    def kept_slots(self) -> set[int]:
+        """Those whose memory may outlive the call."""
+        return self._with_viewed({*self.keep}) | self.assigned_slots
+
+    @cached_property
+    def releases(self) -> list[list[int]]:
+        """For each step, the slots that nothing needs after it."""
+        needed, releases = set(self.final_slots), []
+        for step in reversed(self.steps):
             last = {*step.input_slots, *step.outputs} - needed
             needed |= last
-            self.releases.append(list(last))
-            self._trace_back(step)
-        self.releases.reverse()
-        self.read_arguments = [
-            i for i, slot in enumerate(argument_slots) if slot in self.read_slots
-        ]
-        self.spare_inputs = self._spare_inputs()
+            releases.append(list(last))
+        return releases[::-1]
 
-    def _spare_inputs(self) -> dict[Step, list[int]]:
+    @cached_property
+    def read_arguments(self) -> list[int]:
+        """The positions of those whose elements may decide a shape."""
+        read: set[int] = set()
+        for step in reversed(self.steps):
+            op = step.op
+            if op.fold and not op.measures and step.outputs[0] in read:
+                read.update(step.input_slots)
+            for position in op.read_positions:
+                read.update(slots_of(step.inputs[position]))
+        return [i for i, slot in enumerate(self.argument_slots) if slot in read]
+
+    @cached_property
+    def spare_inputs(self) -> dict[Step, list[int]]:
         """For an elementwise step: the results of earlier steps that it is the last to read."""
         given, fetched, spare = set(self.argument_slots), set(self.fetch), {}
         for step, releases in zip(self.steps, self.releases, strict=True):
@@ -187,12 +260,8 @@ class Program:
                 spare[step] = [x for x in step.input_slots if x in releases and x not in given]
         return spare
 
-    def _trace_back(self, step: Step) -> None:
-        op = step.op
-        passes_on = op.fold and not op.measures and step.outputs[0] in self.read_slots
-        for input, entry in zip(op.inputs, step.inputs, strict=True):
-            if passes_on or input.is_read:
-                self.read_slots.update(slots_of(entry))
-        for slots in (self.kept_slots, self.assigned_slots):
-            if op.views and step.outputs[0] in slots:
+    def _with_viewed(self, slots: set[int]) -> set[int]:
+        for step in reversed(self.steps if slots else ()):
+            if step.op.views and step.outputs[0] in slots:
                 slots.add(step.input_slots[0])
+        return slots

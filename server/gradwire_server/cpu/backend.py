@@ -23,6 +23,7 @@ class CpuBackend:
         self._most_bytes = self.memory_limit + spare_bytes
         self._buffers = BufferPool(spare_bytes)
         self._heap = host.Heap(self._most_bytes)
+        self.arena = self._buffers.arena
         self.empty = self.empty_in_queue = self._buffers.empty
 
     def begin_queueing(self) -> None:

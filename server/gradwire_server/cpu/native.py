@@ -12,27 +12,46 @@ from numba.core import cgutils, codegen
 from gradwire_server.cpu.lanes import Lanes
 
 
-def load(module: Any, *names: str) -> list[int]:
-    """Compiles a module for good, and gives the addresses of those functions."""
-    module.triple = binding.get_process_triple()
-    parsed = binding.parse_assembly(str(module), binding.create_context())
-    parsed.verify()
-    _engine().add_module(parsed)
-    _engine().finalize_object()
-    return list(map(_engine().get_function_address, names))
+class MachineCode:
+    """A compiled module. Its functions last as long as this does."""
+
+    def __init__(self, module: Any) -> None:
+        module.triple = binding.get_process_triple()
+        parsed = binding.parse_assembly(str(module), binding.create_context())
+        parsed.verify()
+        machine = _target_machine()
+        # Loops are written as they should run, so they need only their variables in registers.
+        passes = binding.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(parsed, _pass_builder())
+        self._engine = binding.create_mcjit_compiler(parsed, machine)
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def _target_machine() -> Any:
+    """A new one, since an engine owns its machine."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding.Target.from_default_triple().create_target_machine(
+        numba.config.CPU_NAME or binding.get_host_cpu_name(), features(), jit=True
+    )
+
+
+def _pass_builder() -> Any:
+    return binding.create_pass_builder(_shared_machine(), binding.create_pipeline_tuning_options())
+
+
+_shared_machine = cache(_target_machine)
 
 
 @cache
-def _engine() -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    features = numba.config.CPU_FEATURES
-    machine = binding.Target.from_default_triple().create_target_machine(
-        numba.config.CPU_NAME or binding.get_host_cpu_name(),
-        codegen.get_host_cpu_features() if features is None else features,
-        jit=True,
-    )
-    return binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+def features() -> str:
+    """The CPU's, as LLVM names them: "+avx2,+fma" and so on."""
+    chosen = numba.config.CPU_FEATURES
+    return str(codegen.get_host_cpu_features() if chosen is None else chosen)
 
 
 def new_function(module: Any, name: str, shape: Any) -> tuple[Any, Any]:
@@ -62,3 +81,12 @@ def repeat(code: Any, condition: Callable[[], Lanes]) -> Iterator[None]:
     yield
     code.branch(test)
     code.position_at_end(after)
+
+
+@contextmanager
+def count(start: Lanes, stop: Lanes | int, step: Lanes | int = 1) -> Iterator[Lanes]:
+    """A loop over range(start, stop, step), for a positive step."""
+    index = Variable(start)
+    with repeat(start.code, lambda: index.get() < stop):
+        yield (at := index.get())
+        index.set(at + step)

@@ -1,28 +1,62 @@
 """Machine code that shares a kernel's slices within a Team.
 
 An entry takes a pointer to its arguments, a start and a stop, and gives nonzero if it failed.
+A launch is an entry with its arguments. In place of a team's address it may get minus that of a
+Description, which it then fills in and runs nothing.
 """
 
 import ctypes
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 from numba.core import cgutils
 
 from gradwire_server.cpu import native
-from gradwire_server.cpu.lanes import INT32, INT64, Lanes, call
+from gradwire_server.cpu.lanes import INT32, INT64, Lanes, call, where
 from gradwire_server.cpu.native import Variable, repeat
-from gradwire_server.cpu.team import Team
+from gradwire_server.cpu.team import SLICES_A_STEP, STEPS_A_ROUND, Team
 
 ENTRY = ir.FunctionType(INT64, [INT64] * 3)
 _LEAD = "gradwire_lead"
+# A replay returns to Python for a pause, after the round that passes this time.
+_NANOSECONDS_A_TURN = 1_000_000
+_CLOCK_MONOTONIC = 1
+_MOST_WORDS = 1024
+
+
+class Description(ctypes.Structure):
+    _fields_ = (
+        ("entry", ctypes.c_int64),
+        ("size", ctypes.c_int64),
+        ("words", ctypes.c_int64 * _MOST_WORDS),
+    )
+
+
+class Launch(NamedTuple):
+    """A row of the table that a replay walks."""
+
+    entry: int
+    # Where its arguments start among the replay's words.
+    first_word: int
+    size: int
+    step: int
+
+
+class Shared(NamedTuple):
+    code: native.MachineCode
+    # Takes a team's address or 0, the workers, the addresses of the launches, of the words and of
+    # each launch's nanoseconds, the launch to stop before, and the address of a cursor: a launch,
+    # and where its next round starts. It gives nonzero if the launch at the cursor has failed.
+    replay: Any
 
 
 def lead(code: Any, entry: Any, arguments: list[Any], span: list[Any]) -> Any:
     """Emits a run of `entry` over a span: a team's address or 0, a start, a stop and a step."""
     packed = cgutils.alloca_once_value(code, cgutils.make_anonymous_struct(code, arguments))
-    return call(code, _LEAD, INT64, *(code.ptrtoint(x, INT64) for x in (entry, packed)), *span)
+    size = code.ptrtoint(code.gep(packed.type(None), [INT32(1)]), INT64)
+    addresses = [code.ptrtoint(x, INT64) for x in (entry, packed)]
+    return call(code, _LEAD, INT64, *addresses, size, *span)
 
 
 def new_entry(module: Any, name: str, like: list[Any]) -> tuple[Any, Any, list[Any]]:
@@ -35,14 +69,17 @@ def new_entry(module: Any, name: str, like: list[Any]) -> tuple[Any, Any, list[A
 
 
 @cache
-def prepare() -> None:
+def prepare() -> Shared:
     """Must come before any kernel that leads is compiled or loaded."""
     module = ir.Module("sharing")
-    _emit_lead(*native.new_function(module, "lead", ir.FunctionType(INT64, [INT64] * 6)))
+    leading, code = native.new_function(module, "lead", ir.FunctionType(INT64, [INT64] * 7))
+    _emit_lead(leading, code)
     _emit_serve(*native.new_function(module, "serve", ir.FunctionType(ir.VoidType(), [INT64] * 3)))
-    leading, serving = native.load(module, "lead", "serve")
-    binding.add_symbol(_LEAD, leading)
-    Team.serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(serving)
+    _emit_replay(leading, *native.new_function(module, "replay", leading.ftype))
+    compiled = native.MachineCode(module)
+    binding.add_symbol(_LEAD, compiled.address("lead"))
+    Team.serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(compiled.address("serve"))
+    return Shared(compiled, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(compiled.address("replay")))
 
 
 class _Fields:
@@ -87,8 +124,69 @@ def _give_way(code: Any) -> None:
     call(code, "sched_yield", INT32)
 
 
+def _word(address: Lanes, index: Lanes | int) -> Any:
+    return address.code.inttoptr((address + address.like(index) * 8).raw, INT64.as_pointer())
+
+
+def _emit_describe(description: Lanes, entry: Any, arguments: Any, size: Lanes) -> None:
+    code = size.code
+    code.store(entry, _word(description, 0))
+    code.store(size.raw, _word(description, 1))
+    source = code.inttoptr(arguments, INT64.as_pointer())
+    copied = size.intrinsic("smin", 8 * _MOST_WORDS)
+    cgutils.raw_memcpy(code, _word(description, 2), source, copied.raw, 1)
+    code.ret(INT64(0))
+
+
+def _now(code: Any) -> Lanes:
+    time = Lanes(code, code.ptrtoint(cgutils.alloca_once(code, INT64, 2), INT64))
+    call(code, "clock_gettime", INT32, INT32(_CLOCK_MONOTONIC), _word(time, 0))
+    seconds, nanoseconds = (time.wrap(code.load(_word(time, at))) for at in (0, 1))
+    return seconds * 10**9 + nanoseconds
+
+
+def _emit_replay(lead: Any, function: Any, code: Any) -> None:
+    address, workers, table, words, times, end, cursor = (Lanes(code, x) for x in function.args)
+    team, began = _Fields(code, address.raw), _now(code)
+    index, start = (Variable(cursor.wrap(code.load(_word(cursor, at)))) for at in (0, 1))
+    clock, failed = Variable(began), Variable(began.like(0))
+
+    def goes_on() -> Lanes:
+        is_in_time = clock.get() - began < _NANOSECONDS_A_TURN
+        return (index.get() < end) & (failed.get() == 0) & is_in_time
+
+    with code.if_then((address != 0).raw):
+        team["is_replaying"] = INT64(1)
+    with repeat(code, goes_on):
+        row = index.get() * len(Launch._fields)
+        entry, first_word, size, step = (
+            row.wrap(code.load(_word(table, row + at))) for at in range(len(Launch._fields))
+        )
+        members = ((size - start.get() + step - 1) / step).intrinsic("smin", workers)
+        stop = (start.get() + STEPS_A_ROUND * members * step).intrinsic("smin", size)
+        with code.if_then((members > 1).raw):
+            team["parts"] = (2 * members).raw
+        finer = (step + SLICES_A_STEP - 1) / SLICES_A_STEP
+        span = where(members > 1, address, 0), start.get(), stop, finer
+        operands = entry, words + 8 * first_word, row.like(0), *span
+        failed.set(row.wrap(code.call(lead, [x.raw for x in operands])))
+        now, time = _now(code), _word(times, index.get())
+        code.store((now - clock.get() + now.wrap(code.load(time))).raw, time)
+        clock.set(now)
+        is_done = (stop == size) & (failed.get() == 0)
+        index.set(where(is_done, index.get() + 1, index.get()))
+        start.set(where(is_done, 0, stop))
+    with code.if_then((address != 0).raw):
+        team["is_replaying"] = INT64(0)
+    for at, variable in enumerate((index, start)):
+        code.store(variable.get().raw, _word(cursor, at))
+    code.ret(failed.get().raw)
+
+
 def _emit_lead(function: Any, code: Any) -> None:
-    entry, arguments, address, start, stop, step = function.args
+    entry, arguments, size, address, start, stop, step = function.args
+    with code.if_then((Lanes(code, address) < 0).raw, likely=False):
+        _emit_describe(-Lanes(code, address), entry, arguments, Lanes(code, size))
     with code.if_then((Lanes(code, address) == 0).raw):
         code.ret(_run(code, entry, arguments, start, stop))
     team = _Fields(code, address)
@@ -118,5 +216,6 @@ def _emit_serve(function: Any, code: Any) -> None:
                 looks.set(patience)
             with idle:
                 _give_way(code)
-                looks.set(looks.get() - 1)
+                stays = (team["is_replaying"] != 0) & (patience > 1)
+                looks.set(where(stays, patience, looks.get() - 1))
     code.ret_void()

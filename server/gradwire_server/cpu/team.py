@@ -9,6 +9,11 @@ from collections.abc import Callable
 from itertools import count
 from typing import ClassVar
 
+# Between two rounds, a worker sees a cancellation and lets a small job in.
+STEPS_A_ROUND = 8
+# Finer slices keep workers from waiting for the last one.
+SLICES_A_STEP = 4
+
 
 class Team(ctypes.Structure):
     _fields_ = tuple(
@@ -25,6 +30,8 @@ class Team(ctypes.Structure):
             "active",
             # A helper leaves when this changes.
             "recalls",
+            # Whether the next kernel follows at once, so that a helper should stay.
+            "is_replaying",
         )
     )
 

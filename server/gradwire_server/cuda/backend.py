@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from gradwire._shared.tensors import Array, DType, Shape, byte_count, bytes_of
+from gradwire._shared.tensors import BYTE, Array, DType, Shape, byte_count, bytes_of
 from gradwire_server.cuda import nvrtc
 from gradwire_server.cuda.errors import CUDA_ERRORS, translated
 from gradwire_server.cuda.memory import DeviceMemory
@@ -71,6 +71,9 @@ class CudaBackend:
     def empty_in_queue(self, shape: Shape, dtype: DType) -> DeviceArray:
         block = self._memory.allocate(byte_count(dtype, shape), in_queue=True)
         return cupy.ndarray(shape, dtype, block)
+
+    def arena(self, size: int) -> DeviceArray:
+        return self.empty_in_queue((size,), BYTE)
 
     def make_room(self, in_use: int, granted: int) -> None:
         """Nothing to do ahead: idle blocks go when a new one needs their room."""

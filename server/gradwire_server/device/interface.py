@@ -98,6 +98,9 @@ class Backend(Protocol):
     def empty_in_queue(self, shape: Shape, dtype: DType) -> DeviceArray:
         """Memory that only this thread's queued work may touch, until `end_queueing`."""
 
+    def arena(self, size: int) -> DeviceArray:
+        """Bytes for all of a replay's intermediate tensors."""
+
     def make_room(self, in_use: int, granted: int) -> None:
         """Lets go of idle memory, now that `granted` more bytes have brought the budget here."""
 

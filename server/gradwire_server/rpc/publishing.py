@@ -12,7 +12,8 @@ from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFound
 from gradwire._shared.tensors import DTYPE_CODES, DTYPES, FLOATS
 from gradwire._shared.wire import all_inputs
 from gradwire.v1.state_pb2 import FunctionInfo
-from gradwire_server.compiler.plan import Plan, is_readable, make_plan, with_values
+from gradwire_server.compiler.checks import is_readable, with_values
+from gradwire_server.compiler.plan import Plan, make_plan
 from gradwire_server.compiler.program import Argument, Program
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.rpc.bundles import Bundle
@@ -45,10 +46,9 @@ class Publishing(Job):
             _require_publishable(function)
         slots = range(len(arguments))
         labels = [f"arguments[{slot}]" for slot in slots]
-        program = Program("publish", slots, labels, len(slots), [], [], [], len(slots))
-        # They outlive the call, and a variable is changed in place.
-        for marked in program.final_slots, program.kept_slots, program.assigned_slots:
-            marked.update(slots)
+        program = Program(
+            "publish", slots, labels, len(slots), [], [], [], len(slots), adopted=slots
+        )
         super().__init__(engine, Request(program, arguments, identity=identity))
         self._functions, self._bundle, self._request_id = functions, bundle, identity.request_id
         lost = [*bundle.set_variables, *bundle.delete_variables]

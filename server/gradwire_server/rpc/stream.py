@@ -68,6 +68,7 @@ class StreamTransfer:
 
     def expect(self, plan: Plan) -> None:
         """Results of any size can be streamed."""
+        self._program = plan.program
 
     async def receive(self, inputs: Inputs) -> Placement | None:
         specs, peer = [spec for _, spec in inputs.awaited], self._peer

@@ -8,7 +8,8 @@ from gradwire._shared.declarations.op import Example, Op
 from gradwire._shared.declarations.references import split_example
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import Array
-from gradwire_server.compiler.plan import make_plan, with_values
+from gradwire_server.compiler.checks import with_values
+from gradwire_server.compiler.plan import make_plan
 from gradwire_server.compiler.program import Program, Slots, Step
 from gradwire_server.device.compiling import compiling_here
 from gradwire_server.device.interface import Backend, DeviceArray

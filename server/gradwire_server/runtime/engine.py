@@ -3,11 +3,12 @@
 import time
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
 from typing import TypeVar
 
 from gradwire._shared.errors import BusyError, DeviceLostError
-from gradwire._shared.sized_cache import SizedCache
-from gradwire_server.compiler.plan import Plan, Signature, make_plan
+from gradwire_server.compiler.compiler import Compiler, CompilerOptions
+from gradwire_server.compiler.plan import Plan, Signature
 from gradwire_server.compiler.program import Program
 from gradwire_server.device.interface import Backend
 from gradwire_server.runtime.kernel_loader import KernelLoader
@@ -38,7 +39,9 @@ class Lane(Enum):
 
 
 class Engine:
-    def __init__(self, backend: Backend, limits: Limits) -> None:
+    def __init__(
+        self, backend: Backend, limits: Limits, options: CompilerOptions | None = None
+    ) -> None:
         self.backend = backend
         self.limits = limits
         self.kernels = KernelLoader(backend)
@@ -51,8 +54,7 @@ class Engine:
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # One thread, so that only one long program at a time takes memory and the GIL to be read.
         self._clerk = WorkerPool(1, lambda: None)
-        # A training loop sends the same program with the same shapes again and again.
-        self._plans: SizedCache[Plan] = SizedCache(limits.cache_bytes)
+        self.compiler = Compiler(backend.kind, limits.cache_bytes, options or CompilerOptions())
         self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
         # Calls that hold a place in the queue.
         places = self.pool.workers + limits.queue
@@ -76,19 +78,13 @@ class Engine:
         """Runs Python that would hold the event loop up: reading, planning or encoding."""
         return await Handoff().run(self._clerk, paperwork, small=short)
 
-    async def plan(self, program: Program, signature: Signature) -> Plan:
-        plan = self._plans.get((program, signature))
-        if plan is None:
-            if program.slot_count <= _MOST_SLOTS_INLINE and not program.is_long:
-                plan = make_plan(program, signature)
-            else:
-                plan = await self.offload(
-                    lambda: make_plan(program, signature), short=not program.is_long
-                )
-            # A plan is about as large as its program, and keeps that alive.
-            if program.cached_bytes:
-                self._plans.put((program, signature), plan, program.cached_bytes)
-        return plan
+    async def plan(self, program: Program, signature: Signature, *, as_sent: bool) -> Plan:
+        if (plan := self.compiler.known_plan(program, signature, as_sent)) is not None:
+            return plan
+        make = partial(self.compiler.plan, program, signature, as_sent)
+        if program.slot_count <= _MOST_SLOTS_INLINE and not program.is_long:
+            return make()
+        return await self.offload(make, short=not program.is_long)
 
     def close(self) -> None:
         self.kernels.close()

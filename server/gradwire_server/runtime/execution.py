@@ -9,15 +9,8 @@ from typing import Any
 
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import DeviceLostError, InvalidArgumentError
-from gradwire_server.compiler.plan import (
-    Checked,
-    Way,
-    as_array,
-    check,
-    is_readable,
-    shares_memory,
-    with_values,
-)
+from gradwire_server.compiler.checks import Checked, Way, as_array, check, is_readable, with_values
+from gradwire_server.compiler.plan import shares_memory
 from gradwire_server.compiler.program import Step
 from gradwire_server.compiler.references import ASSIGN
 from gradwire_server.device.interface import DeviceArray
@@ -52,18 +45,12 @@ class Execution:
 
     def advance(self) -> None:
         """Runs to the end, or raises Shortfall, Outgrown or Uncompiled and can be called again."""
-        space, program, idle = self._space, self._plan.program, self._plan.idle
+        space, program = self._space, self._plan.program
         with self._queueing():
             self._take_inputs()
-            for number in range(self._next_step, len(program.steps)):
-                self._next_step = number
-                if number not in idle:
-                    space.pause()
-                    self._run(program.steps[number], self._plan.steps[number])
-                for slot in program.releases[number]:
-                    self._tensors[slot] = None
-                    space.ledger.drop(slot)
-            self._next_step = len(program.steps)
+            self._begin()
+            while self._next_step < len(program.steps):
+                self._next_step = self._run_from(self._next_step)
             space.wait()
             if program.keep:
                 kept = sum([self._tensors[slot].nbytes for slot in program.keep])
@@ -90,14 +77,7 @@ class Execution:
         space = self._space
         space.ignore_cancellation()
         try:
-            for step, change in space.commits.items():
-                started = perf_counter()
-                change()
-                if self._inspector is not None and step.number is not None:
-                    space.backend.synchronize()
-                    self._inspector.seconds[step.number] += perf_counter() - started
-            if space.commits:
-                space.backend.synchronize()
+            self._write()
         except DeviceLostError:
             raise
         except Exception:
@@ -111,6 +91,31 @@ class Execution:
     def clear(self) -> None:
         self._tensors.clear()
         self._space.commits.clear()
+
+    def _begin(self) -> None:
+        """For a replay to get ready. The call's arguments are in place."""
+
+    def _run_from(self, position: int) -> int:
+        """Runs one step or more, and gives the position of the next."""
+        plan = self._plan
+        if position not in plan.idle:
+            self._space.pause()
+            self._run(plan.program.steps[position], plan.steps[position])
+        for slot in plan.program.releases[position]:
+            self._tensors[slot] = None
+            self._space.ledger.drop(slot)
+        return position + 1
+
+    def _write(self) -> None:
+        space = self._space
+        for step, change in space.commits.items():
+            started = perf_counter()
+            change()
+            if self._inspector is not None:
+                space.backend.synchronize()
+                self._inspector.count(step, perf_counter() - started)
+        if space.commits:
+            space.backend.synchronize()
 
     @contextmanager
     def _queueing(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import FLOATS, Array
+from gradwire_server.compiler.checks import as_array
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.compiler.program import Argument
 from gradwire_server.device.interface import Backend, DeviceArray
@@ -25,7 +26,9 @@ class Inputs:
         # By slot: tensors that are paid for already, the call's own, and host values to copy in.
         self.resident: dict[int, DeviceArray] = {}
         self.owned: dict[int, DeviceArray] = {}
-        self.pending: dict[int, tuple[Spec, Array]] = {}
+        self.pending: dict[int, tuple[Spec, Array]] = {
+            slot: (plan.specs[slot], as_array(plan.specs[slot])) for slot in plan.constants
+        }
         # The slots and specs of the arguments whose bytes are still to come.
         self.awaited: list[tuple[int, Spec]] = []
         self.is_uploading = False

@@ -40,9 +40,12 @@ class Inspector:
         # A step in place always checks itself.
         if self.checks_numerics and not step.is_in_place:
             self._check(space, step, outputs, tensors, kernels)
+        self.count(step, seconds)
+        return outputs
+
+    def count(self, step: Step, seconds: float) -> None:
         if step.number is not None:
             self.seconds[step.number] += seconds
-        return outputs
 
     def _check(
         self,

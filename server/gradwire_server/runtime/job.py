@@ -8,12 +8,14 @@ from typing import NamedTuple, Protocol
 
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import BusyError, DeviceLostError, ResourceExhaustedError
-from gradwire_server.compiler.plan import Plan, Signature, is_readable, with_values
+from gradwire_server.compiler.checks import is_readable, with_values
+from gradwire_server.compiler.plan import Plan, Signature
 from gradwire_server.compiler.program import Argument, Program
 from gradwire_server.device.compiling import Uncompiled
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.engine import Engine, Lane
 from gradwire_server.runtime.execution import Execution
+from gradwire_server.runtime.executors import executor
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.runtime.inspection import Inspector
 from gradwire_server.runtime.transaction import Identity, Transaction
@@ -59,7 +61,9 @@ class Job:
 
     def __init__(self, engine: Engine, request: Request) -> None:
         self._engine = engine
-        self.program, self._arguments, self._lease, self.keep_as, self.inspector = request[:5]
+        self.sent, self._arguments, self._lease, self.keep_as, self.inspector = request[:5]
+        # What the compiler has made of it, once it has.
+        self.program = self.sent
         self.result_names = request.result_names
         self._group = engine.groups[request.identity.caller.group]
         self._transaction: Transaction | None = None
@@ -101,11 +105,15 @@ class Job:
 
         Raises AlreadyDone if an earlier attempt at the same request has taken effect.
         """
-        engine, program, self._transfer = self._engine, self.program, transfer
+        engine, self._transfer = self._engine, transfer
         if (transaction := self._transaction) is not None:
             await transaction.open()
         try:
-            plan = await engine.plan(program, self._signature())
+            as_sent = engine.compiler.options.optimize == "never" or bool(
+                self.inspector and self.inspector.checks_numerics
+            )
+            plan = await engine.plan(self.sent, self._signature(), as_sent=as_sent)
+            self.program = program = plan.program
             inputs, admission = await self._admit(plan, transfer)
         except ResourceExhaustedError as error:
             if transaction is not None and transaction.is_outdated:
@@ -117,7 +125,9 @@ class Job:
 
         reservation = admission.reservation
         self._space = space = CallWorkspace(engine.backend, engine.budget, reservation, placement)
-        self._execution = execution = Execution(inputs, space, engine.kernels.find, self.inspector)
+        self._execution = execution = executor(plan, engine.backend.kind, as_sent=as_sent)(
+            inputs, space, engine.kernels.find, self.inspector
+        )
 
         def advance() -> None:
             started = perf_counter()

@@ -41,8 +41,7 @@ class KernelLoader:
     def warm(self) -> None:
         """Readies every kernel now, on the calling thread."""
         self.compile_declared()
-        if self._backend.on_host:
-            return
+        # The examples also compile the kernels that are generated.
         for op in EVERY_OP.values():
             for dtype in op.dtypes:
                 self._check((op.name, dtype))

@@ -9,7 +9,7 @@ from gradwire_server import ops
 from gradwire_server.compiler import references
 from gradwire_server.runtime.inspection import KernelSource
 
-EVERY_OP = OPS | {references.ONES_LIKE.name: references.ONES_LIKE}
+EVERY_OP = OPS | ops.compiler_ops() | {references.ONES_LIKE.name: references.ONES_LIKE}
 
 
 @cache

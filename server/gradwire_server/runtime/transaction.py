@@ -95,6 +95,7 @@ class Transaction:
 
     def check(self, plan: Plan) -> None:
         """Refuses now what shapes show, before anything is uploaded."""
+        self._program = plan.program
         assignments, variables = self._program.assignments, self._group.variables
         self._missing |= {x.name for x in assignments if x.name not in variables}
         known = [(x, plan.specs[x.slot]) for x in assignments if x.slot in plan.specs]

@@ -10,6 +10,7 @@ from gradwire._shared.errors import GradwireError
 from gradwire._shared.tensors import FLOATS, Array, DType, Shape, byte_count
 from gradwire_server.compiler.ledger import Ledger
 from gradwire_server.compiler.program import Step
+from gradwire_server.cpu.team import SLICES_A_STEP, STEPS_A_ROUND
 from gradwire_server.device.interface import Backend, DeviceArray
 from gradwire_server.runtime.reports import Reports
 from gradwire_server.scheduling.budget import Budget, Reservation
@@ -17,11 +18,6 @@ from gradwire_server.scheduling.pool import WorkerPool
 
 # Memory for a kernel to write the result in a slot to directly, if there is any.
 Placement: TypeAlias = Callable[[int, Shape, DType], Array | None]
-
-# Between two rounds, a worker sees a cancellation and lets a small job in.
-_STEPS_A_ROUND = 8
-# Finer slices keep workers from waiting for the last one.
-_SLICES_A_STEP = 4
 
 
 class Shortfall(Exception):
@@ -118,8 +114,29 @@ class CallWorkspace:
                 raise Shortfall(needed)
             self.peak_bytes = needed
 
+    def try_require(self, needed: int) -> bool:
+        """For memory that the call can do without. Half of the room stays for its other needs."""
+        reservation, budget = self._reservation, self._budget
+        if 2 * needed > budget.room:
+            return False
+        if needed > reservation.size and not budget.try_grow(reservation, needed):
+            return False
+        self.peak_bytes = max(self.peak_bytes, needed)
+        return True
+
+    def lift_limits(self) -> None:
+        """For a failed call that runs one step again to word its error, and cannot start over."""
+        self._reservation, self._work_left = Reservation("", 1 << 62), math.inf
+
+    def allocate(self, slot: int, spec: Spec) -> DeviceArray:
+        """Memory for an output that has been charged."""
+        shape, dtype, placed = spec.dims, spec.dtype, None
+        if self._placement is not None and dtype in FLOATS and 0 not in shape:
+            placed = self._placement(slot, shape, dtype)
+        return self.backend.empty_in_queue(shape, dtype) if placed is None else placed
+
     def result(self, index: int = 0) -> DeviceArray:
-        if self.spare is not None:
+        if self.spare is not None and index == 0:
             return self.spare
         spec = self._outputs[index]
         return self.output(spec.dims, spec.dtype, index)
@@ -137,11 +154,10 @@ class CallWorkspace:
             change()
 
     def output(self, shape: Shape, dtype: DType, index: int = 0) -> DeviceArray:
-        if self._placement is not None and dtype in FLOATS and 0 not in shape:
-            self.charge(byte_count(dtype, shape))
-            placed = self._placement(self._step.outputs[index], shape, dtype)
-            return self.backend.empty_in_queue(shape, dtype) if placed is None else placed
-        return self.scratch(shape, dtype)
+        if 0 in shape:
+            return self.scratch(shape, dtype)
+        self.charge(byte_count(dtype, shape))
+        return self.allocate(self._step.outputs[index], Spec(dtype, shape))
 
     def scratch(self, shape: Shape, dtype: DType) -> DeviceArray:
         size = byte_count(dtype, shape)
@@ -187,13 +203,16 @@ class CallWorkspace:
     def launch(self, size: int, step: int, kernel: Callable[..., Any], *arguments: Any) -> None:
         start = 0
         while start < size:
-            team, members = 0, min(self.workers, -(-(size - start) // step))
-            if self._pool is not None and members > 1:
-                team = self._pool.gather(members - 1).address
-            stop = min(size, start + _STEPS_A_ROUND * members * step)
-            kernel(team, start, stop, -(-step // _SLICES_A_STEP), *arguments)
+            members = min(self.workers, -(-(size - start) // step))
+            stop = min(size, start + STEPS_A_ROUND * members * step)
+            kernel(self.team(members), start, stop, -(-step // SLICES_A_STEP), *arguments)
             if (start := stop) < size:
                 self.pause()
+
+    def team(self, members: int) -> int:
+        """The address of a team of up to so many workers, or 0 for this one alone."""
+        members = min(members, self.workers)
+        return self._pool.gather(members - 1).address if self._pool and members > 1 else 0
 
     def require_wanted(self) -> None:
         if self._is_cancelled and self._is_cancellable:

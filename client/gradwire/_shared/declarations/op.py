@@ -137,6 +137,8 @@ class Op:
     formula: str | None = None
     # An input, and the least and the greatest integer that it must not hold.
     refuses: tuple[str, int, int] | None = None
+    # Whether its kernel may refuse values other than indices, so that it runs even if unused.
+    checks_values: bool = False
     # fold(op, use) gives the elements of a small output of integers or flags before the run.
     fold: Callable[..., tuple[Any, ...] | None] | None = None
     # Whether only the first input's shape is used, and not its elements.

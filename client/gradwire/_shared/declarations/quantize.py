@@ -152,6 +152,7 @@ _V4 = Op(
     """,
     _INPUTS,
     [Output("output", "Shaped like input. A NaN stays NaN.")],
+    checks_values=True,
     attrs=[
         _SIGNED,
         Attr("num_bits", 8, _BITS),

@@ -5,6 +5,7 @@ programs from any client, and those in old checkpoints, have it.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,17 +14,24 @@ from gradwire._shared.declarations.op import Input, Op, Output, Role
 from gradwire._shared.declarations.optimizers import MASTER_SUFFIX
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import FLOAT32
-from gradwire_server.compiler.passes.isolate import Draft, in_place_steps
-from gradwire_server.compiler.program import Argument, Assignment, Mode, Step
+from gradwire_server.compiler.passes.isolate import in_place_steps
+from gradwire_server.compiler.program import Argument, Assignment, Mode, Program, Step
 
 
 def add_master_copies(
-    draft: Draft, variables: Mapping[int, Argument], read: Callable[[Argument], int]
-) -> None:
-    """`variables` is by slot. `read` gives the slot of another, and counts it in `draft`."""
-    in_place = in_place_steps(draft, {slot: str(x.variable) for slot, x in variables.items()})
-    assigned = {assignment.name for assignment in draft.assignments}
-    for position, step in enumerate(draft.steps):
+    program: Program,
+    variables: Mapping[int, Argument],
+    read: Callable[[Argument], int],
+    new_slot: Callable[[], int],
+) -> Program:
+    """`variables` is by slot, and `read` gives the slot of another.
+
+    It runs as a program is decoded, since it adds to the arguments.
+    """
+    in_place = in_place_steps(program)
+    steps, assignments = list(program.steps), list(program.assignments)
+    assigned = {assignment.name for assignment in assignments}
+    for position, step in enumerate(steps):
         if step not in in_place:
             continue
         variable = variables[step.input_slots[0]]
@@ -33,9 +41,9 @@ def add_master_copies(
         # Zeros do not round to the variable's values, so the first step ignores them.
         zeros = np.zeros(1 if spec.size else spec.dims, FLOAT32)
         master = read(Argument(Spec(FLOAT32, spec.shape), variable=name, if_missing=zeros))
-        output, count = draft.new_slot(), step.op.updates
+        output, count = new_slot(), step.op.updates
         inputs = [*step.inputs[:count], master, *step.inputs[count:]]
-        draft.steps[position] = Step(
+        steps[position] = Step(
             _with_master(step.op),
             inputs,
             vars(step.attrs),
@@ -43,7 +51,8 @@ def add_master_copies(
             step.number,
             step.where,
         )
-        draft.assignments.append(Assignment(name, output, Mode.CREATE_OR_REPLACE, None))
+        assignments.append(Assignment(name, output, Mode.CREATE_OR_REPLACE, None))
+    return replace(program, steps=steps, assignments=assignments)
 
 
 @cache

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 
-from gradwire_server.compiler.program import Step
+from gradwire_server.compiler.program import Program, Step
 
 
-def measuring_early(steps: list[Step]) -> list[Step]:
+def measure_early(program: Program) -> Program:
     """A backward pass asks for the shape of nearly every tensor of the forward pass."""
+    steps = program.steps
     made = {slot for step in steps if not step.op.measures for slot in step.outputs}
     measures: dict[int, list[Step]] = defaultdict(list)
     others = list[Step]()
@@ -18,4 +19,4 @@ def measuring_early(steps: list[Step]) -> list[Step]:
         ordered.append(step)
         for slot in step.outputs:
             ordered += measures.get(slot, ())
-    return ordered
+    return program.with_steps(ordered) if measures else program

@@ -1,29 +1,31 @@
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
-from gradwire._shared.tensors import BOOL, INT64, Array, DType, Shape
+from gradwire._shared.tensors import BOOL, INT64, Array, Shape
 from gradwire_server.cpu import jit
-from gradwire_server.device.compiling import DECLARED, Uncompiled
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops import faults
-from gradwire_server.ops.elementwise.cpu_loop import compile_formula
-from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, Formula
+from gradwire_server.ops.elementwise.cpu_loop import formula_loop
+from gradwire_server.ops.elementwise.formulas import Formula
 from gradwire_server.ops.strides import broadcast_strides, collapsed
-
-_compiled: dict[tuple[Formula, DType], Callable[..., None]] = {}
 
 
 def evaluate(
     space: Workspace, formula: Formula, inputs: list[Array], output: Array, numbers: list[float]
 ) -> None:
-    key = formula, inputs[-1].dtype
-    if (kernel := _compiled.get(key)) is None:
-        raise Uncompiled(partial(_compile, *key))
+    dtype = inputs[-1].dtype
     layout = _layout(output.shape, *[array.shape for array in inputs])
-    step = jit.STEP * (4 if key[1] == BOOL else 1)
-    space.launch(output.size, step, kernel, output, *inputs, *numbers, layout)
+    step = jit.STEP * (4 if dtype == BOOL else 1)
+    space.launch(
+        output.size,
+        step,
+        formula_loop(formula, dtype),
+        output,
+        *inputs,
+        *map(float, numbers),
+        layout,
+    )
 
 
 def refuse(space: Workspace, name: str, values: Array, least: int, greatest: int) -> None:
@@ -40,11 +42,3 @@ def _layout(target: Shape, *shapes: Shape) -> bytes:
     axes = collapsed(target, [broadcast_strides(shape, target) for shape in shapes])
     axes += [[1] + [0] * len(shapes)] * (len(axes) == 1)
     return np.array([len(axes), *(number for axis in axes for number in axis)], INT64).tobytes()
-
-
-def _compile(formula: Formula, dtype: DType) -> None:
-    if (formula, dtype) not in _compiled:
-        _compiled[formula, dtype] = compile_formula(formula, dtype)
-
-
-DECLARED["cpu"] += [partial(_compile, f, dtype) for f in EVERY_FORMULA for dtype in f.dtypes]

@@ -4,17 +4,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
-
-from gradwire._shared.tensors import BFLOAT16, BOOL, FLOAT16, FLOAT64, FLOATS, DType
+from gradwire._shared.tensors import BFLOAT16, BOOL, FLOAT16, DType
 from gradwire_server.cpu import elementary, halves
+from gradwire_server.cpu.generated import stored_type
 from gradwire_server.cpu.lanes import DOUBLE, FLOAT, INT8, Lanes, where
-
-
-def stored_type(dtype: DType) -> Any:
-    if dtype in FLOATS and dtype.itemsize > 2:
-        return DOUBLE if dtype == FLOAT64 else FLOAT
-    return ir.IntType(8 * dtype.itemsize)
 
 
 def widened(stored: Lanes, dtype: DType) -> Lanes:

@@ -5,8 +5,6 @@ numbers and a layout. A layout is a count of two or more, then that many of the 
 `collapsed` gives. Along the first, a stride is 1 or 0.
 """
 
-import ctypes
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -14,10 +12,8 @@ from numba.core import cgutils
 
 from gradwire._shared.declarations.formulas import translate
 from gradwire._shared.tensors import BOOL, DType, compute_dtype
-from gradwire_server.cpu import native, sharing
+from gradwire_server.cpu.generated import generated, stored_type
 from gradwire_server.cpu.lanes import (
-    DOUBLE,
-    INT8,
     INT64,
     Lanes,
     branch,
@@ -29,50 +25,29 @@ from gradwire_server.ops.elementwise.cpu_functions import (
     FUNCTIONS,
     as_type,
     narrowed,
-    stored_type,
     widened,
 )
 from gradwire_server.ops.elementwise.formulas import Formula
 
-# NumPy's ABI puts an array's address right after the object's header. Python takes far longer to
-# find it than a tiny kernel takes to run.
-_ADDRESS_OFFSET = object.__basicsize__
 
-
-def compile_formula(formula: Formula, dtype: DType) -> Callable[..., None]:
-    sharing.prepare()
-    name, arrays = f"{formula.name}_{dtype.name}", 1 + len(formula.inputs)
-    parameters = [INT8.as_pointer()] * arrays + [DOUBLE] * len(formula.numbers)
-    shape = ir.FunctionType(ir.VoidType(), [*[INT64] * 4, *parameters, INT64.as_pointer()])
-    module = ir.Module(name)
-    function, code = native.new_function(module, name, shape)
-    span, arguments = function.args[:4], function.args[4:]
-    entry, entry_code, operands = sharing.new_entry(module, "entry", arguments)
-    _Loop(entry_code, operands, formula, dtype).emit()
-    sharing.lead(code, entry, arguments, span)
-    code.ret_void()
-    numbers = [ctypes.c_double] * len(formula.numbers)
-    # Such a call releases the GIL.
-    prototype = ctypes.CFUNCTYPE(
-        None, *[ctypes.c_int64] * 4, *[ctypes.py_object] * arrays, *numbers, ctypes.c_char_p
-    )
-    return prototype(*native.load(module, name))
+@generated
+def formula_loop(formula: Formula, dtype: DType, *operands: Any) -> None:
+    _Loop(operands, formula, dtype).emit()
 
 
 class _Loop:
-    def __init__(self, code: Any, operands: list[Any], formula: Formula, dtype: DType) -> None:
-        self._code = code
+    def __init__(self, operands: Any, formula: Formula, dtype: DType) -> None:
+        *given, layout, self._start, self._stop = operands
+        self._code, self._layout = layout.code, layout.raw
         self._formula = formula
-        *given, self._layout, start, stop = operands
-        self._start, self._stop = Lanes(code, start), Lanes(code, stop)
         self._gives = dtype if formula.gives is None else formula.gives
         self._dtypes = [formula.fixed.get(name, dtype) for name in formula.inputs]
         # A cache line of the widest, so that a loop over booleans is not all overhead.
         self._lanes = 64 if {self._gives, *self._dtypes} == {BOOL} else 16
         self._computed = stored_type(compute_dtype(dtype))
-        self._output, *self._inputs = map(self._address, given, [self._gives, *self._dtypes])
+        self._output, *self._inputs = [x.raw for x in given[: 1 + len(formula.inputs)]]
         self._numbers = {
-            name: as_type(Lanes(code, number), self._computed).spread(self._lanes)
+            name: as_type(number, self._computed).spread(self._lanes)
             for name, number in zip(formula.numbers, given[1 + len(formula.inputs) :], strict=True)
         }
 
@@ -96,7 +71,6 @@ class _Loop:
                 row.set(row.get() + 1)
                 for offset, step in zip(offsets, row_steps, strict=True):
                     offset.set(offset.get() + step)
-        self._code.ret(INT64(0))
 
     def _emit_row(self, at: Lanes, count: Lanes, starts: list[Lanes], steps: list[Lanes]) -> None:
         code = self._code
@@ -152,9 +126,3 @@ class _Loop:
         width = 1 + len(self._inputs)
         places = [(number * width + (1 + entry)).raw for entry in range(width)]
         return [number.wrap(self._code.load(self._code.gep(self._layout, [at]))) for at in places]
-
-    def _address(self, array: Any, dtype: DType) -> Any:
-        field = self._code.gep(array, [INT64(_ADDRESS_OFFSET)])
-        return self._code.load(
-            self._code.bitcast(field, stored_type(dtype).as_pointer().as_pointer())
-        )

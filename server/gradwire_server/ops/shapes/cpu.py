@@ -20,7 +20,7 @@ _WORDS = (types.uint8, *jit.WORD_TYPES)
 def copy(space: Workspace, source: Array, target: Array) -> None:
     word = f"u{target.itemsize}"
     source, target = source.view(word), target.view(word)
-    if target.size < _LEAST_SHARED:
+    if target.size < _LEAST_SHARED and type(target) is np.ndarray:
         np.copyto(target, source)
         return
     axes, planes = _layout(
@@ -45,7 +45,9 @@ def _layout(
     plane = rows * columns * size
     swapped = [[rows, columns * size, size], [columns, size, rows * size], [count, plane, plane]]
     is_swap = len(axes) > 1 and axes == swapped[: len(axes)]
-    return np.array([*axes, [1, 0, 0]], INT64), (count, columns, rows) if is_swap else None
+    table = np.array([*axes, [1, 0, 0]], INT64)
+    table.flags.writeable = False
+    return table, (count, columns, rows) if is_swap else None
 
 
 def _first(array: Array) -> Array:

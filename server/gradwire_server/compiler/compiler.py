@@ -1,0 +1,105 @@
+"""Takes a program as it was sent through the passes, to a plan for one call's shapes."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from gradwire._shared.sized_cache import SizedCache
+from gradwire_server.compiler.listing import listing
+from gradwire_server.compiler.passes.dead_steps import drop_dead_steps
+from gradwire_server.compiler.passes.isolate import isolate
+from gradwire_server.compiler.passes.measuring import measure_early
+from gradwire_server.compiler.passes.repeats import share_repeats
+from gradwire_server.compiler.passes.simplify import simplify
+from gradwire_server.compiler.plan import Plan, Signature, make_plan
+from gradwire_server.compiler.program import Program
+from gradwire_server.compiler.shapes import Assumptions, Shapes
+
+Pass: TypeAlias = Callable[[Program, Shapes], Program]
+
+# These change no bit of any result.
+_EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps]
+# These may add in another order, and their kernels take time to compile. Dead steps go after each.
+_FUSING_PASSES: list[Pass] = [
+    # Patterns come first, since fusion would hide them.
+    # Fusion comes last.
+]
+# In elements. Only shapes decide, so that a call's bits never depend on the calls before it.
+_LEAST_FUSED_WORK = 1 << 20
+_MOST_VERSIONS = 8
+
+
+@dataclass(frozen=True)
+class CompilerOptions:
+    # "auto" fuses where a program is large enough to gain. "never" runs it step by step, as sent.
+    optimize: Literal["auto", "always", "never"] = "auto"
+    print_passes: bool = False
+
+
+class _Version(NamedTuple):
+    """What the passes made of a program, for all shapes that fit."""
+
+    is_fused: bool
+    assumptions: Assumptions
+    program: Program
+
+
+class _Known(NamedTuple):
+    """A program after the passes that need no shapes, and its versions, the newest first."""
+
+    program: Program
+    versions: list[_Version]
+
+
+class Compiler:
+    def __init__(self, device: str, cache_bytes: int, options: CompilerOptions) -> None:
+        self._device = device
+        self.options = options
+        # A training loop sends the same program again and again, often with the same shapes.
+        self._programs: SizedCache[_Known] = SizedCache(cache_bytes)
+        self._plans: SizedCache[Plan] = SizedCache(cache_bytes)
+
+    def known_plan(self, program: Program, signature: Signature, as_sent: bool) -> Plan | None:
+        return self._plans.get((program, signature, as_sent))
+
+    def plan(self, program: Program, signature: Signature, as_sent: bool) -> Plan:
+        """`as_sent` keeps every step apart, as check_numerics needs."""
+        if as_sent or len(program.steps) < 2:
+            plan = make_plan(isolate(measure_early(program)), signature)
+        else:
+            plan = self._optimized(program, signature)
+        # A plan is about as large as its program, and keeps that alive.
+        if program.cached_bytes:
+            self._plans.put((program, signature, as_sent), plan, program.cached_bytes)
+        return plan
+
+    def _optimized(self, sent: Program, signature: Signature) -> Plan:
+        known = self._programs.get(sent) or _Known(measure_early(share_repeats(sent)), [])
+        shapes = Shapes(known.program, signature, self._device)
+        is_fused = self.options.optimize == "always" or shapes.work >= _LEAST_FUSED_WORK
+        for version in known.versions:
+            if version.is_fused == is_fused and shapes.fit(version.assumptions):
+                return make_plan(version.program, signature, shapes.specs)
+        self._print("as sent", sent, shapes)
+        program = self._after_passes(known.program, shapes, is_fused)
+        if sent.cached_bytes:
+            versions = [_Version(is_fused, shapes.assumptions(), program), *known.versions]
+            known = _Known(known.program, versions[:_MOST_VERSIONS])
+            self._programs.put(sent, known, sent.cached_bytes)
+        return make_plan(program, signature, shapes.specs)
+
+    def _after_passes(self, program: Program, shapes: Shapes, is_fused: bool) -> Program:
+        self._print("after share_repeats", program, shapes)
+        for run in _EXACT_PASSES + _FUSING_PASSES * is_fused:
+            before, program = program, run(program, shapes)
+            if run in _FUSING_PASSES and program is not before:
+                program = drop_dead_steps(program, shapes)
+            self._print(f"after {run.__name__}", program, shapes)
+        program = isolate(replace(program, slot_count=shapes.slot_count))
+        self._print("after isolate", program, shapes)
+        return program
+
+    def _print(self, title: str, program: Program, shapes: Shapes) -> None:
+        if self.options.print_passes:
+            print(listing(title, program, shapes.specs), file=sys.stderr, flush=True)

@@ -1,0 +1,25 @@
+"""Drops the steps whose outputs nothing needs."""
+
+from gradwire._shared.declarations.op import Role
+from gradwire._shared.tensors import INTEGERS
+from gradwire_server.compiler.program import Program, Step
+from gradwire_server.compiler.shapes import Shapes
+
+
+def drop_dead_steps(program: Program, shapes: Shapes) -> Program:
+    needed, steps = set(program.result_slots), []
+    for step in reversed(program.steps):
+        if not needed.isdisjoint(step.outputs) or _may_refuse(step, shapes):
+            needed.update(step.input_slots)
+            steps.append(step)
+    return program if len(steps) == len(program.steps) else program.with_steps(steps[::-1])
+
+
+def _may_refuse(step: Step, shapes: Shapes) -> bool:
+    """A gradient may rely on its forward op to refuse an index or a range."""
+    op = step.op
+    if shapes.way(step) is None:
+        return True
+    if op.refuses:
+        return shapes.form(step.input_slots[0]).dtype in INTEGERS
+    return op.checks_values or any(x.role is Role.INDICES and not x.is_read for x in op.inputs)
