@@ -56,7 +56,6 @@ def test_check_numerics_names_the_first_op_that_goes_wrong(client, dtype):
 def test_a_profile_has_every_call_in_its_block(client, tmp_path):
     x = constant(normal((600, 512)))
     y, line = ops.tanh(x), here()
-    client.run(grad(y, x))
     with client.profile() as profile:
         client.run(grad(y, x))
         client.run(ops.tanh(ops.reshape([1.0], [])))
