@@ -13,7 +13,7 @@ import gradwire
 from benchmarks.timing import race, require_agreement, timed
 from benchmarks.workloads import TINY
 from gradwire import ops
-from gradwire._graph.program import compile_program
+from gradwire._graph.encoding import encode_program
 from gradwire._shared.tensors import encode_field
 from gradwire.v1.service_pb2 import RunRequest
 from tests import models
@@ -51,7 +51,7 @@ def _step(server: Server, client: gradwire.Client) -> tuple[float, float]:
         y = x = gradwire.constant(np.ones(64, np.float32))
         for step in range(steps):
             y = ops.tanh(y) if step % 2 else y + x
-        return compile_program([y]).encoded + encode_field(
+        return encode_program([y]).encoded + encode_field(
             RunRequest.ARGUMENTS_FIELD_NUMBER, x.array
         )
 

@@ -13,12 +13,12 @@ import sys
 import grpc
 
 from gradwire_server.cli.startup import start_engine
+from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front
 from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.grpc_options import server_options
-from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.state_service import StateService
 from gradwire_server.runtime.devices import open_backend
@@ -37,7 +37,7 @@ async def serve():
     engine.on_device_lost = lose_device
     grpc_tasks.install()
     callers, functions = Callers(engine), Functions(engine)
-    methods = Servicer(engine, callers, RegionRegistry(0), functions).methods()
+    methods = Servicer(engine, callers, SegmentRegistry(0), functions).methods()
     methods |= StateService(engine, callers, functions, Snapshots(engine), None).methods()
     front = Front(methods, callers, engine.limits)
     server = grpc.aio.server(handlers=[front], options=server_options(engine.limits))

@@ -14,7 +14,7 @@ import pytest
 import gradwire
 from gradwire import keep, ops
 from gradwire._connection import lease
-from gradwire._graph import program
+from gradwire._graph import encoding
 from gradwire._shared.sized_cache import SizedCache
 from tests.relays import Relay
 from tests.servers import Server, outlast_a_lease, wait_until
@@ -132,14 +132,14 @@ def test_a_pause_of_the_server_ends_no_lease(forgetful, no_background_freeing):
 
 
 def test_the_program_cache_is_bounded_in_bytes(monkeypatch):
-    monkeypatch.setattr(program, "_encodings", SizedCache(MIB))
+    monkeypatch.setattr(encoding, "_encodings", SizedCache(MIB))
     chain = [gradwire.constant(np.ones((1, 1, 1, 4), np.float32))]
     for _ in range(530):
         chain.append(ops.lrn(chain[-1]))
     tracemalloc.start()
     try:
         for end in chain[500:]:
-            program.compile_program([end])
+            encoding.encode_program([end])
         gc.collect()
         assert tracemalloc.get_traced_memory()[0] < 1.5 * MIB
     finally:

@@ -8,7 +8,7 @@ import pytest
 
 import gradwire
 from gradwire import InvalidArgumentError, ops
-from gradwire._graph.program import compile_program
+from gradwire._graph.encoding import encode_program
 from tests.reference import assert_same_bits, normal
 from tests.servers import environment
 
@@ -94,7 +94,7 @@ def test_results_have_the_structure_of_the_request(cpu):
 def test_shared_work_runs_once_and_an_array_travels_once():
     x = normal((1, 1, 100, 100))
     y = ops.lrn(x)
-    program = compile_program([ops.lrn_grad(x[:], x, y), y])
+    program = encode_program([ops.lrn_grad(x[:], x, y), y])
     steps = gradwire.v1.service_pb2.RunRequest.FromString(program.encoded).program.steps
     assert (len(steps), [tensor.nbytes for tensor in program.arguments]) == (2, [x.nbytes])
 

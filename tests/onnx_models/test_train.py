@@ -273,10 +273,10 @@ def test_a_diverging_step_keeps_the_steps_before_it(train):
 
 @pytest.mark.parametrize("refused", ["tuned.onnx", ".onnx"])
 def test_a_full_disk_keeps_the_work_elsewhere(train, monkeypatch, refused):
-    def replace(draft, target):
+    def replace(partial, target):
         if target.name.endswith(refused):
             raise OSError(28, "No space left on device")
-        os.replace(draft, target)
+        os.replace(partial, target)
 
     monkeypatch.setattr(Path, "replace", replace)
     output = train("--optimizer=sgd --lr=0.3")

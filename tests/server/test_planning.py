@@ -9,7 +9,7 @@ import pytest
 
 import gradwire
 from gradwire import constant, keep, ops
-from gradwire._graph.program import compile_program
+from gradwire._graph.encoding import encode_program
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from tests import messages
@@ -66,7 +66,7 @@ def chain(x, steps):
 @pytest.mark.parametrize("width", [2, 300_000], ids=["unary", "streamed"])
 def test_a_long_program_is_read_once_and_planned_once_for_each_size(noting, width):
     steps = 300 if width == 2 else 80
-    assert len(compile_program([chain(np.zeros((1, 1), np.float32), steps)]).encoded) > 8192
+    assert len(encode_program([chain(np.zeros((1, 1), np.float32), steps)]).encoded) > 8192
 
     def run(rows):
         x = np.zeros((rows, width), np.float32)

@@ -32,7 +32,7 @@ class Computation(ABC):
         return [None if output is None else next(results) for output in outputs]
 
 
-class Graph(Computation):
+class ExpressionGraph(Computation):
     """Expressions on placeholders."""
 
     def __init__(self, inputs: list[Expression], outputs: list[Expression]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._adapters.computations import Computation, Graph
+from gradwire._adapters.computations import Computation, ExpressionGraph
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.grad import value_of
 from gradwire._graph.inference import known_shape, spec_of
@@ -29,46 +29,46 @@ from gradwire._shared.tensors import FLOATS, INTEGERS
 
 class Snapshot(NamedTuple):
     # From a function's inputs to the snapshot.
-    taking: Graph
+    taking: ExpressionGraph
     # From those inputs and then the snapshot to the function's outputs. It reads no variable.
-    using: Graph
+    using: ExpressionGraph
 
     def at(self, values: Sequence[Expression]) -> Computation:
         """The function of its inputs alone."""
         return _At(self.using, values)
 
-    def with_outputs(self) -> Graph:
+    def with_outputs(self) -> ExpressionGraph:
         """From the inputs to the function's outputs, and then the snapshot."""
         inputs, values = self.taking.inputs, self.taking.outputs
-        return Graph(inputs, [*self.using.on([*inputs, *values]), *values])
+        return ExpressionGraph(inputs, [*self.using.on([*inputs, *values]), *values])
 
 
 @dataclass(frozen=True, eq=False)
 class _At(Computation):
-    using: Graph
+    using: ExpressionGraph
     values: Sequence[Expression]
 
     def on(self, inputs: Sequence[Expression]) -> list[Expression]:
         return self.using.on([*inputs, *self.values])
 
 
-def snapshot_of(function: Graph, *, needs_shapes: bool = False) -> Snapshot | None:
+def snapshot_of(function: ExpressionGraph, *, needs_shapes: bool = False) -> Snapshot | None:
     """None if it reads no variable. With `needs_shapes`, no value decides a shape in it."""
     nodes = list(in_order(function.outputs))
     if not any(isinstance(node, Stored) for node in nodes):
         return None
-    splitter = _Splitter(function.inputs, needs_shapes)
+    finder = _SnapshotFinder(function.inputs, needs_shapes)
     for node in nodes:
-        splitter.add(node)
-    outputs = [splitter.without_variables(output) for output in function.outputs]
-    used: list[Any] = [node for node in in_order(outputs) if node in splitter.taken]
+        finder.add(node)
+    outputs = [finder.without_variables(output) for output in function.outputs]
+    used: list[Any] = [node for node in in_order(outputs) if node in finder.taken]
     return Snapshot(
-        Graph(function.inputs, [splitter.taken[stand_in] for stand_in in used]),
-        Graph([*function.inputs, *used], outputs),
+        ExpressionGraph(function.inputs, [finder.taken[stand_in] for stand_in in used]),
+        ExpressionGraph([*function.inputs, *used], outputs),
     )
 
 
-class _Splitter:
+class _SnapshotFinder:
     """Takes nodes in order, and puts a placeholder for each that a snapshot could hold."""
 
     def __init__(self, inputs: Sequence[Expression], needs_shapes: bool) -> None:

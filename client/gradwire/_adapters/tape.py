@@ -86,7 +86,7 @@ class Tape:
 
 
 @dataclass(frozen=True, eq=False)
-class Replay(Computation):
+class TapeGradients(Computation):
     """From the upstream gradients of a tape's `flowing` outputs to its gradients."""
 
     tape: Tape

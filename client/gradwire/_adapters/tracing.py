@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradwire._adapters.computations import Graph
+from gradwire._adapters.computations import ExpressionGraph
 from gradwire._adapters.nesting import Walker
 from gradwire._connection.client import Client
 from gradwire._graph import builders
@@ -74,7 +74,7 @@ def read(
     return Trace(call, framework, runs_later, widens=True)
 
 
-class Trace(Graph):
+class Trace(ExpressionGraph):
     """One reading of the function, which may give something else if it is called again."""
 
     def __init__(self, call: Call, framework: Framework, runs_later: bool, widens: bool) -> None:

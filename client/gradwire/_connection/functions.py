@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, cast
 
 from gradwire._connection.session import Session
+from gradwire._graph.encoding import EncodedProgram
 from gradwire._graph.nodes import Constant, Expression, Kept, Placeholder, Resident, Update
 from gradwire._graph.operands import require_text
-from gradwire._graph.program import Program
 from gradwire._graph.traces import Arguments, Trace, trace
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import MOST_KNOWN_VALUES, require
@@ -104,9 +104,7 @@ class BaseFunction:
         with traced.lock:
             is_new = traced.sendable is None
             sendable = traced.sendable = traced.sendable or self._prepare(traced.trace, call)
-        program = traced.trace.compiler.program(
-            sendable.whole if is_new else sendable.brief, inputs
-        )
+        program = traced.trace.encoder.program(sendable.whole if is_new else sendable.brief, inputs)
         program.whole = sendable.whole
         program.uses_lease |= bool(sendable.copies)
         program.named = [x for x in traced.trace.closed_over.values() if isinstance(x, Resident)]
@@ -124,22 +122,24 @@ class BaseFunction:
         } | copies
         places = _places(read, {at: Tensor(resident=x._handle) for at, x in residents.items()})
         brief = RunRequest(program_id=secrets.token_bytes(16)).SerializeToString()
-        return _Sendable(read.compiler.encode(places) + brief, brief, list(copies.values()))
+        return _Sendable(read.encoder.encode(places) + brief, brief, list(copies.values()))
 
 
 def parameter_of(name: str, input: Placeholder) -> Parameter:
     return Parameter(name=name, dtype=DTYPE_CODES[input.dtype], rank=len(input.shape))
 
 
-def publication_of(read: Trace, name: str, inputs: list[Parameter], source: str = "") -> Program:
+def publication_of(
+    read: Trace, name: str, inputs: list[Parameter], source: str = ""
+) -> EncodedProgram:
     outputs = _output_names(read.structure)
     request = RunRequest(
         publish=Publication(name=name, inputs=inputs, outputs=outputs, source=source)
     )
     large = {at: x for at, x in read.closed_over.items() if not _is_literal(x)}
     places = _places(read, {at: len(inputs) + i for i, at in enumerate(large)})
-    encoded = read.compiler.encode(places) + request.SerializeToString()
-    program = read.compiler.program(encoded, list(large.values()))
+    encoded = read.encoder.encode(places) + request.SerializeToString()
+    program = read.encoder.program(encoded, list(large.values()))
     program.may_update = False
     return program
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradwire._connection.session import Session
+from gradwire._graph.encoding import EncodedProgram
 from gradwire._graph.nodes import Constant, Expression, Placeholder, Resident
 from gradwire._graph.operands import (
     converted_numbers,
@@ -13,7 +14,6 @@ from gradwire._graph.operands import (
     to_expression,
     to_tensor,
 )
-from gradwire._graph.program import Program
 from gradwire._graph.unapplied import require_none_dropped_in
 from gradwire._shared.call import Call
 from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFoundError
@@ -71,7 +71,7 @@ class Published:
             _converted(f"{name!r}: the input {k!r}", x, dtypes.get(k)) for k, x in inputs.items()
         ]
         encoded = RunRequest(function=name, argument_names=list(inputs)).SerializeToString()
-        program = Program(encoded, [*arguments], may_update=True, epoch=epoch)
+        program = EncodedProgram(encoded, [*arguments], may_update=True, epoch=epoch)
         program.uses_lease = any(isinstance(x, Resident) for x in arguments)
         try:
             arrays, outline, _ = self._session.execute(program, call)

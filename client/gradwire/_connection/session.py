@@ -11,11 +11,11 @@ from gradwire._connection.lease import MOST_HANDLES_IN_A_CALL, Lease
 from gradwire._connection.profile import Profile
 from gradwire._connection.results import Outline
 from gradwire._connection.rpcs import Connection
-from gradwire._connection.tickets import Tickets
+from gradwire._connection.sequencer import Sequencer
 from gradwire._connection.transport import Transport
+from gradwire._graph.encoding import EncodedProgram, encode_program
 from gradwire._graph.nodes import Expression, Kept, Resident
 from gradwire._graph.origins import located
-from gradwire._graph.program import Program, compile_program
 from gradwire._shared.call import Call, checked_timeout
 from gradwire._shared.errors import (
     BusyError,
@@ -79,7 +79,7 @@ class Session:
         self._timeout = checked_timeout(timeout)
         self._make_handle = make_handle
         self._transport = Transport(connection)
-        self._tickets = Tickets()
+        self._sequencer = Sequencer()
         self.connection = connection
         self.lease = Lease(connection)
         # Those whose blocks are open.
@@ -104,9 +104,11 @@ class Session:
         return Call(checked_timeout(timeout), cancellable=cancellable, patience=self._timeout)
 
     def run(self, structure: Any, call: Call, check_numerics: bool = False) -> Any:
-        return self.run_as(compile_program(leaves(structure)), structure, call, check_numerics)
+        return self.run_as(encode_program(leaves(structure)), structure, call, check_numerics)
 
-    def run_as(self, program: Program, structure: Any, call: Call, check_numerics: bool) -> Any:
+    def run_as(
+        self, program: EncodedProgram, structure: Any, call: Call, check_numerics: bool
+    ) -> Any:
         arrays, _, handles = self.execute(program, call, check_numerics)
         fetched, kept = iter(arrays), iter(handles)
 
@@ -118,7 +120,7 @@ class Session:
         return map_leaves(result, structure)
 
     def execute(
-        self, program: Program, call: Call, check_numerics: bool = False
+        self, program: EncodedProgram, call: Call, check_numerics: bool = False
     ) -> tuple[list[Array], Outline, list[Handle]]:
         profiles = self.profiles.copy()
         options = _CHECK_NUMERICS * bool(check_numerics) + _PROFILE * bool(profiles)
@@ -148,8 +150,8 @@ class Session:
     def ask_once(self, rpc: str, request: Any, call: Call) -> None:
         """Like `ask`, for a request with a `sequence`."""
         encoded, unary = request.SerializeToString(), self.connection.unary
-        with self._tickets.issue(request.SEQUENCE_FIELD_NUMBER) as ticket:
-            self.retrying(call, lambda: unary(rpc, encoded + ticket(), call, self.lease.name))
+        with self._sequencer.numbered(request.SEQUENCE_FIELD_NUMBER) as sequence:
+            self.retrying(call, lambda: unary(rpc, encoded + sequence(), call, self.lease.name))
 
     def free(self, tensor: Handle, call: Call) -> None:
         tensor._freed = True
@@ -173,7 +175,7 @@ class Session:
         self._transport.close()
 
     def _run_stateless(
-        self, program: Program, options: bytes, call: Call
+        self, program: EncodedProgram, options: bytes, call: Call
     ) -> tuple[list[Array], Outline]:
         dropped = self.lease.dropped()
         try:
@@ -187,7 +189,7 @@ class Session:
         return self._deliver(program, options, call, None)
 
     def _deliver(
-        self, program: Program, fields: bytes, call: Call, lease: str | None
+        self, program: EncodedProgram, fields: bytes, call: Call, lease: str | None
     ) -> tuple[list[Array], Outline]:
         def attempt(more: bytes) -> tuple[list[Array], Outline]:
             try:
@@ -199,11 +201,11 @@ class Session:
 
         if not program.may_update:
             return self.retrying(call, attempt, b"")
-        with self._tickets.issue(RunRequest.SEQUENCE_FIELD_NUMBER, program.epoch) as ticket:
-            return self.retrying(call, lambda: attempt(ticket()))
+        with self._sequencer.numbered(RunRequest.SEQUENCE_FIELD_NUMBER, program.epoch) as sequence:
+            return self.retrying(call, lambda: attempt(sequence()))
 
     def _run_under_lease(
-        self, program: Program, options: bytes, call: Call
+        self, program: EncodedProgram, options: bytes, call: Call
     ) -> tuple[list[Array], Outline, list[Handle]]:
         for argument in (*program.arguments, *program.named):
             if isinstance(argument, Handle) and (argument._freed or argument._session is not self):

@@ -12,11 +12,11 @@ from typing import TypeGuard
 import numpy as np
 
 from gradwire._connection import interrupts
-from gradwire._connection.regions import Region, RegionPool
 from gradwire._connection.results import Outline, outline_of, read_unary
 from gradwire._connection.rpcs import Connection
+from gradwire._connection.segments import Segment, SegmentPool
+from gradwire._graph.encoding import ArgumentNode, EncodedProgram
 from gradwire._graph.nodes import Constant, InFile, Resident
-from gradwire._graph.program import Argument, Program
 from gradwire._shared import chunks, mapped, memfd, target_names, tensors
 from gradwire._shared.buffers import BufferPool
 from gradwire._shared.call import Call
@@ -49,10 +49,10 @@ class Transport:
         self._buffers = BufferPool(_SPARE_BYTES)
         self._large_results: set[int] = set()
         path = target_names.unix_path(connection.address)
-        self._regions = RegionPool(connection, path) if path and memfd.AVAILABLE else None
+        self._segments = SegmentPool(connection, path) if path and memfd.AVAILABLE else None
 
     def run(
-        self, program: Program, extra: bytes, call: Call, lease: str | None
+        self, program: EncodedProgram, extra: bytes, call: Call, lease: str | None
     ) -> tuple[list[Array], Outline]:
         """`extra` holds further serialized fields of the RunRequest."""
         if sum(map(_inline_bytes, program.arguments)) > _UNARY_BYTES:
@@ -74,11 +74,11 @@ class Transport:
 
     def close(self) -> None:
         self._buffers.trim(0)
-        if self._regions is not None:
-            self._regions.clear()
+        if self._segments is not None:
+            self._segments.clear()
 
     def _stream(
-        self, program: Program, extra: bytes, call: Call, lease: str | None
+        self, program: EncodedProgram, extra: bytes, call: Call, lease: str | None
     ) -> tuple[list[Array], Outline]:
         _warm_allocator()
         start, streamed = _stream_start(program, extra)
@@ -110,15 +110,15 @@ class Transport:
             cleanup.callback(upload.put, ())
             cleanup.enter_context(contextlib.closing(replies))
             # A retry gets its results at once if they are at hand.
-            reply, region = _expect(replies, "go_ahead", "results"), None
+            reply, segment = _expect(replies, "go_ahead", "results"), None
             if reply.HasField("go_ahead"):
-                region = self._upload(streamed, reply.go_ahead, upload, call)
+                segment = self._upload(streamed, reply.go_ahead, upload, call)
                 reply = _expect(replies, "results")
             response = reply.results
-            arrays = self._download(response, replies, region)
-        # After a failure the server may still be writing to the region, so it is not reused.
-        if region and self._regions:
-            self._regions.release(region)
+            arrays = self._download(response, replies, segment)
+        # After a failure the server may still be writing to the segment, so it is not reused.
+        if segment and self._segments:
+            self._segments.release(segment)
         return arrays, outline_of(response)
 
     def _upload(
@@ -127,20 +127,20 @@ class Transport:
         go_ahead: GoAhead,
         upload: queue.SimpleQueue[Iterable[bytes]],
         call: Call,
-    ) -> Region | None:
+    ) -> Segment | None:
         arrays = [tensor for tensor in streamed if isinstance(tensor, Constant)]
         # A file is never all in memory.
         has_file = len(arrays) < len(streamed) or any(mapped.file_of(x.array) for x in arrays)
-        regions = None if has_file else self._regions
-        if region := regions.acquire(go_ahead.segment_bytes, call) if regions else None:
-            _fill(region, arrays)
-            upload.put([RunStreamRequest(segment=region.name).SerializeToString()])
+        segments = None if has_file else self._segments
+        if segment := segments.acquire(go_ahead.segment_bytes, call) if segments else None:
+            _fill(segment, arrays)
+            upload.put([RunStreamRequest(segment=segment.name).SerializeToString()])
         else:
             upload.put(_as_chunks(streamed, go_ahead.chunk_bytes))
-        return region
+        return segment
 
     def _download(
-        self, response: RunResponse, replies: Iterator[bytes], region: Region | None
+        self, response: RunResponse, replies: Iterator[bytes], segment: Segment | None
     ) -> list[Array]:
         arrays, targets = [], []
         for tensor in response.fetched:
@@ -148,9 +148,9 @@ class Transport:
             arrays.append(array)
             if tensor.streamed:
                 targets.append(bytes_of(array))
-            elif region:
+            elif segment:
                 array[...] = np.ndarray(
-                    array.shape, array.dtype, region.memory, tensor.segment_offset
+                    array.shape, array.dtype, segment.memory, tensor.segment_offset
                 )
         splitter = chunks.Splitter([len(target) for target in targets])
         for reply in replies:
@@ -164,18 +164,18 @@ class Transport:
         return arrays
 
 
-def _outline_key(program: Program) -> int:
+def _outline_key(program: EncodedProgram) -> int:
     shapes = [argument.shape for argument in program.arguments]
     return hash((program.encoded, *shapes))
 
 
-def _inline_bytes(argument: Argument) -> float:
+def _inline_bytes(argument: ArgumentNode) -> float:
     if isinstance(argument, Constant):
         return argument.nbytes
     return math.inf if isinstance(argument, InFile) else 0
 
 
-def _inline(argument: Argument) -> tuple[bytes | memoryview, ...]:
+def _inline(argument: ArgumentNode) -> tuple[bytes | memoryview, ...]:
     assert not isinstance(argument, InFile)
     if isinstance(argument, Resident):
         return (field(_ARGUMENT, field(Tensor.RESIDENT_FIELD_NUMBER, argument._handle.encode())),)
@@ -189,7 +189,7 @@ def _announce(dtype: DType, shape: Shape) -> bytes:
     return field(_ARGUMENT, tensors.describe(dtype, shape, streamed=True).SerializeToString())
 
 
-def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant | InFile]]:
+def _stream_start(program: EncodedProgram, extra: bytes) -> tuple[bytes, list[Constant | InFile]]:
     parts: list[bytes | memoryview] = [program.encoded, extra]
     room = _MOST_EARLY_BYTES
     streamed: list[Constant | InFile] = []
@@ -206,7 +206,7 @@ def _stream_start(program: Program, extra: bytes) -> tuple[bytes, list[Constant 
     return field(RunStreamRequest.START_FIELD_NUMBER, b"".join(parts)), streamed
 
 
-def _may_be_sizes(argument: Argument) -> TypeGuard[Constant]:
+def _may_be_sizes(argument: ArgumentNode) -> TypeGuard[Constant]:
     return (
         isinstance(argument, Constant)
         and argument.dtype in INTEGERS
@@ -232,11 +232,11 @@ def _as_chunks(streamed: list[Constant | InFile], chunk_bytes: int) -> Iterator[
                 mapped.release(tensor.array)
 
 
-def _fill(region: Region, streamed: list[Constant]) -> None:
+def _fill(segment: Segment, streamed: list[Constant]) -> None:
     offset = 0
     for constant in streamed:
         array = constant.array
-        np.ndarray(array.shape, constant.dtype, region.memory, offset)[...] = array
+        np.ndarray(array.shape, constant.dtype, segment.memory, offset)[...] = array
         offset = aligned(offset + constant.nbytes)
 
 

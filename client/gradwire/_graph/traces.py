@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradwire._graph.encoding import ProgramEncoder
 from gradwire._graph.nodes import Constant, Expression, Number, Placeholder, Resident, Stored
 from gradwire._graph.operands import has_dtype, to_expression, to_tensor
-from gradwire._graph.program import Compiler
 from gradwire._graph.seeds import noting_masks, require_changing_seeds
 from gradwire._graph.unapplied import refusing_dropped
 from gradwire._shared.errors import InvalidArgumentError
@@ -104,8 +104,8 @@ class Trace:
     inputs: list[Placeholder]
     # What the function returned.
     structure: Any
-    compiler: Compiler
-    # By position among the compiler's arguments: copies of arrays, and the caller's own tensors.
+    encoder: ProgramEncoder
+    # By position among the encoder's arguments: copies of arrays, and the caller's own tensors.
     closed_over: dict[int, Constant | Resident]
 
     def bind(self, tensors: list[Given]) -> list[Any]:
@@ -116,9 +116,9 @@ class Trace:
         ]
 
     def positions(self) -> dict[int, int]:
-        """From a position among the compiler's arguments to one among the inputs."""
+        """From a position among the encoder's arguments to one among the inputs."""
         order = {input: position for position, input in enumerate(self.inputs)}
-        arguments: list[Any] = self.compiler.arguments
+        arguments: list[Any] = self.encoder.arguments
         return {i: order[node] for i, node in enumerate(arguments) if node in order}
 
 
@@ -132,19 +132,19 @@ def trace(function: Callable[[dict[str, Any]], Any], arguments: Arguments) -> Tr
     advice = "return it, or call its discard()"
     with refusing_dropped("the function", advice), noting_masks() as masks:
         read = compiled(inputs, function(arguments.replaced(inputs)))
-    if read.compiler.has_updates:
+    if read.encoder.has_updates:
         require_changing_seeds(masks)
     return read
 
 
 def compiled(inputs: list[Placeholder], structure: Any) -> Trace:
-    compiler = Compiler(inputs)
-    compiler.add_roots("function: it returned", [x for x in leaves(structure) if x is not None])
+    encoder = ProgramEncoder(inputs)
+    encoder.add_roots("function: it returned", [x for x in leaves(structure) if x is not None])
     closed_over = {
         position: Constant(node.array.astype(node.dtype, "C"), node.dtype)
         if isinstance(node, Constant)
         else node
-        for position, node in enumerate(compiler.arguments)
+        for position, node in enumerate(encoder.arguments)
         if isinstance(node, (Constant, Resident))
     }
-    return Trace(inputs, structure, compiler, closed_over)
+    return Trace(inputs, structure, encoder, closed_over)

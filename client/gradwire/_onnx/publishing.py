@@ -8,9 +8,9 @@ from typing import Any
 
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.functions import publication_of
+from gradwire._graph.encoding import EncodedProgram
 from gradwire._graph.nodes import Kept, Stored
 from gradwire._graph.operands import require_text
-from gradwire._graph.program import Program
 from gradwire._graph.updates import require_like
 from gradwire._onnx.functions import FUNCTIONS, Functions, Traced
 from gradwire._onnx.held import Held, new_layers_in, source_of
@@ -204,7 +204,7 @@ class Publisher:
     def _send(
         self, bundle: Bundle, functions: Mapping[str, Traced], source: str, values: list[Any]
     ) -> None:
-        whole = Program(b"", list(map(constant, values)), uses_lease=True, may_update=True)
+        whole = EncodedProgram(b"", list(map(constant, values)), uses_lease=True, may_update=True)
         for name, x in functions.items():
             program = publication_of(x.trace, name, x.parameters, source)
             bundle.functions.append(program.encoded)

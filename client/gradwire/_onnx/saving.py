@@ -49,9 +49,9 @@ def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
         pieces[beside] = _moved_out(proto, contents, beside.name)
     pieces[target] = framing.with_weights(proto, contents)
     try:
-        with replacing(*pieces) as drafts:
-            for draft, parts in zip(drafts, pieces.values(), strict=True):
-                draft.writelines(parts)
+        with replacing(*pieces) as partials:
+            for file, parts in zip(partials, pieces.values(), strict=True):
+                file.writelines(parts)
     except OSError as error:
         raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
 

@@ -11,17 +11,17 @@ from typing import IO
 @contextlib.contextmanager
 def replacing(*targets: Path) -> Iterator[list[IO[bytes]]]:
     """A file for each target. They take the targets' names, in order, once all are on disk."""
-    drafts = [x.with_name(f".gradwire-{secrets.token_hex(8)}.partial") for x in targets]
+    partials = [x.with_name(f".gradwire-{secrets.token_hex(8)}.partial") for x in targets]
     try:
         with contextlib.ExitStack() as stack:
-            files: list[IO[bytes]] = [stack.enter_context(x.open("xb")) for x in drafts]
+            files: list[IO[bytes]] = [stack.enter_context(x.open("xb")) for x in partials]
             yield files
             for file in files:
                 file.flush()
                 os.fsync(file.fileno())
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+        for partial, target in zip(partials, targets, strict=True):
+            partial.replace(target)
     finally:
-        for draft in drafts:
+        for partial in partials:
             with contextlib.suppress(OSError):
-                draft.unlink()
+                partial.unlink()

@@ -17,25 +17,25 @@ class FreeList(Generic[_Item]):
 
     def __init__(self) -> None:
         self._entries: dict[int, tuple[int, float, _Item]] = {}
-        self._tickets = itertools.count()
+        self._keys = itertools.count()
         _sweeper.watch(self)
 
     def put(self, size: int, item: _Item) -> None:
-        self._entries[next(self._tickets)] = (size, time.monotonic(), item)
+        self._entries[next(self._keys)] = (size, time.monotonic(), item)
 
     def take(self, least: int, most: float) -> _Item | None:
         """The newest item whose size is in range, since it is likeliest to be in a CPU cache."""
-        for ticket, (size, _, item) in reversed(self._entries.copy().items()):
-            if least <= size <= most and self._entries.pop(ticket, None) is not None:
+        for key, (size, _, item) in reversed(self._entries.copy().items()):
+            if least <= size <= most and self._entries.pop(key, None) is not None:
                 return item
         return None
 
     def trim(self, keep_bytes: float, newer_than: float = 0.0) -> None:
         """Drops the oldest items."""
-        for ticket, (size, since, _) in reversed(self._entries.copy().items()):
+        for key, (size, since, _) in reversed(self._entries.copy().items()):
             keep_bytes -= size
             if keep_bytes < 0 or since < newer_than:
-                self._entries.pop(ticket, None)
+                self._entries.pop(key, None)
 
 
 class _Sweeper:

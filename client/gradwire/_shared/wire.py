@@ -16,10 +16,10 @@ DEVICE_LOST_KEY = "gradwire-device-lost"
 # The bytes of the default_value of a function's input.
 LARGEST_DEFAULT = 1024
 
-# A region of shared memory, which the wire calls a segment.
-REGION_SOCKET_SUFFIX = ".shm"
-REGION_ACCEPTED = b"ok"
-_REGION_ALIGNMENT = 64
+# A segment is a block of shared memory that a client lends to the server.
+SEGMENT_SOCKET_SUFFIX = ".shm"
+SEGMENT_ACCEPTED = b"ok"
+_SEGMENT_ALIGNMENT = 64
 
 # Protobuf's wire types, and the lengths of those that have a fixed one.
 VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
@@ -32,8 +32,8 @@ def all_inputs(info: FunctionInfo) -> list[Parameter]:
 
 
 def aligned(offset: int) -> int:
-    """The first place at or after `offset` where a tensor may start in a region."""
-    return offset + -offset % _REGION_ALIGNMENT
+    """The first place at or after `offset` where a tensor may start in a segment."""
+    return offset + -offset % _SEGMENT_ALIGNMENT
 
 
 @lru_cache(maxsize=1024)

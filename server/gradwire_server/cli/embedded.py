@@ -16,7 +16,7 @@ from pathlib import Path
 
 import uvloop
 
-from gradwire._shared.wire import REGION_SOCKET_SUFFIX
+from gradwire._shared.wire import SEGMENT_SOCKET_SUFFIX
 from gradwire_server.cli import logs
 from gradwire_server.cli.startup import start_engine
 from gradwire_server.device.interface import StartupError
@@ -78,7 +78,7 @@ def _exit_with_parent(path: str, parent: int, has_state: threading.Event) -> Non
 
 
 def _remove_sockets(path: str) -> None:
-    for socket_path in (path, path + REGION_SOCKET_SUFFIX):
+    for socket_path in (path, path + SEGMENT_SOCKET_SUFFIX):
         with contextlib.suppress(OSError):
             os.unlink(socket_path)
     with contextlib.suppress(OSError):

@@ -34,7 +34,7 @@ class Plan:
     # The most bytes alive at once, and the bytes fetched, leaving out what only values decide.
     peak_bytes: int
     result_bytes: int
-    # The results' share of a region of shared memory.
+    # The results' share of a segment of shared memory.
     aligned_result_bytes: int
     # Elements touched, and whether that figure and the sizes are certain.
     work: int

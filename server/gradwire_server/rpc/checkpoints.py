@@ -172,10 +172,10 @@ class Checkpoints:
 
     async def _write(self, name: str) -> None:
         written = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        draft, groups = await asyncio.to_thread(self.folder.begin, name), list[Any]()
+        partial, groups = await asyncio.to_thread(self.folder.begin, name), list[Any]()
         for group in list(self._engine.groups.by_name.values()):
             parts = self._engine, self._functions, self._snapshots
-            groups.append(await stored_groups.write(*parts, group, draft, len(groups)))
+            groups.append(await stored_groups.write(*parts, group, partial, len(groups)))
         if not self.is_state_sound:
             raise GradwireError("the device has failed")
         await asyncio.to_thread(self.folder.finish, name, {"written": written, "groups": groups})

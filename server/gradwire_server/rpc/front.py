@@ -23,7 +23,7 @@ from gradwire_server.rpc.access import Tokens
 from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.status import Status, UnimplementedError, status_of
-from gradwire_server.scheduling.clients import CURRENT_CLIENT, Client
+from gradwire_server.scheduling.clients import CURRENT_CLIENT, ClientId
 from gradwire_server.scheduling.limits import Limits
 
 # gRPC rounds a timeout up on the wire.
@@ -113,7 +113,7 @@ class Front(grpc.GenericRpcHandler):
             name, record.op = record.op, UNKNOWN_OP
             peer.caller = self._tokens.caller_of(peer.context.invocation_metadata())
             record.op = name
-        CURRENT_CLIENT.set(Client(peer.caller.group, peer.context.peer()))
+        CURRENT_CLIENT.set(ClientId(peer.caller.group, peer.context.peer()))
         if self._callers.draining:
             self.refused_while_draining += 1
             raise UnavailableError("the server is stopping")

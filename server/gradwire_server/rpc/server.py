@@ -12,6 +12,7 @@ import grpc
 from gradwire._shared import memfd
 from gradwire._shared.errors import DeviceLostError
 from gradwire._shared.wire import SERVICE
+from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.access import Access
@@ -26,7 +27,6 @@ from gradwire_server.rpc.listeners import Listeners, missing_protection
 from gradwire_server.rpc.metrics import Metrics
 from gradwire_server.rpc.own_client import Preparation, prepare
 from gradwire_server.rpc.probes import ProbeServer
-from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.standard import HEALTH, StandardServices
 from gradwire_server.rpc.state_service import StateService
@@ -118,12 +118,12 @@ class Server:
         grpc_tasks.install()
         engine.on_device_lost = self._lose_device
         callers = Callers(engine, self._listeners.unix)
-        regions = RegionRegistry(engine.budget.limit)
+        segments = SegmentRegistry(engine.budget.limit)
         standard = StandardServices(callers)
         functions, snapshots = Functions(engine), Snapshots(engine)
         checkpoints = await self._resume(engine, functions, snapshots)
         self._note_groups(engine)
-        methods = Servicer(engine, callers, regions, functions).methods() | standard.methods()
+        methods = Servicer(engine, callers, segments, functions).methods() | standard.methods()
         methods |= StateService(engine, callers, functions, snapshots, checkpoints).methods()
         if preparation is not None:
             await prepare(preparation, methods, callers, engine.limits)
@@ -142,7 +142,7 @@ class Server:
         loop.add_signal_handler(signal.SIGHUP, self.reload)
         chores = [asyncio.create_task(self._keep_time(engine, callers))]
         if self._listeners.unix is not None and memfd.AVAILABLE:
-            chores.append(asyncio.create_task(_offer_shared_memory(regions, self._listeners.unix)))
+            chores.append(asyncio.create_task(_offer_shared_memory(segments, self._listeners.unix)))
         if checkpoints is not None:
             checkpoints.begin_serving()
             chores.append(asyncio.create_task(checkpoints.save_regularly()))
@@ -271,8 +271,8 @@ async def _until_quiet(front: Front) -> None:
             return
 
 
-async def _offer_shared_memory(regions: RegionRegistry, path: str) -> None:
+async def _offer_shared_memory(segments: SegmentRegistry, path: str) -> None:
     try:
-        await regions.listen(path)
+        await segments.listen(path)
     except OSError as error:
         _log.warning("shared memory is off, so clients will stream: %s", error)

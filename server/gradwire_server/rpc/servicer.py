@@ -10,6 +10,7 @@ from gradwire._shared.errors import BusyError, FailedPreconditionError, NotFound
 from gradwire._shared.tensors import Array
 from gradwire.v1 import service_pb2 as messages
 from gradwire_server.codec import programs, replies
+from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.rpc import requests
 from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
@@ -17,7 +18,6 @@ from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.front import Method
 from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.rpc.stream import StreamTransfer, send_again
 from gradwire_server.rpc.unary import UnaryTransfer
 from gradwire_server.runtime.engine import Engine
@@ -31,7 +31,7 @@ _MOST_INLINE_LIST_BYTES = 64 << 10
 
 class Servicer:
     def __init__(
-        self, engine: Engine, callers: Callers, regions: RegionRegistry, functions: Functions
+        self, engine: Engine, callers: Callers, segments: SegmentRegistry, functions: Functions
     ) -> None:
         self._engine = engine
         self._limits = engine.limits
@@ -39,7 +39,7 @@ class Servicer:
         self._decoder = Decoder(engine, callers)
         self._reader = requests.RequestReader(engine, self._decoder, functions)
         self._functions = functions
-        self._regions = regions
+        self._segments = segments
         self._streams = FairLimit(self._limits.max_streams, spare=self._limits.max_streams // 4)
 
     def methods(self) -> dict[str, Method]:
@@ -154,7 +154,7 @@ class Servicer:
         try:
             job = await self._reader.read_start(await self._callers.receive(peer) or b"", record)
             with record.following(job):
-                transfer = StreamTransfer(peer, self._engine, self._regions, job.program)
+                transfer = StreamTransfer(peer, self._engine, self._segments, job.program)
                 await job.run(transfer)
                 await transfer.send(job, self._callers)
         except AlreadyDone as done:
@@ -184,9 +184,9 @@ class Servicer:
 
     async def _open_segment(self, record: CallRecord) -> bytes:
         await self._decoded(record.peer, "OpenSegment")
-        if not (self._regions.listening and record.peer.context.peer().startswith("unix")):
+        if not (self._segments.listening and record.peer.context.peer().startswith("unix")):
             raise FailedPreconditionError("shared memory needs a connection to the --unix socket")
-        return messages.OpenSegmentResponse(segment=self._regions.invite()).SerializeToString()
+        return messages.OpenSegmentResponse(segment=self._segments.invite()).SerializeToString()
 
     async def _get_info(self, record: CallRecord) -> bytes:
         await self._decoded(record.peer, "GetInfo")
@@ -203,7 +203,7 @@ class Servicer:
             resident_tensors=engine.residents.count,
             resident_bytes=engine.residents.bytes,
             max_message_size=self._limits.max_message_size,
-            shared_bytes=self._regions.mapped_bytes,
+            shared_bytes=self._segments.mapped_bytes,
             group=group.name,
             variables=len(group.variables),
             functions=len(self._functions.of(group.name)),

@@ -10,13 +10,13 @@ from gradwire._shared.wire import aligned
 from gradwire.v1.service_pb2 import GoAhead, RunStreamRequest, RunStreamResponse
 from gradwire_server.codec import programs, replies
 from gradwire_server.codec.item_counts import is_quick
-from gradwire_server.codec.region_layout import RegionLayout
+from gradwire_server.codec.segment_layout import SegmentLayout
+from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.compiler.program import Program
 from gradwire_server.device.interface import CHUNK_BYTES, DeviceArray
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.peer import Peer
-from gradwire_server.rpc.regions import RegionRegistry
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.runtime.job import Job
@@ -55,15 +55,15 @@ class StreamTransfer:
     is_stream = True
 
     def __init__(
-        self, peer: Peer, engine: Engine, regions: RegionRegistry, program: Program
+        self, peer: Peer, engine: Engine, segments: SegmentRegistry, program: Program
     ) -> None:
         self.time_remaining = peer.time_remaining
         self._peer = peer
         self._engine = engine
-        self._regions = regions
+        self._segments = segments
         self._program = program
         self._chunk_bytes = chunk_bytes(engine.limits)
-        self._layout: RegionLayout | None = None
+        self._layout: SegmentLayout | None = None
         self._fetched: list[DeviceArray] = []
 
     def expect(self, plan: Plan) -> None:
@@ -72,16 +72,16 @@ class StreamTransfer:
 
     async def receive(self, inputs: Inputs) -> Placement | None:
         specs, peer = [spec for _, spec in inputs.awaited], self._peer
-        region_bytes = (
+        segment_bytes = (
             sum([aligned(spec.nbytes) for spec in specs]) + inputs.plan.aligned_result_bytes
         )
-        go_ahead = GoAhead(chunk_bytes=self._chunk_bytes, segment_bytes=region_bytes)
+        go_ahead = GoAhead(chunk_bytes=self._chunk_bytes, segment_bytes=segment_bytes)
         await peer.write(RunStreamResponse(go_ahead=go_ahead).SerializeToString())
         part = _part_of(await peer.read())
         if not isinstance(part, str):
             await self._receive_chunks(inputs, part)
             return None
-        self._layout = layout = RegionLayout(self._regions.find(part), self._program)
+        self._layout = layout = SegmentLayout(self._segments.find(part), self._program)
         await inputs.borrow(map(layout.next_argument, specs))
         if await peer.read() is not None:
             raise InvalidArgumentError("the stream goes on after its segment, expected its end")
@@ -145,7 +145,7 @@ class StreamTransfer:
 
 
 def _part_of(message: bytes | None) -> memoryview | str | None:
-    """A chunk's bytes, a region's id, or None at the end of the upload."""
+    """A chunk's bytes, a segment's id, or None at the end of the upload."""
     if message is None:
         return None
     chunk = chunks.unpack(message)

@@ -13,7 +13,7 @@ from gradwire_server.compiler.program import Program
 from gradwire_server.device.interface import Backend
 from gradwire_server.runtime.kernel_loader import KernelLoader
 from gradwire_server.scheduling.budget import Budget
-from gradwire_server.scheduling.clients import CURRENT_CLIENT, Client, FairLimit
+from gradwire_server.scheduling.clients import CURRENT_CLIENT, ClientId, FairLimit
 from gradwire_server.scheduling.forecast import Forecast
 from gradwire_server.scheduling.handoff import Handoff
 from gradwire_server.scheduling.limits import Limits
@@ -102,5 +102,5 @@ class Engine:
                 f"{self.pool.workers} workers and {self.limits.queue} places (--queue)"
             )
 
-    def leave_place(self, lane: Lane, client: Client | None = None) -> None:
+    def leave_place(self, lane: Lane, client: ClientId | None = None) -> None:
         self._active[lane].give_back(client or CURRENT_CLIENT.get())

@@ -5,14 +5,14 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 
-class Client(NamedTuple):
+class ClientId(NamedTuple):
     group: str = ""
     # Its address. The clients of a Unix socket all have the same one.
     connection: str = ""
 
 
 # Set in the task that serves a call. A worker thread sees only the defaults.
-CURRENT_CLIENT = ContextVar("client", default=Client())  # noqa: B039
+CURRENT_CLIENT = ContextVar("client", default=ClientId())  # noqa: B039
 CURRENT_LEASE = ContextVar("lease", default="")
 
 
@@ -26,17 +26,17 @@ class FairLimit:
     def __init__(self, limit: int, spare: int) -> None:
         self._limit = limit
         self._spare = spare
-        self._held: Counter[Client] = Counter()
+        self._held: Counter[ClientId] = Counter()
         self.taken = 0
 
-    def try_take(self, client: Client) -> bool:
+    def try_take(self, client: ClientId) -> bool:
         if self.taken >= self._limit + (0 if client in self._held else self._spare):
             return False
         self._held[client] += 1
         self.taken += 1
         return True
 
-    def give_back(self, client: Client) -> None:
+    def give_back(self, client: ClientId) -> None:
         self.taken -= 1
         self._held[client] -= 1
         if not self._held[client]:

@@ -20,14 +20,14 @@ class _Slices:
     def __init__(self, count: int, run: Callable[[int], None]) -> None:
         self.count = count
         self.run = run
-        self.tickets = itertools.count()
+        self.indices = itertools.count()
         self.errors: list[BaseException] = []
         self.helpers = 0
         self.helpers_left = threading.Event()
 
     def run_next(self) -> bool:
         """False once there is nothing more to start."""
-        index = next(self.tickets)
+        index = next(self.indices)
         if index >= self.count or self.errors:
             return False
         try:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gradwire._shared.errors import BusyError
 from gradwire_server.scheduling.budget import Reservation
-from gradwire_server.scheduling.clients import CURRENT_CLIENT, Client
+from gradwire_server.scheduling.clients import CURRENT_CLIENT, ClientId
 from gradwire_server.scheduling.limits import format_size
 
 # A call is recent for one to two periods. So a client that has left delays another's storing by
@@ -28,10 +28,10 @@ class RecentCalls:
         self._most_protected = memory_limit // 2
         self._bytes_of_lease = bytes_of_lease
         # For this period and the last, by lease and client: the most that a call has needed.
-        self._periods: list[dict[str, dict[Client, _Need]]] = [{}, {}]
+        self._periods: list[dict[str, dict[ClientId, _Need]]] = [{}, {}]
         self._elapsed = 0.0
 
-    def note(self, client: Client, lease: str, reservation: Reservation) -> None:
+    def note(self, client: ClientId, lease: str, reservation: Reservation) -> None:
         """For a call that has ended. One that has made variables will not come again."""
         if reservation.peak and (lease or not reservation.stored):
             held, needs = self._bytes_of_lease(lease), self._periods[0].setdefault(lease, {})

@@ -31,7 +31,7 @@ class DamagedError(Exception):
     """The message says what is wrong with an entry."""
 
 
-class Stored(NamedTuple):
+class Entry(NamedTuple):
     content: Any
     # By name. Each has its checksum.
     files: dict[str, Path]
@@ -61,13 +61,13 @@ class StateFolder:
 
     def group_key(self) -> bytes:
         """The secret that turns a token into the same group's name at every start."""
-        path, draft = self.path / _GROUP_KEY, self._draft(_GROUP_KEY)
+        path, partial = self.path / _GROUP_KEY, self._partial(_GROUP_KEY)
         try:
             if not path.exists():
-                draft.touch(0o600)
-                draft.write_bytes(secrets.token_bytes(32))
-                _sync(draft)
-                draft.rename(path)
+                partial.touch(0o600)
+                partial.write_bytes(secrets.token_bytes(32))
+                _sync(partial)
+                partial.rename(path)
                 _sync(self.path)
             return path.read_bytes()
         except OSError as error:
@@ -86,31 +86,31 @@ class StateFolder:
     def begin(self, name: str) -> Path:
         """An empty folder for the entry's files."""
         self.discard(name)
-        (draft := self._draft(name)).mkdir()
-        return draft
+        (partial := self._partial(name)).mkdir()
+        return partial
 
     def finish(self, name: str, content: Any) -> None:
-        draft = self._draft(name)
-        files = {path.name: _checksum(path) for path in sorted(draft.iterdir())}
+        partial = self._partial(name)
+        files = {path.name: _checksum(path) for path in sorted(partial.iterdir())}
         body = {"files": files, "content": content}
         manifest = {"format": FORMAT, "sha256": _digest(body), **body}
-        (draft / _MANIFEST).write_text(json.dumps(manifest, indent=1), "ascii")
-        for path in (*draft.iterdir(), draft):
+        (partial / _MANIFEST).write_text(json.dumps(manifest, indent=1), "ascii")
+        for path in (*partial.iterdir(), partial):
             _sync(path)
-        draft.rename(self.path / name)
+        partial.rename(self.path / name)
         _sync(self.path)
 
     def discard(self, name: str) -> None:
         """Removes an entry that was begun."""
-        shutil.rmtree(self._draft(name), ignore_errors=True)
+        shutil.rmtree(self._partial(name), ignore_errors=True)
 
     def remove(self, name: str) -> None:
         self.discard(name)
-        (self.path / name).rename(self._draft(name))
+        (self.path / name).rename(self._partial(name))
         _sync(self.path)
         self.discard(name)
 
-    def read(self, name: str) -> Stored:
+    def read(self, name: str) -> Entry:
         folder = self.path / name
         try:
             manifest = json.loads((folder / _MANIFEST).read_bytes())
@@ -128,13 +128,13 @@ class StateFolder:
                 if file not in present or _checksum(folder / file) != checksum:
                     fault = "does not match its checksum" if file in present else "is missing"
                     raise DamagedError(f"{file!r:.100} {fault}")
-            return Stored(body["content"], {file: folder / file for file in body["files"]})
+            return Entry(body["content"], {file: folder / file for file in body["files"]})
         except OSError as error:
             raise DamagedError(f"{error.filename} cannot be read: {error.strerror}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise DamagedError(f"{_MANIFEST} is not a manifest") from None
 
-    def _draft(self, name: str) -> Path:
+    def _partial(self, name: str) -> Path:
         return self.path / f"{name}{_PARTIAL}"
 
 

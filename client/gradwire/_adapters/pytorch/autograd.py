@@ -7,13 +7,13 @@ from typing import Any, NoReturn
 
 import torch
 
-from gradwire._adapters.computations import Computation, Derivative, Graph, constants
+from gradwire._adapters.computations import Computation, Derivative, ExpressionGraph, constants
 from gradwire._adapters.pytorch import modes
-from gradwire._adapters.pytorch.checkpointing import Checkpoints
+from gradwire._adapters.pytorch.checkpointing import ActivationCheckpoints
+from gradwire._adapters.pytorch.keepalives import keepalive_for, owned_by
 from gradwire._adapters.pytorch.tensors import as_gradient, device_of_results, to_numpy, torch_dtype
-from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
-from gradwire._adapters.tape import Replay, Tape
+from gradwire._adapters.tape import Tape, TapeGradients
 from gradwire._connection.client import Client
 from gradwire._graph.inference import known_shape
 from gradwire._graph.nodes import Expression
@@ -44,7 +44,9 @@ class _Job:
         return "<gradwire job>"
 
 
-def run(client: Client, function: Graph, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+def run(
+    client: Client, function: ExpressionGraph, tensors: Sequence[torch.Tensor]
+) -> Sequence[torch.Tensor]:
     # The backward of torch.func is always differentiable, so it would not use a tape. What it needs
     # must be tensors, which vmap can stack.
     by_func = modes.is_differentiating_by_func()
@@ -73,32 +75,32 @@ def _applied(job: _Job, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
 
 
 class _Remote(torch.autograd.Function):  # type: ignore[misc]
-    """Its last output is the ticket of its tape, or empty."""
+    """Its last output is the keepalive of its tape, or empty."""
 
     @staticmethod
     def forward(job: _Job, is_dense: bool, *tensors: torch.Tensor) -> tuple[Any, ...]:
         arrays = [to_numpy(x) for x in tensors]
         wanted = [position for position, x in enumerate(tensors) if x.requires_grad]
         results, tape = _forward(job, constants(arrays), wanted if job.may_record else [])
-        ticket = torch.empty(0, dtype=torch.int64) if tape is None else ticket_for(tape)
+        keepalive = torch.empty(0, dtype=torch.int64) if tape is None else keepalive_for(tape)
         outputs = [
             as_gradient(result, like.shape, like.device)  # type: ignore[arg-type]
             for result, like in zip(results, job.outputs, strict=True)
         ]
-        return *[x.to_dense() if is_dense and x is not None else x for x in outputs], ticket
+        return *[x.to_dense() if is_dense and x is not None else x for x in outputs], keepalive
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, ...]) -> None:
-        (ctx.job, _, *tensors), ticket = inputs, output[-1]
-        tape = owned_by(ticket) if ticket.numel() else None
+        (ctx.job, _, *tensors), keepalive = inputs, output[-1]
+        tape = owned_by(keepalive) if keepalive.numel() else None
         ctx.tape = tape and weakref.ref(tape)
-        # Not through the ticket, which a saved-tensor hook may swap for a copy.
+        # Not through the keepalive, which a saved-tensor hook may swap for a copy.
         ctx.snapshot = tape and tape.snapshot
         ctx.inputs = [_Like(tuple(x.shape), x.dtype, x.device) for x in tensors]
         ctx.set_materialize_grads(False)
         fetched = output[-1 - ctx.job.fetched : -1]
         ctx.mark_non_differentiable(*fetched)
-        ctx.save_for_backward(*tensors, *fetched, ticket)
+        ctx.save_for_backward(*tensors, *fetched, keepalive)
 
     @staticmethod
     def backward(ctx: Any, *upstreams: torch.Tensor | None) -> tuple[Any, ...]:
@@ -128,7 +130,7 @@ def _forward(
     job: _Job, inputs: list[Expression], wanted: list[int]
 ) -> tuple[list[Any], Tape | None]:
     """With a tape if any gradient is wanted."""
-    checkpoints = job.snapshot and Checkpoints(len(job.snapshot.taking.outputs))
+    checkpoints = job.snapshot and ActivationCheckpoints(len(job.snapshot.taking.outputs))
     if not wanted and not (checkpoints and (job.fetched or checkpoints.are_any)):
         return job.computation.run_on(job.client, inputs), None
     if job.snapshot is None or checkpoints is None:
@@ -165,9 +167,9 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
     may_replay = ctx.tape is not None and not torch.is_grad_enabled()
     tape, inputs = ctx.tape() if may_replay else None, []
     if tape is None:
-        *inputs, ticket = ctx.saved_tensors
+        *inputs, keepalive = ctx.saved_tensors
         # Activation checkpointing has made another by now.
-        tape = owned_by(ticket) if may_replay else None
+        tape = owned_by(keepalive) if may_replay else None
     computation: Computation
     if tape is None:
         function = job.computation
@@ -175,7 +177,7 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
             function = job.snapshot.using if job.fetched else job.snapshot.at(snapshot or [])
         computation = Derivative(function, wanted, list(flowing))
     else:
-        computation, inputs = Replay(tape, list(flowing)), []
+        computation, inputs = TapeGradients(tape, list(flowing)), []
     job = _Job(job.client, computation, [ctx.inputs[position] for position in wanted])
     gradients = iter(_applied(job, [*inputs, *flowing.values()]))
     return None, None, *[next(gradients) if is_needed else None for is_needed in needs]

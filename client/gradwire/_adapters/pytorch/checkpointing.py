@@ -35,7 +35,7 @@ class _Calls:
         return self.notes[position][1]
 
 
-class Checkpoints:
+class ActivationCheckpoints:
     """Those around one call. `kind` tells that call from most others."""
 
     def __init__(self, kind: object) -> None:

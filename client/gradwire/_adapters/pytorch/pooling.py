@@ -9,11 +9,11 @@ import torch
 from gradwire import nn
 from gradwire._adapters.pytorch import backward_passes, modes
 from gradwire._adapters.pytorch.bags import Bags
+from gradwire._adapters.pytorch.keepalives import keepalive_for, owned_by
 from gradwire._adapters.pytorch.table_gradient import TableGradient
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy, torch_dtype
-from gradwire._adapters.pytorch.tickets import owned_by, ticket_for
-from gradwire._adapters.pytorch.upstreams import Upstream
+from gradwire._adapters.pytorch.upstreams import SavedUpstream
 from gradwire._graph import builders as ops
 from gradwire._graph.operands import keep, to_expression
 from gradwire._shared.errors import AbortedError, GradwireError, NotFoundError
@@ -56,18 +56,18 @@ def _save(ctx: Any, lookup: Lookup) -> None:
     """Its tensors go through autograd, which frees them after backward."""
     arrays = lookup.bags.ids, lookup.bags.segments, lookup.bags.kept, lookup.weights
     tensors = [None if x is None else from_numpy(x, "cpu") for x in arrays]
-    ctx.save_for_backward(ticket_for(lookup.resident), *tensors)
+    ctx.save_for_backward(keepalive_for(lookup.resident), *tensors)
     ctx.number = lookup.bags.number
     ctx.lookup = lookup._replace(bags=None, weights=None, resident=())  # type: ignore[arg-type]
 
 
 def _saved(ctx: Any) -> Lookup:
-    ticket, *tensors = ctx.saved_tensors
+    keepalive, *tensors = ctx.saved_tensors
     arrays: list[Any] = [None if x is None else to_numpy(x) for x in tensors]
     ids, segments, kept, weights = arrays
     lookup: Lookup = ctx.lookup
     bags = Bags(ids, segments, ctx.number, kept)
-    return lookup._replace(bags=bags, weights=weights, resident=owned_by(ticket) or ())
+    return lookup._replace(bags=bags, weights=weights, resident=owned_by(keepalive) or ())
 
 
 class _Table(torch.autograd.Function):  # type: ignore[misc]
@@ -94,7 +94,7 @@ def _table_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
     whole = (ctx.outer and ctx.outer()) or backward_passes.running()
     assert whole is not None
     whole.note(ctx.stand_in)
-    held = Upstream(upstream)
+    held = SavedUpstream(upstream)
     modes.after_backward(held.copy_if_shared)
     term = Term(_saved(ctx), held, backward_pass=whole.number)
     return _final("the table", TableGradient(ctx.stand_in, [term]), upstream)

@@ -16,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.table_updates import LABEL, Term, by_table, scaled, summed
 from gradwire._adapters.pytorch.tensors import torch_dtype
-from gradwire._adapters.pytorch.upstreams import Upstream
+from gradwire._adapters.pytorch.upstreams import SavedUpstream
 from gradwire._shared.errors import GradwireError
 
 # Every stand-in that a backward pass has reached, with a weak reference to its optimizer or None.
@@ -141,7 +141,7 @@ def _clamp(gradient: TableGradient, min: Any = None, max: Any = None) -> list[Te
         (ids, rows), lookup = summed(terms), terms[0].lookup
         bags = Bags(ids, np.arange(ids.size), ids.size, None)
         lookup = lookup._replace(bags=bags, weights=None, is_mean=False, resident=())
-        upstream = Upstream(rows.clamp_(low, high).to(torch_dtype(lookup.table.dtype)))
+        upstream = SavedUpstream(rows.clamp_(low, high).to(torch_dtype(lookup.table.dtype)))
         clamped.append(terms[0]._replace(lookup=lookup, upstream=upstream, factor=1.0))
     return clamped
 

@@ -10,7 +10,7 @@ import torch
 from gradwire import optim
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
-from gradwire._adapters.pytorch.upstreams import Upstream
+from gradwire._adapters.pytorch.upstreams import SavedUpstream
 from gradwire._connection.client import Client, RemoteTensor, Variable
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Update
@@ -58,7 +58,7 @@ class Term(NamedTuple):
     """What one lookup adds to a table's gradient."""
 
     lookup: Lookup
-    upstream: Upstream
+    upstream: SavedUpstream
     factor: float = 1.0
     backward_pass: int | None = None
     # The process group, if each of its workers has this same term.

@@ -12,7 +12,7 @@ from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.table_gradient import TableGradient
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
 from gradwire._adapters.pytorch.tensors import from_numpy
-from gradwire._adapters.pytorch.upstreams import Upstream
+from gradwire._adapters.pytorch.upstreams import SavedUpstream
 from gradwire._shared.errors import GradwireError
 
 
@@ -101,7 +101,7 @@ def _shared_term(
     module: Any, group: Any, upstream: Any, ids: Any, segments: Any, weights: Any = None
 ) -> Term:
     lookup = Lookup.by(module, Bags(ids, segments, len(upstream), None))._replace(weights=weights)
-    held = Upstream(from_numpy(upstream, "cpu"))
+    held = SavedUpstream(from_numpy(upstream, "cpu"))
     return Term(lookup, held, 1 / group.size(), group=group)
 
 

@@ -5,7 +5,7 @@ import torch
 from gradwire._shared.errors import GradwireError
 
 
-class Upstream:
+class SavedUpstream:
     """Autograd may give the same memory to a parameter's `grad`, which clipping then changes."""
 
     def __init__(self, tensor: torch.Tensor) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from gradwire._connection import variables
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.local import start_local
-from gradwire._graph.program import Program
+from gradwire._graph.encoding import EncodedProgram
 from gradwire._shared.call import Call
 from gradwire._shared.errors import FailedPreconditionError, GradwireError
 from gradwire.v1.service_pb2 import RunRequest
@@ -61,7 +61,9 @@ class Tenant:
         )
         if bundle.delete_functions or bundle.delete_variables:
             encoded = RunRequest(bundle=bundle).SerializeToString()
-            session.execute(Program(encoded, [], uses_lease=True, may_update=True), self.call())
+            session.execute(
+                EncodedProgram(encoded, [], uses_lease=True, may_update=True), self.call()
+            )
 
 
 @contextlib.contextmanager

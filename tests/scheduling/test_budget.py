@@ -7,7 +7,7 @@ import pytest
 
 from gradwire._shared.errors import BusyError, ResourceExhaustedError
 from gradwire_server.scheduling.budget import Budget, Reservation
-from tests.engine.turns import settle, take_turns
+from tests.scheduling.turns import settle, take_turns
 
 MIB = 1 << 20
 

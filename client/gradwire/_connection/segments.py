@@ -11,16 +11,16 @@ from gradwire._shared import memfd
 from gradwire._shared.call import Call
 from gradwire._shared.errors import GradwireError
 from gradwire._shared.free_list import FreeList
-from gradwire._shared.wire import REGION_ACCEPTED, REGION_SOCKET_SUFFIX
+from gradwire._shared.wire import SEGMENT_ACCEPTED, SEGMENT_SOCKET_SUFFIX
 from gradwire.v1.service_pb2 import OpenSegmentResponse
 
-# A region is a second copy of a call's tensors, so past this size memory matters more than speed.
-_LARGEST_REGION = 2 << 30
+# A segment is a second copy of a call's tensors, so past this size memory matters more than speed.
+_LARGEST_SEGMENT = 2 << 30
 _HANDSHAKE_SECONDS = 5.0
 _PAUSE_AFTER_FAILURE = 10.0
 
 
-class Region:
+class Segment:
     """The server maps it for as long as `link` is open, so a killed client leaves nothing."""
 
     def __init__(self, name: str, memory: mmap.mmap, link: socket.socket) -> None:
@@ -39,21 +39,21 @@ class Region:
         self._link.close()
 
 
-class RegionPool:
+class SegmentPool:
     def __init__(self, connection: Connection, socket_path: str) -> None:
         self._connection = connection
-        self._side_path = socket_path + REGION_SOCKET_SUFFIX
-        self._idle: FreeList[Region] = FreeList()
+        self._side_path = socket_path + SEGMENT_SOCKET_SUFFIX
+        self._idle: FreeList[Segment] = FreeList()
         self._paused_until = 0.0
 
-    def acquire(self, size: int, call: Call) -> Region | None:
-        """A region of at least `size` bytes, or None if the call should stream."""
-        while region := self._idle.take(size, float("inf")):
-            if region.is_mapped():
-                return region
-        if not 0 < size <= _LARGEST_REGION or time.monotonic() < self._paused_until:
+    def acquire(self, size: int, call: Call) -> Segment | None:
+        """A segment of at least `size` bytes, or None if the call should stream."""
+        while segment := self._idle.take(size, float("inf")):
+            if segment.is_mapped():
+                return segment
+        if not 0 < size <= _LARGEST_SEGMENT or time.monotonic() < self._paused_until:
             return None
-        # The new region can serve every call that the idle ones could.
+        # The new segment can serve every call that the idle ones could.
         self.clear()
         try:
             return self._create(size + size // 16, call)
@@ -61,14 +61,14 @@ class RegionPool:
             self._paused_until = time.monotonic() + _PAUSE_AFTER_FAILURE
             return None
 
-    def release(self, region: Region) -> None:
+    def release(self, segment: Segment) -> None:
         if self._connection.usable:
-            self._idle.put(len(region.memory), region)
+            self._idle.put(len(segment.memory), segment)
 
     def clear(self) -> None:
         self._idle.trim(0)
 
-    def _create(self, size: int, call: Call) -> Region:
+    def _create(self, size: int, call: Call) -> Segment:
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             link = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             link.settimeout(min(_HANDSHAKE_SECONDS, call.remaining() or _HANDSHAKE_SECONDS))
@@ -81,8 +81,8 @@ class RegionPool:
             reply = self._connection.unary("OpenSegment", b"", call)
             name = OpenSegmentResponse.FromString(reply).segment
             socket.send_fds(link, [name.encode()], [descriptor])
-            if link.recv(len(REGION_ACCEPTED)) != REGION_ACCEPTED:
-                raise ConnectionRefusedError("the server refused the region")
+            if link.recv(len(SEGMENT_ACCEPTED)) != SEGMENT_ACCEPTED:
+                raise ConnectionRefusedError("the server refused the segment")
             link.setblocking(False)
             on_failure.pop_all()
-            return Region(name, memory, link)
+            return Segment(name, memory, link)

@@ -21,7 +21,7 @@ from gradwire_server.runtime.workspace import CallWorkspace
 from gradwire_server.scheduling.budget import Budget, Reservation
 from gradwire_server.scheduling.handoff import Handoff
 from gradwire_server.scheduling.pool import WorkerPool
-from tests.engine.turns import take_turns
+from tests.scheduling.turns import take_turns
 
 
 @pytest.fixture

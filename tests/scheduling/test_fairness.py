@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gradwire._shared.errors import BusyError, ResourceExhaustedError
 from gradwire_server.scheduling.budget import Reservation
-from gradwire_server.scheduling.clients import Client, FairLimit
+from gradwire_server.scheduling.clients import ClientId, FairLimit
 from gradwire_server.scheduling.limits import Limits
 from gradwire_server.scheduling.recent_calls import RecentCalls
 from gradwire_server.state.groups import Groups
@@ -44,8 +44,8 @@ def test_one_group_may_take_all_but_the_others_shares(names, limits, most):
 @pytest.mark.parametrize(("peak", "protected"), [(100, 100), (900, 500)])
 def test_a_calls_memory_is_kept_for_a_while_and_up_to_a_half(peak, protected):
     recent = RecentCalls(1000, lambda lease: 0)
-    recent.note(Client("b", "1"), "", Reservation("step", peak=peak))
-    recent.note(Client("b", "2"), "", Reservation("creation", peak=600, stored=1))
+    recent.note(ClientId("b", "1"), "", Reservation("step", peak=peak))
+    recent.note(ClientId("b", "2"), "", Reservation("creation", peak=600, stored=1))
     for _ in range(2):
         recent.require_room("a", 1000 - protected, 1000, 1000)
         # What does not fit anyway is no reason to refuse.
@@ -62,8 +62,8 @@ def test_spare_places_go_only_to_clients_that_hold_none(events):
     for event in events:
         if isinstance(event, str):
             is_due = len(held) < 3 or (len(held) < 5 and event not in held)
-            assert places.try_take(Client(event)) == is_due
+            assert places.try_take(ClientId(event)) == is_due
             held += [event] * is_due
         elif held:
-            places.give_back(Client(held.pop(event % len(held))))
+            places.give_back(ClientId(held.pop(event % len(held))))
         assert places.taken == len(held)

@@ -15,8 +15,8 @@ from gradwire_server.scheduling import admission
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.forecast import Forecast
 from gradwire_server.scheduling.limits import Limits
-from tests.engine.turns import settle, take_turns
 from tests.messages import lrn_of, shaped
+from tests.scheduling.turns import settle, take_turns
 
 
 def plan_of(*ops):

@@ -8,7 +8,7 @@ import pytest
 
 from gradwire_server.rpc.allowance import Allowance, Places
 from gradwire_server.scheduling import pacing
-from tests.engine.turns import settle, take_turns
+from tests.scheduling.turns import settle, take_turns
 
 MIB = 1 << 20
 

@@ -10,7 +10,7 @@ from gradwire._shared.wire import field
 from gradwire.v1.state_pb2 import Sequence
 
 
-class Tickets:
+class Sequencer:
     def __init__(self) -> None:
         self._client = secrets.token_bytes(16)
         self._numbers = itertools.count(1)
@@ -19,7 +19,7 @@ class Tickets:
         self._lock = threading.Lock()
 
     @contextmanager
-    def issue(self, field_number: int, epoch: int = 0) -> Iterator[Callable[[], bytes]]:
+    def numbered(self, field_number: int, epoch: int = 0) -> Iterator[Callable[[], bytes]]:
         """Gives a function that gives the serialized field for each attempt."""
         with self._lock:
             number = next(self._numbers)

@@ -10,20 +10,20 @@ import time
 
 from gradwire._shared import memfd
 from gradwire._shared.errors import BusyError, NotFoundError
-from gradwire._shared.wire import REGION_ACCEPTED, REGION_SOCKET_SUFFIX
+from gradwire._shared.wire import SEGMENT_ACCEPTED, SEGMENT_SOCKET_SUFFIX
 
 _HANDSHAKE_SECONDS = 10.0
 _MOST_LINKS = 512
 _MOST_INVITATIONS = 4096
 
 
-class RegionRegistry:
-    """A region needs an invitation, which comes over gRPC and so has passed its authentication."""
+class SegmentRegistry:
+    """A segment needs an invitation, which comes over gRPC and so has passed its authentication."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
         self._invitations: dict[str, float] = {}
-        self._regions: dict[str, mmap.mmap] = {}
+        self._segments: dict[str, mmap.mmap] = {}
         self._links: set[asyncio.Task[None]] = set()
         self.listening = False
         self.mapped_bytes = 0
@@ -39,13 +39,13 @@ class RegionRegistry:
         return name
 
     def find(self, name: str) -> mmap.mmap:
-        if name not in self._regions:
+        if name not in self._segments:
             raise NotFoundError(f"segment is {name!r:.40}, expected one that is open")
-        return self._regions[name]
+        return self._segments[name]
 
     async def listen(self, grpc_path: str) -> None:
         """Serves until cancelled. If it cannot, clients stream instead."""
-        path, loop = grpc_path + REGION_SOCKET_SUFFIX, asyncio.get_running_loop()
+        path, loop = grpc_path + SEGMENT_SOCKET_SUFFIX, asyncio.get_running_loop()
         with socket.socket(socket.AF_UNIX) as listener:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
@@ -76,7 +76,7 @@ class RegionRegistry:
         task.add_done_callback(self._links.discard)
 
     async def _hold(self, link: socket.socket) -> None:
-        """Keeps a region for as long as its link is open. Calls that use it keep it mapped."""
+        """Keeps a segment for as long as its link is open. Calls that use it keep it mapped."""
         with contextlib.suppress(OSError, ValueError), contextlib.ExitStack() as cleanup:
             cleanup.enter_context(link)
             await asyncio.wait_for(_readable(link), _HANDSHAKE_SECONDS)
@@ -92,13 +92,13 @@ class RegionRegistry:
             self.mapped_bytes += size
             cleanup.callback(self._forget, name, size)
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-            self._regions[name] = await asyncio.to_thread(mmap.mmap, descriptors[0], size, flags)
-            link.send(REGION_ACCEPTED)
+            self._segments[name] = await asyncio.to_thread(mmap.mmap, descriptors[0], size, flags)
+            link.send(SEGMENT_ACCEPTED)
             await _readable(link)
 
     def _forget(self, name: str, size: int) -> None:
         self.mapped_bytes -= size
-        self._regions.pop(name, None)
+        self._segments.pop(name, None)
 
 
 def _safe_size(descriptor: int) -> int:

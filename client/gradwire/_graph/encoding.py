@@ -1,4 +1,4 @@
-"""Compiles expressions into a serialized `Program` and its arguments."""
+"""Encodes expressions as a serialized `Program` and its arguments."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -43,14 +43,14 @@ _KEY_BYTES_PER_BYTE = 16
 _encodings: SizedCache[bytes] = SizedCache(16 << 20)
 
 
-Argument: TypeAlias = Constant | Resident | InFile
+ArgumentNode: TypeAlias = Constant | Resident | InFile
 
 
 @dataclass(slots=True)
-class Program:
+class EncodedProgram:
     # A serialized RunRequest that says what to run. Protobuf merges what is appended to it.
     encoded: bytes
-    arguments: list[Argument]
+    arguments: list[ArgumentNode]
     steps: Sequence[Step] = ()
     keep_count: int = 0
     # Also for variables, whose calls must stay on one server too.
@@ -64,16 +64,16 @@ class Program:
     named: Sequence[Resident] = ()
 
 
-def compile_program(roots: list[Any]) -> Program:
-    compiler = Compiler()
-    compiler.add_roots("run: got", roots)
-    if (encoded := _encodings.get(outline := compiler.outline())) is None:
-        encoded = compiler.encode()
+def encode_program(roots: list[Any]) -> EncodedProgram:
+    encoder = ProgramEncoder()
+    encoder.add_roots("run: got", roots)
+    if (encoded := _encodings.get(outline := encoder.outline())) is None:
+        encoded = encoder.encode()
         _encodings.put(outline, encoded, _KEY_BYTES_PER_BYTE * len(encoded))
-    return compiler.program(encoded, compiler.arguments)
+    return encoder.program(encoded, encoder.arguments)
 
 
-class Compiler:
+class ProgramEncoder:
     """A reference is an argument's position, (step, output), or (Tensor field, references...)."""
 
     def __init__(self, inputs: Collection[Placeholder] = ()) -> None:
@@ -104,16 +104,18 @@ class Compiler:
                 found.clear()
             self._positions.clear()
             for step in steps:
-                self._compile(Output(step, 0, BOOL))
+                self._reference_to(Output(step, 0, BOOL))
             self._add(label, roots)
         self._epochs = {epoch for _, epoch in self._variables}
 
     def _add(self, label: str, roots: list[Any]) -> None:
         for root in roots:
             if isinstance(root, Expression):
-                (self._keep if type(root) is Kept else self._fetch).append(self._compile(root))
+                (self._keep if type(root) is Kept else self._fetch).append(self._reference_to(root))
             elif isinstance(root, Update):
-                self._assign += zip(root._targets, map(self._compile, root._operands), strict=True)
+                self._assign += zip(
+                    root._targets, map(self._reference_to, root._operands), strict=True
+                )
                 self._variables.update((target.name, target.epoch) for target in root._targets)
             else:
                 raise InvalidArgumentError(
@@ -132,7 +134,7 @@ class Compiler:
         """`places` gives each of `arguments` another position, or a tensor in the program."""
         return _encode(places, *self.outline())
 
-    def program(self, encoded: bytes, arguments: list[Any]) -> Program:
+    def program(self, encoded: bytes, arguments: list[Any]) -> EncodedProgram:
         if self._epochs:
             require_none_dropped(self._variables)
             # Two that differ are enough for a refusal.
@@ -141,9 +143,9 @@ class Compiler:
         if self._inputs:
             uses_lease |= any(isinstance(argument, Resident) for argument in arguments)
         steps, keep_count = self._steps, len(self._keep)
-        return Program(encoded, arguments, steps, keep_count, uses_lease, self.has_updates)
+        return EncodedProgram(encoded, arguments, steps, keep_count, uses_lease, self.has_updates)
 
-    def _compile(self, root: Any) -> Any:
+    def _reference_to(self, root: Any) -> Any:
         """With a stack of its own, so that chains of any length are fine."""
         reference, missing = self._refer(root), self._missing
         if not missing:
@@ -163,7 +165,7 @@ class Compiler:
         return self._refer(root)
 
     def _refer(self, node: Any) -> Any:
-        """Notes any step that must be compiled before the reference is good."""
+        """Notes any step that must be added before the reference is good."""
         kind = type(node)
         if kind is Output:
             position = self._positions.get(node.step)

@@ -1,4 +1,4 @@
-"""Lays one call's tensors out in a region of a client's shared memory."""
+"""Lays one call's tensors out in a segment of a client's shared memory."""
 
 import mmap
 
@@ -12,7 +12,7 @@ from gradwire_server.compiler.program import Program
 from gradwire_server.device.interface import Backend, DeviceArray
 
 
-class RegionLayout:
+class SegmentLayout:
     def __init__(self, memory: mmap.mmap, program: Program) -> None:
         self._memory = memory
         self._end = 0
