@@ -17,6 +17,7 @@ from gradwire_server.ops.quantize.ranges import (
     overflow_threshold,
     under_every_name,
 )
+from gradwire_server.ops.shapes.kernels import copy
 
 # Elements in a stretch that pays for a vector loop's set-up.
 _LONG_STRETCH = 1024
@@ -30,21 +31,20 @@ def quantize(
     values, dtype = jit.flat(input), compute_dtype(input.dtype)
     channels, run = channel_layout(input.shape, attrs.axis)
     if attrs.range_given:
-        _require_ranges(input_min, input_max, ordered=True)
+        _require_ranges(space, input_min, input_max, None)
     output = space.output(input.shape, input.dtype)
     if values.size == 0:
         return (output,)
 
     # Rows: low, high, scale, step.
     grids = space.scratch((4, channels), dtype)
-    if attrs.range_given:
-        grids[0], grids[1] = input_min, input_max
-    else:
+    if not attrs.range_given:
         _measure_ranges(space, values, run, grids[:2])
-    lowest, highest = map(dtype.type, grid_ends(attrs))
-    _fit_grids(grids, lowest, highest, np.finfo(dtype).max, attrs.range_given)
+    bounds = [jit.flat(x) if attrs.range_given else values[:0] for x in (input_min, input_max)]
+    ends = *map(dtype.type, grid_ends(attrs)), np.finfo(dtype).max
+    space.launch(channels, jit.STEP, _fit_grids, *bounds, grids, *ends)
     if repeats := _repeats(values.size, channels, run):
-        grids, run = _spread(grids, run, repeats), 1
+        grids, run = _spread(space, grids, run, repeats), 1
     options = (
         overflow_threshold(input.dtype),
         attrs.round_mode == "HALF_UP",
@@ -63,25 +63,30 @@ def quantize_grad(
     input_max: Array,
     attrs: Any,
 ) -> tuple[Array, Array, Array]:
-    _require_ranges(input_min, input_max, ordered=False)
     output = space.output(input.shape, input.dtype)
     min_backprop = space.output(input_min.shape, input.dtype, 1)
     max_backprop = space.output(input_max.shape, input.dtype, 2)
-    min_backprop.fill(0)
-    max_backprop.fill(0)
+    _require_ranges(space, input_min, input_max, (min_backprop, max_backprop))
     low, high = jit.flat(input_min), jit.flat(input_max)
     channels, run = channel_layout(input.shape, attrs.axis)
     if repeats := _repeats(input.size, channels, run):
-        low, high, run = _spread(low, run, repeats), _spread(high, run, repeats), 1
+        low, high, run = _spread(space, low, run, repeats), _spread(space, high, run, repeats), 1
     arrays = jit.flat(gradients), jit.flat(input), low, high, jit.flat(output)
     space.launch(input.size, jit.STEP, _mask, *arrays, uncached.should_stream(output), run)
     return output, min_backprop, max_backprop
 
 
-def _require_ranges(input_min: Array, input_max: Array, *, ordered: bool) -> None:
-    channel = _first_bad_range(jit.flat(input_min), jit.flat(input_max), ordered)
-    if channel >= 0:
-        raise bad_range(input_min, input_max, channel)
+def _require_ranges(
+    space: Workspace, input_min: Array, input_max: Array, gradients: tuple[Array, Array] | None
+) -> None:
+    """The gradient allows any order, and has its bounds' gradients cleared on the way."""
+    low, high = jit.flat(input_min), jit.flat(input_max)
+    cleared = map(jit.flat, gradients or [np.empty(0, input_min.dtype)] * 2)
+    try:
+        space.launch(low.size, jit.STEP, _check_ranges, low, high, *cleared)
+    except IndexError:
+        is_bad = ~((input_min <= input_max) | ((input_min > input_max) & bool(gradients)))
+        raise bad_range(input_min, input_max, int(np.argmax(is_bad))) from None
 
 
 def _repeats(size: int, channels: int, run: int) -> int:
@@ -92,30 +97,26 @@ def _repeats(size: int, channels: int, run: int) -> int:
     return -(-_LONG_STRETCH // period) if period <= 16 * _LONG_STRETCH else 0
 
 
-def _spread(per_channel: Array, run: int, repeats: int) -> Array:
+def _spread(space: Workspace, per_channel: Array, run: int, repeats: int) -> Array:
     """One column for each element of `repeats` periods."""
-    return np.tile(np.repeat(per_channel, run, axis=-1), repeats)
+    *rows, channels = per_channel.shape
+    spread = space.scratch((*rows, repeats, channels, run), per_channel.dtype)
+    copy(space, per_channel.reshape(*rows, 1, channels, 1), spread)
+    return spread.reshape(*rows, -1)
 
 
 def _measure_ranges(space: Workspace, values: Array, run: int, ranges: Array) -> None:
     channels = ranges.shape[1]
     repeats = _repeats(values.size, channels, run)
     columns = channels * run * repeats or channels
-    step = max(jit.SLICE, 64 * columns)
+    length = max(jit.SLICE, 64 * columns)
     key_dtype = np.dtype(f"i{ranges.itemsize}")
-    largest = np.iinfo(key_dtype).max
-    keys = space.scratch((-(-values.size // step), 2, columns), key_dtype)
-    keys[:, 0], keys[:, 1] = largest, ~largest
-
-    def measure(start: int, stop: int) -> None:
-        _extremes(values, keys[start // step], largest, 1 if repeats else run, start, stop)
-
-    jit.in_slices(space, values.size, measure, step)
-    grouped = keys.reshape(len(keys), 2, repeats or 1, channels, -1)
-    found = ranges.view(key_dtype)
-    grouped[:, 0].min(axis=(0, 1, 3), out=found[0])
-    grouped[:, 1].max(axis=(0, 1, 3), out=found[1])
-    np.bitwise_xor(found, largest, out=found, where=found < 0)
+    largest, slices = np.iinfo(key_dtype).max, -(-values.size // length)
+    keys = space.scratch((slices, 2, columns), key_dtype)
+    space.launch(slices, 1, _extremes, values, keys, largest, 1 if repeats else run, length)
+    grouped = keys.reshape(slices, 2, repeats or 1, channels, -1)
+    step = max(1, jit.STEP * channels // keys.size)
+    space.launch(channels, step, _merge_extremes, grouped, ranges.view(key_dtype), largest)
 
 
 @jit.helper
@@ -135,12 +136,12 @@ def _keys(value: Any, largest: Any) -> tuple[Any, Any]:
     return (key, key) if value == value else (like(largest, bits), like(~largest, bits))
 
 
-@jit.kernel(
-    (reads(t), writes(key, 2), key, SIZE, SIZE, SIZE)
-    for t in FLOAT_TYPES
-    for key in [_KEY_TYPES[compute_type(t)]]
-)
-def _extremes(values: Array, keys: Array, largest: Any, run: int, start: int, stop: int) -> None:
+@jit.inlined_exactly
+def _slice_extremes(
+    values: Array, keys: Array, largest: Any, run: int, start: int, stop: int
+) -> None:
+    for column in range(keys.shape[1]):
+        keys[0, column], keys[1, column] = largest, ~largest
     while start < stop:
         channel, end = _stretch(start, stop, keys.shape[1], run)
         x, lows, highs = values[start:end], keys[0][channel:], keys[1][channel:]
@@ -157,20 +158,70 @@ def _extremes(values: Array, keys: Array, largest: Any, run: int, start: int, st
         start = end
 
 
-@jit.kernel((reads(t), reads(t), FLAG) for t in FLOAT_TYPES)
-def _first_bad_range(lows: Array, highs: Array, ordered: bool) -> int:
-    for channel in range(lows.size):
+@jit.shared(
+    (reads(t), writes(key, 3), key, SIZE, SIZE)
+    for t in FLOAT_TYPES
+    for key in [_KEY_TYPES[compute_type(t)]]
+)
+def _extremes(
+    values: Array, keys: Array, largest: Any, run: int, length: int, start: int, stop: int
+) -> None:
+    """Over slices of that length."""
+    for at in range(start, stop):
+        end = min(values.size, (at + 1) * length)
+        _slice_extremes(values, keys[at], largest, run, at * length, end)
+
+
+@jit.shared((reads(key, 5), writes(key, 2), key) for key in _KEY_TYPES.values())
+def _merge_extremes(keys: Array, found: Array, largest: Any, start: int, stop: int) -> None:
+    """Over channels. It gives the floats' bits."""
+    slices, _, repeats, _, run = keys.shape
+    for channel in range(start, stop):
+        low, high = largest, like(~largest, largest)
+        for i in range(slices):
+            for j in range(repeats):
+                for k in range(run):
+                    low = min(low, keys[i, 0, j, channel, k])
+                    high = max(high, keys[i, 1, j, channel, k])
+        found[0, channel] = low ^ largest if low < 0 else low
+        found[1, channel] = high ^ largest if high < 0 else high
+
+
+@jit.shared((reads(t), reads(t), writes(t), writes(t)) for t in FLOAT_TYPES)
+def _check_ranges(
+    lows: Array, highs: Array, low_grads: Array, high_grads: Array, start: int, stop: int
+) -> None:
+    for channel in range(start, stop):
         low, high = widen(lows[channel]), widen(highs[channel])
-        if not (low <= high or (low > high and not ordered)):
-            return channel
-    return -1
+        if not (low <= high or (low > high and low_grads.size)):
+            raise IndexError
+        if low_grads.size:
+            low_grads[channel] = high_grads[channel] = 0
 
 
-@jit.kernel((writes(t, 2), t, t, t, FLAG) for t in (types.float32, types.float64))
-def _fit_grids(grids: Array, lowest: Any, highest: Any, largest: Any, clamps: bool) -> None:
-    """Widens each range until zero lies on its grid, and fills in the scale and the step."""
-    for channel in range(grids.shape[1]):
-        low, high = grids[0, channel], grids[1, channel]
+@jit.shared(
+    (reads(t), reads(t), writes(wide, 2), wide, wide, wide)
+    for t in FLOAT_TYPES
+    for wide in [compute_type(t)]
+)
+def _fit_grids(
+    lows: Array,
+    highs: Array,
+    grids: Array,
+    lowest: Any,
+    highest: Any,
+    largest: Any,
+    start: int,
+    stop: int,
+) -> None:
+    """Widens each range until zero lies on its grid, and fills in the scale and the step.
+
+    With no bounds given, the grids hold the measured ones.
+    """
+    clamps = lows.size > 0
+    for channel in range(start, stop):
+        low = widen(lows[channel]) if clamps else grids[0, channel]
+        high = widen(highs[channel]) if clamps else grids[1, channel]
         from_low = lowest / low if lowest * low > 0 else largest
         from_high = highest / high if highest * high > 0 else largest
         if from_low < from_high:

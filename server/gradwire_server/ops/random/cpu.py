@@ -7,22 +7,19 @@ from gradwire._shared.declarations.random import KEY_STEPS, MULTIPLIERS, ROUNDS
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu import jit
 from gradwire_server.cpu.jit import FLAG, SIZE, reads, writes
-from gradwire_server.cpu.scalars import cosine_of_turns, like, log
+from gradwire_server.cpu.scalars import cosine_of_turns, like, line_length, log
+from gradwire_server.cpu.vectors import on_stack
 from gradwire_server.device.interface import Workspace
 
 # Blocks whose words stay in the L1 cache.
 _TILE = 256
+_new_tile = on_stack(4 * _TILE)
 _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
 
 def draw(space: Workspace, seed: Array, digits: int, normal: bool, output: Array) -> None:
-    values = output.ravel()
-
-    def run(start: int, stop: int) -> None:
-        tiles = np.empty(4 * _TILE, np.uint32), np.empty(4 * _TILE, output.dtype)
-        _draw(seed, values, *tiles, digits, normal, start, stop)
-
-    jit.in_slices(space, values.size, run, jit.SLICE // 4)
+    tiles = -(-output.nbytes // (16 * _TILE))
+    space.launch(tiles, jit.SLICE // (16 * _TILE), _draw, seed, output.ravel(), digits, normal)
 
 
 @jit.inlined_exactly
@@ -41,24 +38,15 @@ def _philox(block: Any, stream: Any, key: Any) -> Any:
     return a, b, c, d
 
 
-@jit.kernel(
-    (reads(types.int64), writes(t), writes(types.uint32), writes(t), SIZE, FLAG, SIZE, SIZE)
-    for t in jit.WIDE_FLOAT_TYPES
-)
-def _draw(
-    seed: Array,
-    output: Array,
-    words: Array,
-    tile: Array,
-    digits: int,
-    normal: bool,
-    start: int,
-    stop: int,
-) -> None:
+@jit.shared((reads(types.int64), writes(t), SIZE, FLAG) for t in jit.WIDE_FLOAT_TYPES)
+def _draw(seed: Array, output: Array, digits: int, normal: bool, start: int, stop: int) -> None:
+    """Over tiles."""
+    words, tile = _new_tile(np.uint32(0)), _new_tile(output)
     key, stream, unit = np.uint64(seed[0]), np.uint64(seed[1]), like(1 / (1 << digits), tile[0])
-    per_block = 16 // tile.itemsize
-    for at in range(start, stop, per_block * _TILE):
-        target = output[at : min(stop, at + per_block * _TILE)]
+    per_block = line_length(output) // 4
+    for number in range(start, stop):
+        at = number * per_block * _TILE
+        target = output[at : at + per_block * _TILE]
         blocks = (target.size + per_block - 1) // per_block
         for j in range(blocks):
             a, b, c, d = _philox(np.uint64(at // per_block + j), stream, key)

@@ -1,210 +1,156 @@
 """Floats are summed in float64. A long reduction is cut into parts, which are reduced again."""
 
-from typing import Any
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
-from gradwire._shared.tensors import Array
+from gradwire._shared.tensors import FLOAT64, INT64, Array, DType
 from gradwire_server.cpu import jit
-from gradwire_server.cpu.jit import SIZE, reads, writes
-from gradwire_server.cpu.scalars import (
-    add_in_any_order,
-    from_sort_key,
-    larger,
-    like,
-    smaller,
-    sort_key,
-    zero_of_sum,
-)
-from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.cpu.generated import Memory, generated, stored_type
+from gradwire_server.cpu.lanes import INT32, Lanes, where
+from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
+from gradwire_server.ops.elementwise.cpu_functions import as_type
+from gradwire_server.ops.reductions.cpu_arg_max import BAND, find_greatest
 
-_TYPES = (*jit.WIDE_FLOAT_TYPES, *jit.INDEX_TYPES)
-# Columns whose running results stay in the L1 cache.
-_BAND = 1024
-_new_band = on_stack(_BAND)
+# The running results of a row, and the columns and the rows that go at once.
+_LANES, _COLUMNS, _ROWS = 16, 8, 4
+
+
+class _Fold(NamedTuple):
+    """Each term is lifted to the running result's dtype, and that result is lowered at the end."""
+
+    dtype: DType
+    first: int
+    lift: Callable[[Lanes], Lanes]
+    combine: Callable[[Lanes, Lanes], Lanes]
+    lower: Callable[[Lanes], Lanes]
+
+
+def total(space: Workspace, values: Array, output: Array, divisor: int) -> None:
+    _reduce(space, "Sum", values, output, divisor)
+
+
+def product(space: Workspace, values: Array, output: Array) -> None:
+    _reduce(space, "Prod", values, output, 1)
+
+
+def extreme(space: Workspace, values: Array, output: Array, least: bool) -> None:
+    _reduce(space, "Min" if least else "Max", values, output, 1)
+
+
+def arg_max(space: Workspace, values: Array, places: Array) -> None:
+    _in_blocks(space, find_greatest, values.shape[1], values, places)
 
 
 def _in_blocks(space: Workspace, kernel: Any, length: int, values: Array, *rest: Any) -> None:
     """A block is one band of one part of that length, at one place on the outer axis."""
-    outer, count, inner = values.shape
-    blocks = outer * -(-count // length) * -(-inner // _BAND)
-    space.launch(blocks, max(1, jit.STEP // (length * min(inner, _BAND))), kernel, values, *rest)
+    outer, terms, inner = values.shape
+    blocks = outer * -(-terms // length) * -(-inner // BAND)
+    space.launch(blocks, max(1, jit.STEP // (length * min(inner, BAND))), kernel, values, *rest)
 
 
-def _reduce(space: Workspace, values: Array, output: Array, kernel: Any, *options: int) -> None:
-    """`options` has the kernel's option, if it takes one, in an early pass, and in the last one."""
-    outer, count, inner = values.shape
-    length = min(count, jit.STEP // min(inner, _BAND))
-    parts = -(-count // length)
-    results = output[:, None] if parts == 1 else space.scratch((outer, parts, inner), values.dtype)
-    _in_blocks(
-        space,
-        kernel,
-        length,
-        values,
-        results,
-        length,
-        *(options[1:] if parts == 1 else options[:1]),
-    )
+def _reduce(space: Workspace, name: str, values: Array, output: Array, divisor: int) -> None:
+    outer, terms, inner = values.shape
+    length = min(terms, jit.STEP // min(inner, BAND))
+    parts = -(-terms // length)
+    results = output if parts == 1 else space.scratch((outer, parts, inner), values.dtype)
+    sizes = terms, inner, length, parts, divisor if parts == 1 else 1
+    _in_blocks(space, (_rows if inner == 1 else _columns)(name), length, values, results, *sizes)
     if parts > 1:
-        _reduce(space, results, output, kernel, *options)
+        _reduce(space, name, results, output, divisor)
 
 
-def total(space: Workspace, values: Array, output: Array, divisor: int) -> None:
-    _reduce(space, values, output, _sum, 1, divisor)
+def _fold(name: str, dtype: DType, divisor: Lanes) -> _Fold:
+    if name in ("Max", "Min"):
+        flip, keys = -(name == "Min"), np.dtype(f"i{dtype.itemsize}")
+        bottom = -(1 << 8 * dtype.itemsize - 1)
+        unrank = partial(_unranked, dtype.kind == "f", flip)
+        return _Fold(keys, bottom, partial(_rank, flip), lambda a, b: where(a > b, a, b), unrank)
+    wide = FLOAT64 if dtype.kind == "f" else INT64
+
+    def lower(result: Lanes) -> Lanes:
+        by = as_type(divisor, result.element)
+        return as_type(
+            result / (by.spread(result.count) if result.count else by), stored_type(dtype)
+        )
+
+    combine = operator.add if name == "Sum" else operator.mul
+    return _Fold(wide, name == "Prod", partial(as_type, element=stored_type(wide)), combine, lower)
 
 
-def product(space: Workspace, values: Array, output: Array) -> None:
-    _reduce(space, values, output, _product)
+def _in_order(bits: Lanes) -> Lanes:
+    """A float's bits as an integer that sorts as the float does, or the reverse."""
+    return where(bits < 0, bits ^ (1 << bits.width - 1) - 1, bits)
 
 
-def extreme(space: Workspace, values: Array, output: Array, least: bool) -> None:
-    _reduce(space, values, output, _extreme, -least, -least)
-
-
-def arg_max(space: Workspace, values: Array, places: Array) -> None:
-    _in_blocks(space, _arg_max, values.shape[1], values, places)
-
-
-@jit.inlined_exactly
-def _locate(block: int, parts: int, inner: int) -> tuple[int, int, int]:
-    """A block's place on the outer axis, its part, and its first column."""
-    bands = (inner + _BAND - 1) // _BAND
-    if parts * bands == 1:
-        return block, 0, 0
-    return block // bands // parts, block // bands % parts, block % bands * _BAND
-
-
-@jit.inlined_exactly
-def _divided(total: Any, divisor: int) -> Any:
-    if divisor == 1:
-        return total
-    if like(0.5, total) != 0:
-        return like(total / divisor, total)
-    whole = np.int64(total)
-    return like(-(-whole // divisor) if whole < 0 else whole // divisor, total)
-
-
-@jit.shared((reads(t, 3), writes(t, 3), SIZE, SIZE) for t in _TYPES)
-def _sum(values: Array, results: Array, length: int, divisor: int, start: int, stop: int) -> None:
-    zero, inner = zero_of_sum(values), values.shape[2]
-    sums = _new_band(zero)
-    for block in range(start, stop):
-        outer, part, column = _locate(block, results.shape[1], inner)
-        rows = values[outer][part * length : (part + 1) * length]
-        target, width = results[outer][part][column:], min(_BAND, inner - column)
-        if inner == 1:
-            total = zero
-            for i in range(len(rows)):
-                total = add_in_any_order(total, rows.flat[i])
-            target[0] = _divided(total, divisor)
-            continue
-        for i in range(width):
-            sums[i] = 0
-        # Four rows to a pass over the sums.
-        for at in range(0, len(rows) - 3, 4):
-            a, b = rows[at][column:], rows[at + 1][column:]
-            c, d = rows[at + 2][column:], rows[at + 3][column:]
-            for i in range(width):
-                sums[i] = sums[i] + a[i] + b[i] + c[i] + d[i]
-        for at in range(len(rows) // 4 * 4, len(rows)):
-            a = rows[at][column:]
-            for i in range(width):
-                sums[i] += a[i]
-        for i in range(width):
-            target[i] = _divided(sums[i], divisor)
-
-
-@jit.shared((reads(t, 3), writes(t, 3), SIZE) for t in _TYPES)
-def _product(values: Array, results: Array, length: int, start: int, stop: int) -> None:
-    products, (_, count, inner) = _new_band(zero_of_sum(values)), values.shape
-    for block in range(start, stop):
-        outer, part, column = _locate(block, results.shape[1], inner)
-        width = min(_BAND, inner - column)
-        for i in range(width):
-            products[i] = 1
-        for at in range(part * length, min(count, (part + 1) * length)):
-            for i in range(width):
-                products[i] *= values[outer, at, column + i]
-        for i in range(width):
-            results[outer, part, column + i] = products[i]
-
-
-@jit.inlined_exactly
-def _top(key: Any) -> Any:
-    """The greatest integer of its type."""
-    return like((1 << 31) - 1 if like(1 << 32, key) == 0 else (1 << 63) - 1, key)
-
-
-@jit.inlined_exactly
-def _rank(value: Any, flip: Any) -> Any:
+def _rank(flip: int, value: Lanes) -> Lanes:
     """A NaN beats everything. `flip` is -1 to turn the order round."""
-    key = sort_key(value)
-    return like(key ^ flip, key) if value == value else _top(key)
+    if not value.is_float:
+        return value ^ flip
+    return where(value != value, (1 << value.width - 1) - 1, _in_order(value.bits()) ^ flip)
 
 
-@jit.shared((reads(t, 3), writes(t, 3), SIZE, SIZE) for t in _TYPES)
-def _extreme(values: Array, results: Array, length: int, order: int, start: int, stop: int) -> None:
-    sample, inner = values[0, 0, 0], values.shape[2]
-    flip = like(order, sort_key(sample))
-    keys, bottom = _new_band(flip), like(~_top(flip), flip)
-    for block in range(start, stop):
-        outer, part, column = _locate(block, results.shape[1], inner)
-        rows = values[outer][part * length : (part + 1) * length]
-        target, width = results[outer][part][column:], min(_BAND, inner - column)
-        if inner == 1:
-            # A NaN sorts to either end. A test for one in this loop would stop it vectorising.
-            most, least = bottom, _top(flip)
-            for i in range(len(rows)):
-                key = sort_key(rows.flat[i])
-                most, least = larger(most, key), smaller(least, key)
-            ends = from_sort_key(most, sample), from_sort_key(least, sample)
-            keys[0] = larger(_rank(ends[0], flip), _rank(ends[1], flip))
-        else:
-            for i in range(width):
-                keys[i] = bottom
-            for at in range(len(rows)):
-                terms = rows[at][column:]
-                for i in range(width):
-                    keys[i] = larger(keys[i], _rank(terms[i], flip))
-        for i in range(width):
-            target[i] = from_sort_key(keys[i] ^ flip, sample)
+def _unranked(is_float: bool, flip: int, rank: Lanes) -> Lanes:
+    return _in_order(rank ^ flip).bits() if is_float else rank ^ flip
 
 
-@jit.inlined_exactly
-def _place_rank(value: Any) -> Any:
-    """The two zeros tie, and so do a NaN and minus infinity."""
-    if like(0.5, value) == 0:
-        return sort_key(value)
-    return sort_key(like(value + like(0, value), value) if value == value else like(-np.inf, value))
+@generated
+def _rows(name: str, values: Memory, results: Memory, *numbers: Lanes) -> None:
+    terms, _, length, parts, divisor, start, stop = numbers
+    fold, code = _fold(name, values.dtype, divisor), start.code
+    nothing = start.wrap(stored_type(fold.dtype)(None)).like(fold.first)
+    outer, part = Variable(start / parts), Variable(start % parts)
+    with count(start, stop) as block:
+        row = values + (outer.get() * terms + part.get() * length)
+        width = length.intrinsic("smin", terms - part.get() * length)
+        whole, result = width & -_LANES, Variable(nothing)
+        with code.if_then((whole > 0).raw):
+            running = Variable(nothing.spread(_LANES))
+            with count(start.like(0), whole, _LANES) as at:
+                running.set(fold.combine(running.get(), fold.lift((row + at).load(_LANES))))
+            lanes = [
+                start.wrap(code.extract_element(running.get().raw, INT32(i))) for i in range(_LANES)
+            ]
+            while half := len(lanes) // 2:
+                lanes = list(map(fold.combine, lanes[:half], lanes[half:]))
+            result.set(lanes[0])
+        with count(whole, width) as at:
+            result.set(fold.combine(result.get(), fold.lift(row[at])))
+        results[block] = fold.lower(result.get())
+        is_last = part.get() + 1 == parts
+        outer.set(where(is_last, outer.get() + 1, outer.get()))
+        part.set(where(is_last, 0, part.get() + 1))
 
 
-@jit.shared((reads(t, 3), writes(types.int64, 2)) for t in _TYPES)
-def _arg_max(values: Array, places: Array, start: int, stop: int) -> None:
-    _, count, inner = values.shape
-    keys = _new_band(sort_key(values[0, 0, 0]))
-    for block in range(start, stop):
-        outer, _, column = _locate(block, 1, inner)
-        target, width = places[outer][column:], min(_BAND, inner - column)
-        if inner == 1:
-            row = values[outer]
-            best = _place_rank(row.flat[0])
-            for i in range(count):
-                best = larger(best, _place_rank(row.flat[i]))
-            # A search that could stop early would not vectorise.
-            from_end = 0
-            for i in range(count):
-                from_end = larger(from_end, count - i if _place_rank(row.flat[i]) == best else 0)
-            # The values may be in shared memory, and have changed meanwhile.
-            target[0] = count - max(from_end, 1)
-            continue
-        for i in range(width):
-            keys[i], target[i] = _place_rank(values[outer][0][column + i]), 0
-        for middle in range(1, count):
-            terms = values[outer][middle][column:]
-            for i in range(width):
-                key = _place_rank(terms[i])
-                target[i] = middle if key > keys[i] else target[i]
-                keys[i] = larger(keys[i], key)
+@generated
+def _columns(name: str, values: Memory, results: Memory, *numbers: Lanes) -> None:
+    terms, inner, length, parts, divisor, start, stop = numbers
+    fold, zero, bands = _fold(name, values.dtype, divisor), start.like(0), (inner + BAND - 1) / BAND
+    running = Memory.on_stack(start.code, fold.dtype, BAND)
+    with count(start, stop) as block:
+        outer, part, column = block / bands / parts, block / bands % parts, block % bands * BAND
+        corner = values + ((outer * terms + part * length) * inner + column)
+        height = length.intrinsic("smin", terms - part * length)
+        width = (inner - column).intrinsic("smin", BAND)
+        whole = width & -_COLUMNS
+
+        def take(row: Lanes, rows: int, at: Lanes, left: Lanes | None) -> None:
+            lines = [(corner + ((row + i) * inner + at)).load(_COLUMNS, left) for i in range(rows)]
+            before = (running + at).load(_COLUMNS)
+            (running + at).store(reduce(fold.combine, map(fold.lift, lines), before))
+
+        with count(zero, width, _COLUMNS) as at:
+            (running + at).store((running + at).load(_COLUMNS).like(fold.first))
+        for first, end, rows in (zero, height & -_ROWS, _ROWS), (height & -_ROWS, height, 1):
+            with count(first, end, rows) as row:
+                with count(zero, whole, _COLUMNS) as at:
+                    take(row, rows, at, None)
+                with start.code.if_then((whole < width).raw):
+                    take(row, rows, whole, width - whole)
+        target = results + (block / bands * inner + column)
+        with count(zero, width, _COLUMNS) as at:
+            (target + at).store(fold.lower((running + at).load(_COLUMNS)), width - at)

@@ -1,20 +1,25 @@
+"""A strided copy goes row by row, or in squares if source and target run along different axes."""
+
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from numba import types
+from llvmlite import ir
+from numba.core import cgutils
 
 from gradwire._shared.tensors import INT64, Array, Shape
 from gradwire_server.cpu import jit
-from gradwire_server.cpu.jit import reads, writes
-from gradwire_server.cpu.scalars import LINE_BYTES, line_length
-from gradwire_server.cpu.vectors import SQUARE, run_at, transpose_square
+from gradwire_server.cpu.generated import Memory, generated
+from gradwire_server.cpu.lanes import INT32, Lanes
+from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.strides import copy_axes
 
 # NumPy is as quick on a tensor that fits the L1 cache.
 _LEAST_SHARED = 1 << 13
-_BLOCK = 64
-_WORDS = (types.uint8, *jit.WORD_TYPES)
+# A square is transposed in registers, two of them fill a cache line, and a block's pages stay in
+# the TLB.
+_SQUARE, _PAIR, _BLOCK = 8, 16, 64
 
 
 def copy(space: Workspace, source: Array, target: Array) -> None:
@@ -23,80 +28,122 @@ def copy(space: Workspace, source: Array, target: Array) -> None:
     if target.size < _LEAST_SHARED and type(target) is np.ndarray:
         np.copyto(target, source)
         return
-    axes, planes = _layout(
-        source.shape, source.strides, target.shape, target.strides, target.itemsize
-    )
-    if planes is None:
-        space.launch(target.size, jit.STEP, _copy, _first(source), _first(target), axes)
-        return
-    count, columns, rows = planes
-    sources, targets = source.reshape(planes).swapaxes(1, 2), target.reshape(planes)
-    blocks = count * -(-columns // _BLOCK) * -(-rows // _BLOCK)
-    space.launch(blocks, max(1, jit.STEP * blocks // target.size), _transpose, sources, targets)
+    views = source.shape, source.strides, target.shape, target.strides
+    kernel, size, layout = _layout(*views, target.itemsize)
+    space.launch(size, max(1, jit.STEP * size // target.size), kernel, source, target, layout)
 
 
 @lru_cache(maxsize=1024)
 def _layout(
-    shape: Shape, steps: Shape, target: Shape, strides: Shape, size: int
-) -> tuple[Array, Shape | None]:
-    """Two axes or more, and the target's shape if the copy transposes contiguous matrices."""
-    axes = copy_axes(shape, steps, target, strides)
-    rows, columns, count = (axis[0] for axis in [*axes, [1], [1]][:3])
-    plane = rows * columns * size
-    swapped = [[rows, columns * size, size], [columns, size, rows * size], [count, plane, plane]]
-    is_swap = len(axes) > 1 and axes == swapped[: len(axes)]
-    table = np.array([*axes, [1, 0, 0]], INT64)
-    table.flags.writeable = False
-    return table, (count, columns, rows) if is_swap else None
+    shape: Shape, steps: Shape, target: Shape, strides: Shape, itemsize: int
+) -> tuple[Any, int, bytes]:
+    """The kernel, its size, and two axes or more, each as its length and both strides."""
+    first, *rest = [
+        [length, step // itemsize, stride // itemsize]
+        for length, step, stride in copy_axes(shape, steps, target, strides)
+    ]
+    across = [axis for axis in rest if axis[1] == 1 and axis[0] >= _SQUARE]
+    size = int(np.prod(target))
+    if across and first[0] >= _SQUARE and first[1] not in (0, 1) and first[2] == 1:
+        rest.sort(key=lambda axis: axis is not across[0])
+        kernel = _transpose()
+        for length in first[0], across[0][0]:
+            size = size // length * -(-length // _BLOCK)
+    else:
+        kernel = _copy(first[1] if first[1] in (0, 1) and first[2] == 1 else None)
+    axes = [first, *(rest or [[1, 0, 0]])]
+    return kernel, size, np.array([len(axes), *np.ravel(axes)], INT64).tobytes()
 
 
-def _first(array: Array) -> Array:
-    return array[(0,) * array.ndim + (None,)]
+def _axis(layout: Memory, number: Lanes | int) -> list[Lanes]:
+    return [layout[3 * number + entry] for entry in (1, 2, 3)]
 
 
-@jit.shared((reads(t), writes(t), reads(types.int64, 2)) for t in _WORDS)
-def _copy(source: Array, target: Array, axes: Array, start: int, stop: int) -> None:
-    """Takes the first element of two views, and their axes, with strides in bytes."""
-    columns, step, stride, rows = axes[0, 0], axes[0, 1], axes[0, 2], axes[1, 0]
-    size = LINE_BYTES // line_length(target)
-    while start < stop:
-        rest, column = start // columns, start % columns
-        row, read, written = rest % rows, 0, 0
-        for axis in range(1, len(axes)):
-            rest, place = rest // axes[axis, 0], rest % axes[axis, 0]
-            read, written = read + place * axes[axis, 1], written + place * axes[axis, 2]
+def _offsets(layout: Memory, position: Lanes, first_axis: int) -> tuple[Variable, Variable]:
+    """In the source and the target, for a position among the axes from that one on."""
+    rest, read, written = map(Variable, (position, position.like(0), position.like(0)))
+    with count(position.like(first_axis), layout[0]) as axis:
+        length, step, stride = _axis(layout, axis)
+        place = rest.get() % length
+        read.set(read.get() + place * step)
+        written.set(written.get() + place * stride)
+        rest.set(rest.get() / length)
+    return read, written
+
+
+@generated
+def _copy(
+    known_step: int | None,
+    source: Memory,
+    target: Memory,
+    layout: Memory,
+    start: Lanes,
+    stop: Lanes,
+) -> None:
+    """With a known step of 0 or 1 in the source, the target's rows are contiguous."""
+    (columns, step, stride), (rows, row_step, row_stride) = _axis(layout, 0), _axis(layout, 1)
+    position = Variable(start)
+    with repeat(start.code, lambda: position.get() < stop):
+        column, row = Variable(position.get() % columns), Variable(position.get() / columns % rows)
+        read, written = _offsets(layout, position.get() / columns, 1)
         # Divisions are slow, so the rows of one plane follow each other by addition.
-        while row < rows and start < stop:
-            count = min(columns - column, stop - start)
-            x = run_at(source, read + column * step, count)
-            y = run_at(target, written + column * stride, count)
-            if stride == size and step == size:
-                for i in range(count):
-                    y[i] = x[i]
-            elif stride == size and step == 0:
-                value = x[0]
-                for i in range(count):
-                    y[i] = value
+        with repeat(start.code, lambda: (row.get() < rows) & (position.get() < stop)):
+            length = (columns - column.get()).intrinsic("smin", stop - position.get())
+            x = source + (read.get() + column.get() * step)
+            y = target + (written.get() + column.get() * stride)
+            if known_step == 1:
+                cgutils.raw_memcpy(start.code, y.raw, x.raw, length.raw, y.dtype.itemsize)
             else:
-                for i in range(count):
-                    run_at(y, i * stride, 1)[0] = run_at(x, i * step, 1)[0]
-            start, row, column = start + count, row + 1, 0
-            read, written = read + axes[1, 1], written + axes[1, 2]
+                whole = length & -_PAIR if known_step == 0 else length.like(0)
+                if known_step == 0:
+                    value = x[0].spread(_PAIR)
+                    with count(length.like(0), whole, _PAIR) as at:
+                        (y + at).store(value)
+                with count(whole, length) as at:
+                    y[at * stride] = x[at * step]
+            position.set(position.get() + length)
+            column.set(0)
+            for variable, more in (row, 1), (read, row_step), (written, row_stride):
+                variable.set(variable.get() + more)
 
 
-@jit.shared((reads(t, 3), writes(t, 3)) for t in _WORDS)
-def _transpose(sources: Array, targets: Array, start: int, stop: int) -> None:
-    """In squares of _BLOCK, whose pages stay in the TLB, and in those in squares of SQUARE."""
-    _, rows, columns = sources.shape
-    down, across = (rows + _BLOCK - 1) // _BLOCK, (columns + _BLOCK - 1) // _BLOCK
-    for block in range(start, stop):
-        source, target = sources[block // down // across], targets[block // down // across]
-        top, left = block % down * _BLOCK, block // down % across * _BLOCK
-        for column in range(left, min(left + _BLOCK, columns), SQUARE):
-            for row in range(top, min(top + _BLOCK, rows), SQUARE):
-                if row + SQUARE <= rows and column + SQUARE <= columns:
-                    transpose_square(source[row][column:], columns, target[column][row:], rows)
-                    continue
-                for j in range(column, min(column + SQUARE, columns)):
-                    for i in range(row, min(row + SQUARE, rows)):
-                        target[np.uint64(j), np.uint64(i)] = source[np.uint64(i), np.uint64(j)]
+@generated
+def _transpose(source: Memory, target: Memory, layout: Memory, start: Lanes, stop: Lanes) -> None:
+    """Over blocks. The target is contiguous along the first axis, and the source along the next."""
+    (rows, step, _), (columns, _, stride) = _axis(layout, 0), _axis(layout, 1)
+    down, across = ((length + _BLOCK - 1) / _BLOCK for length in (rows, columns))
+    with count(start, stop) as block:
+        read, written = (x.get() for x in _offsets(layout, block / down / across, 2))
+        top, left = block % down * _BLOCK, block / down % across * _BLOCK
+        bottom, right = (
+            (top + _BLOCK).intrinsic("smin", rows),
+            (left + _BLOCK).intrinsic("smin", columns),
+        )
+        with (
+            count(left, right, _PAIR) as pair,
+            count(top, bottom, _SQUARE) as row,
+            count(pair, (pair + _PAIR).intrinsic("smin", right), _SQUARE) as column,
+        ):
+            # The last square overlaps the one before it, which writes the same values.
+            i = row.intrinsic("smin", rows - _SQUARE)
+            j = column.intrinsic("smin", columns - _SQUARE)
+            x, y = source + (read + i * step + j), target + (written + j * stride + i)
+            lines = [(x + step * at).load(_SQUARE) for at in range(_SQUARE)]
+            for at, line in enumerate(transposed(lines)):
+                (y + stride * at).store(line)
+
+
+def transposed(lines: list[Lanes]) -> list[Lanes]:
+    """A square of vectors. Each round swaps one bit of an element's row with that of its column."""
+    side, code = len(lines), lines[0].code
+    lines = list(lines)
+    for bit in (1 << n for n in range(side.bit_length() - 1)):
+        low = [side + (i ^ bit) if i & bit else i for i in range(side)]
+        high = [side + i if i & bit else i ^ bit for i in range(side)]
+        for row in (row for row in range(side) if not row & bit):
+            a, b = lines[row], lines[row | bit]
+            lines[row], lines[row | bit] = (
+                a.wrap(code.shuffle_vector(a.raw, b.raw, ir.VectorType(INT32, side)(mask)))
+                for mask in (low, high)
+            )
+    return lines
