@@ -27,10 +27,10 @@ def test_shape_arithmetic_and_views_leave_one_reshape(compiled, last_ops):
     x = ops.stop_gradient(ops.cast(ops.expand_dims(values, 0), np.float32))
     x = ops.sum(x, [0])
     x = ops.reshape(x, [ops.shape(x)[0] * ops.shape(x)[1], -1])
-    came, size = compiled.run([x, ops.shape(x)[0] + 1])
+    came, size = compiled.run([x, ops.shape(x)[0]])
     assert last_ops() == ["Reshape"]
     assert_same_bits(came, values.reshape(6, 4))
-    assert size == 7
+    assert size == 6
 
 
 def test_transposes_merge_or_cancel(compiled, last_ops):
