@@ -75,7 +75,7 @@ def test_a_repeated_step_runs_no_kernel_from_python(telling):
             return client.run([loss, gradwire.optim.Adam(0.1).minimize(loss, [weights])])[0]
 
         losses = [step()]
-        assert "MatMul" in interpreted(telling, lambda: losses.append(step()))
+        assert "AdamUpdate" in interpreted(telling, lambda: losses.append(step()))
         assert interpreted(telling, lambda: losses.extend([step(), step()])) == []
         assert losses == sorted(losses, reverse=True)
 

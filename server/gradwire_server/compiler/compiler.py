@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from gradwire._shared.sized_cache import SizedCache
 from gradwire_server.compiler.listing import listing
 from gradwire_server.compiler.passes.dead_steps import drop_dead_steps
+from gradwire_server.compiler.passes.frozen import hoist_frozen
 from gradwire_server.compiler.passes.isolate import isolate
 from gradwire_server.compiler.passes.measuring import measure_early
 from gradwire_server.compiler.passes.repeats import share_repeats
@@ -53,8 +54,11 @@ class _Known(NamedTuple):
 
 
 class Compiler:
-    def __init__(self, device: str, cache_bytes: int, options: CompilerOptions) -> None:
+    def __init__(
+        self, device: str, cache_bytes: int, derived_bytes: int, options: CompilerOptions
+    ) -> None:
         self._device = device
+        self._derived_bytes = derived_bytes
         self.options = options
         # A training loop sends the same program again and again, often with the same shapes.
         self._programs: SizedCache[_Known] = SizedCache(cache_bytes)
@@ -76,7 +80,7 @@ class Compiler:
 
     def _optimized(self, sent: Program, signature: Signature) -> Plan:
         known = self._programs.get(sent) or _Known(measure_early(share_repeats(sent)), [])
-        shapes = Shapes(known.program, signature, self._device)
+        shapes = Shapes(known.program, signature, self._device, self._derived_bytes)
         is_fused = self.options.optimize == "always" or shapes.work >= _LEAST_FUSED_WORK
         for version in known.versions:
             if version.is_fused == is_fused and shapes.fit(version.assumptions):
@@ -91,7 +95,7 @@ class Compiler:
 
     def _after_passes(self, program: Program, shapes: Shapes, is_fused: bool) -> Program:
         self._print("after share_repeats", program, shapes)
-        for run in _EXACT_PASSES + _FUSING_PASSES * is_fused:
+        for run in _EXACT_PASSES + _FUSING_PASSES * is_fused + [hoist_frozen]:
             before, program = program, run(program, shapes)
             if run in _FUSING_PASSES and program is not before:
                 program = drop_dead_steps(program, shapes)

@@ -4,12 +4,12 @@ A program is never changed: a pass gives a new one, and a slot stands for the sa
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gradwire._shared.declarations.op import Op
 from gradwire._shared.declarations.spec import Spec
@@ -58,6 +58,13 @@ class Assignment:
     is_in_place: bool = False
     # Whether it may overwrite the variable with an argument as it came, as `load` does.
     is_load: bool = False
+
+
+class Derivation(NamedTuple):
+    """How a tensor follows from one variable alone."""
+
+    variable_slot: int
+    how: tuple[Hashable, ...]
 
 
 class Step:
@@ -156,6 +163,8 @@ class Program:
     variables: Mapping[int, str] = field(default_factory=dict)
     # Arguments that outlive the call, and may then be changed in place.
     adopted: Sequence[int] = ()
+    # By slot: the tensors that are kept with their variables from call to call.
+    derived: Mapping[int, Derivation] = field(default_factory=dict)
     # What a cache that holds the program pays for it, or 0 if it will not be seen again.
     cached_bytes: int = 0
 
@@ -219,12 +228,12 @@ class Program:
     @cached_property
     def assigned_slots(self) -> set[int]:
         """Those whose memory may become a variable's."""
-        return self._with_viewed({*self.adopted, *(x.slot for x in self.assignments)})
+        return self.with_viewed({*self.adopted, *(x.slot for x in self.assignments)})
 
     @cached_property
     def kept_slots(self) -> set[int]:
         """Those whose memory may outlive the call."""
-        return self._with_viewed({*self.keep}) | self.assigned_slots
+        return self.with_viewed({*self.keep}) | self.assigned_slots
 
     @cached_property
     def releases(self) -> list[list[int]]:
@@ -260,7 +269,11 @@ class Program:
                 spare[step] = [x for x in step.input_slots if x in releases and x not in given]
         return spare
 
-    def _with_viewed(self, slots: set[int]) -> set[int]:
+    def is_derived(self, step: Step) -> bool:
+        return any(slot in self.derived for slot in step.outputs)
+
+    def with_viewed(self, slots: set[int]) -> set[int]:
+        """Adds to the slots all that they may be views of."""
         for step in reversed(self.steps if slots else ()):
             if step.op.views and step.outputs[0] in slots:
                 slots.add(step.input_slots[0])

@@ -34,10 +34,14 @@ class Form(NamedTuple):
 
 
 class Shapes:
-    def __init__(self, program: Program, arguments: Signature, device: str) -> None:
+    def __init__(
+        self, program: Program, arguments: Signature, device: str, derived_bytes: int
+    ) -> None:
         """Raises the first fault that shapes show."""
         # "cpu" or "cuda".
         self.device = device
+        # The room for frozen weights in other layouts.
+        self.derived_bytes = derived_bytes
         self.slot_count = program.slot_count
         # Not for passes, since nothing would record what they saw.
         self.specs = specs = dict(

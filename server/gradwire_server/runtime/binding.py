@@ -56,7 +56,7 @@ class Binder:
         return link(plan, self._steps, self._buffers, self._numbers, self._origins)
 
     def _try(self, step: Step, checked: Checked | None) -> BoundStep | None:
-        if checked is None or _is_late(step, checked):
+        if checked is None or _is_late(step, checked) or self._plan.program.is_derived(step):
             return None
         self._now = MOMENTS * len(self._steps)
         self._step, self._outputs, self._bound = step, checked.outputs, BoundStep([], [])

@@ -20,6 +20,7 @@ from gradwire_server.scheduling.limits import Limits
 from gradwire_server.scheduling.pacing import Pacer
 from gradwire_server.scheduling.pool import WorkerPool
 from gradwire_server.scheduling.recent_calls import RecentCalls
+from gradwire_server.state.derived import DerivedMemory
 from gradwire_server.state.groups import Groups
 from gradwire_server.state.residents import Residents
 
@@ -54,7 +55,13 @@ class Engine:
         self.pool = WorkerPool(limits.workers or backend.default_workers, backend.enter_thread)
         # One thread, so that only one long program at a time takes memory and the GIL to be read.
         self._clerk = WorkerPool(1, lambda: None)
-        self.compiler = Compiler(backend.kind, limits.cache_bytes, options or CompilerOptions())
+        self.derived_memory = DerivedMemory.of(backend)
+        self.compiler = Compiler(
+            backend.kind,
+            limits.cache_bytes,
+            self.derived_memory.limit,
+            options or CompilerOptions(),
+        )
         self.on_device_lost: Callable[[DeviceLostError], None] = lambda error: None
         # Calls that hold a place in the queue.
         places = self.pool.workers + limits.queue

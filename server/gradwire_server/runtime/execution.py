@@ -97,10 +97,11 @@ class Execution:
 
     def _run_from(self, position: int) -> int:
         """Runs one step or more, and gives the position of the next."""
-        plan = self._plan
+        plan, step = self._plan, self._plan.program.steps[position]
         if position not in plan.idle:
             self._space.pause()
-            self._run(plan.program.steps[position], plan.steps[position])
+            is_derived = plan.program.derived and plan.program.is_derived(step)
+            (self._derive if is_derived else self._run)(step, plan.steps[position])
         for slot in plan.program.releases[position]:
             self._tensors[slot] = None
             self._space.ledger.drop(slot)
@@ -171,6 +172,18 @@ class Execution:
             space.ledger.add(slot, array.nbytes)
         if space.reports is not None:
             space.reports.hear_if_costly()
+
+    def _derive(self, step: Step, checked: Checked | None) -> None:
+        variable_slot, recipe = self._plan.program.derived[slot := step.outputs[0]]
+        derived = self._inputs.derived.get(variable_slot)
+        if derived is not None and recipe in derived.by_recipe:
+            self._tensors[slot] = derived.by_recipe[recipe]
+            return
+        self._run(step, checked)
+        if derived is not None and derived.memory.try_take(self._tensors[slot]):
+            derived.by_recipe[recipe] = self._tensors[slot]
+            # It is the call's no longer, so no step may write over it.
+            self._space.ledger.drop(slot)
 
     def _run_without_memory(self, step: Step, checked: Checked) -> None:
         space, tensors = self._space, self._tensors

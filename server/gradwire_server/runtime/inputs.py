@@ -11,6 +11,7 @@ from gradwire_server.compiler.checks import as_array
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.compiler.program import Argument
 from gradwire_server.device.interface import Backend, DeviceArray
+from gradwire_server.state.derived import Derived
 
 
 class Inputs:
@@ -29,6 +30,8 @@ class Inputs:
         self.pending: dict[int, tuple[Spec, Array]] = {
             slot: (plan.specs[slot], as_array(plan.specs[slot])) for slot in plan.constants
         }
+        # By the slots of variables, if the program lays any out anew.
+        self.derived: dict[int, Derived] = {}
         # The slots and specs of the arguments whose bytes are still to come.
         self.awaited: list[tuple[int, Spec]] = []
         self.is_uploading = False

@@ -17,6 +17,7 @@ from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.state.derived import Derived
 from gradwire_server.state.groups import Caller
 from gradwire_server.state.locks import Claim
 from gradwire_server.state.receipts import Numbered, Receipt, RequestId
@@ -126,6 +127,8 @@ class Transaction:
                 variable = group.variable(name)
                 _require_like(name, variable.spec, spec, "the program takes it for")
                 inputs.resident[slot] = variable.array
+                if self._program.derived:
+                    inputs.derived[slot] = Derived(variable.derived, self._engine.derived_memory)
 
     def require_finite(self, execution: Execution) -> None:
         """A variable may be made or loaded with an infinity, but no update may bring one."""
@@ -201,6 +204,7 @@ class Transaction:
         elif assignment.mode is not Mode.CREATE:
             # The old buffer is as large, so the call's reservation now stands for that one.
             variable.array = array
+            variable.derived.clear()
             if trainable is not None:
                 variable.trainable = trainable and is_float
 

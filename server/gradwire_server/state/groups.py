@@ -2,8 +2,8 @@
 
 import secrets
 import threading
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradwire._shared.declarations.optimizers import STATE_SUFFIXES
@@ -41,6 +41,8 @@ class Variable:
     array: DeviceArray
     spec: Spec
     trainable: bool
+    # Its values in other layouts, by how each was made. See derived.py.
+    derived: dict[Hashable, DeviceArray] = field(default_factory=dict)
 
 
 class Group:

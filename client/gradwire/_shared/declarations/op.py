@@ -149,6 +149,8 @@ class Op:
     views: bool = False
     # Whether its output may be written over an input of the same shape, as a formula's may.
     overwrites: bool = False
+    # Whether it only lays one tensor out anew, which a frozen weight needs only once.
+    lays_out: bool = False
     # How many leading inputs the outputs are the next values of, and may be written over.
     updates: int = 0
     # Whether all devices give the same bits.

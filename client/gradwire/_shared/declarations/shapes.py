@@ -309,6 +309,7 @@ OPS = [
             {"x": draw(0, 2), "perm": [1, 0]},
         ],
         reference=lambda u: u.x.transpose(u.perm),
+        lays_out=True,
         fold=fold_moved,
         **_MOVES,
     ),
