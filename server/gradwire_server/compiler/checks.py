@@ -88,6 +88,11 @@ def check(step: Step, specs: dict[int, Spec]) -> Checked:
     return checked
 
 
+def adopt_check(step: Step, tensors: list[Any], like: Checked) -> None:
+    """Notes for `check` what it found of another step of this kind, with the same specs."""
+    step.last_check = tensors, Checked(*like[:-1], like.uses and step.tensor_slots)
+
+
 def _way(op: Op, first: Spec, outputs: list[Spec], known: bool) -> Way:
     if all(output.has_all_values for output in outputs):
         return Way.FOLDED

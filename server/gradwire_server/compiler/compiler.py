@@ -29,6 +29,8 @@ _FUSING_PASSES: list[Pass] = [
 # In elements. Only shapes decide, so that a call's bits never depend on the calls before it.
 _LEAST_FUSED_WORK = 1 << 20
 _MOST_VERSIONS = 8
+# About what a step, or a tensor that one names, takes in a plan and its bound launches.
+_BYTES_PER_ITEM = 384
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class Compiler:
         self._plans: SizedCache[Plan] = SizedCache(cache_bytes)
 
     def known_plan(self, program: Program, signature: Signature, as_sent: bool) -> Plan | None:
-        return self._plans.get((program, signature, as_sent))
+        return self._plans.get((program.token, signature, as_sent))
 
     def plan(self, program: Program, signature: Signature, as_sent: bool) -> Plan:
         """`as_sent` keeps every step apart, as check_numerics needs."""
@@ -73,13 +75,12 @@ class Compiler:
             plan = make_plan(isolate(measure_early(program)), signature)
         else:
             plan = self._optimized(program, signature)
-        # A plan is about as large as its program, and keeps that alive.
         if program.cached_bytes:
-            self._plans.put((program, signature, as_sent), plan, program.cached_bytes)
+            self._plans.put((program.token, signature, as_sent), plan, _weight(plan))
         return plan
 
     def _optimized(self, sent: Program, signature: Signature) -> Plan:
-        known = self._programs.get(sent) or _Known(measure_early(share_repeats(sent)), [])
+        known = self._programs.get(sent.token) or _Known(measure_early(share_repeats(sent)), [])
         shapes = Shapes(known.program, signature, self._device, self._derived_bytes)
         is_fused = self.options.optimize == "always" or shapes.work >= _LEAST_FUSED_WORK
         for version in known.versions:
@@ -90,7 +91,7 @@ class Compiler:
         if sent.cached_bytes:
             versions = [_Version(is_fused, shapes.assumptions(), program), *known.versions]
             known = _Known(known.program, versions[:_MOST_VERSIONS])
-            self._programs.put(sent, known, sent.cached_bytes)
+            self._programs.put(sent.token, known, sent.cached_bytes)
         return make_plan(program, signature, shapes.specs)
 
     def _after_passes(self, program: Program, shapes: Shapes, is_fused: bool) -> Program:
@@ -107,3 +108,9 @@ class Compiler:
     def _print(self, title: str, program: Program, shapes: Shapes) -> None:
         if self.options.print_passes:
             print(listing(title, program, shapes.specs), file=sys.stderr, flush=True)
+
+
+def _weight(plan: Plan) -> int:
+    program = plan.program
+    items = [2 + len(x.input_slots) + len(x.outputs) + 2 * len(x.parts) for x in program.steps]
+    return _BYTES_PER_ITEM * (4 + sum(items) + len(program.argument_slots) + len(program.fetch))

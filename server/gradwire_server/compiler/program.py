@@ -165,6 +165,8 @@ class Program:
     adopted: Sequence[int] = ()
     # By slot: the tensors that are kept with their variables from call to call.
     derived: Mapping[int, Derivation] = field(default_factory=dict)
+    # Stands for it in a cache's keys, without keeping it alive.
+    token: object = field(default_factory=object, init=False)
     # What a cache that holds the program pays for it, or 0 if it will not be seen again.
     cached_bytes: int = 0
 
@@ -194,6 +196,16 @@ class Program:
     def kind(self) -> int:
         """Programs of the same ops share it."""
         return hash(tuple([step.op.name for step in self.steps]))
+
+    @cached_property
+    def step_kinds(self) -> list[int]:
+        """A number for each step, the same for those that differ only in their slots."""
+        numbers: dict[Hashable, int] = {}
+        kinds = (
+            (x.op, x.is_in_place, *vars(x.attrs).values(), *(len(slots_of(y)) for y in x.inputs))
+            for x in self.steps
+        )
+        return [numbers.setdefault(kind, len(numbers)) for kind in kinds]
 
     @cached_property
     def makers(self) -> dict[int, Step]:

@@ -12,7 +12,7 @@ from gradwire._shared.declarations.op import Op
 from gradwire._shared.declarations.spec import PartialShape, Spec
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64, DType
-from gradwire_server.compiler.checks import Checked, Way, try_check
+from gradwire_server.compiler.checks import Checked, Way, adopt_check, try_check
 from gradwire_server.compiler.plan import Signature
 from gradwire_server.compiler.program import Program, Slots, Step
 
@@ -51,8 +51,15 @@ class Shapes:
         self.work = 0
         self._guards: list[Guard] = []
         self._ways: list[Way | None] = []
-        for step in program.steps:
-            if (checked := try_check(step, specs)) is not None:
+        # A model's layers are alike, so most steps repeat an earlier one's shape rule.
+        seen: dict[Hashable, Checked | None] = {}
+        for step, kind in zip(program.steps, program.step_kinds, strict=True):
+            tensors = [specs.get(slot) for slot in step.input_slots]
+            if (checked := seen.get(key := (kind, *tensors))) is None:
+                checked = seen[key] = try_check(step, specs)
+            else:
+                adopt_check(step, tensors, checked)
+            if checked is not None:
                 specs.update(zip(step.outputs, checked.outputs, strict=True))
                 self.work += checked.work
             self._ways.append(_way(checked))
