@@ -21,7 +21,8 @@ from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.limits import Limits
 
 _CALLS = "Calls, in milliseconds"
-_PARTS = ["steps", "kernels", "model-kernels", "convolutions", "calls", "programs"]
+_PARTS = ["steps", "memory", "compiling"]
+_PARTS += ["kernels", "model-kernels", "convolutions", "calls", "programs"]
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -69,11 +70,21 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
 
 
 def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
-    from benchmarks import calls, convolutions, kernels, model_kernels, programs, steps
+    from benchmarks import compiling, large_table, peak_memory, steps
 
-    engine, tables = Engine(CpuBackend(), Limits()), {}
+    tables: Tables = {}
     if part in (None, "steps"):
         tables |= steps.measure(only)
+    if part in (None, "memory"):
+        tables |= peak_memory.measure(only) | large_table.measure(only)
+    if part in (None, "compiling"):
+        tables |= compiling.measure(only)
+    if part in ("steps", "memory", "compiling"):
+        return tables
+    # These import TensorFlow, which takes many seconds.
+    from benchmarks import calls, convolutions, kernels, model_kernels, programs
+
+    engine = Engine(CpuBackend(), Limits())
     if part in (None, "kernels"):
         tables["Kernels, in milliseconds"] = kernels.measure(engine, only)
     if part in (None, "model-kernels"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import pinn
 from tests import convnet, models
 
 Step = Callable[..., float]
@@ -49,12 +50,31 @@ def mlp_in_jax(arrays: list[np.ndarray]) -> Step:
         logs = jax.nn.log_softmax(models.through(weights, images, jax.nn.relu))
         return -jnp.take_along_axis(logs, labels[:, None], 1).mean()
 
-    def update(state: Any, images: Any, labels: Any) -> Any:
+    return _adam_in_jax(loss_of, arrays, models.MLP_RATE)
+
+
+def pinn_in_jax() -> Step:
+    import jax
+    import jax.numpy as jnp
+
+    def loss_of(weights: Any, points: Any) -> Any:
+        slopes = jax.grad(lambda x: models.through(weights, x, jnp.tanh).sum())
+        xx, yy = (jax.grad(lambda x, i=i: slopes(x)[:, i].sum())(points)[:, i] for i in range(2))
+        return jnp.square(xx + yy - 1).mean()
+
+    return _adam_in_jax(loss_of, pinn.arrays(), pinn.RATE)
+
+
+def _adam_in_jax(loss_of: Callable[..., Any], arrays: list[np.ndarray], first_rate: float) -> Step:
+    import jax
+    import jax.numpy as jnp
+
+    def update(state: Any, *batch: Any) -> Any:
         (weights, means, squares, count), (a, b) = state, _BETAS
-        loss, gradients = jax.value_and_grad(loss_of)(weights, images, labels)
+        loss, gradients = jax.value_and_grad(loss_of)(weights, *batch)
         means = jax.tree.map(lambda m, g: a * m + (1 - a) * g, means, gradients)
         squares = jax.tree.map(lambda v, g: b * v + (1 - b) * g * g, squares, gradients)
-        rate, scale = models.MLP_RATE / (1 - a**count), (1 - b**count) ** -0.5
+        rate, scale = first_rate / (1 - a**count), (1 - b**count) ** -0.5
         weights = jax.tree.map(
             lambda x, m, v: x - rate * m / (jnp.sqrt(v) * scale + _ADAM_EPS),
             weights,
@@ -66,9 +86,9 @@ def mlp_in_jax(arrays: list[np.ndarray]) -> Step:
     compiled = jax.jit(update, donate_argnums=0)
     state = *([jnp.array(scale * x) for x in arrays] for scale in (1, 0, 0)), jnp.float32(1)
 
-    def step(images: np.ndarray, labels: np.ndarray) -> float:
+    def step(*batch: np.ndarray) -> float:
         nonlocal state
-        state, loss = jax.block_until_ready(compiled(state, images, labels))
+        state, loss = jax.block_until_ready(compiled(state, *batch))
         return float(loss)
 
     return step
