@@ -107,3 +107,13 @@ def test_an_infinity_that_a_variable_was_made_or_loaded_with_may_stay(trainer, t
     assert best.numpy().tolist() == [4, np.inf, 0]
     trainer.load(tmp_path / "start.safetensors")
     assert best.numpy().tolist() == [np.inf, np.inf, 1]
+
+
+def test_a_small_gradient_is_refused_where_the_velocity_or_the_decay_overflows(trainer):
+    w, small = trainer.variable("w", np.float32([0, 3e38])), np.float32([1, 1])
+    trainer.run(optim.SGD(0, momentum=0.9).apply(np.float32([3e38, 0]), w))
+    before = everything(trainer)
+    for optimizer in optim.SGD(2, momentum=0.9), optim.Adam(1e-3, weight_decay=0.1):
+        with pytest.raises(InvalidArgumentError, match=REFUSED):
+            trainer.run(optimizer.apply(small, w))
+    assert everything(trainer) == before

@@ -13,6 +13,7 @@ from gradwire_server.compiler.passes.isolate import isolate
 from gradwire_server.compiler.passes.measuring import measure_early
 from gradwire_server.compiler.passes.repeats import share_repeats
 from gradwire_server.compiler.passes.simplify import simplify
+from gradwire_server.compiler.passes.sparse_updates import merge_sparse_updates
 from gradwire_server.compiler.plan import Plan, Signature, make_plan
 from gradwire_server.compiler.program import Program
 from gradwire_server.compiler.shapes import Assumptions, Shapes
@@ -20,7 +21,7 @@ from gradwire_server.compiler.shapes import Assumptions, Shapes
 Pass: TypeAlias = Callable[[Program, Shapes], Program]
 
 # These change no bit of any result.
-_EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps]
+_EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, merge_sparse_updates]
 # These may add in another order, and their kernels take time to compile. Dead steps go after each.
 _FUSING_PASSES: list[Pass] = [
     # Patterns come first, since fusion would hide them.

@@ -134,7 +134,8 @@ class Step:
         if isinstance(error, StepError):
             return error
         kind = RefusedUpdateError if isinstance(error, NotFiniteError) else StepError
-        return kind(f"{self.op.name}: {error}{self.where}", self.number)
+        sent = self.parts[0] if self.parts else self
+        return kind(f"{sent.op.name}: {error}{self.where}", self.number)
 
 
 def slots_of(entry: Slots) -> list[int]:

@@ -2,35 +2,68 @@
 
 import numpy as np
 
-from gradwire._shared.tensors import Array
-from gradwire_server.cpu import jit
+from gradwire._shared.tensors import INT64, Array
+from gradwire_server.cpu import jit, lanes
+from gradwire_server.cpu.generated import Memory, fail_if, generated
+from gradwire_server.cpu.lanes import Lanes
+from gradwire_server.cpu.loops import in_vectors
+from gradwire_server.device.interface import Workspace
+from gradwire_server.ops.elementwise.cpu_functions import as_type
 from gradwire_server.ops.faults import outside
+
+_LEAST_INDEX = -(2**63)
+_LENGTHS = 8, 1
+
+
+def checked(
+    space: Workspace, name: str, indices: Array, limit: int, *, drops: bool = False
+) -> Array:
+    """The indices as a vector of int64 in scratch, where no client can change them any more.
+
+    If it `drops` negative ones, they are no fault, and become `limit`.
+    """
+    copy, least = space.scratch((indices.size,), INT64), _LEAST_INDEX if drops else 0
+    try:
+        space.launch(copy.size, jit.STEP, _copy_within(), copy, indices, least, limit)
+    except IndexError:
+        raise _first_outside(name, indices, least, limit) from None
+    return copy
 
 
 def require_within(name: str, indices: Array, limit: int, stride: int = 1) -> None:
-    """Checks every element, or with a stride the first column of a matrix."""
-    position = stride * _first_outside(indices.ravel(), stride, limit)
-    if position >= 0:
-        raise outside(name, indices.shape, position, indices.flat[position], limit)
+    """Checks every element, or with a stride the first column of a matrix. It is never replayed."""
+    column = indices.ravel()[::stride]
+    if column.size and not 0 <= column.min() <= column.max() < limit:
+        raise _first_outside(name, indices, 0, limit, stride)
 
 
-def require_below(name: str, indices: Array, limit: int) -> None:
-    """For indices that may be negative."""
-    if indices.size and int(indices.max()) >= limit:
-        position = int(np.argmax(indices.ravel() >= limit))
-        raise outside(name, indices.shape, position, indices.flat[position], limit)
+def first_disorder(space: Workspace, values: Array, least_rise: int) -> int | None:
+    """The first position whose checked value is not that much above the one before."""
+    try:
+        space.launch(values.size - 1, jit.STEP, _require_rising(), values, least_rise)
+    except IndexError:
+        return int(np.argmax(np.diff(values) < least_rise)) + 1
+    return None
 
 
-@jit.kernel((jit.reads(t), jit.SIZE, jit.SIZE) for t in jit.INDEX_TYPES)
-def _first_outside(values: Array, stride: int, limit: int) -> int:
-    # As unsigned numbers, negative indices are too large as well.
-    if stride == 1:
-        largest = np.uint64(0)
-        for i in range(values.size):
-            largest = max(largest, np.uint64(np.int64(values[i])))
-        if largest < np.uint64(limit):
-            return -1
-    for i in range(values.size // stride):
-        if not 0 <= values[i * stride] < limit:
-            return i
-    return -1
+def _first_outside(name: str, indices: Array, least: int, limit: int, stride: int = 1) -> Exception:
+    column = indices.ravel()[::stride]
+    position = stride * int(np.argmax((column < least) | (column >= limit)))
+    return outside(name, indices.shape, position, indices.flat[position], limit)
+
+
+@generated
+def _copy_within(
+    copy: Memory, indices: Memory, least: Lanes, limit: Lanes, start: Lanes, stop: Lanes
+) -> None:
+    for at, length in in_vectors(start, stop, _LENGTHS):
+        found, end = as_type((indices + at).load(length), lanes.INT64), limit.spread(length)
+        fail_if(((found < least.spread(length)) | (found >= end)).any())
+        (copy + at).store(lanes.where(found < 0, end, found))
+
+
+@generated
+def _require_rising(values: Memory, least_rise: Lanes, start: Lanes, stop: Lanes) -> None:
+    for at, length in in_vectors(start, stop, _LENGTHS):
+        rises = (values + at + 1).load(length) - (values + at).load(length)
+        fail_if((rises < least_rise.spread(length)).any())

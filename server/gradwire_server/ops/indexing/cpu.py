@@ -1,12 +1,15 @@
-import numpy as np
-from numba import types
+from numba.core import cgutils
 
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu import jit
-from gradwire_server.cpu.jit import SIZE, reads, writes
-from gradwire_server.cpu.scalars import line_length, prefetch
+from gradwire_server.cpu.generated import Memory, generated
+from gradwire_server.cpu.lanes import Lanes
+from gradwire_server.cpu.loops import in_bands
+from gradwire_server.cpu.native import count
+from gradwire_server.cpu.scalars import LINE_BYTES
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.cpu_indices import require_within
+from gradwire_server.ops.cpu_indices import checked
+from gradwire_server.ops.products.cpu_tile import least, prefetch
 
 _PREFETCH_AHEAD = 8
 # The CPU follows a longer row by itself.
@@ -14,45 +17,38 @@ _MOST_PREFETCHED_LINES = 4
 
 
 def checked_places(space: Workspace, indices: Array, limit: int) -> Array:
-    require_within("indices", indices, limit)
-    return indices.ravel()
+    return checked(space, "indices", indices, limit)
 
 
 def gather(space: Workspace, rows: Array, places: Array, output: Array, *layout: int) -> None:
-    words = f"u{rows.itemsize}"
+    words, width = f"u{rows.itemsize}", rows.shape[1]
     arrays = rows.view(words), places, output.view(words)
-    space.launch(len(output), max(1, jit.STEP // rows.shape[1]), _gather, *arrays, *layout)
+    space.launch(len(output), max(1, jit.STEP // width), _gather(), *arrays, width, *layout)
 
 
-@jit.shared(
-    (reads(word, 2), reads(index), writes(word, 2), *[SIZE] * 3)
-    for word in (types.uint8, *jit.WORD_TYPES)
-    for index in jit.INDEX_TYPES
-)
+@generated
 def _gather(
-    rows: Array,
-    places: Array,
-    output: Array,
-    outer: int,
-    limit: int,
-    count: int,
-    start: int,
-    stop: int,
+    rows: Memory,
+    places: Memory,
+    output: Memory,
+    width: Lanes,
+    outer: Lanes,
+    limit: Lanes,
+    length: Lanes,
+    start: Lanes,
+    stop: Lanes,
 ) -> None:
-    width, lanes = rows.shape[1], line_length(rows)
-    lines = min(_MOST_PREFETCHED_LINES, width // lanes)
-    for plane in range(start // count, (stop + count - 1) // count):
-        source, target = rows[plane * limit :], output[plane * count :]
-        chosen = places[plane // outer * count :]
-        first, end = max(0, start - plane * count), min(count, stop - plane * count)
-        if width == 1:
-            for i in range(first, end):
-                target[np.uint64(i), 0] = source[np.uint64(chosen[np.uint64(i)]), 0]
-            continue
-        for i in range(first, end):
-            ahead = chosen[min(i + _PREFETCH_AHEAD, end - 1)] * width
-            for line in range(lines):
-                prefetch(source, ahead + line * lanes)
-            row, result = source[chosen[i]], target[i]
-            for column in range(width):
-                result[column] = row[column]
+    size = rows.dtype.itemsize
+    line = LINE_BYTES // size
+    for plane, first, end in in_bands(start, stop, length):
+        source, target = rows + plane * limit * width, output + plane * length * width
+        chosen = places + plane / outer * length
+        with width.code.if_else((width == 1).raw) as (of_elements, of_rows):
+            with of_elements, count(first, end) as at:
+                target[at] = source[chosen[at]]
+            with of_rows, count(first, end) as at:
+                ahead = source + chosen[least(at + _PREFETCH_AHEAD, end - 1)] * width
+                with count(at.like(0), least(width, _MOST_PREFETCHED_LINES * line), line) as column:
+                    prefetch(ahead + column)
+                row, result = source + chosen[at] * width, target + at * width
+                cgutils.raw_memcpy(width.code, result.raw, row.raw, width.raw, size)

@@ -12,6 +12,7 @@ from gradwire_server.ops.optimizers.rules import (
     not_finite,
     not_increasing,
 )
+from gradwire_server.ops.sparse_segment.cuda import sum_runs
 
 _KERNELS = Kernels(__file__, FLOATS)
 # The fields of Numbers in kernels.cu.
@@ -32,11 +33,16 @@ def prepare(space: Workspace, update: Update) -> Callable[[], None]:
         if own[1] != NO_FAULT:
             raise negative_step(own[1] + 1)
 
-    report = Report(space, *[indices] * (indices is not None), explain_own=explain)
+    report = Report(
+        space, *[indices] * (indices is not None and not update.terms), explain_own=explain
+    )
     rows, width = None, grad.size
-    if indices is not None:
+    if update.terms is not None:
+        rows, width = indices, math.prod(var.shape[1:])
+        grad = sum_runs(space, grad, rows, *update.terms)
+    elif indices is not None:
         rows, width = report.checked("indices", indices, len(var)), math.prod(var.shape[1:])
-    count = 0 if rows is None else rows.size
+    count = 0 if rows is None or update.terms else rows.size
     numbers = space.scratch((_NUMBERS,), compute_dtype(var.dtype))
     bounds = harmless(update.rule, var.dtype, update.settings)
     arguments = numbers, update.lr, step, *update.settings, *bounds, rows, count, report.slots

@@ -1,7 +1,7 @@
 // `prepare` changes nothing. It checks the indices and works out the step's numbers, so that the
 // host need not wait for the learning rate or the step count. `try_update` changes nothing either.
 
-constexpr int SGD = 0, NESTEROV = 2, ADAGRAD = 3, ADAM = 4;
+constexpr int SGD = 0, MOMENTUM = 1, NESTEROV = 2, ADAGRAD = 3, ADAM = 4;
 
 struct Numbers { C rate, decay, scale, keep_first, new_first, keep_second, new_second, eps, root, harmless; };
 
@@ -31,6 +31,8 @@ template <int N> struct alignas(N == 1 ? sizeof(C) : N * sizeof(T)) State { C at
 
 struct Held { T* var; C *master, *first, *second; };
 
+__device__ inline bool is_within(C value, C bound) { return -bound <= value && value <= bound; }
+
 __device__ inline bool spoils(C value, C old) { return value - value != 0 && value != old; }
 
 __device__ inline void flag(i64* report) {
@@ -45,8 +47,9 @@ __device__ void update_pack(i64 from, i64 shift, int rule, Held held, const T* g
   if (report) {
     bool harmless = true;
     for (int lane = 0; lane < N; ++lane) {
-      const C g = widen(gradients.at[lane]);
-      harmless &= -n.harmless <= g && g <= n.harmless;
+      harmless &= is_within(widen(gradients.at[lane]), n.harmless);
+      if (n.decay != 0) harmless &= is_within(widen(held.var[at + lane]), n.harmless);
+      if (rule == MOMENTUM || rule == NESTEROV) harmless &= is_within(held.first[at + lane], n.harmless);
     }
     if (harmless) return;
   }
@@ -99,6 +102,8 @@ __device__ inline void update_share(int rule, Held held, const T* grad, const i6
   const i64 from = thread_number() * (packed ? LANES : 1);
   if (from >= size) return;
   const i64 entry = from / width, shift = (rows[entry] - entry) * width;
+  // Of a summing update's equal rows, the first has the gradient.
+  if (entry > 0 && rows[entry - 1] == rows[entry]) return;
   if (packed) update_pack<LANES>(from, shift, rule, held, grad, n, report);
   else update_pack<1>(from, shift, rule, held, grad, n, report);
 }

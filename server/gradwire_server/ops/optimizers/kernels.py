@@ -4,12 +4,13 @@ from typing import Any
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
+from gradwire_server.ops.optimizers.declarations import SUMMING
 from gradwire_server.ops.optimizers.rules import Rule, Update, settings_of
 
 _STATE_COUNTS = {Rule.SGD: 0, Rule.MOMENTUM: 1, Rule.ADAGRAD: 1, Rule.ADAM: 3}
 
 
-def _update(rule: Rule, space: Workspace, *arguments: Any) -> list[DeviceArray]:
+def _update(rule: Rule, space: Workspace, *arguments: Any, terms: Any = None) -> list[DeviceArray]:
     *held, lr, grad, indices, enabled, attrs = arguments
     targets = [space.changeable(array, index) for index, array in enumerate(held)]
     if enabled == (0,):
@@ -24,14 +25,19 @@ def _update(rule: Rule, space: Workspace, *arguments: Any) -> list[DeviceArray]:
     step = state.pop() if rule is Rule.ADAM else None
     rule = Rule.NESTEROV if getattr(attrs, "nesterov", False) else rule
     settings = settings_of(attrs)
-    update = Update(rule, var, master, state, step, lr, grad, indices, settings, var is held[0])
+    given = lr, grad, indices, settings, var is held[0], terms
+    update = Update(rule, var, master, state, step, *given)
     space.commit(part("optimizers", space.kind).prepare(space, update))
     return targets
 
 
+def _summing_update(rule: Rule, space: Workspace, *arguments: Any) -> list[DeviceArray]:
+    *inputs, sources, weights, attrs = arguments
+    return _update(rule, space, *inputs, attrs, terms=(sources, weights))
+
+
 KERNELS = {
-    "SgdUpdate": partial(_update, Rule.SGD),
-    "MomentumUpdate": partial(_update, Rule.MOMENTUM),
-    "AdagradUpdate": partial(_update, Rule.ADAGRAD),
-    "AdamUpdate": partial(_update, Rule.ADAM),
+    f"{prefix}{rule.name.title()}Update": partial(kernel, rule)
+    for prefix, kernel in (("", _update), (SUMMING, _summing_update))
+    for rule in _STATE_COUNTS
 }

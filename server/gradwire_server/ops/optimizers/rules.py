@@ -11,6 +11,9 @@ from gradwire._shared.errors import InvalidArgumentError, NotFiniteError
 from gradwire._shared.tensors import DType
 from gradwire_server.device.interface import DeviceArray
 
+# How many times the values that it is made of a step's direction may be, if it is not tried out.
+_MOST_GROWTH = 1e6
+
 
 class Rule(IntEnum):
     """As in kernels.cu."""
@@ -47,24 +50,31 @@ class Update(NamedTuple):
     settings: Settings
     # Whether `var` is a variable's own memory, which must stay finite.
     is_in_place: bool
+    # If the indices are a summing update's: each one's row of `grad`, and its weight.
+    terms: tuple[DeviceArray, DeviceArray] | None = None
 
 
 class Harmless(NamedTuple):
-    """Up to this gradient and this learning rate, a step cannot make a finite number infinite."""
+    """Up to this value and this learning rate, a step cannot make a finite number infinite.
 
-    gradient: float
+    The value bounds the gradient, the variable if there is `decay`, and the velocity if any.
+    """
+
+    value: float
     rate: float
 
 
 @lru_cache(maxsize=256)
 def harmless(rule: Rule, dtype: DType, settings: Settings) -> Harmless:
-    """Within these bounds the gradient alone is checked. Past them the step is tried out first.
+    """Within these bounds a step needs no other check. Past them it is tried out first.
 
     Adding less than half the spacing of the largest floats overflows nothing, whatever it is
     added to. The bounds keep every term below that, given state that the optimizer wrote.
     """
     always_tried = Harmless(-1.0, -1.0)
-    if dtype.itemsize == 2 or settings.decay or rule in (Rule.MOMENTUM, Rule.NESTEROV):
+    momentum = settings.keep_first if rule in (Rule.MOMENTUM, Rule.NESTEROV) else 0
+    growth = (1 + settings.decay + momentum) * (1 + momentum)
+    if dtype.itemsize == 2 or growth > _MOST_GROWTH:
         return always_tried
     limits = np.finfo(dtype)
     largest, term = float(limits.max), float(limits.max) * float(limits.eps) / 8
@@ -75,8 +85,8 @@ def harmless(rule: Rule, dtype: DType, settings: Settings) -> Harmless:
         # A larger gradient would have overflowed the mean square, so the mean is below this too.
         mean = math.sqrt(largest) / math.sqrt(1 - settings.keep_second)
         rate = term / mean * min(settings.eps, 1) * (1 - settings.keep_first)
-        rate = min(rate, 1 / settings.shrinkage) if settings.shrinkage else rate
-    return Harmless(math.sqrt(term), rate)
+        rate = min(rate, 0.5 / settings.shrinkage) if settings.shrinkage else rate
+    return Harmless(math.sqrt(term) / growth, rate)
 
 
 def settings_of(attrs: Any) -> Settings:

@@ -1,56 +1,58 @@
-from numba import types
-
-from gradwire._shared.tensors import Array
+from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, Array
 from gradwire_server.cpu import jit
-from gradwire_server.cpu.jit import SIZE, reads, writes
-from gradwire_server.cpu.scalars import zero_of_sum
-from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.cpu.generated import Memory, generated, stored_type
+from gradwire_server.cpu.lanes import Lanes
+from gradwire_server.cpu.loops import in_vectors
+from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.cpu_indices import require_below
-from gradwire_server.ops.segments.kernels import MAX, PROD
-from gradwire_server.ops.sparse_segment import cpu_groups
+from gradwire_server.ops.cpu_indices import checked
+from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, as_type
+from gradwire_server.ops.products.cpu_tile import least
+from gradwire_server.ops.segments.kernels import MAX, MIN, PROD
+from gradwire_server.ops.sparse_segment.cpu_sort import sort
 
-# Columns whose running results stay in the L1 cache.
-_BAND = 1024
-_new_band = on_stack(_BAND)
+_COMBINE = {MAX: FUNCTIONS["maximum"], MIN: FUNCTIONS["minimum"], PROD: FUNCTIONS["multiply"]}
 
 
 def reduce(space: Workspace, rows: Array, segment_ids: Array, output: Array, kind: int) -> None:
-    require_below("segment_ids", segment_ids, len(output))
+    ids = checked(space, "segment_ids", segment_ids, len(output), drops=True)
     if rows.size and output.size:
-        groups = cpu_groups.of_kept(space, segment_ids.ravel())
-        step = max(1, jit.STEP * groups.keys.size // (4 * rows.size))
-        space.launch(groups.keys.size, step, _reduce, rows, *groups, output, kind)
+        keys, order = (space.scratch(ids.shape, INT64) for _ in range(2))
+        sort(space, ids, len(output), keys, order)
+        step = max(1, jit.STEP // (4 * rows.shape[1]))
+        space.launch(
+            len(rows), step, _reduce(kind), rows, keys, order, output, len(rows), *output.shape
+        )
 
 
-@jit.shared(
-    (reads(t, 2), *[reads(types.int64)] * 3, writes(t, 2), SIZE)
-    for t in (*jit.WIDE_FLOAT_TYPES, *jit.INDEX_TYPES)
-)
+@generated
 def _reduce(
-    rows: Array,
-    keys: Array,
-    offsets: Array,
-    sources: Array,
-    output: Array,
     kind: int,
-    start: int,
-    stop: int,
+    rows: Memory,
+    keys: Memory,
+    order: Memory,
+    output: Memory,
+    length: Lanes,
+    segments: Lanes,
+    width: Lanes,
+    start: Lanes,
+    stop: Lanes,
 ) -> None:
-    found = _new_band(zero_of_sum(rows))
-    # The ids may be in shared memory, and have changed since they were checked.
-    last = len(output) - 1
-    for group in range(start, stop):
-        for column in range(0, rows.shape[1], _BAND):
-            width = min(_BAND, rows.shape[1] - column)
-            for i in range(width):
-                found[i] = rows[sources[offsets[group]], column + i]
-            for entry in range(offsets[group] + 1, offsets[group + 1]):
-                row = rows[sources[entry]][column:]
-                for i in range(width):
-                    x, old = row[i], found[i]
-                    wins = (x != x) | (x > old if kind == MAX else x < old)
-                    found[i] = old * x if kind == PROD else x if wins else old
-            target = output[max(0, min(keys[group], last))][column:]
-            for i in range(width):
-                target[i] = found[i]
+    """A slice takes the segments whose first entries lie in it."""
+    code, element = width.code, stored_type(rows.dtype)
+    wide = stored_type(FLOAT64) if kind == PROD and rows.dtype in FLOATS else element
+    with count(start, stop) as first:
+        key = keys[first]
+        is_first = (first == 0) | (keys[(first - 1).intrinsic("smax", 0)] != key)
+        with code.if_then((is_first & (key < segments)).raw):
+            end = Variable(first + 1)
+            with repeat(
+                code, lambda: (end.get() < length) & (keys[least(end.get(), length - 1)] == key)
+            ):
+                end.set(end.get() + 1)
+            for column, lanes in in_vectors(first.like(0), width, (16, 4, 1)):
+                found = Variable(as_type((rows + order[first] * width + column).load(lanes), wide))
+                with count(first + 1, end.get()) as entry:
+                    row = as_type((rows + order[entry] * width + column).load(lanes), wide)
+                    found.set(_COMBINE[kind](row, found.get()))
+                (output + key * width + column).store(as_type(found.get(), element))

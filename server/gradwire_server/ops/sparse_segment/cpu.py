@@ -1,25 +1,26 @@
 import math
-from functools import partial
 from typing import Any
-
-import numpy as np
-from numba import types
 
 from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, Array, compute_dtype
 from gradwire_server.cpu import jit
-from gradwire_server.cpu.jit import SIZE, reads, writes
-from gradwire_server.cpu.scalars import add_in_any_order, like, narrow, widen
+from gradwire_server.cpu.generated import Memory, generated, stored_type
+from gradwire_server.cpu.lanes import INT32, Lanes, where
+from gradwire_server.cpu.loops import in_vectors
+from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.cpu_indices import require_below, require_within
+from gradwire_server.ops.cpu_indices import checked, first_disorder
+from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
 from gradwire_server.ops.shapes.kernels import zeroed
-from gradwire_server.ops.sparse_segment import cpu_groups
-from gradwire_server.ops.sparse_segment.cpu_groups import Groups
-from gradwire_server.ops.sparse_segment.cpu_rows import sum_groups
+from gradwire_server.ops.sparse_segment.cpu_entries import Entries
+from gradwire_server.ops.sparse_segment.cpu_rows import divisor, sum_rows
+from gradwire_server.ops.sparse_segment.cpu_sort import sort
 from gradwire_server.ops.sparse_segment.forms import ID_LIMIT, Reduction, under_every_name, unsorted
 
 # For narrower rows than this, sorting the entries would cost more than adding them.
 _LEAST_SORTED_WIDTH = 16
+# One worker adds narrow rows. Past this many elements it stops now and then, for a cancellation.
+_MOST_ADDED_AT_ONCE = 1 << 22
 
 
 def forward(
@@ -30,151 +31,208 @@ def forward(
     weights: Any,
     rows: int | None,
 ) -> tuple[Array]:
-    require_within("indices", indices, len(data))
-    position, limit = _first_descent(segment_ids), ID_LIMIT if rows is None else rows
-    # The ends of sorted ids speak for the rest.
-    if position >= 0 or (segment_ids.size and not 0 <= segment_ids[0] <= segment_ids[-1] < limit):
-        require_within("segment_ids", segment_ids, limit)
-    if position >= 0:
-        raise unsorted(position, segment_ids[position], segment_ids[position - 1])
+    sources = checked(space, "indices", indices, len(data))
+    keys = checked(space, "segment_ids", segment_ids, ID_LIMIT if rows is None else rows)
+    if (position := first_disorder(space, keys, 0)) is not None:
+        raise unsorted(position, keys[position], keys[position - 1])
     if rows is None:
-        rows = int(segment_ids[-1]) + 1 if segment_ids.size else 0
+        rows = int(keys[-1]) + 1 if keys.size else 0
     output = space.output((rows, *data.shape[1:]), data.dtype)
-    groups = cpu_groups.of_sorted(space, segment_ids, indices)
     if isinstance(weights, Reduction):
-        sum_groups(space, data, groups, _no_weights(data), weights, output)
+        wide, divide = None, weights
     else:
-        wide = converted(space, weights, compute_dtype(data.dtype))
-        sum_groups(space, data, groups, wide, Reduction.Sum, output)
-    return (output,)
+        wide, divide = converted(space, weights, compute_dtype(data.dtype)), Reduction.Sum
+    return (sum_rows(space, data, Entries.of(keys, sources, wide, data.dtype), output, divide),)
 
 
 def grad(
     space: Workspace, grad: Array, indices: Array, segment_ids: Array, weights: Any, rows: int
 ) -> tuple[Array]:
-    output = space.result()
-    groups, weights = _group_by_index(space, grad, indices, segment_ids, weights, rows)
-    sum_groups(space, grad, groups, weights, Reduction.Sum, output)
-    return (output,)
+    entries = _by_index(space, grad, indices, segment_ids, weights, rows)
+    return (sum_rows(space, grad, entries, space.result()),)
 
 
 def grad_v2(
     space: Workspace, grad: Array, indices: Array, segment_ids: Array, weights: Any, rows: int
 ) -> tuple[Array, Array]:
-    groups, weights = _group_by_index(space, grad, indices, segment_ids, weights, rows)
-    output = space.output((groups.keys.size, *grad.shape[1:]), grad.dtype)
-    unique_indices = space.output(groups.keys.shape, indices.dtype, 1)
-    unique_indices[:] = groups.keys
-    space.charge(groups.keys.nbytes)
-    packed = groups._replace(keys=np.arange(groups.keys.size))
-    sum_groups(space, grad, packed, weights, Reduction.Sum, output)
-    return output, unique_indices
+    entries = _by_index(space, grad, indices, segment_ids, weights, rows)
+    keys, distinct = entries.keys, space.scratch(indices.shape, INT64)
+    space.launch(min(1, keys.size), 1, _rank(), keys, distinct, keys.size)
+    rows = int(keys[-1]) + 1 if keys.size else 0
+    output = space.output((rows, *grad.shape[1:]), grad.dtype)
+    unique_indices = space.output((rows,), indices.dtype, 1)
+    unique_indices[:] = distinct[:rows]
+    return sum_rows(space, grad, entries, output), unique_indices
+
+
+def sort_entries(
+    space: Workspace,
+    grad: Array,
+    indices: Array,
+    segment_ids: Array,
+    weights: Any,
+    rows: int,
+    outputs: list[Array],
+) -> None:
+    """Fills in each entry's index, its row of grad and its weight, in the order of the first."""
+    keys, sources, ordered = outputs
+    unordered = checked(space, "indices", indices, rows)
+    ids = checked(space, "segment_ids", segment_ids, len(grad))
+    sort(space, unordered, max(0, rows - 1), keys, sources)
+    is_by_source = isinstance(weights, Reduction)
+    if not is_by_source:
+        wide = converted(space, weights, ordered.dtype)
+    elif weights is Reduction.Sum or grad.size == 0:
+        wide = None
+    else:
+        sizes, wide = (space.scratch((len(grad),), x) for x in (INT64, ordered.dtype))
+        space.launch(1, 1, _shares(), ids, ids.size, sizes, wide, len(grad), int(weights))
+    given = Entries.of(keys, ids, wide, grad.dtype)
+    space.launch(ids.size, jit.STEP // 4, _follow(), given, int(is_by_source), sources, ordered)
 
 
 def weights_grad(
     space: Workspace, grad: Array, data: Array, indices: Array, segment_ids: Array, attrs: Any
 ) -> tuple[Array]:
-    require_within("indices", indices, len(data))
-    require_within("segment_ids", segment_ids, len(grad))
+    rows = checked(space, "indices", indices, len(data))
+    ids = checked(space, "segment_ids", segment_ids, len(grad))
     output, width = space.result(), math.prod(data.shape[1:])
-    if output.size:
-        matrices = (jit.flat(x).reshape(len(x), width) for x in (grad, data))
-        places = (converted(space, x, INT64) for x in (segment_ids, indices))
-        step = max(1, jit.STEP // (width + 16))
-        space.launch(output.size, step, _dots, *matrices, *places, jit.flat(output))
+    step = max(1, jit.STEP // (width + 16))
+    space.launch(output.size, step, _dots(), grad, ids, data, rows, output, width)
     return (output,)
 
 
 def unsorted_sum(
     space: Workspace, data: Array, segment_ids: Array, _: Any, attrs: Any
 ) -> tuple[Array]:
-    output, ids = space.result(), segment_ids.ravel()
-    require_below("segment_ids", segment_ids, len(output))
+    output = space.result()
+    ids = checked(space, "segment_ids", segment_ids, len(output), drops=True)
     if data.size == 0 or output.size == 0:
         return (zeroed(space, output),)
-    rows = data.reshape(ids.size, -1)
-    if data.dtype in FLOATS and rows.shape[1] >= _LEAST_SORTED_WIDTH:
-        groups = cpu_groups.of_kept(space, ids)
-        sum_groups(space, rows, groups, _no_weights(data), Reduction.Sum, output)
-        return (output,)
+    width = data.size // ids.size
+    if data.dtype in FLOATS and width >= _LEAST_SORTED_WIDTH:
+        keys, order = (space.scratch(ids.shape, INT64) for _ in range(2))
+        sort(space, ids, len(output), keys, order)
+        return (sum_rows(space, data, Entries.of(keys, order, None, data.dtype), output),)
     dtype = FLOAT64 if data.dtype in FLOATS else data.dtype
     sums = zeroed(space, output if output.dtype == dtype else space.scratch(output.shape, dtype))
-    arrays = jit.flat(data).reshape(rows.shape), ids, sums.reshape(len(sums), -1)
-    jit.in_order(space, ids.size, partial(_add_rows, *arrays), max(1, jit.SLICE // rows.shape[1]))
+
+    def add(start: int, stop: int) -> None:
+        space.launch(1, 1, _add_rows(), data, ids, sums, len(sums), width, start, stop)
+
+    if data.size <= _MOST_ADDED_AT_ONCE:
+        add(0, ids.size)
+    else:
+        jit.in_order(space, ids.size, add, max(1, jit.SLICE // width))
     return (output if sums is output else cast_into(space, sums, output),)
 
 
-def _no_weights(source: Array) -> Array:
-    return np.empty(0, compute_dtype(source.dtype))
-
-
-def _group_by_index(
+def _by_index(
     space: Workspace, grad: Array, indices: Array, segment_ids: Array, weights: Any, rows: int
-) -> tuple[Groups, Array]:
-    """The groups, and the weight of each of their sources."""
-    require_within("indices", indices, rows)
-    require_within("segment_ids", segment_ids, len(grad))
-    dtype = compute_dtype(grad.dtype)
-    if not isinstance(weights, Reduction):
-        space.charge(32 * indices.size)
-        groups = cpu_groups.of_unsorted(space, indices, np.arange(indices.size))
-        order, weights = groups.sources, converted(space, weights, dtype)
-        sources = segment_ids.take(order, mode="clip")
-        return groups._replace(sources=sources), weights.take(order, mode="clip")
-    groups = cpu_groups.of_unsorted(space, indices, segment_ids)
-    if weights == Reduction.Sum or grad.size == 0:
-        return groups, _no_weights(grad)
-    space.charge(24 * len(grad) + 8 * segment_ids.size)
-    sizes = np.bincount(segment_ids, minlength=len(grad)).clip(1)
-    by_row = (1 / (sizes if weights == Reduction.Mean else np.sqrt(sizes))).astype(dtype)
-    return groups, by_row.take(groups.sources, mode="clip")
+) -> Entries:
+    outputs = [space.scratch(indices.shape, x) for x in (INT64, INT64, compute_dtype(grad.dtype))]
+    with space.scratch_scope():
+        sort_entries(space, grad, indices, segment_ids, weights, rows, outputs)
+    keys, sources, wide = outputs
+    return Entries.of(keys, sources, wide, grad.dtype)
 
 
-@jit.kernel((reads(t),) for t in jit.INDEX_TYPES)
-def _first_descent(ids: Array) -> int:
-    # A loop that may end early does not vectorise, so it runs only to find a known descent.
-    descents, later = 0, ids[1:]
-    for i in range(later.size):
-        descents += later[i] < ids[i]
-    for i in range(1, ids.size if descents else 0):
-        if ids[i] < ids[i - 1]:
-            return i
-    return -1
+@generated
+def _rank(keys: Memory, distinct: Memory, size: Lanes, *_: Lanes) -> None:
+    """Lists the distinct keys, and replaces each key with its place in that list."""
+    rank, previous = Variable(size.like(-1)), Variable(size.like(-1))
+    with count(size.like(0), size) as at:
+        key = keys[at]
+        rank.set(rank.get() + as_type(key != previous.get(), key.element))
+        keys[at], distinct[rank.get()] = rank.get(), key
+        previous.set(key)
 
 
-@jit.shared(
-    (reads(t, 2), reads(t, 2), reads(types.int64), reads(types.int64), writes(t))
-    for t in jit.FLOAT_TYPES
-)
-def _dots(
-    grad: Array,
-    data: Array,
-    segment_ids: Array,
-    indices: Array,
-    output: Array,
-    start: int,
-    stop: int,
+@generated
+def _shares(
+    ids: Memory,
+    length: Lanes,
+    sizes: Memory,
+    shares: Memory,
+    segments: Lanes,
+    reduction: Lanes,
+    *_: Lanes,
 ) -> None:
-    for entry in range(start, stop):
-        a, b, total = grad[segment_ids[entry]], data[indices[entry]], like(0, widen(output[0]))
-        for i in range(a.size):
-            total = add_in_any_order(total, widen(a[i]) * widen(b[i]))
-        output[entry] = narrow(total, output)
+    """The weight that each segment gives its entries."""
+    zero = length.like(0)
+    with count(zero, segments) as segment:
+        sizes[segment] = zero
+    with count(zero, length) as at:
+        sizes[ids[at]] += 1
+    with count(zero, segments) as segment:
+        shares[segment] = 1 / divisor(sizes[segment], reduction, stored_type(shares.dtype))
 
 
-@jit.kernel(
-    (reads(t, 2), reads(index), writes(t if t in jit.INDEX_TYPES else types.float64, 2), SIZE, SIZE)
-    for t in (*jit.FLOAT_TYPES, *jit.INDEX_TYPES)
-    for index in jit.INDEX_TYPES
-)
-def _add_rows(rows: Array, ids: Array, sums: Array, start: int, stop: int) -> None:
-    for entry in range(start, stop):
-        if ids[entry] >= 0:
-            for i in range(rows.shape[1]):
-                sums[np.uint64(ids[entry]), i] += widen(rows[entry, i])
+@generated
+def _follow(
+    fields: tuple[Any, ...],
+    is_by_source: Lanes,
+    order: Memory,
+    weights: Memory,
+    start: Lanes,
+    stop: Lanes,
+) -> None:
+    """`order` names an entry for each place. It becomes that entry's source."""
+    given = Entries(*fields)
+    with count(start, stop) as at:
+        entry = order[at]
+        order[at] = source = given.sources[entry]
+        weights[at] = given.weights[where(is_by_source != 0, source, entry) & given.weight_mask]
 
 
-KERNELS = under_every_name(forward, grad, grad_v2) | {
+@generated
+def _dots(
+    grad: Memory,
+    ids: Memory,
+    data: Memory,
+    rows: Memory,
+    output: Memory,
+    width: Lanes,
+    start: Lanes,
+    stop: Lanes,
+) -> None:
+    code = width.code
+    zero = width.wrap(stored_type(compute_dtype(output.dtype))(0))
+    with count(start, stop) as entry:
+        sums = {lanes: Variable(zero.spread(lanes)) for lanes in (8, 1)}
+        for at, lanes in in_vectors(entry.like(0), width, list(sums)):
+            a, b = (
+                widened((x + places[entry] * width + at).load(lanes), x.dtype)
+                for x, places in ((grad, ids), (data, rows))
+            )
+            sums[lanes].set(sums[lanes].get() + a * b)
+        terms = (
+            zero.wrap(code.extract_element(vector.get().raw, INT32(lane)))
+            for lanes, vector in sums.items()
+            for lane in range(lanes)
+        )
+        output[entry] = narrowed(sum(terms, zero), output.dtype)
+
+
+@generated
+def _add_rows(
+    rows: Memory,
+    ids: Memory,
+    sums: Memory,
+    segments: Lanes,
+    width: Lanes,
+    first: Lanes,
+    end: Lanes,
+    *_: Lanes,
+) -> None:
+    with count(first, end) as entry, width.code.if_then((ids[entry] < segments).raw):
+        row, total = rows + entry * width, sums + ids[entry] * width
+        for at, lanes in in_vectors(entry.like(0), width, (4, 1)):
+            term = as_type(widened((row + at).load(lanes), rows.dtype), stored_type(sums.dtype))
+            (total + at).store((total + at).load(lanes) + term)
+
+
+KERNELS = under_every_name(forward, grad, grad_v2, sort_entries) | {
     "SparseSegmentWeightsGrad": weights_grad,
     "UnsortedSegmentSum": unsorted_sum,
 }

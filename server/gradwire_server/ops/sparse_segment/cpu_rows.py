@@ -1,4 +1,4 @@
-"""The segment ops' kernel: each output row is a sum of source rows, added in a fixed order.
+"""The segment ops' kernel: each output row is a sum of source rows.
 
 One worker writes each output element, so there are no atomics and the bits never vary.
 """
@@ -6,178 +6,108 @@ One worker writes each output element, so there are no atomics and the bits neve
 import math
 from typing import Any
 
-import numpy as np
-from numba import types
-
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu import jit, uncached
-from gradwire_server.cpu.jit import FLAG, SIZE, compute_type, reads, writes
-from gradwire_server.cpu.scalars import like, line_length, narrow, prefetch, widen
-from gradwire_server.cpu.uncached import new_tile
-from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.cpu.generated import Memory, generated
+from gradwire_server.cpu.lanes import INT32, INT64, Lanes, where
+from gradwire_server.cpu.loops import first_where, in_bands
+from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.sparse_segment.cpu_groups import Groups
+from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed
+from gradwire_server.ops.products.cpu_tile import least
+from gradwire_server.ops.shapes.kernels import zeroed
+from gradwire_server.ops.sparse_segment.cpu_entries import Entries
 from gradwire_server.ops.sparse_segment.forms import Reduction
 
-_WIDEST_BAND = 2048
-_new_band = on_stack(_WIDEST_BAND)
-# A row with more additions than this is cut into bands of columns, so that it can be cancelled.
-_HOT_ROW_WORK = 1 << 26
-_PREFETCH_AHEAD = 16
-# Columns whose sums stay in registers, and the same for what is left of a row.
-_WIDEST, _WIDE, _NARROW = 128, 64, 16
-# A longer group is summed in batches, so that its rounding errors do not pile up.
-_BATCH = 128
-_LIST = reads(types.int64)
+# How many columns may be summed in registers at once. A band takes the most that fit it.
+_LENGTHS = 128, 64, 32, 16, 4, 1
+_MOST_BYTES_IN_REGISTERS = 512 if jit.AVX512 else 256
+_LEAST_STREAMED_LENGTH, _STREAMED_ALIGNMENT = 16, 16
 
 
-def sum_groups(
+def sum_rows(
     space: Workspace,
     source: Array,
-    groups: Groups,
-    weights: Array,
-    divide: Reduction,
+    entries: Entries,
     output: Array,
-) -> None:
-    """`weights` has one for each of the groups' sources, or is empty."""
-    if output.size == 0:
-        return
-    width = math.prod(output.shape[1:])
-    longest = _longest_group(groups.offsets)
-    band = min(width, _WIDEST_BAND, max(16, _HOT_ROW_WORK // max(1, longest)))
+    divide: Reduction = Reduction.Sum,
+) -> Array:
+    """It leaves out the entries whose key is len(output), and returns the output."""
+    if output.size == 0 or entries.length == 0:
+        return zeroed(space, output)  # type: ignore[no-any-return]
+    rows, width = len(output), math.prod(output.shape[1:])
+    band = entries.band(width)
     # Slices are equal in rows written plus rows read.
-    cost = len(output) + groups.sources.size
-    matrices = jit.flat(source).reshape(-1, width), jit.flat(output).reshape(-1, width)
-    options = int(divide), uncached.should_stream(output), band
-    size, step = cost * -(-width // band), max(1, jit.STEP // (band + 16))
-    space.launch(size, step, _sum_bands, *matrices, *groups, weights, *options)
+    size, step = (rows + entries.length) * -(-width // band), max(1, jit.STEP // (band + 16))
+    options = int(divide), int(uncached.should_stream(output))
+    space.launch(size, step, _sum_bands(), source, entries, output, rows, width, band, *options)
+    return output
 
 
-@jit.kernel([(_LIST,)])
-def _longest_group(offsets: Array) -> int:
-    longest, ends = 0, offsets[1:]
-    for group in range(ends.size):
-        longest = max(longest, ends[group] - offsets[group])
-    return longest
-
-
-@jit.helper
-def _first_group_from(keys: Array, row: int) -> int:
-    low, high = 0, keys.size
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if keys[middle] < row else (low, middle)
-    return low
-
-
-@jit.helper
-def _row_at_cost(keys: Array, offsets: Array, rows: int, cost: int) -> int:
-    """The first output row with at least `cost` rows written and read before it."""
-    low, high = 0, rows
-    while low < high:
-        middle = (low + high) // 2
-        before = middle + offsets[_first_group_from(keys, middle)]
-        low, high = (middle + 1, high) if before < cost else (low, middle)
-    return low
-
-
-@jit.inlined_exactly
-def _sum_columns(
-    source: Array, column: int, rows: Any, weights: Array, sums: Array, width: int
-) -> None:
-    """Sets sums[:width]. With a constant `width`, LLVM keeps the running sums in registers."""
-    sources, first, end = rows
-    running, one, lanes = new_tile(sums), like(1, sums[0]), line_length(source)
-    for i in range(width):
-        running[i] = 0
-    for entry in range(first, end):
-        ahead = sources[np.uint64(min(entry + _PREFETCH_AHEAD, sources.size - 1))]
-        at = ahead * source.shape[1] + column
-        for line in range((width + lanes - 1) // lanes):
-            prefetch(source, at + line * lanes)
-        # A row need not start at a line. After many lines, the CPU fetches the last by itself.
-        if width < _WIDEST:
-            prefetch(source, at + width - 1)
-        row = np.uint64(sources[np.uint64(entry)])
-        weight = weights[np.uint64(entry)] if weights.size else one
-        for i in range(width):
-            running[i] += weight * widen(source[row, np.uint64(column + i)])
-    for i in range(width):
-        sums[i] = running[i]
-
-
-@jit.helper
-def _accumulate(source: Array, column: int, rows: Any, weights: Array, sums: Array) -> None:
-    """`rows` is a vector of the source's rows, and where to start and stop in it."""
-    done = 0
-    while jit.AVX512 and done + _WIDEST <= sums.size:
-        _sum_columns(source, column + done, rows, weights, sums[done:], _WIDEST)
-        done += _WIDEST
-    while done + _WIDE <= sums.size:
-        _sum_columns(source, column + done, rows, weights, sums[done:], _WIDE)
-        done += _WIDE
-    while done + _NARROW <= sums.size:
-        _sum_columns(source, column + done, rows, weights, sums[done:], _NARROW)
-        done += _NARROW
-    if done < sums.size:
-        _sum_columns(source, column + done, rows, weights, sums[done:], sums.size - done)
-
-
-@jit.shared(
-    (reads(t, 2), writes(t, 2), _LIST, _LIST, reads(i), reads(compute_type(t)), SIZE, FLAG, SIZE)
-    for t in jit.FLOAT_TYPES
-    for i in jit.INDEX_TYPES
-)
+@generated
 def _sum_bands(
-    source: Array,
-    output: Array,
-    keys: Array,
-    offsets: Array,
-    sources: Array,
-    weights: Array,
-    divide: int,
-    streams: bool,
-    band: int,
-    start: int,
-    stop: int,
+    source: Memory,
+    fields: tuple[Any, ...],
+    output: Memory,
+    rows: Lanes,
+    width: Lanes,
+    band: Lanes,
+    divide: Lanes,
+    streams: Lanes,
+    start: Lanes,
+    stop: Lanes,
 ) -> None:
-    """Each band of columns spans the cost of all rows."""
-    cost, groups = len(output) + sources.size, (keys, offsets, sources)
-    for number in range(start // cost, (stop + cost - 1) // cost):
-        first = _row_at_cost(keys, offsets, len(output), start - number * cost)
-        rows = first, _row_at_cost(keys, offsets, len(output), stop - number * cost)
-        columns = number * band, min(band, output.shape[1] - number * band)
-        options = divide, streams and band <= uncached.TILE
-        _sum_rows(source, output, groups, weights, options, rows, columns)
+    entries, code = Entries(*fields), rows.code
+    size = entries.weights.dtype.itemsize
+    lengths = [x for x in _LENGTHS if x * size <= _MOST_BYTES_IN_REGISTERS]
+    for number, *ends in in_bands(start, stop, rows + entries.length):
+        first, end = (_row_at_cost(entries, cost) for cost in ends)
+        left, entry = number * band, Variable(entries.first_from(first))
+        right = least(left + band, width)
+        for lanes, longer in zip(lengths, [2**62, *lengths], strict=False):
+            fits = (right - left >= lanes) & (right - left < longer)
+            with code.if_then(fits.raw), count(first, end) as row:
+                run = entry.get()
+                with count(left, right, lanes) as at:
+                    # The last vector may overlap the one before.
+                    column = least(at, right - lanes)
+                    sums, after = entries.sum_run(run, row, source + column, width, lanes)
+                    entry.set(after)
+                    values = narrowed(_divided(sums, after - run, divide), output.dtype)
+                    _store(output + row * width + column, values, streams, width)
 
 
-@jit.inlined_exactly
-def _sum_rows(
-    source: Array, output: Array, groups: Any, weights: Array, options: Any, rows: Any, columns: Any
-) -> None:
-    (keys, offsets, sources), (divide, streams), (column, width) = groups, options, columns
-    sums, batch, tile = _new_band(weights)[:width], _new_band(weights)[:width], new_tile(output)
-    group = _first_group_from(keys, rows[0])
-    for row in range(rows[0], rows[1]):
-        place = output[row][column : column + width]
-        target = tile if streams else place
-        if group == keys.size or keys[group] != row:
-            for i in range(sums.size):
-                target[i] = 0
-        else:
-            first, end = offsets[group], offsets[group + 1]
-            group += 1
-            for at in range(first, end, _BATCH):
-                into = sums if at == first else batch
-                _accumulate(source, column, (sources, at, min(end, at + _BATCH)), weights, into)
-                for i in range(0 if at == first else sums.size):
-                    sums[i] += batch[i]
-            size = like(end - first, sums[0])
-            if divide != Reduction.Sum:
-                divisor = size if divide == Reduction.Mean else np.sqrt(size)
-                for i in range(sums.size):
-                    sums[i] /= divisor
-            for i in range(sums.size):
-                target[i] = narrow(sums[i], target)
-        if streams:
-            uncached.stream(tile, place)
+def _row_at_cost(entries: Entries, cost: Lanes) -> Lanes:
+    """The row that is reached once so many rows have been written or read."""
+    return cost - first_where(lambda at: entries.keys[at] + at >= cost, entries.length)
+
+
+def _divided(sums: Lanes, terms: Lanes, divide: Lanes) -> Lanes:
+    assert sums.count is not None
+    result = Variable(sums)
+    with sums.code.if_then((divide != Reduction.Sum).raw):
+        result.set(sums / divisor(terms, divide, sums.element).spread(sums.count))
+    return result.get()
+
+
+def divisor(terms: Lanes, reduction: Lanes, element: Any) -> Lanes:
+    """For a Mean or a SqrtN. That of an empty segment is 1."""
+    size = as_type(terms.intrinsic("smax", 1), element)
+    return where(reduction == Reduction.Mean, size, size.intrinsic("sqrt"))
+
+
+def _store(place: Memory, values: Lanes, streams: Lanes, width: Lanes) -> None:
+    """It `streams` past the caches, if the row is made of whole, aligned vectors."""
+    code, lanes = place.code, values.count or 1
+    if lanes < _LEAST_STREAMED_LENGTH:
+        return place.store(values)
+    address = width.wrap(code.ptrtoint(place.raw, INT64))
+    misfit = width & (lanes - 1) | address & (_STREAMED_ALIGNMENT - 1)
+    with code.if_else(((streams != 0) & (misfit == 0)).raw) as (streaming, caching):
+        with streaming:
+            pointer = code.bitcast(place.raw, values.raw.type.as_pointer())
+            store = code.store(values.raw, pointer, align=_STREAMED_ALIGNMENT)
+            store.set_metadata("nontemporal", code.module.add_metadata([INT32(1)]))
+        with caching:
+            place.store(values)
+    return None

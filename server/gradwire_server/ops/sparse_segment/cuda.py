@@ -55,9 +55,7 @@ def grad(
     rows: int,
 ) -> tuple[DeviceArray]:
     output, report = space.result(), Report(space, indices, segment_ids)
-    keys, sources, weights = _sorted_entries(
-        space, report, grad, indices, segment_ids, weights, rows
-    )
+    keys, sources, weights = _by_index(space, report, grad, indices, segment_ids, weights, rows)
     if _can_reduce(grad, keys, output):
         offsets = cuda_indices.row_offsets(space, keys, rows)
         _reduce(space, grad, keys, sources, offsets, weights, Reduction.Sum, output)
@@ -73,9 +71,7 @@ def grad_v2(
     limit: int,
 ) -> tuple[DeviceArray, DeviceArray]:
     dtype, count, report = grad.dtype, indices.size, Report(space, indices, segment_ids)
-    keys, sources, weights = _sorted_entries(
-        space, report, grad, indices, segment_ids, weights, limit
-    )
+    keys, sources, weights = _by_index(space, report, grad, indices, segment_ids, weights, limit)
     ranks, offsets = (space.scratch((count + 1,), INT64) for _ in range(2))
     _KERNELS.launch("mark_starts", dtype, count + 1, keys, ranks, count)
     cuda_indices.exclusive_scan(space, ranks)
@@ -91,6 +87,31 @@ def grad_v2(
     if output.size:
         _reduce(space, grad, keys, sources, offsets, weights, Reduction.Sum, output)
     return output, unique
+
+
+def sort_entries(
+    space: Workspace, grad: DeviceArray, indices: DeviceArray, segment_ids: DeviceArray, *rest: Any
+) -> None:
+    _by_index(space, Report(space, indices, segment_ids), grad, indices, segment_ids, *rest)
+
+
+def sum_runs(
+    space: Workspace,
+    source: DeviceArray,
+    keys: DeviceArray,
+    source_rows: DeviceArray,
+    weights: DeviceArray,
+) -> DeviceArray:
+    """Scratch with a row for each sorted key. Only the first of equal keys is set, to their sum.
+
+    So no shape depends on how many keys are distinct, and the host need not wait to learn it.
+    """
+    sums = space.scratch((keys.size, *source.shape[1:]), source.dtype)
+    if _can_reduce(source, keys, sums):
+        row_threads, entries = _sum_stretches(space, source, keys, source_rows, weights)
+        threads = keys.size * row_threads
+        _KERNELS.launch("sum_runs", sums.dtype, threads, *entries, keys, sums, keys.size)
+    return sums
 
 
 def weights_grad(
@@ -124,7 +145,7 @@ def _can_reduce(source: DeviceArray, keys: DeviceArray, output: DeviceArray) -> 
     return bool(output.size and (source.size or not keys.size))
 
 
-def _sorted_entries(
+def _by_index(
     space: Workspace,
     report: Report,
     grad: DeviceArray,
@@ -132,23 +153,46 @@ def _sorted_entries(
     segment_ids: DeviceArray,
     weights: Any,
     rows: int,
-) -> tuple[DeviceArray, DeviceArray, DeviceArray | None]:
+    outputs: list[DeviceArray] | None = None,
+) -> list[DeviceArray]:
     """Each entry's output row, its row of grad and its weight, in the order of the first."""
     dtype, count = grad.dtype, indices.size
     keys = report.checked("indices", indices, rows)
     ids = report.checked("segment_ids", segment_ids, len(grad))
-    if weights is Reduction.Sum or count == 0 or grad.size == 0:
-        return *cuda_indices.sort_pairs(space, keys, ids, rows), None
-    ordered = space.scratch((count,), compute_dtype(dtype))
+    if count == 0 or (outputs is None and (weights is Reduction.Sum or grad.size == 0)):
+        return [*cuda_indices.sort_pairs(space, keys, ids, rows), None]
+    given, sizes, reduction = weights, None, Reduction.Sum
     if isinstance(weights, Reduction):
-        keys, ids = cuda_indices.sort_pairs(space, keys, ids, rows)
+        given, reduction = None, weights if grad.size else Reduction.Sum
+    if reduction is not Reduction.Sum:
         sizes = set_bytes(space.scratch((len(grad),), INT64))
         _KERNELS.launch("count_entries", dtype, count, ids, sizes, count)
-        _KERNELS.launch("to_weights", dtype, count, sizes, ids, ordered, count, int(weights))
-        return keys, ids, ordered
     keys, order = cuda_indices.sort_pairs(space, keys, None, rows)
-    _KERNELS.launch("follow_order", dtype, count, order, ids, weights, ordered, count)
-    return keys, order, ordered
+    outputs = outputs or [keys, order, space.scratch((count,), compute_dtype(dtype))]
+    inputs = keys, order, ids, given, sizes, int(reduction)
+    _KERNELS.launch("follow_order", dtype, count, *inputs, *outputs, count)
+    return outputs
+
+
+def _sum_stretches(
+    space: Workspace,
+    source: DeviceArray,
+    keys: DeviceArray,
+    source_rows: DeviceArray,
+    weights: DeviceArray | None,
+) -> tuple[int, tuple[Any, ...]]:
+    """Gives the threads that a row needs, and the first arguments of the kernel that sums rows."""
+    dtype, width = source.dtype, math.prod(source.shape[1:])
+    lanes = 16 // dtype.itemsize
+    row_threads = width if width % lanes else width // lanes
+    # The hottest row then adds at most about 8 * sqrt(entries) terms.
+    stretch = max(_SHORTEST_STRETCH, math.isqrt(keys.size) // 8)
+    stretches = keys.size // stretch
+    partials = space.scratch((stretches, width), compute_dtype(dtype))
+    entries = source, source_rows, weights, width, stretch, partials
+    if stretches:
+        _KERNELS.launch("sum_stretches", dtype, stretches * row_threads, *entries, keys, stretches)
+    return row_threads, entries
 
 
 def _reduce(
@@ -161,32 +205,12 @@ def _reduce(
     divide: Reduction,
     output: DeviceArray,
 ) -> None:
-    dtype, rows = output.dtype, len(output)
-    width, lanes = output.size // rows, 16 // dtype.itemsize
-    row_threads = width if width % lanes else width // lanes
-    # The hottest row then adds at most about 8 * sqrt(entries) terms.
-    stretch = max(_SHORTEST_STRETCH, math.isqrt(keys.size) // 8)
-    stretches = keys.size // stretch
-    partials = space.scratch((stretches, width), compute_dtype(dtype))
-    entries = source, source_rows, weights, width, stretch
-    if stretches:
-        _KERNELS.launch(
-            "sum_stretches", dtype, stretches * row_threads, *entries, keys, partials, stretches
-        )
-    _KERNELS.launch(
-        "sum_rows",
-        dtype,
-        rows * row_threads,
-        *entries,
-        offsets,
-        partials,
-        output,
-        rows,
-        int(divide),
-    )
+    row_threads, entries = _sum_stretches(space, source, keys, source_rows, weights)
+    rest = offsets, output, len(output), int(divide)
+    _KERNELS.launch("sum_rows", output.dtype, len(output) * row_threads, *entries, *rest)
 
 
-KERNELS = under_every_name(forward, grad, grad_v2) | {
+KERNELS = under_every_name(forward, grad, grad_v2, sort_entries) | {
     "SparseSegmentWeightsGrad": weights_grad,
     "UnsortedSegmentSum": unsorted_sum,
 }

@@ -24,17 +24,16 @@ extern "C" __global__ void count_entries(const i64* ids, i64* sizes, i64 count) 
   if (i < count) atomicAdd((u64*)sizes + ids[i], (u64)1);
 }
 
-extern "C" __global__ void to_weights(const i64* sizes, const i64* ids, C* weights, i64 count, int reduction) {
-  const i64 i = thread_number();
-  if (i < count) weights[i] = 1 / divisor(reduction, sizes[ids[i]]);
-}
-
-// `order` names an entry for each place. It becomes that entry's id, and `ordered` gets its weight.
-extern "C" __global__ void follow_order(i64* order, const i64* ids, const T* weights, C* ordered, i64 count) {
+// `order` names an entry for each sorted key. The outputs may be `keys` and `order` themselves.
+extern "C" __global__ void follow_order(const i64* keys, const i64* order, const i64* ids, const T* weights,
+                                        const i64* sizes, int reduction, i64* sorted_keys, i64* sources,
+                                        C* sorted_weights, i64 count) {
   const i64 i = thread_number();
   if (i >= count) return;
-  ordered[i] = widen(weights[order[i]]);
-  order[i] = ids[order[i]];
+  const i64 entry = order[i], id = ids[entry];
+  sorted_weights[i] = weights ? widen(weights[entry]) : sizes ? 1 / divisor(reduction, sizes[id]) : 1;
+  sorted_keys[i] = keys[i];
+  sources[i] = id;
 }
 
 extern "C" __global__ void dots(const T* grad, const i64* ids, const T* data, const i64* rows, T* output,
@@ -96,11 +95,8 @@ template <int N> __device__ void sum_stretch(Entries entries, const i64* keys, C
 }
 
 template <int N>
-__device__ void sum_row(Entries entries, const i64* offsets, const C* partials, T* output, i64 rows, int reduction) {
-  const i64 element = thread_number() * N, row = element / entries.width;
-  if (row >= rows) return;
-  const i64 column = element - row * entries.width, stretch = entries.stretch;
-  const i64 first = offsets[row], end = offsets[row + 1];
+__device__ Pack<N> sum_between(Entries entries, const C* partials, i64 first, i64 end, i64 column, int reduction) {
+  const i64 stretch = entries.stretch;
   C sums[N] = {};
   i64 next = first;
   if (end - first >= stretch) {
@@ -119,21 +115,54 @@ __device__ void sum_row(Entries entries, const i64* offsets, const C* partials, 
   }
   Pack<N> pack;
   for (int lane = 0; lane < N; ++lane) pack.at[lane] = narrow<T>(sums[lane]);
-  store(output, element, pack);
+  return pack;
 }
 
-// In both kernels a thread takes 16 bytes if the rows are whole packs, and one element if not.
+template <int N>
+__device__ void sum_row(Entries entries, const C* partials, const i64* offsets, T* output, i64 rows, int reduction) {
+  const i64 element = thread_number() * N, row = element / entries.width;
+  if (row >= rows) return;
+  const i64 column = element - row * entries.width;
+  store(output, element, sum_between<N>(entries, partials, offsets[row], offsets[row + 1], column, reduction));
+}
+
+template <int N> __device__ void sum_run(Entries entries, const C* partials, const i64* keys, T* output, i64 count) {
+  const i64 element = thread_number() * N, first = element / entries.width;
+  if (first >= count || (first > 0 && keys[first - 1] == keys[first])) return;
+  // Most runs are short, so the search for the end gallops.
+  i64 end = first + 1, high = end;
+  for (i64 stride = 1; high < count && keys[high] == keys[first]; stride *= 2) {
+    end = high + 1;
+    high = smaller(high + stride, count);
+  }
+  while (end < high) {
+    const i64 middle = (end + high) / 2;
+    if (keys[middle] == keys[first]) end = middle + 1;
+    else high = middle;
+  }
+  store(output, element, sum_between<N>(entries, partials, first, end, element - first * entries.width, SUM));
+}
+
+// In these kernels a thread takes 16 bytes if the rows are whole packs, and one element if not.
 extern "C" __global__ void sum_stretches(const T* source, const i64* source_rows, const C* weights, i64 width,
-                                         i64 stretch, const i64* keys, C* partials, i64 stretches) {
+                                         i64 stretch, C* partials, const i64* keys, i64 stretches) {
   const Entries entries = {source, source_rows, weights, width, stretch};
   if (width % LANES == 0) sum_stretch<LANES>(entries, keys, partials, stretches);
   else sum_stretch<1>(entries, keys, partials, stretches);
 }
 
 extern "C" __global__ void sum_rows(const T* source, const i64* source_rows, const C* weights, i64 width,
-                                    i64 stretch, const i64* offsets, const C* partials, T* output, i64 rows,
+                                    i64 stretch, const C* partials, const i64* offsets, T* output, i64 rows,
                                     int reduction) {
   const Entries entries = {source, source_rows, weights, width, stretch};
-  if (width % LANES == 0) sum_row<LANES>(entries, offsets, partials, output, rows, reduction);
-  else sum_row<1>(entries, offsets, partials, output, rows, reduction);
+  if (width % LANES == 0) sum_row<LANES>(entries, partials, offsets, output, rows, reduction);
+  else sum_row<1>(entries, partials, offsets, output, rows, reduction);
+}
+
+// The output has a row for each entry. Only that of a key's first entry is written.
+extern "C" __global__ void sum_runs(const T* source, const i64* source_rows, const C* weights, i64 width,
+                                    i64 stretch, const C* partials, const i64* keys, T* output, i64 count) {
+  const Entries entries = {source, source_rows, weights, width, stretch};
+  if (width % LANES == 0) sum_run<LANES>(entries, partials, keys, output, count);
+  else sum_run<1>(entries, partials, keys, output, count);
 }

@@ -1,0 +1,190 @@
+"""The optimizers' generated kernels. A launch fails where a step must be refused."""
+
+import operator
+from enum import IntEnum
+from functools import reduce
+from typing import Any
+
+from gradwire_server.cpu.generated import Memory, fail_if, generated
+from gradwire_server.cpu.lanes import DOUBLE, Lanes, where
+from gradwire_server.cpu.loops import in_bands, in_vectors
+from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
+from gradwire_server.ops.optimizers.rules import Rule
+from gradwire_server.ops.products.cpu_tile import least
+from gradwire_server.ops.sparse_segment.cpu_entries import Entries
+
+_DENSE_LENGTHS, _ROW_LENGTHS = (16, 1), (32, 8, 1)
+
+
+class Phase(IntEnum):
+    """One kernel does them all, so that a commit finds it compiled."""
+
+    # Only checks the count of steps, as each of the others does first.
+    START = 0
+    # Fails if the step would spoil a tensor.
+    TRY = 1
+    WRITE = 2
+    # Adds one to the count of steps.
+    COUNT = 3
+
+
+@generated
+def screen(
+    tensors: tuple[tuple[Memory, Lanes], ...],
+    bound: Lanes,
+    flags: Memory,
+    parts: Lanes,
+    start: Lanes,
+    stop: Lanes,
+) -> None:
+    """Sets a flag for each part of the tensors: whether it has a NaN or a value past the bound."""
+    with count(start, stop) as part:
+        flags[part] = part.like(0)
+        for values, size in tensors:
+            length = (size + parts - 1) / parts
+            ends = part * length, least((part + 1) * length, size)
+            for at, lanes in in_vectors(*ends, (32, 1)):
+                found = abs((values + at).load(lanes))
+                is_past = ~(found <= as_type(bound, found.element).spread(lanes))
+                with part.code.if_then(is_past.any().raw, likely=False):
+                    flags[part] = part.like(1)
+
+
+@generated
+def compare(values: Memory, old: Memory | None, start: Lanes, stop: Lanes) -> None:
+    for at, lanes in in_vectors(start, stop, _DENSE_LENGTHS):
+        new = _read(values, at, lanes)
+        fail_if((new - new != 0 if old is None else _spoils(new, _read(old, at, lanes))).any())
+
+
+@generated
+def update_loop(
+    rule: Rule,
+    has_decay: bool,
+    held: tuple[Any, ...],
+    given: tuple[Any, ...],
+    numbers: Memory,
+    flags: Memory,
+    flag_count: Lanes,
+    phase: Lanes,
+    start: Lanes,
+    stop: Lanes,
+) -> None:
+    """Over the gradient's elements, or over its entries for each band of columns."""
+    code, step = phase.code, held[-1]
+    grad, entries, size, width, band, lr = given
+    *settings, harmless_rate = (numbers[at].bits() for at in range(6))
+    if step is not None:
+        fail_if(step[0] < 0)
+        with code.if_then((phase == Phase.COUNT).raw):
+            step[0] += 1
+    rate = as_type(lr[0], DOUBLE)
+    is_harmless = Variable((flag_count > 0) & (rate >= 0) & (rate <= harmless_rate))
+    with count(phase.like(0), flag_count) as at:
+        is_harmless.set(is_harmless.get() & (flags[at] == 0))
+    writes = phase == Phase.WRITE
+    with code.if_then(((writes | (phase == Phase.TRY) & ~is_harmless.get()) & (size > 0)).raw):
+        update = _Update(rule, has_decay, held, lr[0], settings, writes)
+        if entries is None:
+            for at, lanes in in_vectors(start, stop, _DENSE_LENGTHS):
+                update.emit(at, _read(grad, at, lanes))
+        else:
+            entries = Entries(*entries)
+            for number, first, end in in_bands(start, stop, entries.length):
+                columns = number * band, least((number + 1) * band, width)
+                _update_rows(update, grad, entries, width, columns, first, end)
+
+
+def _update_rows(
+    update: "_Update",
+    grad: Memory,
+    entries: Entries,
+    width: Lanes,
+    columns: tuple[Lanes, Lanes],
+    start: Lanes,
+    stop: Lanes,
+) -> None:
+    """Takes the rows whose first entries lie between `start` and `stop`."""
+    previous = where(start > 0, entries.keys[(start - 1).intrinsic("smax", 0)], -1)
+    entry = Variable(entries.first_from(previous + 1))
+    with repeat(width.code, lambda: entry.get() < stop):
+        key = entries.keys[first := entry.get()]
+        for column, lanes in in_vectors(*columns, _ROW_LENGTHS):
+            targets = [x + column for x in update.tensors]
+            sums, after = entries.sum_run(first, key, grad + column, width, lanes, targets)
+            entry.set(after)
+            update.emit(key * width + column, _rounded(sums, grad))
+
+
+class _Update:
+    def __init__(
+        self,
+        rule: Rule,
+        has_decay: bool,
+        held: tuple[Any, ...],
+        lr: Lanes,
+        settings: list[Lanes],
+        writes: Lanes,
+    ) -> None:
+        self._rule, self._has_decay, self._writes = rule, has_decay, writes
+        self._var, self._master, self._state, step = held
+        self.tensors: list[Memory] = [self._var, *self._state, *filter(None, [self._master])]
+        decay, shrinkage, keep_first, keep_second, eps = settings
+        rate = as_type(lr, DOUBLE)
+        scale, root = 1 - rate * shrinkage, rate.like(1)
+        if step is not None:
+            steps = as_type(step[0], DOUBLE) + 1
+            rate /= 1 - keep_first.intrinsic("pow", steps)
+            root /= (1 - keep_second.intrinsic("pow", steps)).intrinsic("sqrt")
+        shares = keep_first, 1 - keep_first, keep_second, 1 - keep_second
+        self._numbers = [as_type(x, lr.element) for x in (rate, decay, scale, *shares, eps, root)]
+
+    def emit(self, at: Lanes, gradient: Lanes) -> None:
+        lanes = gradient.count
+        assert lanes is not None
+        old = [_read(tensor, at, lanes) for tensor in (self._var, *self._state)]
+        weight = old[0]
+        if self._master is not None:
+            exact = _read(self._master, at, lanes)
+            stored = (self._var + at).load(lanes)
+            weight = where(narrowed(exact, self._var.dtype) == stored, exact, weight)
+        weight, *state = self._next(lanes, weight, gradient, *old[1:])
+        with at.code.if_else(self._writes.raw) as (writing, trying):
+            with writing:
+                for tensor, value in zip(self.tensors, [weight, *state, weight], strict=False):
+                    (tensor + at).store(narrowed(value, tensor.dtype))
+            with trying:
+                spoiled = map(_spoils, [_rounded(weight, self._var), *state], old)
+                fail_if(reduce(operator.or_, spoiled).any())
+
+    def _next(self, lanes: int, x: Lanes, g: Lanes, *state: Lanes) -> list[Lanes]:
+        """The variable's next value, and its state's."""
+        rate, decay, scale, keep_first, new_first, keep_second, new_second, eps, root = (
+            number.spread(lanes) for number in self._numbers
+        )
+        g = g + decay * x if self._has_decay else g
+        if self._rule is Rule.SGD:
+            return [x - rate * g]
+        if self._rule is Rule.ADAGRAD:
+            total = state[0] + g * g
+            return [x - rate * g / (total.intrinsic("sqrt") + eps), total]
+        if self._rule is Rule.ADAM:
+            mean = keep_first * state[0] + new_first * g
+            square = keep_second * state[1] + new_second * g * g
+            return [x * scale - rate * mean / (square.intrinsic("sqrt") * root + eps), mean, square]
+        velocity = keep_first * state[0] + g
+        way = g + keep_first * velocity if self._rule is Rule.NESTEROV else velocity
+        return [x - rate * way, velocity]
+
+
+def _read(tensor: Memory, at: Lanes, lanes: int) -> Lanes:
+    return widened((tensor + at).load(lanes), tensor.dtype)
+
+
+def _rounded(value: Lanes, tensor: Memory) -> Lanes:
+    return widened(narrowed(value, tensor.dtype), tensor.dtype)
+
+
+def _spoils(new: Lanes, old: Lanes) -> Lanes:
+    return (new - new != 0) & (new != old)
