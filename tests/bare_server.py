@@ -17,7 +17,6 @@ from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front
-from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.state_service import StateService
@@ -36,9 +35,9 @@ async def serve():
     engine = start_engine(open_backend("cuda:0", limit), Limits())
     engine.on_device_lost = lose_device
     grpc_tasks.install()
-    callers, functions = Callers(engine), Functions(engine)
-    methods = Servicer(engine, callers, SegmentRegistry(0), functions).methods()
-    methods |= StateService(engine, callers, functions, Snapshots(engine), None).methods()
+    callers = Callers(engine)
+    methods = Servicer(engine, SegmentRegistry(0)).methods()
+    methods |= StateService(engine, Snapshots(engine), None).methods()
     front = Front(methods, callers, engine.limits)
     server = grpc.aio.server(handlers=[front], options=server_options(engine.limits))
     port = server.add_insecure_port("127.0.0.1:0")

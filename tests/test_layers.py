@@ -10,7 +10,7 @@ from tests.servers import ROOT
 # Each may import only itself and those before it.
 CLIENT = ["v1", "_shared", "_graph", "_connection", "_adapters", "_onnx"]
 SERVER = ["device", "cpu", "cuda", "ops", "compiler", "scheduling", "state", "runtime", "codec"]
-SERVER += ["storage", "rpc", "loadtest", "cli"]
+SERVER += ["storage", "monitoring", "rpc", "loadtest", "cli"]
 SHARED = {"v1", "_shared"}
 
 

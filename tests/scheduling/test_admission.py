@@ -10,11 +10,11 @@ from gradwire_server.codec.arguments import read_argument
 from gradwire_server.codec.programs import read_program
 from gradwire_server.compiler.plan import make_plan
 from gradwire_server.cpu.backend import CpuBackend
-from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling import admission
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.forecast import Forecast
 from gradwire_server.scheduling.limits import Limits
+from gradwire_server.scheduling.scheduler import Scheduler
 from tests.messages import lrn_of, shaped
 from tests.scheduling.turns import settle, take_turns
 
@@ -60,11 +60,11 @@ def test_a_call_that_would_expire_halfway_gives_its_turn_away(
 ):
     clock = SimpleNamespace(now=0.0)
     monkeypatch.setattr(admission, "perf_counter", lambda: clock.now)
-    engine, plan = Engine(CpuBackend(64 << 20), Limits(workers=1)), plan_of("lrn")
-    engine.forecast.learn(plan, kernel_seconds, finished=True)
+    scheduler, plan = Scheduler(CpuBackend(64 << 20), Limits(workers=1)), plan_of("lrn")
+    scheduler.forecast.learn(plan, kernel_seconds, finished=True)
 
     async def enter(timeout):
-        call = Admission(engine, plan, timeout)
+        call = Admission(scheduler, plan, timeout)
         try:
             await call.enter(24 << 20)
         except BusyError as error:
@@ -74,7 +74,7 @@ def test_a_call_that_would_expire_halfway_gives_its_turn_away(
         return False
 
     async def main():
-        first = Admission(engine, plan, None)
+        first = Admission(scheduler, plan, None)
         await first.enter(24 << 20)
         calls = [asyncio.create_task(enter(seconds)) for seconds in [timeout] + [None] * others]
         await take_turns(5)
@@ -83,5 +83,5 @@ def test_a_call_that_would_expire_halfway_gives_its_turn_away(
         assert await settle(calls) == [refused] + [False] * others
 
     asyncio.run(main())
-    engine.close()
-    assert (engine.active_calls, engine.budget.in_use) == (0, 0)
+    scheduler.close()
+    assert (scheduler.active_calls, scheduler.budget.in_use) == (0, 0)

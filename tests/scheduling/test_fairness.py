@@ -10,8 +10,8 @@ from gradwire._shared.errors import BusyError, ResourceExhaustedError
 from gradwire_server.scheduling.budget import Reservation
 from gradwire_server.scheduling.clients import ClientId, FairLimit
 from gradwire_server.scheduling.limits import Limits
-from gradwire_server.scheduling.recent_calls import RecentCalls
 from gradwire_server.state.groups import Groups
+from gradwire_server.state.recent_calls import RecentCalls
 
 
 def groups_of(names, **limits):

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gradwire_server.rpc.allowance import Allowance, Places
 from gradwire_server.scheduling import pacing
+from gradwire_server.scheduling.allowance import Allowance, Places
 from tests.scheduling.turns import settle, take_turns
 
 MIB = 1 << 20

@@ -1,7 +1,6 @@
 import json
 import logging
 import urllib.request
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 import gradwire
 from gradwire import ops
 from gradwire_server.cli.logs import LineFormatter
-from gradwire_server.rpc.call_log import CallLog
+from gradwire_server.monitoring.call_log import CallLog
+from gradwire_server.monitoring.call_record import CallRecord
 from tests.reference import normal
 
 
@@ -87,10 +87,10 @@ def test_refused_updates_are_logged_at_a_bounded_rate(start):
 
 
 def test_what_was_not_logged_is_counted(caplog):
-    log, peer = CallLog(10), SimpleNamespace(context=SimpleNamespace(peer=lambda: "somewhere"))
+    log = CallLog(10)
     for _ in range(2):
         for _ in range(25):
-            log.note(SimpleNamespace(status="UNAUTHENTICATED", started=0, peer=peer))
+            log.note(CallRecord("Run", lambda: "somewhere", status="UNAUTHENTICATED"))
         log.pass_time(60)
     assert len(caplog.messages) == 22
     assert caplog.messages[10::11] == ["15 more refused logins in the last minute"] * 2

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gradwire._shared.errors import AbortedError
 from gradwire_server.scheduling.limits import Limits
 from gradwire_server.state.locks import Claim, Locks
-from gradwire_server.state.receipts import AlreadyDone, Numbered, Receipt, Receipts
+from gradwire_server.state.receipts import Numbered, Receipt, Receipts
 
 NAMES = st.sets(st.sampled_from("abc"))
 EVENTS = st.lists(st.tuples(NAMES | st.none(), NAMES) | st.integers(0, 9), max_size=30)
@@ -50,14 +50,14 @@ def test_however_little_is_remembered_no_request_is_applied_twice_or_refused_at_
             if is_lost:
                 continue
             try:
-                await receipts.begin(request)
-            except AlreadyDone:
-                assert (client, number) in applied
+                earlier = await receipts.begin(request)
             except AbortedError:
                 assert is_retry
-            else:
+                continue
+            if earlier is None:
                 receipts.end(request, Receipt([]))
                 applied.append((client, number))
+            assert (client, number) in applied
         assert len(set(applied)) == len(applied)
 
     asyncio.run(main())

@@ -48,7 +48,9 @@ def read_unary(reply: bytes) -> tuple[list[Array], Outline]:
         outline = outline_of(response)
         contents = tuple(tensor.tensor_content for tensor in response.fetched)
         if outline.profile is None:
-            _seen.learn(reply, [_CONTENT] * len(contents) + [_HANDLE] * len(outline.kept), outline)
+            sizes = [(_CONTENT, len(content)) for content in contents]
+            sizes += [(_HANDLE, len(tensor.resident)) for tensor in response.kept]
+            _seen.learn(reply, sizes, outline)
     described = zip(outline.fetched, contents, strict=False)
     return [
         np.ndarray(shape, dtype, bytearray(data)) for (dtype, shape), data in described

@@ -34,12 +34,14 @@ class Skeletons(Generic[_Meaning]):
                 return meaning, parts[1::2]
         return None
 
-    def learn(self, message: bytes, paths: Sequence[Path], meaning: _Meaning) -> None:
-        """Remembers a valid message, provided that its payloads are `paths`, in that order."""
+    def learn(
+        self, message: bytes, payloads: Sequence[tuple[Path, int]], meaning: _Meaning
+    ) -> None:
+        """Remembers a valid message, if its payloads have these paths and sizes, in order."""
         if len(message) > LARGEST_MESSAGE:
             return
         found = list(self._find(message, 0, len(message), ()))
-        if [path for path, _, _ in found] != list(paths):
+        if [(path, end - start) for path, start, end in found] != list(payloads):
             return
         cuts = [0, *(cut for _, start, end in found for cut in (start, end)), len(message)]
         layout = struct.Struct("".join(f"{end - start}s" for start, end in pairwise(cuts)))

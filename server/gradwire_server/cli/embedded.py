@@ -20,11 +20,11 @@ from gradwire._shared.wire import SEGMENT_SOCKET_SUFFIX
 from gradwire_server.cli import logs
 from gradwire_server.cli.startup import start_engine
 from gradwire_server.device.interface import StartupError
-from gradwire_server.rpc.checkpoints import Storage
 from gradwire_server.rpc.listeners import Listeners
 from gradwire_server.rpc.server import Server
 from gradwire_server.runtime.devices import open_backend, parse_device
 from gradwire_server.scheduling.limits import Limits
+from gradwire_server.storage.checkpoints import Storage
 
 # Its only client may be paused in a debugger for hours, and takes the server along when it dies.
 _LIMITS = Limits(queue=1024, idle_timeout=86400.0, lease_time=30 * 86400.0, max_deadline=1e9)

@@ -195,10 +195,10 @@ def serve(
 
     from gradwire_server.cli.startup import start_engine
     from gradwire_server.compiler.compiler import CompilerOptions
-    from gradwire_server.rpc.checkpoints import Storage
     from gradwire_server.rpc.own_client import Preparation
     from gradwire_server.rpc.server import Server
     from gradwire_server.runtime.devices import choose_backend, report_fallback
+    from gradwire_server.storage.checkpoints import Storage
 
     logs.configure(log_format)
     # There is nothing to drain yet, and as a container's first process there is no default action.

@@ -1,11 +1,12 @@
-"""Reads what a request says of itself: its epochs, and the id that makes a retry harmless."""
+"""Reads the ids in a request: its epochs, its handles, and what makes a retry harmless."""
 
+import secrets
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gradwire._shared.declarations.spec import require
-from gradwire._shared.errors import AbortedError
+from gradwire._shared.errors import AbortedError, InvalidArgumentError
 from gradwire._shared.tensors import bytes_of
 from gradwire_server.codec.programs import refuse_unknown_fields
 from gradwire_server.compiler.program import Argument
@@ -14,6 +15,7 @@ from gradwire_server.state.receipts import Named, Numbered, RequestId
 ID_BYTES = 16
 _MOST_EPOCHS = 16
 _LONGEST_REQUEST_ID = 128
+_SECRET_LENGTHS = range(16, 129)
 
 
 def read_epochs(epochs: Sequence[int]) -> list[int]:
@@ -59,3 +61,23 @@ def named(text: str, subject: bytes, arguments: Iterable[tuple[str, Argument]]) 
             values = zlib.crc32(bytes_of(argument.values), values)
         is_whole &= spec is None or argument.values is not None
     return Named(text, outline, values if is_whole else None)
+
+
+def new_handles(keep_as: Sequence[str], count: int) -> Sequence[str]:
+    """For the tensors that a call keeps: the caller's own, or else random ones."""
+    if not keep_as:
+        digits = secrets.token_hex(16 * count)
+        return [digits[start : start + 32] for start in range(0, len(digits), 32)]
+    if len(keep_as) != count or len(set(keep_as)) != count:
+        raise InvalidArgumentError(
+            f"keep_as has {len(keep_as)} handles, {len(set(keep_as))} of them distinct, "
+            f"expected {count}: one for each entry of keep"
+        )
+    for position, handle in enumerate(keep_as):
+        require_secret(f"keep_as[{position}]", handle)
+    return keep_as
+
+
+def require_secret(label: str, text: str) -> None:
+    if len(text) not in _SECRET_LENGTHS:
+        raise InvalidArgumentError(f"{label} has {len(text)} characters, expected 16 to 128")

@@ -7,15 +7,16 @@ from gradwire._shared.errors import InvalidArgumentError, UnknownProgramError
 from gradwire._shared.sized_cache import SizedCache
 from gradwire._shared.wire import field_prefix, read_varint
 from gradwire.v1.service_pb2 import Program, RunRequest, RunStreamRequest
-from gradwire_server.codec.programs import ParsedProgram, read_program
-from gradwire_server.rpc.decoding import BYTES_PER_ITEM
+from gradwire_server.codec.decoding import BYTES_PER_ITEM
+from gradwire_server.codec.programs import read_program
+from gradwire_server.compiler.program import ParsedProgram
 from gradwire_server.scheduling.limits import Limits
 
 _PROGRAM_TAG = field_prefix(RunRequest.PROGRAM_FIELD_NUMBER, 0)[:1]
 _START_TAG = field_prefix(RunStreamRequest.START_FIELD_NUMBER, 0)[:1]
 
 
-class Known(NamedTuple):
+class KnownProgram(NamedTuple):
     parsed: ParsedProgram
     argument_count: int
 
@@ -23,9 +24,9 @@ class Known(NamedTuple):
 class ProgramCache:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._known: SizedCache[Known] = SizedCache(limits.cache_bytes)
+        self._known: SizedCache[KnownProgram] = SizedCache(limits.cache_bytes)
 
-    def split(self, data: bytes, is_start: bool) -> tuple[Known, bytes] | None:
+    def split(self, data: bytes, is_start: bool) -> tuple[KnownProgram, bytes] | None:
         """If the message begins with a known program: that, and a RunRequest of all the rest."""
         start, end = _leading_field(data, 0, _START_TAG) if is_start else (0, len(data))
         first, last = _leading_field(data, start, _PROGRAM_TAG)
@@ -36,13 +37,13 @@ class ProgramCache:
         encoded = message.SerializeToString()
         known = self._known.get(encoded)
         if known is None or known.argument_count != argument_count:
-            known = Known(
-                read_weighed(self._limits, message, encoded, argument_count), argument_count
+            known = KnownProgram(
+                read_for_reuse(self._limits, message, encoded, argument_count), argument_count
             )
             self._known.put(encoded, known, known.parsed.program.cached_bytes)
         return known.parsed
 
-    def remember(self, group: str, program_id: bytes, known: Known) -> None:
+    def remember(self, group: str, program_id: bytes, known: KnownProgram) -> None:
         self._known.put((group, program_id), known, known.parsed.program.cached_bytes)
 
     def recall(self, group: str, program_id: bytes, argument_count: int) -> ParsedProgram:
@@ -56,10 +57,10 @@ class ProgramCache:
         return known.parsed
 
 
-def read_weighed(
+def read_for_reuse(
     limits: Limits, message: Program, encoded: bytes, argument_count: int
 ) -> ParsedProgram:
-    """A program that will be seen again."""
+    """Reads a program that will be seen again, and notes what a cache pays for holding it."""
     parsed = read_program(limits, message, argument_count)
     literals = [x.values.nbytes for x in parsed.literals if x.values is not None]
     items = 1 + len(parsed.program.steps) + parsed.program.tensor_count

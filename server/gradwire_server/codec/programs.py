@@ -1,7 +1,6 @@
 """Reads programs and per-op requests. An op's fields are named as in its declaration."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,15 @@ from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.codec.arguments import read_argument, read_variable
 from gradwire_server.compiler.passes.master_copies import add_master_copies
-from gradwire_server.compiler.program import Argument, Assignment, Mode, Program, Slots, Step
+from gradwire_server.compiler.program import (
+    Argument,
+    Assignment,
+    Mode,
+    ParsedProgram,
+    Program,
+    Slots,
+    Step,
+)
 from gradwire_server.compiler.references import FIRST_DIM, ONES_LIKE, UPSTREAM
 from gradwire_server.scheduling.limits import TENSORS_PER_STEP, Limits
 from gradwire_server.state.groups import require_name
@@ -29,16 +36,6 @@ _SHAPE_OPS = {op.name: op for op in (ONES_LIKE, FIRST_DIM)}
 _FRESH_SEED = Argument(Spec(INT64, (2,)), is_fresh_seed=True)
 # A model repeats the same few numbers and axes hundreds of times.
 _LARGEST_SHARED = 64
-
-
-@dataclass(frozen=True)
-class ParsedProgram:
-    program: Program
-    # The tensors written inside the program. They follow the request's own arguments.
-    literals: list[Argument]
-    has_content: bool
-    # The serialized Program, if it was one.
-    encoded: bytes = b""
 
 
 def parse(message_type: Any, data: bytes) -> Any:
@@ -73,7 +70,7 @@ def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedPro
             f"the program has {len(message.steps)} steps, more than the limit of {max_steps} "
             "(--max-steps)"
         )
-    reader = _Reader(argument_count, limits)
+    reader = _ProgramReader(argument_count, limits)
     for number, step in enumerate(message.steps):
         refuse_unknown_fields(step, f"step {number}")
         chosen = step.WhichOneof("op")
@@ -90,7 +87,7 @@ def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedPro
 
 
 def read_op_request(limits: Limits, request: Message) -> ParsedProgram:
-    reader = _Reader(0, limits)
+    reader = _ProgramReader(0, limits)
     return reader.finish(list(reader.add_step(request, "").outputs), [])
 
 
@@ -112,7 +109,7 @@ def read_reading(limits: Limits, request: ReadVariableRequest) -> ParsedProgram:
     return read_program(limits, service_pb2.Program(fetch=[Tensor(variable=request.name)]), 0)
 
 
-class _Reader:
+class _ProgramReader:
     def __init__(self, argument_count: int, limits: Limits) -> None:
         self._limits = limits
         self._most_tensors = limits.max_tensors

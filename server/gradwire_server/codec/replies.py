@@ -15,11 +15,13 @@ from gradwire_server.codec.arguments import VALUE_LISTS, VALUES_PER_TURN
 from gradwire_server.codec.programs import METHODS
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.job import Job
+from gradwire_server.runtime.request import Request
 from gradwire_server.scheduling.limits import Limits
-from gradwire_server.state.receipts import AlreadyDone
+from gradwire_server.state.receipts import Receipt
 
 # The most that a tensor's dtype, shape and handle add to a message, at the usual ranks.
 HEADER_BYTES = 64
+_MOST_INLINE_TENSORS = 1024
 _FETCHED = RunResponse.FETCHED_FIELD_NUMBER
 _RESULTS = RunStreamResponse.RESULTS_FIELD_NUMBER
 # The fields of a map's entry.
@@ -27,10 +29,11 @@ _KEY, _VALUE = 1, 2
 _STREAMED = Tensor(streamed=True).SerializeToString()
 
 
-def header_bytes(job: Job) -> int:
-    program = job.sent
-    profile = HEADER_BYTES + 8 * len(program.steps) if job.inspector else 0
-    names = sum([8 + len(name.encode()) for name in job.result_names])
+def header_bytes(request: Request) -> int:
+    """The most that a reply takes beside the elements of its tensors."""
+    program = request.program
+    profile = HEADER_BYTES + 8 * len(program.steps) if request.inspector else 0
+    names = sum([8 + len(name.encode()) for name in request.result_names])
     return HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile + names
 
 
@@ -41,10 +44,10 @@ def _kept_part(kept: Sequence[Spec], handles: Sequence[str], limits: Limits) -> 
         for spec, handle in zip(kept, handles, strict=False)
     ]
     parts = [field(RunResponse.KEPT_FIELD_NUMBER, tensor) for tensor in tensors]
-    return b"".join(parts) + _lease_part(limits.lease_time) if parts else b""
+    return b"".join(parts) + _lease_part(limits.lease_time)
 
 
-def _profile_part(job: Job) -> bytes:
+def profile_part(job: Job) -> bytes:
     if job.inspector is None or not job.inspector.profiles:
         return b""
     numbers = sorted({step.number for step in job.sent.steps if step.number is not None})
@@ -66,16 +69,17 @@ def _names_part(names: Sequence[str]) -> bytes:
     return RunResponse(fetched_names=names).SerializeToString() if names else b""
 
 
-def details(job: Job, limits: Limits) -> bytes:
-    """The serialized fields of a RunResponse other than what was fetched."""
-    if not (job.kept or job.inspector or job.result_names):
-        return b""
-    kept = _kept_part(job.kept, job.keep_as, limits)
-    return kept + _profile_part(job) + _names_part(job.result_names)
+def is_long(request: Request) -> bool:
+    """Whether encoding its reply would hold the event loop up."""
+    program = request.program
+    is_profiled = request.inspector is not None and program.is_long
+    return is_profiled or len(program.fetch) + len(program.keep) > _MOST_INLINE_TENSORS
 
 
-def repeated_details(done: AlreadyDone, limits: Limits) -> bytes:
-    return _kept_part(done.kept, done.handles, limits) + _names_part(done.names)
+def details(receipt: Receipt, limits: Limits) -> bytes:
+    """The serialized fields of a RunResponse that tell what was kept, and the results' names."""
+    kept = _kept_part(receipt.kept, receipt.handles, limits) if receipt.kept else b""
+    return kept + _names_part(receipt.names)
 
 
 def fetched_part(results: list[Array]) -> bytes:

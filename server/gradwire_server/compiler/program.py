@@ -291,3 +291,13 @@ class Program:
             if step.op.views and step.outputs[0] in slots:
                 slots.add(step.input_slots[0])
         return slots
+
+
+@dataclass(frozen=True)
+class ParsedProgram:
+    program: Program
+    # The tensors written inside the program. They follow the request's own arguments.
+    literals: list[Argument]
+    has_content: bool
+    # The serialized Program, if it was one.
+    encoded: bytes = b""

@@ -19,9 +19,10 @@ from gradwire._shared.errors import (
     UnavailableError,
 )
 from gradwire._shared.wire import SERVICE
+from gradwire_server.monitoring.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.rpc.access import Tokens
-from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.rpc.callers import Callers
+from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.status import Status, UnimplementedError, status_of
 from gradwire_server.scheduling.clients import CURRENT_CLIENT, ClientId
 from gradwire_server.scheduling.limits import Limits
@@ -33,7 +34,7 @@ _DEADLINE_SLACK = 1.02
 @dataclass(frozen=True)
 class Method:
     # It returns the reply, or None if the method streams its replies.
-    handle: Callable[[CallRecord], Awaitable[bytes | None]]
+    handle: Callable[[Peer], Awaitable[bytes | None]]
     # What the metrics call it. They leave out a method with no name.
     name: str | None = None
     streams: bool = False
@@ -81,20 +82,20 @@ class Front(grpc.GenericRpcHandler):
         return grpc.stream_unary_rpc_method_handler(answer)
 
     async def _outcome(self, method: Method, context: Any) -> bytes | Status | None:
-        peer = self._callers.open(context)
-        record = CallRecord(method.name, peer)
+        peer = self._callers.open(context, method.name)
+        record = peer.record
         try:
             if not method.is_open:
-                self._admit(record)
+                self._let_in(peer)
             try:
-                reply = await method.handle(record)
+                reply = await method.handle(peer)
             except asyncio.CancelledError:
                 if peer.verdict is None:
                     raise
                 # A copy, since the error's traceback would hold the peer in a cycle.
                 raise type(peer.verdict)(*peer.verdict.args) from None
             record.status = "OK"
-            peer.bytes_sent += len(reply or b"")
+            record.bytes_sent += len(reply or b"")
             return reply
         except Exception as error:
             status = status_of(error)
@@ -104,15 +105,17 @@ class Front(grpc.GenericRpcHandler):
             return status
         finally:
             self._callers.begin_closing(peer)
+            if record.status == "CANCELLED" and peer.time_remaining() == 0:
+                record.status = "DEADLINE_EXCEEDED"
             if record.op is not None:
                 self._on_call_end(record)
 
-    def _admit(self, record: CallRecord) -> None:
-        peer = record.peer
+    def _let_in(self, peer: Peer) -> None:
+        record = peer.record
         if self._tokens is not None:
             name, record.op = record.op, UNKNOWN_OP
             peer.caller = self._tokens.caller_of(peer.context.invocation_metadata())
-            record.op = name
+            record.op, record.group = name, peer.caller.group
         CURRENT_CLIENT.set(ClientId(peer.caller.group, peer.context.peer()))
         if self._callers.draining:
             self.refused_while_draining += 1
@@ -127,5 +130,5 @@ class Front(grpc.GenericRpcHandler):
             )
 
 
-async def _refuse_unknown(record: CallRecord) -> None:
+async def _refuse_unknown(peer: Peer) -> None:
     raise UnimplementedError("this server has no such method")

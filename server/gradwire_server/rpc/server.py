@@ -14,25 +14,24 @@ from gradwire._shared.errors import DeviceLostError
 from gradwire._shared.wire import SERVICE
 from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.device.interface import StartupError
+from gradwire_server.monitoring.call_log import CallLog
+from gradwire_server.monitoring.call_record import CallRecord
+from gradwire_server.monitoring.metrics import Metrics
+from gradwire_server.monitoring.probes import ProbeServer
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.access import Access
-from gradwire_server.rpc.call_log import CallLog
-from gradwire_server.rpc.call_record import CallRecord
 from gradwire_server.rpc.callers import Callers
-from gradwire_server.rpc.checkpoints import Checkpoints, Storage
 from gradwire_server.rpc.front import Front
-from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.grpc_options import server_options
 from gradwire_server.rpc.listeners import Listeners, missing_protection
-from gradwire_server.rpc.metrics import Metrics
 from gradwire_server.rpc.own_client import Preparation, prepare
-from gradwire_server.rpc.probes import ProbeServer
 from gradwire_server.rpc.servicer import Servicer
 from gradwire_server.rpc.standard import HEALTH, StandardServices
 from gradwire_server.rpc.state_service import StateService
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.limits import format_size
 from gradwire_server.state.groups import Caller
+from gradwire_server.storage.checkpoints import Checkpoints, Storage
 from gradwire_server.storage.folder import StateFolder
 from gradwire_server.storage.snapshots import Snapshots
 
@@ -119,17 +118,17 @@ class Server:
         engine.on_device_lost = self._lose_device
         callers = Callers(engine, self._listeners.unix)
         segments = SegmentRegistry(engine.budget.limit)
-        standard = StandardServices(callers)
-        functions, snapshots = Functions(engine), Snapshots(engine)
-        checkpoints = await self._resume(engine, functions, snapshots)
+        standard = StandardServices()
+        snapshots = Snapshots(engine)
+        checkpoints = await self._resume(engine, snapshots)
         self._note_groups(engine)
-        methods = Servicer(engine, callers, segments, functions).methods() | standard.methods()
-        methods |= StateService(engine, callers, functions, snapshots, checkpoints).methods()
+        methods = Servicer(engine, segments).methods() | standard.methods()
+        methods |= StateService(engine, snapshots, checkpoints).methods()
         if preparation is not None:
             await prepare(preparation, methods, callers, engine.limits)
         if self._metrics is not None:
             rpcs = [method.name for method in methods.values() if method.name]
-            self._metrics.watch(engine, functions, checkpoints, rpcs)
+            self._metrics.watch(engine, checkpoints, rpcs)
         front = Front(methods, callers, engine.limits, self._access.tokens, self._note_call)
         server = grpc.aio.server(handlers=[front], options=server_options(engine.limits))
         for service, name in _NEVER_CROWDED_OUT:
@@ -161,7 +160,7 @@ class Server:
         on_ready(addresses)
 
         await self._stop.wait()
-        _log.info("stopping once %d running calls have finished", engine.active_calls)
+        _log.info("stopping once %d running calls have finished", engine.scheduler.active_calls)
         callers.draining = True
         standard.stop_serving()
         grace = _FAULT_GRACE_SECONDS if self._device_lost else self._shutdown_grace
@@ -177,12 +176,10 @@ class Server:
         engine.close()
         return 0 if is_saved and not self._device_lost else 1
 
-    async def _resume(
-        self, engine: Engine, functions: Functions, snapshots: Snapshots
-    ) -> Checkpoints | None:
+    async def _resume(self, engine: Engine, snapshots: Snapshots) -> Checkpoints | None:
         if self._folder is None:
             return None
-        self._checkpoints = Checkpoints(engine, functions, snapshots, self._folder, self._storage)
+        self._checkpoints = Checkpoints(engine, snapshots, self._folder, self._storage)
         await self._checkpoints.resume()
         return self._checkpoints
 
@@ -247,8 +244,6 @@ class Server:
         return addresses
 
     def _note_call(self, call: CallRecord) -> None:
-        if call.status == "CANCELLED" and call.peer.time_remaining() == 0:
-            call.status = "DEADLINE_EXCEEDED"
         self._call_log.note(call)
         if self._metrics is not None:
             self._metrics.record(call)

@@ -10,11 +10,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from gradwire._shared.errors import BusyError, InvalidArgumentError, NotFoundError
 from gradwire._shared.wire import SERVICE
 from gradwire_server.codec.programs import parse
-from gradwire_server.rpc.allowance import Places
-from gradwire_server.rpc.call_record import CallRecord
-from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Method
 from gradwire_server.rpc.peer import Peer
+from gradwire_server.scheduling.allowance import Places
 
 HEALTH = "grpc.health.v1.Health"
 _MOST_WATCHERS = 4096
@@ -23,8 +21,7 @@ _LONGEST_REQUEST = 4096
 
 
 class StandardServices:
-    def __init__(self, callers: Callers) -> None:
-        self._callers = callers
+    def __init__(self) -> None:
         self._stopping = asyncio.Event()
         self._watchers: Places[Peer] = Places(_MOST_WATCHERS, _turn_away)
         self._reflection = reflection.aio.ReflectionServicer(
@@ -41,17 +38,16 @@ class StandardServices:
     def stop_serving(self) -> None:
         self._stopping.set()
 
-    async def _check(self, record: CallRecord) -> bytes:
-        if not await self._asks_about_this_server(record.peer):
+    async def _check(self, peer: Peer) -> bytes:
+        if not await self._asks_about_this_server(peer):
             raise NotFoundError(f"the service is unknown, expected {SERVICE} or none")
         return self._health()
 
-    async def _watch(self, record: CallRecord) -> None:
+    async def _watch(self, peer: Peer) -> None:
         """Ends after NOT_SERVING, or a watcher would hold the shutdown up."""
-        peer = record.peer
         known = await self._asks_about_this_server(peer)
         # Once the client has closed its side, the call can hold nothing more.
-        if await self._callers.receive(peer) is not None:
+        if await peer.receive() is not None:
             raise InvalidArgumentError("Watch got a second request, expected one")
         self._watchers.enter(peer)
         try:
@@ -62,18 +58,16 @@ class StandardServices:
         finally:
             self._watchers.leave(peer)
 
-    async def _reflect(self, record: CallRecord) -> None:
-        peer = record.peer
-
+    async def _reflect(self, peer: Peer) -> None:
         async def requests() -> AsyncIterator[Any]:
-            while (data := await self._callers.receive(peer)) is not None:
+            while (data := await peer.receive()) is not None:
                 yield _parse_short(reflection_pb2.ServerReflectionRequest, data)
 
         async for reply in self._reflection.ServerReflectionInfo(requests(), None):
-            await self._callers.send(peer, reply.SerializeToString())
+            await peer.send(reply.SerializeToString())
 
     async def _asks_about_this_server(self, peer: Peer) -> bool:
-        request = _parse_short(HealthCheckRequest, await self._callers.receive_request(peer))
+        request = _parse_short(HealthCheckRequest, await peer.receive_request())
         return request.service in ("", SERVICE)
 
     def _health(self) -> bytes:

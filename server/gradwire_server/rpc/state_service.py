@@ -19,19 +19,17 @@ from gradwire._shared.errors import (
 from gradwire._shared.tensors import describe
 from gradwire.v1 import state_pb2 as messages
 from gradwire_server.codec import identities
+from gradwire_server.codec.decoding import decode_rpc
 from gradwire_server.codec.programs import refuse_unknown_fields
-from gradwire_server.rpc.call_record import CallRecord
-from gradwire_server.rpc.callers import Callers
-from gradwire_server.rpc.checkpoints import Checkpoints
-from gradwire_server.rpc.decoding import Decoder
 from gradwire_server.rpc.front import Method
-from gradwire_server.rpc.functions import Functions
 from gradwire_server.rpc.peer import Peer
 from gradwire_server.rpc.stream import CHUNKS_IN_FLIGHT, chunk_bytes
-from gradwire_server.runtime.engine import Engine, Lane
+from gradwire_server.runtime.engine import Engine
+from gradwire_server.scheduling.scheduler import Lane
 from gradwire_server.state.groups import Group
 from gradwire_server.state.locks import Claim
-from gradwire_server.state.receipts import AlreadyDone, Numbered, Receipt
+from gradwire_server.state.receipts import Numbered
+from gradwire_server.storage.checkpoints import Checkpoints
 from gradwire_server.storage.snapshots import Snapshots
 
 _MOST_LISTED = 1024
@@ -43,17 +41,10 @@ _LARGEST_SAVE_IN_MEMORY = 4 << 20
 
 class StateService:
     def __init__(
-        self,
-        engine: Engine,
-        callers: Callers,
-        functions: Functions,
-        snapshots: Snapshots,
-        checkpoints: Checkpoints | None,
+        self, engine: Engine, snapshots: Snapshots, checkpoints: Checkpoints | None
     ) -> None:
         self._engine = engine
-        self._callers = callers
-        self._decoder = Decoder(engine, callers)
-        self._functions = functions
+        self._functions = engine.functions
         self._snapshots = snapshots
         self._checkpoints = checkpoints
         self._saves: Counter[str] = Counter()
@@ -69,16 +60,17 @@ class StateService:
         ]
         return {method.path: method for method in methods}
 
-    async def _request(self, record: CallRecord) -> tuple[Any, Group]:
+    async def _request(self, peer: Peer) -> tuple[Any, Group]:
         def checked(message: Any) -> Any:
             refuse_unknown_fields(message, "the request")
             return message
 
-        request = await self._decoder.receive(record.peer, str(record.op), checked)
-        return request, self._engine.groups[record.peer.caller.group]
+        rpc, data = str(peer.record.op), await peer.receive_request()
+        request = await decode_rpc(self._engine, peer, rpc, data, checked)
+        return request, self._engine.groups[peer.caller.group]
 
-    async def _list_variables(self, record: CallRecord) -> bytes:
-        request, group = await self._request(record)
+    async def _list_variables(self, peer: Peer) -> bytes:
+        request, group = await self._request(peer)
         self._engine.groups.require_stateful()
         prefix, after = request.prefix, request.after
         names = [request.name] if request.name else group.variables
@@ -97,8 +89,8 @@ class StateService:
             ).ByteSize()
         return reply.SerializeToString()
 
-    async def _list_functions(self, record: CallRecord) -> bytes:
-        request, group = await self._request(record)
+    async def _list_functions(self, peer: Peer) -> bytes:
+        request, group = await self._request(peer)
         names = [request.name] if request.name else sorted(self._functions.of(group.name))
         infos = [self._functions.find(group.name, name).info for name in names]
         size, most = sum([x.ByteSize() + 8 for x in infos]), self._engine.limits.max_message_size
@@ -107,14 +99,14 @@ class StateService:
                 f"the list takes {size} bytes, more than the limit of {most} "
                 "(--max-message-size); ask for functions by name"
             )
-        await self._callers.make_room_for_reply(record.peer, 2 * size)
+        await peer.make_room_for_reply(2 * size)
         epoch = self._engine.groups.epoch
         return messages.ListFunctionsResponse(functions=infos, epoch=epoch).SerializeToString()
 
-    async def _delete_variable(self, record: CallRecord) -> bytes:
-        request, group = await self._request(record)
+    async def _delete_variable(self, peer: Peer) -> bytes:
+        request, group = await self._request(peer)
         engine, name = self._engine, request.name
-        engine.groups.require_writer(record.peer.caller, "delete variables")
+        engine.groups.require_writer(peer.caller, "delete variables")
         names = [name, *(name + suffix for suffix in STATE_SUFFIXES)]
 
         def delete() -> None:
@@ -126,44 +118,36 @@ class StateService:
 
         return await self._once(group, identities.read_sequence(request), Claim((), names), delete)
 
-    async def _delete_function(self, record: CallRecord) -> bytes:
-        request, group = await self._request(record)
-        self._engine.groups.require_writer(record.peer.caller, "delete functions")
+    async def _delete_function(self, peer: Peer) -> bytes:
+        request, group = await self._request(peer)
+        self._engine.groups.require_writer(peer.caller, "delete functions")
         delete = partial(self._functions.remove, group, request.name)
         await self._once(group, identities.read_sequence(request), Claim(()), delete)
-        record.function = request.name
+        peer.record.function = request.name
         return b""
 
     async def _once(
         self, group: Group, request: Numbered | None, claim: Claim, change: Callable[[], None]
     ) -> bytes:
-        receipt = None
-        with contextlib.ExitStack() as stack, contextlib.suppress(AlreadyDone):
-            self._engine.take_place("delete", Lane.SMALL)
-            stack.callback(self._engine.leave_place, Lane.SMALL)
-            if request is not None:
-                await group.receipts.begin(request)
-                stack.callback(lambda: group.receipts.end(request, receipt))
-            turn = group.locks.enter(claim)
-            stack.callback(group.locks.leave, claim)
-            if turn is not None:
-                await turn
-            change()
-            receipt = Receipt([])
+        self._engine.scheduler.take_place("delete", Lane.SMALL)
+        try:
+            await group.change_once(request, claim, change)
+        finally:
+            self._engine.scheduler.leave_place(Lane.SMALL)
         return b""
 
-    async def _checkpoint(self, record: CallRecord) -> bytes:
-        await self._request(record)
-        self._engine.groups.require_writer(record.peer.caller, "ask for a checkpoint")
+    async def _checkpoint(self, peer: Peer) -> bytes:
+        await self._request(peer)
+        self._engine.groups.require_writer(peer.caller, "ask for a checkpoint")
         if self._checkpoints is None:
             raise FailedPreconditionError("the server has no --state-dir to write a checkpoint to")
         return messages.CheckpointResponse(name=await self._checkpoints.save()).SerializeToString()
 
-    async def _save_variables(self, record: CallRecord) -> None:
-        request, group = await self._request(record)
+    async def _save_variables(self, peer: Peer) -> None:
+        request, group = await self._request(peer)
         self._engine.groups.require_stateful()
         async with self._copied(group, request.prefix) as file:
-            await self._send(record.peer, file)
+            await self._send(peer, file)
 
     @contextlib.asynccontextmanager
     async def _copied(self, group: Group, prefix: str) -> AsyncIterator[IO[bytes]]:
@@ -196,7 +180,7 @@ class StateService:
     async def _send(self, peer: Peer, file: IO[bytes]) -> None:
         size, most = file.tell(), chunk_bytes(self._engine.limits)
         file.seek(0)
-        await self._callers.make_room_for_reply(peer, CHUNKS_IN_FLIGHT * min(size, most))
+        await peer.make_room_for_reply(CHUNKS_IN_FLIGHT * min(size, most))
         await peer.write(messages.SaveVariablesResponse(size=size).SerializeToString())
         while data := await asyncio.to_thread(file.read, most):
             await peer.write(chunks.message([memoryview(data)]))

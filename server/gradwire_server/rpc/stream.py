@@ -13,16 +13,15 @@ from gradwire_server.codec.item_counts import is_quick
 from gradwire_server.codec.segment_layout import SegmentLayout
 from gradwire_server.codec.segments import SegmentRegistry
 from gradwire_server.compiler.plan import Plan
-from gradwire_server.compiler.program import Program
 from gradwire_server.device.interface import CHUNK_BYTES, DeviceArray
-from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.peer import Peer
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.runtime.job import Job
+from gradwire_server.runtime.request import Request
 from gradwire_server.runtime.workspace import Placement
 from gradwire_server.scheduling.limits import Limits
-from gradwire_server.state.receipts import AlreadyDone
+from gradwire_server.state.receipts import Receipt
 
 _CHUNK_FRAMING = 16
 # One chunk is being made while Python and gRPC each hold the one before.
@@ -36,32 +35,17 @@ def chunk_bytes(limits: Limits) -> int:
     return min(CHUNK_BYTES, limits.max_message_size - _CHUNK_FRAMING)
 
 
-async def send_again(done: AlreadyDone, peer: Peer, callers: Callers, limits: Limits) -> None:
-    """The results of an earlier attempt, whether or not this one has had its go-ahead."""
-    results, most = done.results, chunk_bytes(limits)
-    sizes, offsets = [array.nbytes for array in results], [None] * len(results)
-    # The receipt may be dropped meanwhile, and then only this call holds them.
-    await callers.make_room_for_reply(peer, sum(sizes) + CHUNKS_IN_FLIGHT * min(sum(sizes), most))
-    await peer.write(
-        replies.stream_results(results, offsets, replies.repeated_details(done, limits))
-    )
-    await peer.write_all(
-        chunks.message([bytes_of(results[i])[offset : offset + size] for i, offset, size in pieces])
-        for pieces in chunks.cut(sizes, most, _PIECES_PER_TURN)
-    )
-
-
 class StreamTransfer:
     is_stream = True
 
     def __init__(
-        self, peer: Peer, engine: Engine, segments: SegmentRegistry, program: Program
+        self, segments: SegmentRegistry, engine: Engine, peer: Peer, request: Request
     ) -> None:
         self.time_remaining = peer.time_remaining
         self._peer = peer
         self._engine = engine
         self._segments = segments
-        self._program = program
+        self._program = request.program
         self._chunk_bytes = chunk_bytes(engine.limits)
         self._layout: SegmentLayout | None = None
         self._fetched: list[DeviceArray] = []
@@ -96,21 +80,35 @@ class StreamTransfer:
     def clear(self) -> None:
         self._layout, self._fetched = None, []
 
-    async def send(self, job: Job, callers: Callers) -> None:
+    async def encode(self, job: Job) -> None:
         placed = {} if self._layout is None else self._layout.offsets
         offsets, peer = [placed.get(slot) for slot in self._program.fetch], self._peer
         arrays = [array for array, at in zip(self._fetched, offsets, strict=True) if at is None]
         in_flight = min(sum([array.nbytes for array in arrays]), self._chunk_bytes)
-        await callers.make_room_for_reply(
-            peer, CHUNKS_IN_FLIGHT * in_flight + 2 * replies.header_bytes(job)
+        await peer.make_room_for_reply(
+            CHUNKS_IN_FLIGHT * in_flight + 2 * replies.header_bytes(job.request)
         )
 
         def encode() -> bytes:
-            rest = replies.details(job, self._engine.limits)
+            rest = replies.details(job.receipt([]), self._engine.limits) + replies.profile_part(job)
             return replies.stream_results(self._fetched, offsets, rest)
 
-        await peer.write(await self._engine.offload(encode) if job.program.is_long else encode())
+        is_long = replies.is_long(job.request)
+        await peer.write(await self._engine.scheduler.offload(encode) if is_long else encode())
         await peer.write_all(self._chunks_of(arrays))
+
+    async def encode_again(self, earlier: Receipt) -> None:
+        """Sends the results of an earlier attempt, whether or not this one has had its go-ahead."""
+        results, most, peer = earlier.results or [], self._chunk_bytes, self._peer
+        sizes, offsets = [array.nbytes for array in results], [None] * len(results)
+        # The receipt may be dropped meanwhile, and then only this call holds them.
+        await peer.make_room_for_reply(sum(sizes) + CHUNKS_IN_FLIGHT * min(sum(sizes), most))
+        rest = replies.details(earlier, self._engine.limits)
+        await peer.write(replies.stream_results(results, offsets, rest))
+        await peer.write_all(
+            chunks.message([bytes_of(results[i])[at : at + size] for i, at, size in pieces])
+            for pieces in chunks.cut(sizes, most, _PIECES_PER_TURN)
+        )
 
     async def _receive_chunks(self, inputs: Inputs, part: memoryview | str | None) -> None:
         await inputs.begin_upload()

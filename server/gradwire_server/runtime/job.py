@@ -1,10 +1,10 @@
-"""One call's way through the engine: plan, admit, receive, run, and let go of everything."""
+"""The stages of one call between its decoding and its encoding: compile, admit, run, commit."""
 
 import contextlib
 import math
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import BusyError, DeviceLostError, ResourceExhaustedError
@@ -13,15 +13,17 @@ from gradwire_server.compiler.plan import Plan, Signature
 from gradwire_server.compiler.program import Argument, Program
 from gradwire_server.device.compiling import Uncompiled
 from gradwire_server.device.interface import DeviceArray
-from gradwire_server.runtime.engine import Engine, Lane
+from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.executors import executor
 from gradwire_server.runtime.inputs import Inputs
-from gradwire_server.runtime.inspection import Inspector
-from gradwire_server.runtime.transaction import Identity, Transaction
+from gradwire_server.runtime.request import Request
+from gradwire_server.runtime.transaction import Transaction
 from gradwire_server.runtime.workspace import CallWorkspace, Outgrown, Placement, Shortfall
 from gradwire_server.scheduling.admission import SMALL_WORK, Admission
 from gradwire_server.scheduling.handoff import Handoff
+from gradwire_server.scheduling.scheduler import Lane
+from gradwire_server.state.receipts import Receipt
 from gradwire_server.state.residents import Resident
 
 
@@ -45,46 +47,38 @@ class Transfer(Protocol):
         """Lets go of every tensor."""
 
 
-class Request(NamedTuple):
-    program: Program
-    arguments: Sequence[Argument]
-    lease: str = ""
-    keep_as: Sequence[str] = ()
-    inspector: Inspector | None = None
-    identity: Identity = Identity()
-    # Those of a published function.
-    result_names: Sequence[str] = ()
-
-
 class Job:
-    """Use as a context manager, on the event loop. Whatever happens, leaving it frees the call."""
+    """Use as a context manager, on the event loop, and call its stages in order.
 
-    def __init__(self, engine: Engine, request: Request) -> None:
+    Leaving it frees all that the call holds. Nothing is kept or assigned unless it has run whole.
+    """
+
+    _plan: Plan
+
+    def __init__(self, engine: Engine, request: Request, transfer: Transfer) -> None:
         self._engine = engine
-        self.sent, self._arguments, self._lease, self.keep_as, self.inspector = request[:5]
-        # What the compiler has made of it, once it has.
-        self.program = self.sent
-        self.result_names = request.result_names
-        self._group = engine.groups[request.identity.caller.group]
-        self._transaction: Transaction | None = None
-        if self.program.uses_variables:
-            self._transaction = Transaction(
-                engine, self.program, request.identity, self.keep_as, self.result_names
-            )
+        self.request = request
+        self.sent, self.inspector = request.program, request.inspector
+        self._arguments: Sequence[Argument] = request.take_arguments()
+        self._group = engine.groups[request.caller.group]
+        self._transaction = Transaction(engine, request) if self.sent.uses_variables else None
+        self._transfer = transfer
+        self._runs_as_sent = engine.compiler.options.optimize == "never" or bool(
+            self.inspector and self.inspector.checks_numerics
+        )
         self._pinned: dict[int, Resident] = {}
         self._handoff = Handoff()
-        self._transfer: Transfer | None = None
         self._admission: Admission | None = None
         self._inputs: Inputs | None = None
         self._space: CallWorkspace | None = None
         self._execution: Execution | None = None
-        self.kept: list[Spec] = []
+        self._kept: list[Spec] = []
         self.kernel_seconds = self.compile_seconds = 0.0
         self.peak_bytes = 0
 
     def __enter__(self) -> "Job":
-        if self._lease:
-            self._engine.residents.begin_call(self._lease)
+        if self.request.lease:
+            self._engine.residents.begin_call(self.request.lease)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -100,34 +94,50 @@ class Job:
     def queue_seconds(self) -> float:
         return self._admission.waited if self._admission else 0.0
 
-    async def run(self, transfer: Transfer) -> None:
-        """Hands the results to `transfer`. Nothing is kept or assigned unless all has gone well.
+    @property
+    def program(self) -> Program:
+        """What the compiler has made of the program that was sent."""
+        return self._plan.program
 
-        Raises AlreadyDone if an earlier attempt at the same request has taken effect.
+    async def find_earlier_attempt(self) -> Receipt | None:
+        """For a retry: the receipt of an attempt that has taken effect, which ends this one."""
+        if self._transaction is None:
+            return self.request.earlier_receipt
+        return await self._transaction.open()
+
+    async def compile(self) -> None:
+        signature = self._signature()
+        self._plan = await self._engine.plan(self.sent, signature, as_sent=self._runs_as_sent)
+
+    async def admit(self) -> Receipt | None:
+        """Waits for a place and for memory, takes the upload, and locks the variables.
+
+        Gives a receipt if another attempt at the same request has taken effect meanwhile.
         """
-        engine, self._transfer = self._engine, transfer
-        if (transaction := self._transaction) is not None:
-            await transaction.open()
+        engine, transfer, transaction = self._engine, self._transfer, self._transaction
         try:
-            as_sent = engine.compiler.options.optimize == "never" or bool(
-                self.inspector and self.inspector.checks_numerics
-            )
-            plan = await engine.plan(self.sent, self._signature(), as_sent=as_sent)
-            self.program = program = plan.program
-            inputs, admission = await self._admit(plan, transfer)
+            self._require_room()
+            transfer.expect(self._plan)
+            self._inputs = inputs = self._sorted_inputs()
+            admission = Admission(engine.scheduler, self._plan, transfer.time_remaining())
+            self._admission = admission
+            awaited = sum([x.nbytes for _, x in inputs.awaited]) if transfer.is_stream else None
+            await admission.enter(awaited)
         except ResourceExhaustedError as error:
             if transaction is not None and transaction.is_outdated:
                 raise BusyError(f"{error}; another call has just made its variables") from None
             raise
         placement = await transfer.receive(inputs)
-        if transaction is not None:
-            await transaction.begin(inputs, admission)
+        self._space = CallWorkspace(engine.backend, engine.budget, admission.reservation, placement)
+        return None if transaction is None else await transaction.lock(inputs, admission)
 
-        reservation = admission.reservation
-        self._space = space = CallWorkspace(engine.backend, engine.budget, reservation, placement)
-        self._execution = execution = executor(plan, engine.backend.kind, as_sent=as_sent)(
-            inputs, space, engine.kernels.find, self.inspector
-        )
+    async def run(self) -> None:
+        """Computes the results. Updates in place follow on the same thread, if all went well."""
+        engine, plan, transaction = self._engine, self._plan, self._transaction
+        assert self._inputs is not None and self._space is not None
+        self._execution = execution = executor(
+            plan, engine.backend.kind, as_sent=self._runs_as_sent
+        )(self._inputs, self._space, engine.kernels.find, self.inspector)
 
         def advance() -> None:
             started = perf_counter()
@@ -137,48 +147,53 @@ class Job:
                     transaction.require_finite(execution)
             finally:
                 self.kernel_seconds += perf_counter() - started
-            transfer.collect(execution.tensors(program.fetch))
+            self._transfer.collect(execution.tensors(plan.program.fetch))
             if transaction is not None:
                 started = perf_counter()
                 transaction.commit(execution)
                 self.kernel_seconds += perf_counter() - started
 
-        await self._persist(advance, admission, space, plan)
-        if transaction is not None:
+        await self._advance_to_the_end(advance)
+
+    async def commit(self) -> None:
+        """Shows other calls the new variables and resident tensors, and unlocks."""
+        engine, program = self._engine, self._plan.program
+        execution, space, admission = self._execution, self._space, self._admission
+        assert execution is not None and space is not None and admission is not None
+        if self._transaction is not None:
             self._end_transaction()
         elif program.keep:
-            engine.residents.require_room(self._lease, self.keep_as)
+            engine.residents.require_room(self.request.lease, self.request.keep_as)
             self._group.take(sum([array.nbytes for array in execution.tensors(program.keep)]))
             self._keep()
         execution.clear()
         self.peak_bytes = space.peak_bytes
-        if transfer.is_stream:
+        if self._transfer.is_stream:
             # A download may be slow, so it holds no place, and only its results' memory.
             admission.leave_queue()
-            engine.budget.shrink(reservation, space.ledger.bytes_of(program.fetch))
+            engine.budget.shrink(admission.reservation, space.ledger.bytes_of(program.fetch))
 
-    async def _admit(self, plan: Plan, transfer: Transfer) -> tuple[Inputs, Admission]:
-        engine, program = self._engine, self.program
-        if self.keep_as:
-            engine.residents.require_room(self._lease, self.keep_as)
-            kept = [plan.specs[slot].nbytes for slot in program.keep if slot in plan.specs]
+    def receipt(self, results: list[Any]) -> Receipt:
+        """What a committed call answers, given what its transfer has collected."""
+        return Receipt(results, self._kept, self.request.keep_as, self.request.result_names)
+
+    def _require_room(self) -> None:
+        """Refuses now what could never fit, before anything is uploaded."""
+        engine, plan = self._engine, self._plan
+        if self.request.keep_as:
+            engine.residents.require_room(self.request.lease, self.request.keep_as)
+            kept = [plan.specs[slot].nbytes for slot in plan.program.keep if slot in plan.specs]
             self._group.require_room(sum(kept))
         if self._transaction is not None:
             self._transaction.check(plan)
-        engine.budget.require_possible(program.name, plan.peak_bytes)
-        transfer.expect(plan)
-
-        self._inputs = inputs = self._sorted_inputs(plan)
-        self._admission = admission = Admission(engine, plan, transfer.time_remaining())
-        to_come = sum([spec.nbytes for _, spec in inputs.awaited]) if transfer.is_stream else None
-        await admission.enter(to_come)
-        return inputs, admission
+        engine.budget.require_possible(plan.program.name, plan.peak_bytes)
 
     def _keep(self) -> None:
         assert self._execution is not None and self._admission is not None
         kept, reservation = self._execution.tensors(self.program.keep), self._admission.reservation
-        self._engine.residents.keep(self._lease, self.keep_as, kept, reservation, self._group)
-        self.kept = [Spec(array.dtype, array.shape) for array in kept]
+        lease, handles = self.request.lease, self.request.keep_as
+        self._engine.residents.keep(lease, handles, kept, reservation, self._group)
+        self._kept = [Spec(array.dtype, array.shape) for array in kept]
 
     def _end_transaction(self) -> None:
         """A commit counts even if its caller has gone meanwhile."""
@@ -189,7 +204,8 @@ class Job:
             transaction.end(self._admission.reservation if self._admission else None)
 
     def _signature(self) -> Signature:
-        program, signature = self.program, []
+        """The specs of the arguments. Resident ones are pinned from now on."""
+        program, signature = self.sent, []
         for index, argument in enumerate(self._arguments):
             spec, handle = argument.spec, argument.handle
             if argument.variable is not None:
@@ -199,7 +215,7 @@ class Job:
             if handle is not None:
                 label = program.argument_labels[index]
                 self._pinned[index] = resident = self._engine.residents.pin(
-                    argument.lease or self._lease, handle, label
+                    argument.lease or self.request.lease, handle, label
                 )
                 spec = Spec(resident.array.dtype, resident.array.shape)
             assert spec is not None
@@ -210,11 +226,9 @@ class Job:
                 signature[index] = with_values(spec, values), False
         return tuple(signature)
 
-    def _sorted_inputs(self, plan: Plan) -> Inputs:
-        inputs, slots = (
-            Inputs(plan, self._engine.backend, self._on_worker),
-            self.program.argument_slots,
-        )
+    def _sorted_inputs(self) -> Inputs:
+        inputs = Inputs(self._plan, self._engine.backend, self._on_worker)
+        slots = self._plan.program.argument_slots
         for index, argument in sorted(enumerate(self._arguments), key=lambda x: x[1].turn):
             if argument.handle is not None:
                 inputs.resident[slots[index]] = self._pinned[index].array
@@ -226,10 +240,10 @@ class Job:
     async def _on_worker(self, function: Callable[[], None], small: bool = True) -> None:
         await self._handoff.run(self._engine.pool, function, small=small)
 
-    async def _persist(
-        self, advance: Callable[[], None], admission: Admission, space: CallWorkspace, plan: Plan
-    ) -> None:
-        """Calls `advance` until it ends, and each time gets it what it lacked."""
+    async def _advance_to_the_end(self, advance: Callable[[], None]) -> None:
+        """`advance` stops when it lacks memory, time or a kernel, and goes on once it has that."""
+        admission, space, plan = self._admission, self._space, self._plan
+        assert admission is not None and space is not None
 
         def in_turn() -> None:
             admission.end_wait()
@@ -280,13 +294,16 @@ class Job:
             if holder is not None:
                 holder.clear()
         self._arguments = ()
-        self._inputs = self._space = self._execution = self._transfer = None
+        self._inputs = self._space = self._execution = None
+        # It refers to the caller, whose record refers to this job.
+        del self._transfer
         if inputs is not None and self._admission is not None:
-            self._admission.leave()
-            plan = inputs.plan
+            admission, plan = self._admission, self._plan
+            engine.recent_calls.note(admission.client, self.request.lease, admission.reservation)
+            admission.leave()
             if self.kernel_seconds and (plan.work > SMALL_WORK or not plan.certain):
-                engine.forecast.learn(plan, self.kernel_seconds, finished=error is None)
+                engine.scheduler.forecast.learn(plan, self.kernel_seconds, finished=error is None)
         while self._pinned:
             engine.residents.unpin(self._pinned.popitem()[1])
-        if self._lease:
-            engine.residents.end_call(self._lease)
+        if self.request.lease:
+            engine.residents.end_call(self.request.lease)

@@ -1,7 +1,6 @@
-"""A call's use of variables: it takes its turn at them, and changes all or none."""
+"""A call's use of variables: it locks them, and then changes all or none."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,52 +9,34 @@ from gradwire._shared.declarations.spec import Spec, shapes_agree
 from gradwire._shared.errors import BusyError, InvalidArgumentError
 from gradwire._shared.tensors import FLOATS, Array
 from gradwire_server.compiler.plan import Plan
-from gradwire_server.compiler.program import Argument, Assignment, Mode, Program
+from gradwire_server.compiler.program import Argument, Assignment, Mode
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.inputs import Inputs
+from gradwire_server.runtime.request import Request
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.budget import Reservation
 from gradwire_server.state.derived import Derived
-from gradwire_server.state.groups import Caller
 from gradwire_server.state.locks import Claim
-from gradwire_server.state.receipts import Numbered, Receipt, RequestId
-
-
-class Identity(NamedTuple):
-    """Who calls, what they last knew of the server, and which of their requests this is."""
-
-    caller: Caller = Caller()
-    epochs: Sequence[int] = ()
-    request_id: RequestId | None = None
-    # Raises if the function that they call has been replaced, together with its variables.
-    require_current: Callable[[], None] | None = None
+from gradwire_server.state.receipts import Numbered, Receipt
 
 
 class Transaction:
     """`commit` runs on the thread that computed, and the rest on the event loop."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        program: Program,
-        identity: Identity,
-        keep_as: Sequence[str],
-        result_names: Sequence[str],
-    ) -> None:
+    def __init__(self, engine: Engine, request: Request) -> None:
         self._engine = engine
-        self._program = program
-        self._identity = identity
-        self._names = keep_as, result_names
-        self._group = engine.groups[identity.caller.group]
-        self._request_id = identity.request_id if program.assignments else None
+        self._request = request
+        self._program = program = request.program
+        self._group = engine.groups[request.caller.group]
+        self._request_id = request.request_id if program.assignments else None
         # By slot: each variable that is read, and its spec when the call was planned.
         self._reads: dict[int, tuple[Argument, Spec]] = {}
         self._missing: set[str] = set()
         self._stale_state = _stale_state(program.assignments)
         self._claim: Claim | None = None
-        self._is_awaited = False
+        self._is_the_running_attempt = False
         self._values: list[DeviceArray] = []
         self._receipt: Receipt | None = None
 
@@ -68,16 +49,18 @@ class Transaction:
         """Whether another call has made a variable that this one planned to make."""
         return any(name in self._group.variables for name in self._missing)
 
-    async def open(self) -> None:
+    async def open(self) -> Receipt | None:
+        """Gives the receipt of an earlier attempt, if one has taken effect."""
         groups, request = self._engine.groups, self._request_id
         groups.require_stateful()
         if self._program.assignments:
-            groups.require_writer(self._identity.caller, "change variables")
-        if request is not None:
-            await self._group.receipts.require_new(request)
-        groups.require_epoch(self._identity.epochs)
+            groups.require_writer(self._request.caller, "change variables")
+        if request is not None and (earlier := await self._group.receipts.find(request)):
+            return earlier
+        groups.require_epoch(self._request.epochs)
         if isinstance(request, Numbered) and request.is_retry and request.epoch:
             groups.require_epoch([request.epoch])
+        return None
 
     def look_up(self, slot: int, argument: Argument) -> tuple[Spec, bool]:
         """The spec of a variable that is read, and whether it exists."""
@@ -102,22 +85,26 @@ class Transaction:
         known = [(x, plan.specs[x.slot]) for x in assignments if x.slot in plan.specs]
         self._group.require_room(*self._growth(known))
 
-    async def begin(self, inputs: Inputs, admission: Admission) -> None:
-        """Waits for the call's turn. Its arguments have all come, so no caller can stall it."""
+    async def lock(self, inputs: Inputs, admission: Admission) -> Receipt | None:
+        """Waits for the variables. The upload has ended, so no slow caller can hold them.
+
+        Gives a receipt instead if another attempt has taken effect since `open`.
+        """
         group, request = self._group, self._request_id
         if request is not None:
             if group.receipts.is_running(request):
                 admission.hold_place()
-            await group.receipts.begin(request)
-            self._is_awaited = True
+            if earlier := await group.receipts.begin(request):
+                return earlier
+            self._is_the_running_attempt = True
         names = [str(argument.variable) for argument, _ in self._reads.values()]
         written = [x.name for x in self._program.assignments]
         self._claim = Claim(names, written + self._stale_state)
         if (turn := group.locks.enter(self._claim)) is not None:
             admission.hold_place()
             await admission.wait(turn)
-        if self._identity.require_current is not None:
-            self._identity.require_current()
+        if self._request.function is not None:
+            self._request.function.require_current()
         for name, (slot, (argument, spec)) in zip(names, self._reads.items(), strict=True):
             if name not in group.variables and argument.if_missing is not None:
                 if name not in self._missing:
@@ -129,6 +116,7 @@ class Transaction:
                 inputs.resident[slot] = variable.array
                 if self._program.derived:
                     inputs.derived[slot] = Derived(variable.derived, self._engine.derived_memory)
+        return None
 
     def require_finite(self, execution: Execution) -> None:
         """A variable may be made or loaded with an infinity, but no update may bring one."""
@@ -150,7 +138,8 @@ class Transaction:
         size, count = self._growth(list(zip(program.assignments, specs, strict=True)))
         kept = [Spec(array.dtype, array.shape) for array in execution.tensors(program.keep)]
         results = self._remembered(execution)
-        receipt = Receipt(None) if results is None else Receipt(results, kept, *self._names)
+        names = self._request.keep_as, self._request.result_names
+        receipt = Receipt(None) if results is None else Receipt(results, kept, *names)
         execution.require_wanted()
         # The last thing that can fail.
         self._group.take(size + sum([spec.nbytes for spec in kept]), count)
@@ -167,8 +156,8 @@ class Transaction:
             if name in self._group.variables:
                 self._engine.budget.free_resident(self._group.remove(name))
         self._engine.groups.changes += bool(values)
-        if self._is_awaited and self._request_id is not None:
-            self._is_awaited = False
+        if self._is_the_running_attempt and self._request_id is not None:
+            self._is_the_running_attempt = False
             self._group.receipts.end(self._request_id, self._receipt)
         if self._claim is not None:
             self._group.locks.leave(self._claim)

@@ -6,9 +6,9 @@ from time import perf_counter
 
 from gradwire._shared.errors import BusyError
 from gradwire_server.compiler.plan import Plan
-from gradwire_server.runtime.engine import Engine, Lane
 from gradwire_server.scheduling.budget import Reservation
-from gradwire_server.scheduling.clients import CURRENT_CLIENT, CURRENT_LEASE
+from gradwire_server.scheduling.clients import CURRENT_CLIENT
+from gradwire_server.scheduling.scheduler import Lane, Scheduler
 
 # In elements. A tiny call takes less time than waking a worker, so the event loop runs it. A small
 # one takes about as long as a slice, so it gets in between the slices of large ones.
@@ -19,11 +19,11 @@ _FORECAST_MARGIN = 2
 
 
 class Admission:
-    def __init__(self, engine: Engine, plan: Plan, timeout: float | None) -> None:
-        self._engine = engine
+    def __init__(self, scheduler: Scheduler, plan: Plan, timeout: float | None) -> None:
+        self._scheduler = scheduler
         self._plan = plan
-        # The call may outlast its task.
-        self._client, self._lease = CURRENT_CLIENT.get(), CURRENT_LEASE.get()
+        # Noted now, since a cancelled call lets go of its place outside its own task.
+        self.client = CURRENT_CLIENT.get()
         self._deadline = math.inf if timeout is None else perf_counter() + timeout
         self._is_paced = False
         self.reservation = Reservation(plan.program.name)
@@ -37,21 +37,21 @@ class Admission:
 
         `upload_bytes` is None unless the call is a stream.
         """
-        engine, plan = self._engine, self._plan
-        wanted = max(plan.peak_bytes, min(plan.wanted_bytes, engine.budget.room))
-        tiny = plan.certain and plan.work <= _TINY_WORK and engine.backend.on_host
+        scheduler, plan = self._scheduler, self._plan
+        wanted = max(plan.peak_bytes, min(plan.wanted_bytes, scheduler.budget.room))
+        tiny = plan.certain and plan.work <= _TINY_WORK and scheduler.may_run_on_loop
         # A stream always takes a place, because it goes on to wait for its client.
-        if tiny and upload_bytes is None and engine.budget.try_grow(self.reservation, wanted):
+        if tiny and upload_bytes is None and scheduler.budget.try_grow(self.reservation, wanted):
             return
         self.move_to(Lane.SMALL if plan.work <= SMALL_WORK else Lane.LARGE)
         if self.lane is Lane.LARGE and upload_bytes is not None:
-            await self.wait(engine.pacer.enter())
+            await self.wait(scheduler.pacer.enter())
             self._is_paced = True
         await self.grow(wanted, upload_bytes or 0)
 
     async def grow(self, size: int, upload_bytes: int = 0) -> None:
         self.hold_place()
-        await self.wait(self._engine.budget.grow(self.reservation, size))
+        await self.wait(self._scheduler.budget.grow(self.reservation, size))
         self.require_time_left(upload_bytes)
 
     def hold_place(self) -> None:
@@ -60,7 +60,7 @@ class Admission:
             self.move_to(Lane.SMALL)
 
     def move_to(self, lane: Lane) -> None:
-        self._engine.take_place(self._plan.program.name, lane)
+        self._scheduler.take_place(self._plan.program.name, lane)
         self.leave_queue()
         self.lane = lane
 
@@ -81,9 +81,9 @@ class Admission:
         """
         left = self._deadline - perf_counter()
         last_wait, self._waited_since_check = self._waited_since_check, 0.0
-        if left < last_wait and self._engine.waiting_calls:
+        if left < last_wait and self._scheduler.waiting_calls:
             plan = self._plan
-            needed = self._engine.forecast.seconds(plan, upload_bytes + plan.result_bytes)
+            needed = self._scheduler.forecast.seconds(plan, upload_bytes + plan.result_bytes)
             if left < _FORECAST_MARGIN * needed:
                 raise BusyError(
                     f"{plan.program.name}: after {self.waited:.3g} s in the queue, "
@@ -93,16 +93,15 @@ class Admission:
 
     def leave_queue(self) -> None:
         if self.lane is not None:
-            self._engine.leave_place(self.lane, self._client)
+            self._scheduler.leave_place(self.lane, self.client)
             self.lane = None
 
     def leave(self) -> None:
         self.end_wait()
         self.leave_queue()
         if self._is_paced:
-            self._engine.pacer.leave()
-        self._engine.recent_calls.note(self._client, self._lease, self.reservation)
-        self._engine.budget.shrink(self.reservation)
+            self._scheduler.pacer.leave()
+        self._scheduler.budget.shrink(self.reservation)
 
     async def wait(self, turn: Awaitable[None]) -> None:
         self.begin_wait()

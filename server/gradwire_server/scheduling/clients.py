@@ -11,9 +11,8 @@ class ClientId(NamedTuple):
     connection: str = ""
 
 
-# Set in the task that serves a call. A worker thread sees only the defaults.
+# Set in the task that serves a call. A worker thread sees only the default.
 CURRENT_CLIENT = ContextVar("client", default=ClientId())  # noqa: B039
-CURRENT_LEASE = ContextVar("lease", default="")
 
 
 class FairLimit:

@@ -1,8 +1,10 @@
 """What outlives a call, by the group that owns it."""
 
+import asyncio
+import contextlib
 import secrets
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,9 +20,9 @@ from gradwire._shared.errors import (
 )
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.scheduling.limits import Limits, format_size
-from gradwire_server.scheduling.recent_calls import RecentCalls
-from gradwire_server.state.locks import Locks
-from gradwire_server.state.receipts import Receipts
+from gradwire_server.state.locks import Claim, Locks
+from gradwire_server.state.receipts import Receipt, Receipts, RequestId
+from gradwire_server.state.recent_calls import RecentCalls
 
 # Safetensors keeps this key for itself.
 _RESERVED_NAME = "__metadata__"
@@ -105,6 +107,27 @@ class Group:
         self.variable_bytes -= size
         self.give_back(size, 1)
         return size
+
+    async def change_once(
+        self,
+        request_id: RequestId | None,
+        claim: Claim,
+        change: Callable[[], None],
+        wait: Callable[[asyncio.Future[None]], Awaitable[None]] = lambda turn: turn,
+    ) -> None:
+        """Calls `change` with the variables locked, unless an earlier attempt has done so."""
+        receipt = None
+        with contextlib.ExitStack() as stack:
+            if request_id is not None:
+                if await self.receipts.begin(request_id) is not None:
+                    return
+                stack.callback(lambda: self.receipts.end(request_id, receipt))
+            turn = self.locks.enter(claim)
+            stack.callback(self.locks.leave, claim)
+            if turn is not None:
+                await wait(turn)
+            change()
+            receipt = Receipt([])
 
 
 class Groups:

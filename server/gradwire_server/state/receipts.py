@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gradwire._shared.declarations.spec import Spec
@@ -41,6 +41,8 @@ RequestId = Numbered | Named
 
 @dataclass(eq=False, slots=True)
 class Receipt:
+    """What a call answers."""
+
     # None once they have been dropped.
     results: list[Array] | None
     kept: Sequence[Spec] = ()
@@ -52,15 +54,6 @@ class Receipt:
     def nbytes(self) -> int:
         sizes = [array.nbytes for array in self.results or ()]
         return sum(sizes) + _ARRAY_BYTES * (len(sizes) + len(self.kept))
-
-
-class AlreadyDone(Exception):
-    """An earlier attempt has taken effect, and these are its results."""
-
-    def __init__(self, receipt: Receipt) -> None:
-        assert receipt.results is not None
-        self.results, self.names = receipt.results, receipt.names
-        self.kept, self.handles = receipt.kept, receipt.handles
 
 
 @dataclass(slots=True)
@@ -90,8 +83,8 @@ class Receipts:
     def is_running(self, request: RequestId) -> bool:
         return _key(request) in self._running
 
-    async def require_new(self, request: RequestId) -> None:
-        """Waits for an attempt that is running. Raises AlreadyDone if one has succeeded."""
+    async def find(self, request: RequestId) -> Receipt | None:
+        """That of an earlier attempt, if one took effect. Waits for any that is still running."""
         while (ended := self._running.get(_key(request))) is not None:
             await ended.wait()
         if isinstance(request, Named):
@@ -103,13 +96,14 @@ class Receipts:
                 "an earlier attempt at this call has taken effect, but the server no longer has "
                 "its results (--reply-memory)"
             )
-        if receipt is not None:
-            raise AlreadyDone(receipt)
+        # A copy, since the original may lose its results before they are sent.
+        return None if receipt is None else replace(receipt)
 
-    async def begin(self, request: RequestId) -> None:
-        """Makes this the attempt that others wait for, until `end`."""
-        await self.require_new(request)
-        self._running[_key(request)] = asyncio.Event()
+    async def begin(self, request: RequestId) -> Receipt | None:
+        """Like `find`. If there is none, later attempts wait for this one until `end`."""
+        if (earlier := await self.find(request)) is None:
+            self._running[_key(request)] = asyncio.Event()
+        return earlier
 
     def end(self, request: RequestId, receipt: Receipt | None) -> None:
         """With no receipt, the attempt has changed nothing."""

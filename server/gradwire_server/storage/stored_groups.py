@@ -13,12 +13,12 @@ from gradwire._shared.wire import all_inputs
 from gradwire.v1.service_pb2 import Program
 from gradwire.v1.state_pb2 import FunctionInfo
 from gradwire_server.codec import programs
-from gradwire_server.codec.program_cache import read_weighed
+from gradwire_server.codec.program_cache import read_for_reuse
 from gradwire_server.cpu.backend import CpuBackend
 from gradwire_server.device.interface import DeviceArray
-from gradwire_server.rpc.functions import Function, Functions, new_lease
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.state.functions import PublishedFunction
 from gradwire_server.state.groups import Group
 from gradwire_server.state.residents import Resident
 from gradwire_server.storage import stored_receipts, tensor_files
@@ -30,24 +30,19 @@ _USED_IDS = "used_ids"
 
 
 async def write(
-    engine: Engine,
-    functions: Functions,
-    snapshots: Snapshots,
-    group: Group,
-    folder: Path,
-    number: int,
+    engine: Engine, snapshots: Snapshots, group: Group, folder: Path, number: int
 ) -> dict[str, Any]:
     """Its files are named by `number`, never by what a caller has chosen."""
     files = {part: f"{part}-{number}.safetensors" for part in _PARTS}
     stored: dict[str, Any] = {"name": group.name, "files": files}
-    published: list[Function] = []
+    published: list[PublishedFunction] = []
     pinned: dict[str, Resident] = {}
     used_ids: dict[str, Array] = {}
 
     def note_the_rest() -> None:
         stored["request_ids"] = stored_receipts.request_ids(group.receipts)
         used_ids.update(stored_receipts.used_ids(group.receipts))
-        published.extend(functions.of(group.name).values())
+        published.extend(engine.functions.of(group.name).values())
         for position, function in enumerate(published):
             for handle in function.handles:
                 pinned[f"{position}/{handle}"] = engine.residents.pin(function.lease, handle, "")
@@ -82,9 +77,7 @@ async def write(
     return stored
 
 
-def restore(
-    engine: Engine, functions: Functions, stored: dict[str, Any], files: Mapping[str, Path]
-) -> None:
+def restore(engine: Engine, stored: dict[str, Any], files: Mapping[str, Path]) -> None:
     """The group's own limits do not apply: what was stored comes back whole."""
     group, reservation = engine.groups[stored["name"]], Reservation(f"group {stored['name']}")
     paths = {part: files[stored["files"][part]] for part in _PARTS}
@@ -102,22 +95,20 @@ def restore(
         engine.budget.make_resident(reservation, entry.nbytes)
     restored = []
     for position, described in enumerate(stored["functions"]):
-        info, count = (
-            json_format.ParseDict(described["info"], FunctionInfo()),
-            described["constants"],
-        )
+        info = json_format.ParseDict(described["info"], FunctionInfo())
+        count = described["constants"]
         entry = entries["programs"][str(position)]
         encoded = tensor_files.read_tensor(paths["programs"], entry, CpuBackend()).tobytes()
         message = programs.parse(Program, encoded)
-        parsed = read_weighed(engine.limits, message, encoded, len(all_inputs(info)) + count)
-        restored.append(function := Function(info, parsed, new_lease(), count))
+        parsed = read_for_reuse(engine.limits, message, encoded, len(all_inputs(info)) + count)
+        restored.append(function := PublishedFunction(info, parsed, count))
         arrays = [
             read("constants", entries["constants"][f"{position}/{x}"]) for x in function.handles
         ]
         if arrays:
             engine.residents.keep(function.lease, function.handles, arrays, reservation, group)
     for function in restored:
-        functions.add(group, function, is_checked=False)
+        engine.functions.restore(group, function)
     if _USED_IDS in stored["files"]:
         used_ids = tensor_files.read_all(files[stored["files"][_USED_IDS]], CpuBackend())
         stored_receipts.restore_used_ids(used_ids, group.receipts)

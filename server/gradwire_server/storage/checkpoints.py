@@ -13,12 +13,10 @@ from gradwire._shared.errors import GradwireError, ResourceExhaustedError
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu.backend import CpuBackend
 from gradwire_server.device.interface import StartupError
-from gradwire_server.rpc import stored_groups
-from gradwire_server.rpc.functions import Functions
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.limits import format_size
 from gradwire_server.state.locks import Claim
-from gradwire_server.storage import stored_receipts, tensor_files
+from gradwire_server.storage import stored_groups, stored_receipts, tensor_files
 from gradwire_server.storage.folder import HANDOVER, DamagedError, StateFolder
 from gradwire_server.storage.snapshots import Snapshots
 
@@ -41,15 +39,9 @@ class Storage:
 
 class Checkpoints:
     def __init__(
-        self,
-        engine: Engine,
-        functions: Functions,
-        snapshots: Snapshots,
-        folder: StateFolder,
-        storage: Storage,
+        self, engine: Engine, snapshots: Snapshots, folder: StateFolder, storage: Storage
     ) -> None:
         self._engine = engine
-        self._functions = functions
         self._snapshots = snapshots
         self._storage = storage
         self.folder = folder
@@ -91,7 +83,7 @@ class Checkpoints:
         with self._naming_damage(name, [x for x in names if x != name]):
             stored = self.folder.read(name)
             for group in stored.content["groups"]:
-                stored_groups.restore(self._engine, self._functions, group, stored.files)
+                stored_groups.restore(self._engine, group, stored.files)
             groups.resumed_from = f"{name}, written at {stored.content['written']}"
         size = format_size(self._engine.budget.resident)
         _log.info("resumed from %s, with %s", groups.resumed_from, size)
@@ -174,8 +166,11 @@ class Checkpoints:
         written = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         partial, groups = await asyncio.to_thread(self.folder.begin, name), list[Any]()
         for group in list(self._engine.groups.by_name.values()):
-            parts = self._engine, self._functions, self._snapshots
-            groups.append(await stored_groups.write(*parts, group, partial, len(groups)))
+            groups.append(
+                await stored_groups.write(
+                    self._engine, self._snapshots, group, partial, len(groups)
+                )
+            )
         if not self.is_state_sound:
             raise GradwireError("the device has failed")
         await asyncio.to_thread(self.folder.finish, name, {"written": written, "groups": groups})

@@ -4,7 +4,7 @@ import logging
 import time
 import urllib.parse
 
-from gradwire_server.rpc.call_record import CallRecord
+from gradwire_server.monitoring.call_record import CallRecord
 
 _log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class CallLog:
                 call.status,
                 seconds,
                 call.job.kernel_seconds if call.job else 0,
-                call.peer.transfer_seconds,
+                call.transfer_seconds,
             )
 
     def pass_time(self, seconds: float) -> None:
@@ -52,4 +52,4 @@ class CallLog:
 
 
 def _address(call: CallRecord) -> str:
-    return urllib.parse.unquote(call.peer.context.peer())
+    return urllib.parse.unquote(call.address())

@@ -11,7 +11,7 @@ from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from gradwire_server.rpc.allowance import Places
+from gradwire_server.scheduling.allowance import Places
 
 _CLIENT_SECONDS = 5.0
 _MOST_CLIENTS = 32

@@ -10,10 +10,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 import gradwire
-from gradwire_server.rpc.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
-from gradwire_server.rpc.checkpoints import Checkpoints
-from gradwire_server.rpc.functions import Functions
+from gradwire_server.monitoring.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.runtime.engine import Engine
+from gradwire_server.storage.checkpoints import Checkpoints
 
 _BUCKETS = [round(scale * 10.0**power, 6) for power in range(-4, 2) for scale in (1, 2.5, 5)]
 _STATUSES = (
@@ -64,11 +63,9 @@ class Metrics:
             registry=self._named,
         )
 
-    def watch(
-        self, engine: Engine, functions: Functions, checkpoints: Checkpoints | None, rpcs: list[str]
-    ) -> None:
-        self._functions = functions
-        self._named.register(_Holdings(engine, functions))
+    def watch(self, engine: Engine, checkpoints: Checkpoints | None, rpcs: list[str]) -> None:
+        self._functions = engine.functions
+        self._named.register(_Holdings(engine))
         if checkpoints is not None:
             self.registry.register(_Saved(checkpoints))
         # Prometheus sees no increase in a counter's first value, so each starts at zero.
@@ -78,13 +75,17 @@ class Metrics:
         self._calls.labels(UNKNOWN_OP, "UNAUTHENTICATED")
         for direction in ("received", "sent"):
             self._bytes.labels(direction)
-        budget = engine.budget
+        budget, scheduler = engine.budget, engine.scheduler
         for name, meaning, read in (
-            ("active_calls", "Calls admitted and not yet computed.", lambda: engine.active_calls),
+            (
+                "active_calls",
+                "Calls admitted and not yet computed.",
+                lambda: scheduler.active_calls,
+            ),
             (
                 "queue_depth",
                 "Calls waiting to upload or for a worker.",
-                lambda: engine.waiting_calls,
+                lambda: scheduler.waiting_calls,
             ),
             ("workers", "Worker threads.", lambda: engine.pool.workers),
             ("memory_limit_bytes", "The memory budget.", lambda: budget.limit),
@@ -100,10 +101,9 @@ class Metrics:
 
     def record(self, call: CallRecord) -> None:
         self._calls.labels(call.op, call.status).inc()
-        job, peer = call.job, call.peer
-        self._bytes.labels("received").inc(peer.bytes_received)
-        self._bytes.labels("sent").inc(peer.bytes_sent)
-        group = peer.caller.group
+        job, group = call.job, call.group
+        self._bytes.labels("received").inc(call.bytes_received)
+        self._bytes.labels("sent").inc(call.bytes_sent)
         if call.op != UNKNOWN_OP:
             self._group_calls.labels(group).inc()
         if call.function is not None:
@@ -115,16 +115,16 @@ class Metrics:
         if job is not None and call.status == "OK":
             self._seconds.labels(call.op, "queue").observe(job.queue_seconds)
             self._seconds.labels(call.op, "kernel").observe(job.kernel_seconds)
-            if peer.is_stream:
-                self._seconds.labels(call.op, "transfer").observe(peer.transfer_seconds)
+            if call.is_stream:
+                self._seconds.labels(call.op, "transfer").observe(call.transfer_seconds)
 
 
 class _Holdings(Collector):
     """Who fills the server. It runs on the probes' threads."""
 
-    def __init__(self, engine: Engine, functions: Functions) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._groups = engine.groups
-        self._functions = functions
+        self._functions = engine.functions
 
     def collect(self) -> Iterator[Metric]:
         groups, functions = self._groups.by_name.copy(), self._functions.by_group.copy()

@@ -1,8 +1,7 @@
 """Publishes a bundle. All that can fail comes first, and then it changes everything at once."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,16 +12,14 @@ from gradwire._shared.tensors import DTYPE_CODES, DTYPES, FLOATS
 from gradwire._shared.wire import all_inputs
 from gradwire.v1.state_pb2 import FunctionInfo
 from gradwire_server.compiler.checks import is_readable, with_values
-from gradwire_server.compiler.plan import Plan, make_plan
-from gradwire_server.compiler.program import Argument, Program
+from gradwire_server.compiler.plan import make_plan
+from gradwire_server.compiler.program import Program
 from gradwire_server.device.interface import DeviceArray
-from gradwire_server.rpc.bundles import Bundle
-from gradwire_server.rpc.functions import Function, Functions
 from gradwire_server.runtime.engine import Engine
-from gradwire_server.runtime.job import Job, Request, Transfer
-from gradwire_server.runtime.transaction import Identity
-from gradwire_server.scheduling.admission import Admission
+from gradwire_server.runtime.job import Job, Transfer
+from gradwire_server.runtime.request import Request
 from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.state.functions import PublishedFunction
 from gradwire_server.state.locks import Claim
 from gradwire_server.state.receipts import Receipt
 
@@ -30,67 +27,58 @@ from gradwire_server.state.receipts import Receipt
 class Publishing(Job):
     """Its program only takes the arguments in, which then become variables and constants."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        functions: Functions,
-        bundle: Bundle,
-        arguments: list[Argument],
-        identity: Identity,
-    ) -> None:
-        engine.groups.require_writer(identity.caller, "publish functions")
+    def __init__(self, engine: Engine, request: Request, transfer: Transfer) -> None:
+        assert request.bundle is not None
+        self._bundle = bundle = request.bundle
+        self._functions = engine.functions
+        engine.groups.require_writer(request.caller, "publish functions")
         if bundle.variables:
             engine.groups.require_stateful()
-        engine.groups.require_epoch(identity.epochs)
+        engine.groups.require_epoch(request.epochs)
         for function in bundle.functions:
             _require_publishable(function)
-        slots = range(len(arguments))
+        slots = range(len(request.arguments))
         labels = [f"arguments[{slot}]" for slot in slots]
-        program = Program(
+        request.program = Program(
             "publish", slots, labels, len(slots), [], [], [], len(slots), adopted=slots
         )
-        super().__init__(engine, Request(program, arguments, identity=identity))
-        self._functions, self._bundle, self._request_id = functions, bundle, identity.request_id
+        super().__init__(engine, request, transfer)
+        # The variables that are replaced or deleted, with their optimizers' state.
         lost = [*bundle.set_variables, *bundle.delete_variables]
         state = {name + suffix for name in lost for suffix in STATE_SUFFIXES}
         self._removed = state.difference(bundle.keep_variables).union(lost)
 
-    async def run(self, transfer: Transfer) -> None:
-        if self._request_id is not None:
-            await self._group.receipts.require_new(self._request_id)
-        await super().run(transfer)
+    async def find_earlier_attempt(self) -> Receipt | None:
+        request_id = self.request.request_id
+        return None if request_id is None else await self._group.receipts.find(request_id)
 
-    async def _admit(self, plan: Plan, transfer: Transfer) -> Any:
-        """Refuses now what it can, before anything is uploaded."""
-        self._require_possible([plan.specs[slot] for slot in self.program.argument_slots])
-        return await super()._admit(plan, transfer)
-
-    async def _persist(self, advance: Callable[[], None], admission: Admission, *rest: Any) -> None:
-        await super()._persist(advance, admission, *rest)
-        assert self._execution is not None
-        arrays, group = self._execution.tensors(self.program.argument_slots), self._group
+    async def commit(self) -> None:
+        admission, group = self._admission, self._group
+        assert self._execution is not None and admission is not None
+        arrays = self._execution.tensors(self.program.argument_slots)
         specs = [Spec(array.dtype, array.shape) for array in arrays]
         await self._describe(specs)
         if (size := self._new_bytes(specs)) > admission.reservation.size:
             await admission.grow(size)
-        receipt = None
-        with contextlib.ExitStack() as stack:
-            admission.hold_place()
-            if (request := self._request_id) is not None:
-                await group.receipts.begin(request)
-                stack.callback(lambda: group.receipts.end(request, receipt))
-            claim = Claim((), self._removed.union(self._bundle.keep_variables))
-            turn = group.locks.enter(claim)
-            stack.callback(group.locks.leave, claim)
-            if turn is not None:
-                await admission.wait(turn)
+
+        def replace() -> None:
             growth = self._require_possible(specs)
             # Calls on other threads must not take this room meanwhile.
             group.take(*growth)
-            stack.callback(group.give_back, *growth)
-            self._remove_old()
-            self._add_new(arrays, size, admission.reservation)
-            receipt = Receipt([])
+            try:
+                self._remove_old()
+                self._add_new(arrays, size, admission.reservation)
+            finally:
+                group.give_back(*growth)
+
+        admission.hold_place()
+        claim = Claim((), self._removed.union(self._bundle.keep_variables))
+        await group.change_once(self.request.request_id, claim, replace, admission.wait)
+        await super().commit()
+
+    def _require_room(self) -> None:
+        self._require_possible([self._plan.specs[slot] for slot in self.program.argument_slots])
+        super()._require_room()
 
     def _require_possible(self, specs: list[Spec]) -> tuple[int, int]:
         """Gives the bytes and the number of variables that the group grows by."""
@@ -116,7 +104,7 @@ class Publishing(Job):
         programs = [x.parsed.program.cached_bytes for x in self._bundle.functions]
         return sum(programs) + sum(spec.nbytes for spec in specs)
 
-    def _bytes_of(self, function: Function) -> int:
+    def _bytes_of(self, function: PublishedFunction) -> int:
         residents, size = self._engine.residents, function.parsed.program.cached_bytes
         for handle in function.handles:
             resident = residents.pin(function.lease, handle, "")
@@ -124,24 +112,24 @@ class Publishing(Job):
             residents.unpin(resident)
         return size
 
-    def _old_functions(self) -> list[Function]:
+    def _old_functions(self) -> list[PublishedFunction]:
         bundle, held = self._bundle, self._functions.of(self._group.name)
         names = [*(x.info.name for x in bundle.functions), *bundle.delete_functions]
         return [held[name] for name in names if name in held]
 
-    def _shares(self, items: Sequence[Any]) -> tuple[dict[str, Any], list[list[Any]]]:
-        """Of one item for each argument: those of the variables, and those of each function."""
+    def _split(self, items: Sequence[Any]) -> tuple[dict[str, Any], list[list[Any]]]:
+        """Splits one item for each argument into those of the variables and of each function."""
         rest, bundle = iter(items), self._bundle
         variables = dict(zip(bundle.set_variables, rest, strict=False))
         return variables, [list(itertools.islice(rest, x.constant_count)) for x in bundle.functions]
 
     async def _describe(self, specs: list[Spec]) -> None:
         """Checks each program against the variables as they will be."""
-        new, constants = self._shares(specs)
+        new, constants = self._split(specs)
         variables = {k: x.spec for k, x in self._group.variables.items() if k not in self._removed}
         for function, own in zip(self._bundle.functions, constants, strict=True):
             given = _argument_specs(function, own, variables | new)
-            function.info = await self._engine.offload(
+            function.info = await self._engine.scheduler.offload(
                 partial(_described, function, given), short=True
             )
 
@@ -154,7 +142,7 @@ class Publishing(Job):
 
     def _add_new(self, arrays: list[DeviceArray], size: int, paid_by: Reservation) -> None:
         engine, group, bundle = self._engine, self._group, self._bundle
-        variables, constants = self._shares(arrays)
+        variables, constants = self._split(arrays)
         group.take(size, len(variables), is_checked=False)
         for name, array in variables.items():
             group.add(name, array, False)
@@ -169,7 +157,7 @@ class Publishing(Job):
         engine.groups.changes += 1
 
 
-def _require_publishable(function: Function) -> None:
+def _require_publishable(function: PublishedFunction) -> None:
     program, names = function.parsed.program, [x.name for x in function.info.outputs]
     expected = f"{len(program.fetch)} names: one for each entry of fetch"
     require(len(names) == len(program.fetch), "publish: outputs", names, expected)
@@ -181,7 +169,7 @@ def _require_publishable(function: Function) -> None:
 
 
 def _argument_specs(
-    function: Function, constants: list[Spec], variables: dict[str, Spec]
+    function: PublishedFunction, constants: list[Spec], variables: dict[str, Spec]
 ) -> list[Spec]:
     specs = [Spec(DTYPES[x.dtype], unknown(x.rank)) for x in all_inputs(function.info)] + constants
     for literal in function.parsed.literals:
@@ -199,7 +187,7 @@ def _argument_specs(
     return specs
 
 
-def _described(function: Function, specs: list[Spec]) -> FunctionInfo:
+def _described(function: PublishedFunction, specs: list[Spec]) -> FunctionInfo:
     """Checks the program as far as ranks allow."""
     program, info = function.parsed.program, FunctionInfo()
     plan = make_plan(program, tuple((spec, True) for spec in specs))

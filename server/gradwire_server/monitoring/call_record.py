@@ -1,10 +1,11 @@
 """What is noted of each call, for the metrics and the log."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gradwire_server.rpc.peer import Peer
 from gradwire_server.runtime.job import Job
+from gradwire_server.state.groups import Caller
 
 # The op of a call that was refused for its token, and the status of one sent on to the stream.
 UNKNOWN_OP = "unknown"
@@ -17,7 +18,9 @@ class CallRecord:
 
     # The op, "program" for several or none, or the RPC's name if no program was read.
     op: str | None
-    peer: Peer
+    # Gives the client's address, which few calls need.
+    address: Callable[[], str]
+    group: str = Caller().group
     status: str = "CANCELLED"
     job: Job | None = None
     # The published function that was called or deleted.
@@ -25,7 +28,7 @@ class CallRecord:
     # Why its update was refused, if that would have written a NaN or an infinity.
     refusal: str | None = None
     started: float = field(default_factory=time.monotonic)
-
-    def following(self, job: Job) -> Job:
-        self.op, self.job = job.program.name, job
-        return job
+    is_stream: bool = False
+    transfer_seconds: float = 0.0
+    bytes_received: int = 0
+    bytes_sent: int = 0

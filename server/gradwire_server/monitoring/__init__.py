@@ -1,0 +1,1 @@
+"""What an operator sees: metrics, probes and the log of calls."""
