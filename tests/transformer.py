@@ -30,14 +30,10 @@ def step(client):
 
     @client.function
     def train(ids, labels):
-        x, by_head = (
-            ops.gather_v2(w["table"], ids, 0),
-            [ops.shape(ids)[0], -1, HEADS, WIDTH // HEADS],
-        )
+        x = ops.gather_v2(w["table"], ids, 0)
+        by_head = [ops.shape(ids)[0], -1, HEADS, WIDTH // HEADS]
         query, key, value = (
-            ops.transpose(
-                ops.reshape(x @ w[name], [texts, -1, HEADS, WIDTH // HEADS]), [0, 2, 1, 3]
-            )
+            ops.transpose(ops.reshape(x @ w[name], by_head), [0, 2, 1, 3])
             for name in ("query", "key", "value")
         )
         scores = ops.batch_mat_mul_v2(query, key, adj_y=True) * (HEADS / WIDTH) ** 0.5
