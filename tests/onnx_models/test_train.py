@@ -4,6 +4,7 @@ import importlib.util
 import math
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import gradwire.onnx
 from gradwire._onnx.tuning import backups
 from gradwire._onnx.tuning.batches import shuffled_rows
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
+from tests.servers import GRADWIRE, environment
 
 X = normal(5, 22, 4)
 LABELS = (X @ normal(6, 4, 3)).argmax(1)
@@ -253,6 +255,7 @@ def test_no_output_replaces_an_input(train, tmp_path, monkeypatch):
         "--data=none.npz": "cannot read none.npz: No such file",
         "--data=model.onnx": "expected a .npz or .safetensors",
         "--device=cpu": "is for the embedded server",
+        "--print-passes": "is for the embedded server",
     }.items():
         assert message in train(flags)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
@@ -287,3 +290,26 @@ def test_a_full_disk_keeps_the_work_elsewhere(train, monkeypatch, refused):
         weights, path = safetensors.numpy.load_file(path), "merged.onnx"
         gradwire.onnx.save(gradwire.onnx.load("model.onnx"), weights, path)
     assert_tuned(by_formula([([np.arange(len(X))], 1)], [0.3]), path)
+
+
+@pytest.mark.parametrize(("size", "first", "last"), [(1, 4, 13), (4, 4, 6), (11, 2, 2)])
+def test_a_profile_of_early_steps_names_the_nodes(train, size, first, last):
+    output = train(f"--profile --batch-size={size}")
+    assert f"the profile of steps {first} to {last}:\n" in output
+    assert re.search(rf"^{last - first + 1} calls? in ", output, re.MULTILINE)
+    assert re.search(rf"^AdamUpdate +{4 * (last - first + 1)} ", output, re.MULTILINE)
+    assert re.search(r"% +(the gradient of )?node \d \(Gemm\)$", output, re.MULTILINE)
+    assert "profile" not in train(f"--batch-size={size}")
+
+
+def test_the_embedded_servers_print_passes(tmp_path):
+    model = saved(tmp_path, mlp())
+    np.savez(tmp_path / "train.npz", x=X, labels=LABELS)
+    for arguments in (
+        ["train", *FILES],
+        ["grad", model, "x=[[1,2,3,4]]", "labels=[1]", "--loss=cross-entropy"],
+    ):
+        command = [*GRADWIRE, *arguments, "--device=cpu", "--print-passes"]
+        done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True)
+        assert done.returncode == 0, done.stderr
+        assert re.search(rb"^after simplify: \d+ steps\n  %", done.stderr, re.MULTILINE)

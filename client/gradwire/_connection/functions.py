@@ -14,7 +14,7 @@ from gradwire._graph.operands import require_text
 from gradwire._graph.traces import Arguments, Trace, trace
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import MOST_KNOWN_VALUES, require
-from gradwire._shared.errors import InvalidArgumentError, NotFoundError
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
 from gradwire._shared.structure import leaves
 from gradwire._shared.tensors import DTYPE_CODES, describe
 from gradwire.v1.service_pb2 import RunRequest
@@ -74,7 +74,9 @@ class BaseFunction:
         traced, arguments = self._traced(given)
         pairs = zip(self._input_names(given, arguments), traced.trace.inputs, strict=True)
         inputs = [parameter_of(*pair) for pair in pairs]
-        self._session.execute(publication_of(traced.trace, name, inputs), call)
+        send_labelled(
+            self._session, functools.partial(publication_of, traced.trace, name, inputs, ""), call
+        )
 
     def _input_names(self, given: inspect.BoundArguments, arguments: Arguments) -> list[str]:
         for tensor in arguments.tensors:
@@ -129,8 +131,21 @@ def parameter_of(name: str, input: Placeholder) -> Parameter:
     return Parameter(name=name, dtype=DTYPE_CODES[input.dtype], rank=len(input.shape))
 
 
+def send_labelled(
+    session: Session, publication: Callable[[bool], EncodedProgram], call: Call
+) -> None:
+    """A program that fits a message only without its labels is published without them."""
+    try:
+        session.execute(publication(True), call)
+        return
+    except ResourceExhaustedError as error:
+        if "--max-message-size" not in str(error):
+            raise
+    session.execute(publication(False), call)
+
+
 def publication_of(
-    read: Trace, name: str, inputs: list[Parameter], source: str = ""
+    read: Trace, name: str, inputs: list[Parameter], source: str, is_labelled: bool
 ) -> EncodedProgram:
     outputs = _output_names(read.structure)
     request = RunRequest(
@@ -138,7 +153,8 @@ def publication_of(
     )
     large = {at: x for at, x in read.closed_over.items() if not _is_literal(x)}
     places = _places(read, {at: len(inputs) + i for i, at in enumerate(large)})
-    encoded = read.encoder.encode(places) + request.SerializeToString()
+    labels = read.encoder.encode_labels() if is_labelled else b""
+    encoded = read.encoder.encode(places) + labels + request.SerializeToString()
     program = read.encoder.program(encoded, list(large.values()))
     program.may_update = False
     return program

@@ -67,7 +67,14 @@ def local(device: str = "auto", *, state_dir: FilePath | None = None) -> Client:
     return start_local(device, "" if state_dir is None else os.path.abspath(state_dir))
 
 
-def start_local(device: str, state: str = "", memory: int = 0, host_memory: int = 0) -> Client:
+def start_local(
+    device: str,
+    state: str = "",
+    memory: int = 0,
+    host_memory: int = 0,
+    *,
+    print_passes: bool = False,
+) -> Client:
     """`memory` is its memory limit. Without one, `host_memory` is, if it runs on the CPU."""
     if sys.platform == "win32":
         raise UnavailableError("local() needs Linux; on Windows, connect to a server with Client")
@@ -75,9 +82,9 @@ def start_local(device: str, state: str = "", memory: int = 0, host_memory: int 
     folder = tempfile.mkdtemp(prefix="gradwire-", dir=None if usable else "/tmp")
     path = os.path.join(folder, "grpc.sock")
     packages = json.dumps([entry for entry in sys.path if isinstance(entry, str) and entry])
-    limits = str(memory), str(host_memory)
+    options = str(memory), str(host_memory), "1" * print_passes
     server = subprocess.Popen(
-        [sys.executable, "-P", "-c", _CHILD, packages, path, device, state, *limits],
+        [sys.executable, "-P", "-c", _CHILD, packages, path, device, state, *options],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

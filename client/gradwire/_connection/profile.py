@@ -2,23 +2,27 @@
 
 import json
 import os
+import textwrap
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from gradwire._graph.nodes import Step
-from gradwire._graph.origins import Origin
 from gradwire.v1 import service_pb2
 
 _WIRE = "(wire)"
+# The table of places shows the slowest, and cuts a long list of ops short.
+_MOST_PLACES, _WIDEST_OPS = 20, 60
 
 
 class _Span(NamedTuple):
     name: str
     seconds: float
-    origin: Origin | None = None
+    # The ops of the steps whose work it did, and the distinct places where those were built.
+    ops: tuple[str, ...] = ()
+    places: tuple[str, ...] = ()
 
 
 class _Call(NamedTuple):
@@ -28,10 +32,11 @@ class _Call(NamedTuple):
 
 
 class Profile:
-    """Prints as a table. The wire's share includes all that the client does."""
+    """Prints as tables, by op and by place. The wire's share includes all that the client does."""
 
-    def __init__(self, open_profiles: list["Profile"]) -> None:
-        self._open_profiles = open_profiles
+    def __init__(self, open_profiles: list["Profile"], thread: int | None = None) -> None:
+        """With a `thread`, it leaves out the calls of all others."""
+        self._open_profiles, self._thread = open_profiles, thread
         self._calls: list[_Call] = []
         self._peak_bytes = 0
 
@@ -49,17 +54,14 @@ class Profile:
         self.__exit__()
 
     def __str__(self) -> str:
-        seconds: dict[str, float] = {}
-        counts: Counter[str] = Counter()
-        for span in (span for call in self._calls for span in call.spans):
-            seconds[span.name] = seconds.get(span.name, 0.0) + span.seconds
-            counts[span.name] += 1
-        total, width = sum(seconds.values()), max(map(len, ["op", *seconds]))
-        lines = [f"{'op':{width}}  {'count':>7}  {'ms':>10}  {'share':>6}"]
-        lines += [
-            f"{name:{width}}  {counts[name]:7}  {1e3 * spent:10.3f}  {spent / total:6.1%}"
-            for name, spent in sorted(seconds.items(), key=lambda entry: -entry[1])
-        ]
+        spans = [span for call in self._calls for span in call.spans]
+        total = sum(span.seconds for span in spans)
+        lines = _table(("op",), [((span.name,), span.seconds) for span in spans], total)
+        if placed := [(_row_of(span), span.seconds) for span in spans if span.places]:
+            by_place = _table(("op", "built at"), placed, total)
+            lines += ["", *by_place[: 1 + _MOST_PLACES]]
+            if hidden := len(by_place[1 + _MOST_PLACES :]):
+                lines.append(f"and {hidden} more")
         calls = f"{len(self._calls)} call{'s' * (len(self._calls) != 1)}"
         peak = f"{self._peak_bytes / 2**20:.2f} MiB"
         return "\n".join([*lines, f"{calls} in {1e3 * total:.3f} ms; peak memory {peak}"])
@@ -73,13 +75,17 @@ class Profile:
     def _record(
         self, steps: Sequence[Step], server: service_pb2.Profile, started: float, ended: float
     ) -> None:
+        if self._thread not in (None, threading.get_native_id()):
+            return
         spans = [_Span("(queue)", server.queue_seconds)]
         if server.compile_seconds:
             spans.append(_Span("(compiling)", server.compile_seconds))
-        if server.step_seconds and not steps:
-            spans.append(_Span("(published)", sum(server.step_seconds)))
-        timed = zip(steps, server.step_seconds, strict=False)
-        spans += [_Span(step.op.name, seconds, step.origin) for step, seconds in timed]
+        ops, places = server.step_ops, _places_of(steps, server)
+        for entry in server.entries:
+            own = dict.fromkeys(places[x] for x in entry.steps if x in places)
+            spans.append(
+                _Span(entry.op, entry.seconds, tuple(ops[x] for x in entry.steps), (*own,))
+            )
         wire = max(0.0, ended - started - sum(span.seconds for span in spans))
         self._calls.append(_Call(started, threading.get_native_id(), [_Span(_WIRE, wire), *spans]))
         self._peak_bytes = max(self._peak_bytes, server.peak_bytes)
@@ -100,6 +106,43 @@ class Profile:
 
         start = call.started
         yield event("call", start, sum(span.seconds for span in call.spans))
-        for name, seconds, origin in call.spans:
-            yield event(name, start, seconds, args={"built": str(origin)} if origin else {})
+        for name, seconds, ops, places in call.spans:
+            details = {"built": "; ".join(places)} if places else {}
+            details |= {"ops": " ".join(ops)} if len(ops) > 1 else {}
+            yield event(name, start, seconds, args=details)
             start += seconds
+
+
+def _places_of(steps: Sequence[Step], server: service_pb2.Profile) -> dict[int, str]:
+    """By step. A call by name has no steps of its own, so the server's labels stand in."""
+    places = {number: str(step.origin) for number, step in enumerate(steps) if step.origin}
+    for label in server.labels:
+        places |= dict.fromkeys(label.steps, label.text)
+        places |= dict.fromkeys(label.gradient_steps, f"the gradient of {label.text}")
+    return places
+
+
+def _row_of(span: _Span) -> tuple[str, str]:
+    name, others = span.name, len(span.places) - 1
+    if len(span.ops) > 1:
+        name += f"[{textwrap.shorten(' '.join(span.ops), _WIDEST_OPS, placeholder=' ...')}]"
+    return name, span.places[0] + f", and {others} more" * bool(others)
+
+
+def _table(
+    titles: tuple[str, ...], timed: Sequence[tuple[tuple[str, ...], float]], total: float
+) -> list[str]:
+    """Adds equal rows up, and puts the slowest first. The figures follow the first column."""
+    seconds: dict[tuple[str, ...], float] = defaultdict(float)
+    for row, spent in timed:
+        seconds[row] += spent
+    counts, rows = Counter(row for row, _ in timed), sorted(seconds, key=lambda x: -seconds[x])
+    width = max(len(row[0]) for row in [titles, *rows[: _MOST_PLACES if titles[1:] else None]])
+
+    def line(row: tuple[str, ...], count: object, ms: str, share: str) -> str:
+        return "  ".join([f"{row[0]:{width}}", f"{count:>7}", f"{ms:>10}", f"{share:>6}", *row[1:]])
+
+    return [
+        line(titles, "count", "ms", "share"),
+        *(line(x, counts[x], f"{1e3 * seconds[x]:.3f}", f"{seconds[x] / total:.1%}") for x in rows),
+    ]

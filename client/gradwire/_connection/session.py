@@ -136,7 +136,9 @@ class Session:
                 program.steps[error.step or 0 :] if len(program.steps) > 1 or check_numerics else []
             )
             origin = blamed[0].origin if blamed else None
-            raise InvalidArgumentError(located(error, origin)) from None
+            # The origin tells more than the label that was made of it.
+            message = str(error).removesuffix(origin.ending if origin else "")
+            raise InvalidArgumentError(located(message, origin)) from None
         if outline.profile is not None:
             for profile in profiles:
                 profile._record(program.steps, outline.profile, call.started, time.monotonic())

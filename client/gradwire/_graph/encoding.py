@@ -134,6 +134,17 @@ class ProgramEncoder:
         """`places` gives each of `arguments` another position, or a tensor in the program."""
         return _encode(places, *self.outline())
 
+    def encode_labels(self) -> bytes:
+        """Protobuf merges these into the encoded program."""
+        request, labels = RunRequest(), dict[str, Any]()
+        for position, origin in enumerate(step.origin for step in self._steps):
+            if origin is not None:
+                if (text := origin.label) not in labels:
+                    labels[text] = request.program.labels.add(text=text)
+                label = labels[text]
+                (label.gradient_steps if origin.gradient_of else label.steps).append(position)
+        return request.SerializeToString()
+
     def program(self, encoded: bytes, arguments: list[Any]) -> EncodedProgram:
         if self._epochs:
             require_none_dropped(self._variables)

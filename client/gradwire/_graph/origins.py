@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
+from gradwire._shared.wire import LONGEST_LABEL, label_ending
+
 
 class Origin(NamedTuple):
     file: str
@@ -14,6 +16,20 @@ class Origin(NamedTuple):
     line: int | str
     # The op that was built there, if this one is part of its gradient.
     gradient_of: str | None = None
+    # The function that the line is in, or the module that the node is in.
+    scope: str = ""
+
+    @property
+    def label(self) -> str:
+        """The place without its file, whose name is nothing that a server should learn."""
+        place = f"line {self.line}" if isinstance(self.line, int) else self.line.lstrip()
+        text = f"{place} in {self.scope}" if self.scope else place
+        return (text if text.isprintable() else ascii(text))[:LONGEST_LABEL]
+
+    @property
+    def ending(self) -> str:
+        """That of a server's error in a step with this label."""
+        return label_ending(self.label, is_gradient=bool(self.gradient_of))
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}"
@@ -42,7 +58,7 @@ def find_origin() -> Origin | None:
         if package == "gradwire_server":
             return None
         if package != "gradwire":
-            return Origin(frame.f_code.co_filename, frame.f_lineno)
+            return Origin(frame.f_code.co_filename, frame.f_lineno, None, frame.f_code.co_name)
         frame = frame.f_back
     return None
 

@@ -22,6 +22,7 @@ from gradwire._onnx.operators.modes import has_batch_statistics
 from gradwire._onnx.operators.quantize import NARROW
 from gradwire._onnx.operators.table import Use
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
+from gradwire._onnx.weights.exporters import unnamed_module_of
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOATS, INT32, Array, DType
@@ -86,7 +87,9 @@ class Builder:
         self._names |= {values[name]: name for name in graph.initializers}
         exposed = () if scope.origin else self._exposed
         for node in graph.nodes:
-            origin = scope.origin or Origin(self._file, f" {node.label}")
+            origin = scope.origin or Origin(
+                self._file, f" {node.label}", scope=unnamed_module_of(node)
+            )
             try:
                 with building_for(origin):
                     found = zip(node.outputs, self._apply(node, values, scope), strict=False)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from gradwire._connection.client import Client, Variable
-from gradwire._connection.functions import publication_of
+from gradwire._connection.functions import publication_of, send_labelled
 from gradwire._graph.encoding import EncodedProgram
 from gradwire._graph.nodes import Kept, Stored
 from gradwire._graph.operands import require_text
@@ -89,8 +89,8 @@ class Publisher:
         copies = session.run(kept, session.long_call(None)) if kept else {}
         functions = self._traced(model, copies, only)
         for name, x in functions.items():
-            program = publication_of(x.trace, name, x.parameters, self._digest)
-            session.execute(program, session.long_call(None))
+            publication = partial(publication_of, x.trace, name, x.parameters, self._digest)
+            send_labelled(session, publication, session.long_call(None))
         for copy in copies.values():
             copy.free()
         return [f"published {name}" for name in functions]
@@ -204,15 +204,21 @@ class Publisher:
     def _send(
         self, bundle: Bundle, functions: Mapping[str, Traced], source: str, values: list[Any]
     ) -> None:
-        whole = EncodedProgram(b"", list(map(constant, values)), uses_lease=True, may_update=True)
-        for name, x in functions.items():
-            program = publication_of(x.trace, name, x.parameters, source)
-            bundle.functions.append(program.encoded)
-            bundle.constant_counts.append(len(program.arguments))
-            whole.arguments += program.arguments
-            whole.steps = [*whole.steps, *program.steps]
-        session, encoded = self.client._session, RunRequest(bundle=bundle).SerializeToString()
-        session.execute(replace(whole, encoded=encoded), session.long_call(None))
+        def publication(is_labelled: bool) -> EncodedProgram:
+            request = RunRequest(bundle=bundle)
+            whole = EncodedProgram(
+                b"", list(map(constant, values)), uses_lease=True, may_update=True
+            )
+            for name, x in functions.items():
+                program = publication_of(x.trace, name, x.parameters, source, is_labelled)
+                request.bundle.functions.append(program.encoded)
+                request.bundle.constant_counts.append(len(program.arguments))
+                whole.arguments += program.arguments
+                whole.steps = [*whole.steps, *program.steps]
+            return replace(whole, encoded=request.SerializeToString())
+
+        session = self.client._session
+        send_labelled(session, publication, session.long_call(None))
 
     def _held(self) -> Held:
         return Held(self.client, self.model, self.name)

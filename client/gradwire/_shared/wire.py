@@ -15,6 +15,8 @@ DEVICE_LOST_KEY = "gradwire-device-lost"
 
 # The bytes of the default_value of a function's input.
 LARGEST_DEFAULT = 1024
+# In characters.
+LONGEST_LABEL = 256
 
 # A segment is a block of shared memory that a client lends to the server.
 SEGMENT_SOCKET_SUFFIX = ".shm"
@@ -66,3 +68,8 @@ def _varint(value: int) -> bytes:
         value >>= 7
     encoded.append(value)
     return bytes(encoded)
+
+
+def label_ending(text: str, *, is_gradient: bool) -> str:
+    """How an error ends whose step has this label."""
+    return f"; built {'for the gradient of' if is_gradient else 'at'} {text}"

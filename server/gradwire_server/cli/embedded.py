@@ -19,6 +19,7 @@ import uvloop
 from gradwire._shared.wire import SEGMENT_SOCKET_SUFFIX
 from gradwire_server.cli import logs
 from gradwire_server.cli.startup import start_engine
+from gradwire_server.compiler.compiler import CompilerOptions
 from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc.listeners import Listeners
 from gradwire_server.rpc.server import Server
@@ -33,7 +34,9 @@ _LIMITS = replace(_LIMITS, max_steps=1 << 17)
 _POLL_SECONDS = 0.25
 
 
-def main(path: str, device: str, state_dir: str, memory: str, host_memory: str) -> int:
+def main(
+    path: str, device: str, state_dir: str, memory: str, host_memory: str, print_passes: str
+) -> int:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logs.configure(level=logging.WARNING)
     has_state = threading.Event()
@@ -56,7 +59,7 @@ def main(path: str, device: str, state_dir: str, memory: str, host_memory: str) 
         backend = open_backend(device, int(memory) or None)
         if backend.on_host and int(host_memory) and not int(memory):
             backend = open_backend("cpu", int(host_memory))
-        engine = start_engine(backend, _LIMITS)
+        engine = start_engine(backend, _LIMITS, CompilerOptions(print_passes=bool(print_passes)))
         status = uvloop.run(server.serve(engine, on_ready))
         _remove_sockets(path)
         return status

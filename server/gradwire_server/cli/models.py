@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-import gradwire
 from gradwire import Client, GradwireError
+from gradwire._connection.local import start_local
 from gradwire._onnx.recipe import LOSSES, OPTIMIZERS, POOLS, USUAL_RATE, Recipe, flag_of
 from gradwire_server.cli import array_files, connect, values
 from gradwire_server.cli.assignments import read_for_function
@@ -19,6 +19,9 @@ from gradwire_server.cli.assignments import read_for_function
 _Command = Callable[..., None]
 
 FILE = click.argument("file", type=values.FILE)
+PRINT_PASSES = click.option(
+    "--print-passes", is_flag=True, help="Have the embedded server print programs after each pass."
+)
 _NAME = click.option("--name", help="The model's name on the server. Default: the file's stem.")
 
 _PATTERNS: dict[str, Any] = {"multiple": True, "metavar": "PATTERN"}
@@ -142,8 +145,14 @@ def publish(file: Path, name: str | None, recipe: Recipe, replace: bool, **conne
 @recipe_options
 @array_files.OUT
 @click.option("--device", type=values.DEVICE, default="auto", help="The embedded server's device.")
+@PRINT_PASSES
 def grad(
-    file: Path, assignments: tuple[str, ...], recipe: Recipe, out: Path | None, device: str
+    file: Path,
+    assignments: tuple[str, ...],
+    recipe: Recipe,
+    out: Path | None,
+    device: str,
+    print_passes: bool,
 ) -> None:
     """Compute an ONNX model's gradients, on an embedded server.
 
@@ -157,7 +166,7 @@ def grad(
     model, function = read_model(file, recipe), "model/gradients"
     hint = "" if recipe.loss else "; or --loss, with labels in place of upstream"
     array_files.require_writable(out, [])
-    with gradwire.local(device) as client:
+    with start_local(device, print_passes=print_passes) as client:
         publisher_of(client, model, "model", recipe).with_constants(only=["gradients"])
         info = connect.describe_function(client, function)
         array_files.require_writable(out, [x.name for x in info.outputs])

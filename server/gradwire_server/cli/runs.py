@@ -75,8 +75,8 @@ class Run:
         self._ending: Ending | None = None
         is_embedded = server["address"] is None
         own = ("token_file", "ca", "tls_cert", "tls_key") if is_embedded else ()
-        for name in own or ("device", "memory_limit"):
-            if server[name] is not None:
+        for name in own or ("device", "memory_limit", "print_passes"):
+            if server[name]:
                 fault = "needs --address" if is_embedded else "is for the embedded server"
                 raise click.UsageError(f"{flag_of(name)} {fault}")
         self._require_safe_outputs()
@@ -117,10 +117,13 @@ class Run:
     def server(self, footprint: Footprint) -> Iterator[tenancy.Tenant]:
         flags = dict(self._server)
         address, device, limit = map(flags.pop, ("address", "device", "memory_limit"))
+        print_passes = flags.pop("print_passes")
         if address is None:
             total = host.usable_memory()
             most = max(total // 2, (total - _RESERVED_BYTES) * 7 // 8)
-            stay = tenancy.on_embedded_server(device or "auto", limit or 0, most)
+            stay = tenancy.on_embedded_server(
+                device or "auto", limit or 0, most, print_passes=print_passes
+            )
         else:
             stay = tenancy.on_shared_server(address, connect.client_arguments(**flags), say)
         with stay as tenant:

@@ -44,12 +44,14 @@ _STATES = {"sgd": 0, "adagrad": 1, "adam": 2, "adamw": 2}
     help="Optimizer steps in which the rate rises from 0.",
 )
 @click.option("--plot", type=values.FILE, help="Draw the curves in this .png, .svg or .pdf file.")
+@click.option("--profile", is_flag=True, help="Print where the time of ten early steps goes.")
 @click.option("--device", type=values.DEVICE, help="The embedded server's device. Default: auto.")
 @click.option(
     "--memory-limit",
     type=values.size(least=64 << 10),
     help="The embedded server's budget. Default: most of the machine's or the GPU's memory.",
 )
+@models.PRINT_PASSES
 @click.option("--address", help="The server: any gRPC target. Default: an embedded one.")
 @connect.connection_options(timeout=20)
 def train(
@@ -63,6 +65,7 @@ def train(
     schedule: str,
     warm_up: int,
     plot: Path | None,
+    profile: bool,
     **server: Any,
 ) -> None:
     """Fine-tune an ONNX model on a file with an array for each input, and `labels`.
@@ -107,7 +110,9 @@ def train(
             if warm_up >= steps:
                 say(f"--warm-up {warm_up} outlasts the run, so the rate never reaches --lr")
             changing, variables = _changing(model), publisher.variables()
-            plan = Plan(batches, validation, steps, recipe.accumulate, recipe.seed, settings)
+            plan = Plan(
+                batches, validation, steps, recipe.accumulate, recipe.seed, settings, profile
+            )
             run.loop(tenant, plan, {name: x for name, x in variables.items() if name in changing})
         run.finish(partial(save, model))
 

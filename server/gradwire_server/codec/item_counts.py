@@ -23,7 +23,7 @@ _LIST_BYTES_PER_FIELD = 32
 _LEAST_FIELD_BYTES = 2
 _SHORT_BYTES = 128
 
-_COUNTED_MESSAGES = {"Step": "steps", "Tensor": "tensors", "Dim": "dimensions"}
+_COUNTED_MESSAGES = {"Step": "steps", "Tensor": "tensors", "Dim": "dimensions", "Label": "labels"}
 _COUNTED_MESSAGES |= dict.fromkeys(("Assignment", "Parameter", "InputsEntry"), "names")
 
 
@@ -47,6 +47,7 @@ def count_within_limits(data: bytes, descriptor: Any, limits: Limits) -> Counter
     tensors = limits.max_tensors, f"{TENSORS_PER_STEP} times --max-steps"
     bounds = {
         "steps": (limits.max_steps, "--max-steps"),
+        "labels": (limits.max_steps, "--max-steps"),
         "tensors": tensors,
         "names": tensors,
         "unknown fields": tensors,

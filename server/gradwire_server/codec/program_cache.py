@@ -8,6 +8,7 @@ from gradwire._shared.sized_cache import SizedCache
 from gradwire._shared.wire import field_prefix, read_varint
 from gradwire.v1.service_pb2 import Program, RunRequest, RunStreamRequest
 from gradwire_server.codec.decoding import BYTES_PER_ITEM
+from gradwire_server.codec.labels import bytes_of_labels
 from gradwire_server.codec.programs import read_program
 from gradwire_server.compiler.program import ParsedProgram
 from gradwire_server.scheduling.limits import Limits
@@ -65,6 +66,7 @@ def read_for_reuse(
     literals = [x.values.nbytes for x in parsed.literals if x.values is not None]
     items = 1 + len(parsed.program.steps) + parsed.program.tensor_count
     parsed.program.cached_bytes = len(encoded) + sum(literals) + BYTES_PER_ITEM * items
+    parsed.program.cached_bytes += bytes_of_labels(parsed.program)
     return replace(parsed, encoded=encoded)
 
 

@@ -17,6 +17,7 @@ from gradwire.v1 import service_pb2
 from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.codec.arguments import read_argument, read_variable
+from gradwire_server.codec.labels import add_labels
 from gradwire_server.compiler.passes.master_copies import add_master_copies
 from gradwire_server.compiler.program import (
     Argument,
@@ -83,7 +84,11 @@ def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedPro
     keep = [reader.slot(tensor, f"keep[{i}]") for i, tensor in enumerate(message.keep)]
     for number, assignment in enumerate(message.assign):
         reader.add_assignment(assignment, f"assign[{number}]")
-    return reader.finish(fetch, keep)
+    parsed = reader.finish(fetch, keep)
+    for number, label in enumerate(message.labels):
+        refuse_unknown_fields(label, f"labels[{number}]")
+    add_labels(parsed.program, message.labels)
+    return parsed
 
 
 def read_op_request(limits: Limits, request: Message) -> ParsedProgram:
@@ -243,6 +248,7 @@ class _ProgramReader:
             variables = dict(self._variables.values())
             mastered = add_master_copies(program, variables, read, lambda: self._new_slots(1)[0])
             program = self._program(name, mastered.steps, fetch, keep, mastered.assignments)
+        program.sent_ops = [step.op.name for step in self._numbered]
         return ParsedProgram(program, self._literals, self._has_content)
 
     def _program(

@@ -8,10 +8,11 @@ import numpy as np
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import Array, describe, encode_field, header
 from gradwire._shared.wire import field
-from gradwire.v1.service_pb2 import Profile, RunResponse, RunStreamResponse
+from gradwire.v1.service_pb2 import RunResponse, RunStreamResponse
 from gradwire.v1.state_pb2 import CallResponse
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.codec.arguments import VALUE_LISTS, VALUES_PER_TURN
+from gradwire_server.codec.profiles import profile_bytes, profile_of_steps
 from gradwire_server.codec.programs import METHODS
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.job import Job
@@ -32,7 +33,7 @@ _STREAMED = Tensor(streamed=True).SerializeToString()
 def header_bytes(request: Request) -> int:
     """The most that a reply takes beside the elements of its tensors."""
     program = request.program
-    profile = HEADER_BYTES + 8 * len(program.steps) if request.inspector else 0
+    profile = profile_bytes(program) if request.inspector and request.inspector.profiles else 0
     names = sum([8 + len(name.encode()) for name in request.result_names])
     return HEADER_BYTES * (len(program.fetch) + len(program.keep)) + profile + names
 
@@ -50,13 +51,9 @@ def _kept_part(kept: Sequence[Spec], handles: Sequence[str], limits: Limits) -> 
 def profile_part(job: Job) -> bytes:
     if job.inspector is None or not job.inspector.profiles:
         return b""
-    numbers = sorted({step.number for step in job.sent.steps if step.number is not None})
-    profile = Profile(
-        queue_seconds=job.queue_seconds,
-        compile_seconds=job.compile_seconds,
-        step_seconds=[job.inspector.seconds[number] for number in numbers],
-        peak_bytes=job.peak_bytes,
-    )
+    profile = profile_of_steps(job.sent, job.program, job.inspector.seconds)
+    profile.queue_seconds, profile.compile_seconds = job.queue_seconds, job.compile_seconds
+    profile.peak_bytes = job.peak_bytes
     return RunResponse(profile=profile).SerializeToString()
 
 

@@ -67,6 +67,14 @@ class Derivation(NamedTuple):
     how: tuple[Hashable, ...]
 
 
+class Label(NamedTuple):
+    """As in service.proto."""
+
+    text: str
+    steps: Sequence[int]
+    gradient_steps: Sequence[int]
+
+
 class Step:
     __slots__ = (
         "attrs",
@@ -168,6 +176,9 @@ class Program:
     derived: Mapping[int, Derivation] = field(default_factory=dict)
     # Stands for it in a cache's keys, without keeping it alive.
     token: object = field(default_factory=object, init=False)
+    # For profiles: the op of each of the caller's steps, and what the caller calls them.
+    sent_ops: Sequence[str] = ()
+    labels: Sequence[Label] = ()
     # What a cache that holds the program pays for it, or 0 if it will not be seen again.
     cached_bytes: int = 0
 

@@ -20,8 +20,7 @@ class Inspector:
     def __init__(self, *, checks_numerics: bool, profiles: bool) -> None:
         self.checks_numerics = checks_numerics
         self.profiles = profiles
-        # By the caller's step.
-        self.seconds: defaultdict[int, float] = defaultdict(float)
+        self.seconds: defaultdict[Step, float] = defaultdict(float)
         self._extremes: dict[int, float] = {}
 
     def run(
@@ -44,8 +43,7 @@ class Inspector:
         return outputs
 
     def count(self, step: Step, seconds: float) -> None:
-        if step.number is not None:
-            self.seconds[step.number] += seconds
+        self.seconds[step] += seconds
 
     def _check(
         self,

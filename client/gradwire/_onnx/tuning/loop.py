@@ -1,15 +1,18 @@
 """The epochs of a run, through its model's published `train` and `evaluate`."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from tqdm import tqdm
 
+from gradwire._connection.profile import Profile
 from gradwire._onnx.tuning.backups import Backups
 from gradwire._onnx.tuning.batches import Batch, Batches
 from gradwire._onnx.tuning.curves import Curves
@@ -19,6 +22,7 @@ from gradwire._shared.errors import InvalidArgumentError
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]"
 # The share of the newest step in the loss that the bar shows.
 _SMOOTHING = 0.1
+_UNSETTLED_STEPS, _PROFILED_STEPS = 3, 10
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Plan:
     seed: int
     # The inputs of `train` beside a batch, given the steps done and whether the batch ends a step.
     settings: Callable[[int, bool], dict[str, Any]]
+    # Whether to print a profile of some early steps.
+    is_profiled: bool = False
 
 
 def steps_in_epoch(data: Batches, accumulate: int) -> int:
@@ -78,13 +84,32 @@ class Loop:
         batches = islice(plan.data.shuffled(plan.seed, epoch), count)
         with closing(self.feeder.ahead(batches)) as sent:
             for start in range(0, count, plan.accumulate):
-                loss = self._step(sent, min(plan.accumulate, count - start))
+                with self._profiling():
+                    loss = self._step(sent, min(plan.accumulate, count - start))
                 shown = loss if shown is None else shown + _SMOOTHING * (loss - shown)
                 bar.set_postfix_str(f"loss {_figure(shown)}", refresh=False)
                 bar.update()
                 self.backups.take_if_due(
                     self.steps_done, ends_epoch=start + plan.accumulate >= count
                 )
+
+    @contextmanager
+    def _profiling(self) -> Iterator[None]:
+        # The first steps compile and bind, so they count only in a run that has no others.
+        first = min(_UNSETTLED_STEPS, self.plan.steps - 1)
+        chosen = range(self.plan.steps)[first : first + _PROFILED_STEPS]
+        if not self.plan.is_profiled or self.steps_done not in chosen:
+            yield
+            return
+        with self._profile:
+            yield
+        if self.steps_done == chosen.stop:
+            self.say(f"the profile of steps {first + 1} to {chosen.stop}:\n{self._profile}")
+
+    @cached_property
+    def _profile(self) -> Profile:
+        """Without the uploads of batches, which go on beside the steps."""
+        return Profile(self.feeder.tenant.client._session.profiles, threading.get_native_id())
 
     def _step(self, batches: Iterator[Batch], count: int) -> float:
         total = 0.0

@@ -67,9 +67,11 @@ class Tenant:
 
 
 @contextlib.contextmanager
-def on_embedded_server(device: str, memory: int, host_memory: int) -> Iterator[Tenant]:
+def on_embedded_server(
+    device: str, memory: int, host_memory: int, *, print_passes: bool
+) -> Iterator[Tenant]:
     """It has a session of its own, so the terminal's Ctrl-C does not reach it."""
-    with start_local(device, "", memory, host_memory) as client:
+    with start_local(device, "", memory, host_memory, print_passes=print_passes) as client:
         client._session.connection.advice = _EMBEDDED_ADVICE
         yield Tenant(client, "model", _EMBEDDED_PATIENCE)
 

@@ -111,3 +111,8 @@ def modules_of(node: Node) -> list[str]:
 
 def module_of(node: Node) -> str:
     return "".join(modules_of(node)[-1:])
+
+
+def unnamed_module_of(node: Node) -> str:
+    """Its module, unless its name tells that, as the older exporter's names do."""
+    return module_of(node) if _SCOPES in node.metadata else ""
