@@ -61,7 +61,7 @@ def test_a_profile_has_every_call_in_its_block(client, tmp_path):
         client.run(ops.tanh(ops.reshape([1.0], [])))
     client.run(ops.neg(1))
     by_op, by_place = str(profile).split("\n\n")
-    assert re.search(f"^TanhGrad +1 .*% +the gradient of Tanh at {line}$", by_place, re.MULTILINE)
+    assert re.search(f"^ +1 .*%  TanhGrad: the gradient of Tanh at {line}$", by_place, re.MULTILINE)
     rows = {row.split()[0]: row.split()[1:] for row in by_op.splitlines()[1:]}
     counts = {name: int(row[0]) for name, row in rows.items() if name != "(compiling)"}
     assert counts == {"(wire)": 2, "(queue)": 2, "Tanh": 2, "TanhGrad": 1, "Reshape": 1}

@@ -298,7 +298,7 @@ def test_a_profile_of_early_steps_names_the_nodes(train, size, first, last):
     assert f"the profile of steps {first} to {last}:\n" in output
     assert re.search(rf"^{last - first + 1} calls? in ", output, re.MULTILINE)
     assert re.search(rf"^AdamUpdate +{4 * (last - first + 1)} ", output, re.MULTILINE)
-    assert re.search(r"% +(the gradient of )?node \d \(Gemm\)$", output, re.MULTILINE)
+    assert re.search(r"%  MatMul: the gradient of node \d \(Gemm\)$", output, re.MULTILINE)
     assert "profile" not in train(f"--batch-size={size}")
 
 

@@ -53,7 +53,7 @@ def test_lines_outlast_a_restart_and_files_stay_at_home(start, tmp_path):
             "Tanh": f"line {line + 1}",
             "TanhGrad": f"the gradient of line {line + 1}",
         }.items():
-            assert re.search(f"^{op} +1 .*%  {place} in lookup$", printed, re.MULTILINE)
+            assert re.search(f"^ +1 .*%  {op}: {place} in lookup$", printed, re.MULTILINE)
         words = rf"^GatherV2: .* \(step 0\); built at line {line} in lookup$"
         with pytest.raises(InvalidArgumentError, match=words):
             client.call("lookup", x=X, ids=[9])
@@ -95,7 +95,7 @@ def test_a_program_that_fits_a_message_only_without_labels_is_published(start):
         client.function(scope["f" * 240]).publish("long", X)
         printed = str(profile_of(client, "long", x=X))
     assert re.search("^Neg +400 ", printed, re.MULTILINE)
-    assert "built at" not in printed
+    assert "op and place" not in printed
 
 
 def two_steps(*labels):

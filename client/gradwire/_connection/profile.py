@@ -13,6 +13,7 @@ from gradwire._graph.nodes import Step
 from gradwire.v1 import service_pb2
 
 _WIRE = "(wire)"
+_TITLES = f"{'count':>7}  {'ms':>10}  {'share':>6}"
 # The table of places shows the slowest, and cuts a long list of ops short.
 _MOST_PLACES, _WIDEST_OPS = 20, 60
 
@@ -56,12 +57,13 @@ class Profile:
     def __str__(self) -> str:
         spans = [span for call in self._calls for span in call.spans]
         total = sum(span.seconds for span in spans)
-        lines = _table(("op",), [((span.name,), span.seconds) for span in spans], total)
-        if placed := [(_row_of(span), span.seconds) for span in spans if span.places]:
-            by_place = _table(("op", "built at"), placed, total)
-            lines += ["", *by_place[: 1 + _MOST_PLACES]]
-            if hidden := len(by_place[1 + _MOST_PLACES :]):
-                lines.append(f"and {hidden} more")
+        by_op = _added_up([(span.name, span.seconds) for span in spans], total)
+        width = max(map(len, ["op", *by_op]))
+        lines = [f"{name:{width}}  {x}" for name, x in [("op", _TITLES), *by_op.items()]]
+        if placed := [(_described(span), span.seconds) for span in spans if span.places]:
+            rows = [f"{x}  {place}" for place, x in _added_up(placed, total).items()]
+            lines += ["", f"{_TITLES}  op and place", *rows[:_MOST_PLACES]]
+            lines += [f"and {len(rows) - _MOST_PLACES} more"] * (len(rows) > _MOST_PLACES)
         calls = f"{len(self._calls)} call{'s' * (len(self._calls) != 1)}"
         peak = f"{self._peak_bytes / 2**20:.2f} MiB"
         return "\n".join([*lines, f"{calls} in {1e3 * total:.3f} ms; peak memory {peak}"])
@@ -122,27 +124,19 @@ def _places_of(steps: Sequence[Step], server: service_pb2.Profile) -> dict[int, 
     return places
 
 
-def _row_of(span: _Span) -> tuple[str, str]:
-    name, others = span.name, len(span.places) - 1
-    if len(span.ops) > 1:
-        name += f"[{textwrap.shorten(' '.join(span.ops), _WIDEST_OPS, placeholder=' ...')}]"
-    return name, span.places[0] + f", and {others} more" * bool(others)
+def _described(span: _Span) -> str:
+    ops = textwrap.shorten(" ".join(span.ops), _WIDEST_OPS, placeholder=" ...")
+    name, others = span.name + f"[{ops}]" * (len(span.ops) > 1), len(span.places) - 1
+    return f"{name}: {span.places[0]}" + f", and {others} more" * bool(others)
 
 
-def _table(
-    titles: tuple[str, ...], timed: Sequence[tuple[tuple[str, ...], float]], total: float
-) -> list[str]:
-    """Adds equal rows up, and puts the slowest first. The figures follow the first column."""
-    seconds: dict[tuple[str, ...], float] = defaultdict(float)
+def _added_up(timed: Sequence[tuple[str, float]], total: float) -> dict[str, str]:
+    """The figures of each distinct row, the slowest first."""
+    seconds: dict[str, float] = defaultdict(float)
     for row, spent in timed:
         seconds[row] += spent
-    counts, rows = Counter(row for row, _ in timed), sorted(seconds, key=lambda x: -seconds[x])
-    width = max(len(row[0]) for row in [titles, *rows[: _MOST_PLACES if titles[1:] else None]])
-
-    def line(row: tuple[str, ...], count: object, ms: str, share: str) -> str:
-        return "  ".join([f"{row[0]:{width}}", f"{count:>7}", f"{ms:>10}", f"{share:>6}", *row[1:]])
-
-    return [
-        line(titles, "count", "ms", "share"),
-        *(line(x, counts[x], f"{1e3 * seconds[x]:.3f}", f"{seconds[x] / total:.1%}") for x in rows),
-    ]
+    counts = Counter(row for row, _ in timed)
+    return {
+        row: f"{counts[row]:7}  {1e3 * spent:10.3f}  {spent / total:6.1%}"
+        for row, spent in sorted(seconds.items(), key=lambda entry: -entry[1])
+    }
