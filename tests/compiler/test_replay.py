@@ -46,18 +46,28 @@ def interpreted(server, function):
 
 @each_op()
 def test_every_op_gives_the_same_bits_when_it_is_replayed_on_other_values(cpu, op):
+    compare_with_the_interpreter(cpu, op)
+
+
+@pytest.mark.slow
+@each_op()
+def test_so_does_every_op_on_every_device(client, op):
+    compare_with_the_interpreter(client, op)
+
+
+def compare_with_the_interpreter(client, op):
     """Alone, an op is always interpreted."""
     dtype = op.dtypes[0]
     found, others = examples(op, dtype, size=200), examples(op, dtype, size=200, seed=1)
     changed = [x | float_inputs(op, y) for x, y in zip(found, others, strict=True)]
 
     def among_others(uses):
-        return cpu.run([[builder(op)(**x) for x in uses], ops.exp(ops.neg(1.0))])[0]
+        return client.run([[builder(op)(**x) for x in uses], ops.exp(ops.neg(1.0))])[0]
 
     for _ in range(2):
         among_others(found)
     for example, came in zip(changed, among_others(changed), strict=True):
-        for pair in zip(leaves(came), leaves(cpu.run(builder(op)(**example))), strict=True):
+        for pair in zip(leaves(came), leaves(client.run(builder(op)(**example))), strict=True):
             assert_same_bits(*pair)
 
 

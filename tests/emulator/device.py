@@ -12,6 +12,8 @@ from ctypes import c_int, c_size_t, c_ssize_t, c_uint, c_void_p, py_object
 
 from cupy_backends.cuda.api import driver, runtime
 
+from tests.emulator.captures import CAPTURED_EVENT, INVALID_VALUE, ISOLATION, Captures
+
 libc = ctypes.CDLL(None)
 libc.memalign.restype = c_void_p
 libc.memalign.argtypes = c_size_t, c_size_t
@@ -25,11 +27,16 @@ C_TYPES = {"int": c_int, "unsigned int": c_uint, "intptr_t": c_ssize_t, "size_t"
 MEMORY_BYTES = 4 << 30
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 BLOCKING_SYNC = 1
+NOT_READY = 600
 
 
 class Device:
     def __init__(self, in_reverse):
         self.in_reverse = in_reverse
+        self.capability = int(os.environ.get("EMULATOR_CAPABILITY", 90))
+        # Kernels and graphs then do nothing, which leaves the host's share of the time.
+        self.is_idle = False
+        self.captures, self.launching = Captures(self), threading.local()
         self.lock = threading.RLock()
         self.handles = itertools.count(16)
         self.queues = defaultdict(deque)
@@ -44,12 +51,28 @@ class Device:
             "spinning waits",
             "main thread's mallocs",
             "waits",
+            "launches",
+            "copies",
+            "captures",
+            "live graphs",
+            "graph launches",
+            "graph nodes",
+            "products of 16 bits",
         )
         self.seen = dict.fromkeys(kinds, 0)
 
     def enqueue(self, stream, work):
+        if capture := self.captures.active.get(stream):
+            capture.nodes.append(work)
+            return
         with self.lock:
             self.queues[stream].append(work)
+
+    def start_kernel(self, stream, work):
+        is_captured = stream in self.captures.active
+        self.seen["launches"] += not is_captured
+        if is_captured or not self.is_idle:
+            self.enqueue(stream, work)
 
     def position(self, stream):
         with self.lock:
@@ -67,12 +90,14 @@ class Device:
         return address
 
     def device_alloc(self, size):
+        self.captures.require_safe()
         self.seen["main thread's mallocs"] += threading.current_thread() is threading.main_thread()
         address = self.malloc(size)
         self.allocated[address] = size
         return address
 
     def free(self, address):
+        self.captures.require_safe()
         del self.allocated[address]
         libc.free(address)
 
@@ -82,12 +107,33 @@ class Device:
             self.blocking.add(event)
         return event
 
+    def record_event(self, event, stream):
+        self.events[event] = None if stream in self.captures.active else self.position(stream)
+
+    def position_of(self, event):
+        self.captures.require_safe()
+        if (position := self.events.get(event, (0, 0))) is None:
+            raise runtime.CUDARuntimeError(CAPTURED_EVENT)
+        return position
+
+    def query_event(self, event):
+        stream, position = self.position_of(event)
+        # With the lock, since a stream counts a piece of work as it starts it.
+        with self.lock:
+            return 0 if self.finished[stream] >= position else NOT_READY
+
+    def wait_for_stream(self, stream):
+        self.captures.require_outside(stream)
+        self.captures.require_safe()
+        self.wait_for(self.position(stream), False)
+
     def wait_for(self, position, blocks):
         self.seen["waits"] += 1
         self.seen["spinning waits"] += not blocks
         self.run_to(*position)
 
     def host_alloc(self, size, flags):
+        self.captures.require_safe()
         self.seen["pinned"] += size
         address = self.malloc(size)
         self.pinned[address] = size
@@ -102,11 +148,24 @@ class Device:
             for start, length in list(self.pinned.items())
         )
         self.seen["pageable copies"] += pageable
+        self.seen["copies"] += 1
+        if pageable:
+            self.captures.require_outside(stream)
         # As in CUDA, a pageable source is read before the call returns.
         data = ctypes.string_at(source, size) if pageable and kind == HOST_TO_DEVICE else source
         self.enqueue(stream, lambda: ctypes.memmove(target, data, size))
 
+    def memset(self, address, byte, size, stream):
+        # A capture checks the address at once.
+        if stream in self.captures.active and not any(
+            start <= address and address + size <= start + length
+            for start, length in list(self.allocated.items())
+        ):
+            self.captures.require_outside(stream, INVALID_VALUE)
+        self.start_kernel(stream, lambda: ctypes.memset(address, byte, size))
+
     def wait_event(self, stream, event, *_):
+        self.captures.require_outside(stream, ISOLATION)
         position = self.events[event]
         self.enqueue(stream, lambda: self.run_to(*position))
 
@@ -125,8 +184,16 @@ class Device:
 
     def launch(self, function, blocks, gy, gz, threads, by, bz, shared, stream, arguments, extra):
         library, bind = self.functions[function]
-        bound = c_void_p(bind(c_void_p(arguments)))
-        self.enqueue(stream, lambda: library.run_launch(bound, blocks, threads, self.in_reverse))
+        # As CUDA does, it copies the arguments now.
+        sizes = [argument.nbytes for argument in self.launching.arguments]
+        addresses = (c_void_p * len(sizes)).from_address(arguments)
+        values = list(map(ctypes.string_at, addresses, sizes))
+
+        def work():
+            bound = c_void_p(bind((ctypes.c_char_p * len(values))(*values)))
+            library.run_launch(bound, blocks, threads, self.in_reverse)
+
+        self.start_kernel(stream, work)
 
     def replace(self, module, name, function):
         """For Python callers, and for CuPy's Cython modules, which call through a capsule."""
@@ -144,7 +211,7 @@ class Device:
 
     def install(self):
         """Must come before the rest of CuPy is imported."""
-        major, minor = divmod(int(os.environ.get("EMULATOR_CAPABILITY", 90)), 10)
+        major, minor = divmod(self.capability, 10)
         properties = {"name": b"emulated", "major": major, "minor": minor}
         nothing = lambda *_: None  # noqa: E731
         for name, function in {
@@ -160,21 +227,20 @@ class Device:
             "hostAlloc": self.host_alloc,
             "freeHost": nothing,
             "memcpyAsync": self.memcpy,
-            "memsetAsync": lambda at, byte, size, stream: self.enqueue(
-                stream, lambda: ctypes.memset(at, byte, size)
-            ),
+            "memsetAsync": self.memset,
             "streamCreateWithFlags": lambda flags: next(self.handles),
             "streamCreateWithPriority": lambda flags, priority: next(self.handles),
             "streamDestroy": nothing,
-            "streamIsCapturing": lambda stream: 0,
-            "streamSynchronize": lambda stream: self.wait_for(self.position(stream), False),
+            "streamSynchronize": self.wait_for_stream,
             "streamWaitEvent": self.wait_event,
             "eventCreateWithFlags": self.new_event,
-            "eventRecord": lambda event, stream: self.events.update({event: self.position(stream)}),
+            "eventRecord": self.record_event,
+            "eventQuery": self.query_event,
             "eventSynchronize": lambda event: self.wait_for(
-                self.events.get(event, (0, 0)), event in self.blocking
+                self.position_of(event), event in self.blocking
             ),
             "eventDestroy": lambda event: self.events.pop(event, None) and None,
+            **self.captures.functions(),
         }.items():
             self.replace(runtime, name, function)
         for name, function in {

@@ -6,10 +6,15 @@ EMULATOR_CONTROL    a folder: `seen` there counts what the device was asked, a s
 EMULATOR_STUCK_SECONDS  how long a wait lasts before the device counts as stuck
 EMULATOR_DRIVER, EMULATOR_CAPABILITY  like 13000 and 90
 EMULATOR_MEMORY     the bytes that the device really has
+EMULATOR_SPOILED_CAPTURES  how many captures fail, before any succeeds
+
+SIGUSR1 prints the counts, and makes kernels and graphs do nothing from then on.
 """
 
 import json
 import os
+import signal
+import sys
 import time
 from pathlib import Path
 
@@ -28,6 +33,10 @@ def install():
 
     compiler.install(cupy.cuda.nvrtc, sanitize)
     cublas.install(device)
+    show_arguments(device, cupy.cuda)
+    signal.signal(signal.SIGUSR1, lambda *_: go_idle(device))
+    if "EMULATOR_SPOILED_CAPTURES" in os.environ:
+        spoil_captures(int(os.environ["EMULATOR_SPOILED_CAPTURES"]), device, cupy.cuda.runtime)
     if sanitize:
         from gradwire_server.ops import images
         from gradwire_server.ops.windows import cuda_unfolded
@@ -41,6 +50,37 @@ def install():
         from gradwire_server.cuda import backend as cuda
 
         cuda._STUCK_SECONDS = float(os.environ["EMULATOR_STUCK_SECONDS"])
+
+
+def show_arguments(device, cuda):
+    """CUDA knows the size of each argument from the kernel's binary, and g++'s does not tell."""
+
+    class Module(cuda.Module):
+        def get_function(self, name):
+            function = super().get_function(name)
+
+            def launch(grid, block, arguments):
+                device.launching.arguments = arguments
+                function(grid, block, arguments)
+
+            return launch
+
+    cuda.Module = Module
+
+
+def go_idle(device):
+    device.is_idle = True
+    print("seen:", json.dumps(device.seen), file=sys.stderr, flush=True)
+
+
+def spoil_captures(count, device, runtime):
+    left, end = iter(range(count)), runtime.streamEndCapture
+
+    def end_capture(stream):
+        device.captures.active[stream].is_spoiled |= next(left, None) is not None
+        return end(stream)
+
+    runtime.streamEndCapture = end_capture
 
 
 def limit_memory(most_bytes, device, runtime):

@@ -121,7 +121,7 @@ def long_program(x, ids, layers):
 def test_the_host_does_not_wait_at_each_step(controlled):
     (server, folder), x, waits = controlled, gradwire.constant(normal((3, 8))), []
     with server.client() as client:
-        for layers in (1, 1, 20):
+        for layers in (1, 2, 20):
             before = seen(folder)["waits"] if waits else 0
             client.run(gradwire.grad(long_program(x, [2, 0, 1], layers), x))
             waits.append(seen(folder)["waits"] - before)

@@ -3,20 +3,23 @@
 import os
 import re
 from concurrent.futures import ProcessPoolExecutor
+from ctypes import c_int, c_longlong, c_size_t, c_void_p
 from functools import cache
 from itertools import repeat
 from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 
 cupy = pytest.importorskip("cupy")
 
+from cuda import pathfinder  # noqa: E402
+
 from gradwire._shared.tensors import FLOAT32  # noqa: E402
 from gradwire_server import ops  # noqa: E402
-from gradwire_server.cuda import launch, nvrtc  # noqa: E402
+from gradwire_server.cuda import cublas, launch, nvrtc  # noqa: E402
 
 ops.kernels_of("cuda")
-products = ops.part("products", "cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
 TARGETS = [target for target in nvrtc.every_target() if target.startswith("sm_")]
 IS_WHOLE = "EVERY_CUDA_TARGET" in os.environ
@@ -69,11 +72,20 @@ def test_formulas_move_16_bytes_at_once():
         assert re.search(rf"{access}(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", body)
 
 
-@pytest.mark.parametrize("name", ["sgemmStridedBatched", "dgemmStridedBatched"])
-def test_the_real_cublas_loads_and_has_the_emulators_signature(name):
-    declared = re.findall(r"(\w+)[,)]", getattr(products._cublas(), name).__doc__)
-    operands = "alpha A lda strideA B ldb strideB beta C ldc strideC"
-    assert declared == f"handle transa transb m n k {operands} batchCount".split()
+@pytest.mark.parametrize("name", cublas.SIGNATURES)
+def test_the_real_cublas_loads_and_declares_the_arguments_that_it_is_given(name):
+    assert cublas.address_of(name)
+    header = Path(pathfinder.find_nvidia_header_directory("cublas"), "cublas_api.h").read_text()
+    declared = re.search(rf"CUBLASWINAPI\s+{name}\(([^)]*)\)", header)[1].split(",")
+    # All other types are `int` or enums.
+    types = {
+        r"\*|Handle_t|Stream_t": c_void_p,
+        "long long": c_longlong,
+        "size_t": c_size_t,
+        "": c_int,
+    }
+    found = [next(x for words, x in types.items() if re.search(words, text)) for text in declared]
+    assert tuple(found) == cublas.SIGNATURES[name]
 
 
 def test_quantization_neither_fuses_nor_flushes():

@@ -39,6 +39,9 @@ _COUNT = click.IntRange(min=1)
     help="auto fuses the programs that are large enough to gain; never runs each step as sent.",
 )
 @click.option("--print-passes", is_flag=True, help="Print each new program after each pass.")
+@click.option(
+    "--tf32", is_flag=True, help="On a GPU, round float32 factors to 11 bits for the tensor cores."
+)
 @click.option("--workers", type=click.IntRange(1, 1024), help="Default: one a core, or 4 on a GPU.")
 @click.option(
     "--queue", type=click.IntRange(min=0), default=Limits.queue, help="Calls that may wait."
@@ -178,6 +181,7 @@ _COUNT = click.IntRange(min=1)
 def serve(
     device: str,
     warm: bool,
+    tf32: bool,
     memory_limit: int | None,
     shutdown_grace: float,
     slow_call: float,
@@ -226,7 +230,7 @@ def serve(
     server = Server(listeners, shutdown_grace, slow_call, storage)
     preparation = Preparation(_owner(model_group, server.groups), models.publish) if model else None
     signal.signal(signal.SIGHUP, lambda *_: server.reload())
-    backend, reason = choose_backend(device, memory_limit)
+    backend, reason = choose_backend(device, memory_limit, tf32=tf32)
     server.log_settings()
     for warning in warnings:
         _log.warning("%s", warning)

@@ -7,6 +7,7 @@ until the next wait, so any other free block is idle, and any stream can read a 
 import threading
 import time
 from collections.abc import Sequence
+from itertools import accumulate
 
 import cupy
 import numpy as np
@@ -15,9 +16,11 @@ from cupy.cuda import runtime
 from gradwire._shared.tensors import BYTE, Array, DType, Shape, byte_count, bytes_of
 from gradwire_server.cuda import nvrtc
 from gradwire_server.cuda.errors import CUDA_ERRORS, translated
+from gradwire_server.cuda.graphs import IdleGraphs
 from gradwire_server.cuda.memory import DeviceMemory
 from gradwire_server.cuda.staging import Staging
-from gradwire_server.device.interface import DeviceArray, Piece, StartupError
+from gradwire_server.cuda.thread import THREAD
+from gradwire_server.device.interface import CHUNK_BYTES, DeviceArray, Piece, StartupError
 
 _STUCK_SECONDS = 300.0
 # The oldest driver for each major version of CUDA.
@@ -34,8 +37,9 @@ class CudaBackend:
     # Enough to overlap one call's Python with another's kernels.
     default_workers = 4
 
-    def __init__(self, index: int, memory_limit: int | None = None) -> None:
+    def __init__(self, index: int, memory_limit: int | None = None, *, tf32: bool = False) -> None:
         self._index = index
+        self._allows_tf32 = tf32
         self._thread = _Thread()
         self._stagings: list[Staging] = []
         try:
@@ -46,8 +50,10 @@ class CudaBackend:
             raise StartupError(f"CUDA reports {str(error).splitlines()[0]}") from None
         self.description = f"cuda:{index} ({card})"
         self.memory_limit = memory_limit or free_bytes * 4 // 5
-        # The margin is for rounding, which the budget does not see, and for idle blocks.
-        self._memory = DeviceMemory(index, self.memory_limit + self.memory_limit // 8)
+        self.idle_graphs = IdleGraphs()
+        # The margin is for rounding and cuBLAS's workspace, which the budget does not see.
+        most_bytes = self.memory_limit + self.memory_limit // 8
+        self._memory = DeviceMemory(index, most_bytes, self.idle_graphs.close_oldest)
 
     def enter_thread(self) -> None:
         cupy.cuda.Device(self._index).use()
@@ -55,6 +61,7 @@ class CudaBackend:
             self._thread.staging = Staging()
             self._stagings.append(self._thread.staging)
         self._thread.staging.stream.use()
+        THREAD.allocate, THREAD.allows_tf32 = self.empty_in_queue, self._allows_tf32
 
     def empty(self, shape: Shape, dtype: DType) -> DeviceArray:
         return cupy.ndarray(shape, dtype, self._memory.allocate(byte_count(dtype, shape)))
@@ -97,9 +104,25 @@ class CudaBackend:
                 )
 
     def copy_out(self, source: DeviceArray, target: Array) -> None:
-        self._thread.staging.read_into(source, bytes_of(target))
+        """Like `to_host` and `read`, it also takes a result that has been downloaded."""
+        if isinstance(source, np.ndarray):
+            target[...] = source
+        else:
+            self._thread.staging.read_into(source, bytes_of(target))
+
+    def download(self, sources: Sequence[DeviceArray]) -> list[Array]:
+        """Waits for the calling thread's work, and only once if they are small."""
+        sizes = [source.nbytes for source in sources]
+        if sum(sizes) > CHUNK_BYTES:
+            return list(map(self.to_host, sources))
+        pieces = [(source, 0, size) for source, size in zip(sources, sizes, strict=True) if size]
+        data, starts = self._thread.staging.read(pieces), accumulate(sizes, initial=0)
+        pairs = zip(sources, starts, strict=False)
+        return [np.ndarray(x.shape, x.dtype, data, start).copy() for x, start in pairs]
 
     def to_host(self, source: DeviceArray) -> Array:
+        if isinstance(source, np.ndarray):
+            return source
         target = np.empty(source.shape, source.dtype)
         self.copy_out(source, target)
         return target
@@ -118,6 +141,8 @@ class CudaBackend:
             self._thread.staging.stream.wait_event(mark)
 
     def read(self, pieces: Sequence[Piece]) -> list[memoryview]:
+        if pieces and isinstance(pieces[0][0], np.ndarray):
+            return [bytes_of(array)[offset : offset + size] for array, offset, size in pieces]
         return [self._thread.staging.read(pieces)]
 
     def synchronize(self) -> None:

@@ -25,6 +25,7 @@ from gradwire._shared.tensors import (
 )
 from gradwire_server.cuda import nvrtc
 from gradwire_server.cuda.errors import translated
+from gradwire_server.cuda.thread import THREAD, may_launch
 from gradwire_server.device.compiling import DECLARED, Uncompiled
 from gradwire_server.device.interface import DeviceArray
 
@@ -101,7 +102,11 @@ class Kernels:
     def launch(
         self, name: str, dtype: DType, threads: int, *arguments: Any, block: int = BLOCK
     ) -> None:
-        """Starts at least `threads` threads on this thread's stream. None is a null pointer."""
+        """Starts at least `threads` threads on this thread's stream. None is a null pointer.
+
+        A kernel that changes variables ends with `const i64* veto`, which is not among the
+        arguments. It must write nothing if that points to anything but 0.
+        """
         if dtype not in self._functions:
             raise Uncompiled(partial(self.compile, dtype))
         function, parameters = self._functions[dtype][name]
@@ -109,10 +114,12 @@ class Kernels:
         # CuPy would turn a grid of 0 into one block.
         if not 0 < blocks <= _MOST_BLOCKS:
             raise ValueError(f"{name}: launched with {threads} threads")
-        pairs = zip(parameters, arguments, strict=True)
+        obeys_veto = parameters[-1].name == "veto"
+        pairs = zip(parameters, (*arguments, THREAD.veto) if obeys_veto else arguments, strict=True)
         packed = tuple(_checked(name, parameter, argument) for parameter, argument in pairs)
-        with translated():
-            function((blocks,), (block,), packed)
+        if may_launch(obeys_veto=obeys_veto):
+            with translated():
+                function((blocks,), (block,), packed)
 
 
 def _axes(numbers: Sequence[int]) -> Array:
@@ -128,7 +135,7 @@ def packs(array: DeviceArray) -> int:
 
 
 def set_bytes(array: DeviceArray, byte: int = 0) -> DeviceArray:
-    if array.size:
+    if array.size and may_launch():
         with translated():
             runtime.memsetAsync(
                 array.data.ptr, byte, array.nbytes, cupy.cuda.get_current_stream().ptr

@@ -8,12 +8,14 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
 import cupy
 from cupy.cuda import runtime
 
 from gradwire._shared.buffers import size_class
+from gradwire._shared.tensors import DType, Shape, byte_count
 from gradwire_server.cuda.errors import translated
 
 _SMALLEST_BLOCK = 512
@@ -36,8 +38,10 @@ class _Queue:
 
 
 class DeviceMemory:
-    def __init__(self, device: int, most_bytes: int) -> None:
+    def __init__(self, device: int, most_bytes: int, reclaim: Callable[[], bool]) -> None:
+        """`reclaim` gives back a block that is only being kept for later, or else False."""
         self._device = device
+        self._reclaim = reclaim
         self._most_bytes = most_bytes
         self._idle: _Blocks = defaultdict(list)
         self._queues: dict[int, _Queue] = {}
@@ -63,11 +67,11 @@ class DeviceMemory:
         size = max(size_class(needed), _SMALLEST_BLOCK) if _REUSES else max(needed, 1)
         with self._lock:
             if not _REUSES:
-                self._shrink_to(0)
+                self._free_unused(0)
             own = self._queues[threading.get_ident()].freed[size] if in_queue else None
             blocks = own or self._idle[size]
             address = blocks.pop() if blocks else self._new_block(size)
-        loan = _Loan(self._take_back, size, address)
+        loan = Loan(partial(self._take_back, size, address))
         return cupy.cuda.MemoryPointer(
             cupy.cuda.UnownedMemory(address, size, loan, self._device), 0
         )
@@ -87,6 +91,11 @@ class DeviceMemory:
         return address
 
     def _shrink_to(self, most_allocated: int) -> None:
+        self._free_unused(most_allocated)
+        while self._allocated > most_allocated and self._reclaim():
+            self._free_unused(most_allocated)
+
+    def _free_unused(self, most_allocated: int) -> None:
         self._free_idle(most_allocated)
         for queue in self._queues.values():
             if self._allocated > most_allocated and (blocks := _emptied(queue.freed)):
@@ -117,9 +126,16 @@ def _malloc(size: int) -> int:
         return int(runtime.malloc(size))
 
 
-class _Loan:
-    def __init__(self, take_back: Callable[[int, int], None], size: int, address: int) -> None:
-        self._take_back, self._size, self._address = take_back, size, address
+class Loan:
+    """The owner of an array's memory, which ends with the last view of it."""
+
+    def __init__(self, on_end: Callable[[], None]) -> None:
+        self._on_end = on_end
 
     def __del__(self) -> None:
-        self._take_back(self._size, self._address)
+        self._on_end()
+
+
+def array_at(address: int, shape: Shape, dtype: DType, owner: Loan | None = None) -> cupy.ndarray:
+    memory = cupy.cuda.UnownedMemory(address, byte_count(dtype, shape), owner, runtime.getDevice())
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))

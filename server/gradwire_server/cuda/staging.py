@@ -101,7 +101,8 @@ class Staging:
     def _free_slot(self) -> _Slot:
         self._slots.rotate(-1)
         self._taken = CHUNK_BYTES
-        self._wait(self._slots[0].copied)
+        if not (copied := self._slots[0].copied).done:
+            self._wait(copied)
         return self._slots[0]
 
     def _wait(self, event: cupy.cuda.Event) -> None:

@@ -21,13 +21,15 @@ def parse_device(text: str) -> str:
     return "cuda:0" if device == "cuda" else device
 
 
-def choose_backend(device: str, memory_limit: int | None) -> tuple[Backend, str | None]:
+def choose_backend(
+    device: str, memory_limit: int | None, *, tf32: bool = False
+) -> tuple[Backend, str | None]:
     """The backend, and the reason if "auto" has fallen back to the CPU."""
     if device == "cpu":
         return CpuBackend(memory_limit), None
     try:
         index = 0 if device == "auto" else int(device.partition(":")[2])
-        return _open_cuda(index, memory_limit), None
+        return _open_cuda(index, memory_limit, tf32), None
     except StartupError as reason:
         if device != "auto":
             raise StartupError(f"cannot use {device} because {reason}") from None
@@ -65,7 +67,7 @@ def loading_cupy() -> Iterator[None]:
         ) from None
 
 
-def _open_cuda(index: int, memory_limit: int | None) -> Backend:
+def _open_cuda(index: int, memory_limit: int | None, tf32: bool) -> Backend:
     with loading_cupy():
         from gradwire_server.cuda.backend import CudaBackend
-    return CudaBackend(index, memory_limit)
+    return CudaBackend(index, memory_limit, tf32=tf32)

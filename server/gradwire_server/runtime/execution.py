@@ -26,6 +26,9 @@ _LEAST_SPARE_BYTES = 64 << 10
 
 
 class Execution:
+    # Whether `advance` has left the steps to `commit`, which may then raise their faults.
+    runs_at_commit = False
+
     def __init__(
         self,
         inputs: Inputs,
@@ -52,9 +55,7 @@ class Execution:
             while self._next_step < len(program.steps):
                 self._next_step = self._run_from(self._next_step)
             space.wait()
-            if program.keep:
-                kept = sum([self._tensors[slot].nbytes for slot in program.keep])
-                space.require(space.ledger.used + kept - space.ledger.bytes_of(program.keep))
+            self._charge_kept()
 
     def require_finite(self, changes: list[tuple[str, DeviceArray, DeviceArray | None]]) -> None:
         """Each is a variable's name, its next value, and its present one if it has any."""
@@ -74,16 +75,11 @@ class Execution:
 
     def commit(self) -> None:
         """Runs the updates in place. No caller can stop them."""
-        space = self._space
-        space.ignore_cancellation()
-        try:
+        with self._all_or_nothing():
             self._write()
-        except DeviceLostError:
-            raise
-        except Exception:
-            # Half an update must be neither served nor saved.
-            _log.exception("an update failed halfway")
-            raise DeviceLostError("an update failed halfway") from None
+
+    def fetched(self) -> list[DeviceArray]:
+        return self.tensors(self._plan.program.fetch)
 
     def tensors(self, slots: Any) -> list[DeviceArray]:
         return [self._tensors[slot] for slot in slots]
@@ -117,6 +113,24 @@ class Execution:
                 self._inspector.count(step, perf_counter() - started)
         if space.commits:
             space.backend.synchronize()
+
+    def _charge_kept(self) -> None:
+        space, slots = self._space, self._plan.program.keep
+        if slots:
+            kept = sum([self._tensors[slot].nbytes for slot in slots])
+            space.require(space.ledger.used + kept - space.ledger.bytes_of(slots))
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        self._space.ignore_cancellation()
+        try:
+            yield
+        except DeviceLostError:
+            raise
+        except Exception:
+            # Half an update must be neither served nor saved.
+            _log.exception("an update failed halfway")
+            raise DeviceLostError("an update failed halfway") from None
 
     @contextmanager
     def _queueing(self) -> Iterator[None]:

@@ -147,11 +147,14 @@ class Job:
                     transaction.require_finite(execution)
             finally:
                 self.kernel_seconds += perf_counter() - started
-            self._transfer.collect(execution.tensors(plan.program.fetch))
+            if not execution.runs_at_commit:
+                self._transfer.collect(execution.fetched())
             if transaction is not None:
                 started = perf_counter()
                 transaction.commit(execution)
                 self.kernel_seconds += perf_counter() - started
+            if execution.runs_at_commit:
+                self._transfer.collect(execution.fetched())
 
         await self._advance_to_the_end(advance)
 

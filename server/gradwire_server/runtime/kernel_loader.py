@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwire._shared.errors import GradwireError
 from gradwire._shared.tensors import DType
+from gradwire_server.cuda.thread import on_this_thread
 from gradwire_server.device.compiling import DECLARED, Uncompiled
 from gradwire_server.device.interface import Backend
 from gradwire_server.runtime import selfcheck
@@ -66,7 +67,9 @@ class KernelLoader:
 
     def _check(self, key: tuple[str, DType]) -> None:
         findings = selfcheck.compare(EVERY_OP[key[0]], key[1], self._backend)
-        wrong = next((finding for finding in findings if not finding.passed), None)
+        # The tolerances are float32's own.
+        with on_this_thread(allows_tf32=False):
+            wrong = next((finding for finding in findings if not finding.passed), None)
         self._verdicts[key] = (
             None
             if wrong is None

@@ -137,13 +137,19 @@ class Transaction:
         specs = [Spec(array.dtype, array.shape) for array in values]
         size, count = self._growth(list(zip(program.assignments, specs, strict=True)))
         kept = [Spec(array.dtype, array.shape) for array in execution.tensors(program.keep)]
-        results = self._remembered(execution)
+        results = None if execution.runs_at_commit else self._remembered(execution)
+        execution.require_wanted()
+        size += sum([spec.nbytes for spec in kept])
+        self._group.take(size, count)
+        try:
+            execution.commit()
+        except BaseException:
+            self._group.give_back(size, count)
+            raise
+        if execution.runs_at_commit:
+            results = self._remembered(execution)
         names = self._request.keep_as, self._request.result_names
         receipt = Receipt(None) if results is None else Receipt(results, kept, *names)
-        execution.require_wanted()
-        # The last thing that can fail.
-        self._group.take(size + sum([spec.nbytes for spec in kept]), count)
-        execution.commit()
         self._values, self._receipt = values, receipt
 
     def end(self, reservation: Reservation | None) -> None:
@@ -175,7 +181,7 @@ class Transaction:
         return sum(made), len(made)
 
     def _remembered(self, execution: Execution) -> list[Array] | None:
-        results = execution.tensors(self._program.fetch)
+        results = execution.fetched()
         size = sum([array.nbytes for array in results])
         if self._request_id is None or size > self._engine.limits.reply_memory:
             return None

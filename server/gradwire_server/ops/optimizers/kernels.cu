@@ -114,7 +114,8 @@ extern "C" __global__ void try_update(int rule, T* var, C* master, C* means, C* 
 }
 
 extern "C" __global__ void update(int rule, T* var, C* master, C* means, C* squares, const T* grad, const i64* rows,
-                                  const C* numbers, i64 size, i64 width, i64* step) {
+                                  const C* numbers, i64 size, i64 width, i64* step, const i64* veto) {
+  if (veto && *veto) return;
   if (step && thread_number() == 0) *step = plus(*step, (i64)1);
   update_share(rule, {var, master, means, squares}, grad, rows, numbers, size, width, nullptr);
 }

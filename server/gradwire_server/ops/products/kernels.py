@@ -14,7 +14,11 @@ def _product(space: Workspace, a: DeviceArray, b: DeviceArray, flip_a: bool, fli
     output = space.result()
     if output.size == 0 or a.size == 0:
         return (zeroed(space, output),)
-    in_float32(space, partial(_multiply, space, flip_a, flip_b), [a, b], [output])
+    multiply, shapes = partial(_multiply, space, flip_a, flip_b), (a.shape, b.shape, output.shape)
+    if space.kind == "cuda" and part("products", "cuda").takes_halves(a.dtype, *shapes):
+        multiply(a, b, output)
+    else:
+        in_float32(space, multiply, [a, b], [output])
     return (output,)
 
 

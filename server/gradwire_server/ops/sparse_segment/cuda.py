@@ -31,7 +31,8 @@ def forward(
     sources = report.checked("indices", indices, len(data))
     keys = report.checked("segment_ids", segment_ids, ID_LIMIT if rows is None else rows)
     if keys.size:
-        _KERNELS.launch("check_order", data.dtype, keys.size, keys, report.slots, keys.size)
+        arguments = keys, report.slots, keys.size, rows is None
+        _KERNELS.launch("check_order", data.dtype, keys.size, *arguments)
     if rows is None:
         # With no entries, the last id reads as -1.
         rows = report.read()[1] + 1
@@ -136,7 +137,8 @@ def unsorted_sum(
 ) -> tuple[DeviceArray]:
     output = space.result()
     if groups := cuda_indices.by_segment(space, segment_ids, output):
-        _reduce(space, data, *groups, None, Reduction.Sum, output)
+        rows = data.reshape(segment_ids.size, *output.shape[1:])
+        _reduce(space, rows, *groups, None, Reduction.Sum, output)
     return (output,)
 
 

@@ -11,12 +11,13 @@ __device__ inline C divisor(int reduction, i64 size) {
   return reduction == SUM ? 1 : reduction == MEAN ? (C)size : (C)sqrt(size * ((C)1 * 1.0f));
 }
 
-// report[2] gets the first position whose id is below the one before, and report[3] the last id.
-extern "C" __global__ void check_order(const i64* ids, i64* report, i64 count) {
+// report[2] gets the first position whose id is below the one before, and report[3] the last id if
+// it is asked for. A graph takes any number in a report for a fault.
+extern "C" __global__ void check_order(const i64* ids, i64* report, i64 count, bool tells_last) {
   const i64 i = thread_number();
   if (i >= count) return;
   if (i > 0 && ids[i] < ids[i - 1]) atomicMin((u64*)report + 2, (u64)i);
-  if (i == count - 1) report[3] = ids[i];
+  if (tells_last && i == count - 1) report[3] = ids[i];
 }
 
 extern "C" __global__ void count_entries(const i64* ids, i64* sizes, i64 count) {

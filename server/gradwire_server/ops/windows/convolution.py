@@ -1,4 +1,4 @@
-"""Brings each convolution to NHWC, 32 bits or more, and one of three ways to compute it."""
+"""Brings each convolution to NHWC, a dtype that the device multiplies, and one of three methods."""
 
 from functools import partial
 from typing import Any
@@ -17,18 +17,23 @@ from gradwire_server.ops.windows.layout import Layout
 
 
 def _way(name: str, space: Workspace, attrs: Any, x: DeviceArray, filter: Shape, y: Any) -> Any:
-    """That function of the fitting module. It takes the two given tensors, then the third."""
+    """That function of the fitting module. It takes the two given tensors, then the third.
+
+    With it comes whether the given ones must have 32 bits or more.
+    """
     image, filters = in_nhwc(x.shape, attrs.data_format), in_nhwc(y.shape, attrs.data_format)[3]
     # The filter's size tells the groups of either kind of op.
     groups = image[3] * filters // (filter[2] * filter[3])
     layout = Layout.of(slides(attrs, image, filter), image[3], filters, groups)
+    shapes = x.shape, filter, y.shape
+    widens = not (space.kind == "cuda" and part("products", "cuda").takes_halves(x.dtype, *shapes))
     if pointwise.fits(layout):
         module: Any = pointwise
     elif 1 < groups == layout.channels and x.dtype not in INTEGERS:
-        module = part("windows", space.kind).depthwise
+        module, widens = part("windows", space.kind).depthwise, True
     else:
         module = part("windows", space.kind).dense
-    return partial(getattr(module, name), space, layout)
+    return partial(getattr(module, name), space, layout), widens
 
 
 def _through_filter(
@@ -39,9 +44,9 @@ def _through_filter(
     if not (given.size and output.size):
         return (zeroed(space, output),)
     x, y = (given, output) if name == "forward" else (output, given)
-    way = _way(name, space, attrs, x, filter.shape, y)
-    weights = converted(space, filter, compute_dtype(filter.dtype))
-    by_images(space, attrs.data_format, partial(way, weights), [given], output)
+    way, widens = _way(name, space, attrs, x, filter.shape, y)
+    weights = converted(space, filter, compute_dtype(filter.dtype)) if widens else filter
+    by_images(space, attrs.data_format, partial(way, weights), [given], output, widens=widens)
     return (output,)
 
 
@@ -57,7 +62,7 @@ def for_filter(space: Workspace, input: DeviceArray, sizes: Any, g: DeviceArray,
     output = space.result()
     if not (input.size and g.size):
         return (zeroed(space, output),)
-    way = _way("for_filter", space, attrs, input, output.shape, g)
+    way, widens = _way("for_filter", space, attrs, input, output.shape, g)
 
     def compute(total: DeviceArray) -> None:
         is_first = True
@@ -69,7 +74,7 @@ def for_filter(space: Workspace, input: DeviceArray, sizes: Any, g: DeviceArray,
                 add_to(space, total, term)
             is_first = False
 
-        by_images(space, attrs.data_format, add, [input, g])
+        by_images(space, attrs.data_format, add, [input, g], widens=widens)
 
     in_float32(space, compute, [], [output])
     return (output,)

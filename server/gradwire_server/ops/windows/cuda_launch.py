@@ -1,6 +1,6 @@
 from typing import Any
 
-from gradwire._shared.tensors import FLOAT32, FLOAT64, INTEGERS
+from gradwire._shared.tensors import FLOAT16, FLOAT32, FLOAT64, INTEGERS
 from gradwire_server.cuda.launch import Kernels
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.ops.windows.layout import Layout
@@ -11,3 +11,10 @@ _KERNELS = Kernels(__file__, (FLOAT32, FLOAT64, *INTEGERS))
 def launch(name: str, layout: Layout, threads: int, output: DeviceArray, *rest: Any) -> None:
     """Every kernel of kernels.cu starts with these."""
     _KERNELS.launch(name, output.dtype, threads, layout, threads, output, *rest)
+
+
+def unfold(layout: Layout, x: DeviceArray, first: int, tile: DeviceArray) -> None:
+    name, dtype, arrays = "unfold", x.dtype, (tile, x)
+    if x.itemsize == 2:
+        name, dtype, arrays = "unfold_halves", FLOAT32, (tile.view(FLOAT16), x.view(FLOAT16))
+    _KERNELS.launch(name, dtype, tile.size, layout, tile.size, *arrays, first, tile.shape[1])

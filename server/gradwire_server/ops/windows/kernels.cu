@@ -54,13 +54,25 @@ template <typename Visit> __device__ inline void each_holder(const Layout& l, Pi
 
 // ---- Tiles are [group, pixel from `first` on, tap, channel of the group].
 
-extern "C" __global__ void unfold(Axes numbers, i64 size, T* __restrict__ tile, const T* __restrict__ x,
-                                  i64 first, i64 count) {
+template <typename Element>
+__device__ inline void unfold_element(const Axes& numbers, i64 size, Element* tile, const Element* x, i64 first,
+                                      i64 count) {
   EACH_ELEMENT;
   const i64 each = l.channels / l.groups, channel = peel(i, each);
   const i64 across = peel(i, l.window_width), down = peel(i, l.window_height), pixel = peel(i, count);
   const i64 source = under(l, Pixel(first + pixel, l.rows, l.columns), down, across);
-  tile[thread_number()] = source < 0 ? 0 : x[source * l.channels + i * each + channel];
+  tile[thread_number()] = source < 0 ? Element() : x[source * l.channels + i * each + channel];
+}
+
+extern "C" __global__ void unfold(Axes numbers, i64 size, T* __restrict__ tile, const T* __restrict__ x,
+                                  i64 first, i64 count) {
+  unfold_element(numbers, size, tile, x, first, count);
+}
+
+// For either type of 16 bits, whatever T is.
+extern "C" __global__ void unfold_halves(Axes numbers, i64 size, Half* __restrict__ tile,
+                                         const Half* __restrict__ x, i64 first, i64 count) {
+  unfold_element(numbers, size, tile, x, first, count);
 }
 
 // Adds a tile to the elements of dx from `start` on.

@@ -1,0 +1,1 @@
+"""What a captured graph needs besides its steps' own kernels. It has no ops."""
