@@ -52,7 +52,7 @@ def test_every_kernel_compiles_without_a_warning(processes, target):
 
 @cache
 def ptx_of(family, dtype):
-    (kernels,) = (k for k in launch.SOURCES if k.path.parent.name == family)
+    kernels = next(k for k in launch.SOURCES if k.path.parent.name == family)
     return nvrtc.compile_source(kernels.source(dtype), "compute_90").binary.decode()
 
 

@@ -9,8 +9,10 @@ from gradwire._shared.sized_cache import SizedCache
 from gradwire_server.compiler.listing import listing
 from gradwire_server.compiler.passes.dead_steps import drop_dead_steps
 from gradwire_server.compiler.passes.frozen import hoist_frozen
+from gradwire_server.compiler.passes.fuse import fuse
 from gradwire_server.compiler.passes.isolate import isolate
 from gradwire_server.compiler.passes.measuring import measure_early
+from gradwire_server.compiler.passes.recompute import recompute
 from gradwire_server.compiler.passes.repeats import share_repeats
 from gradwire_server.compiler.passes.simplify import simplify
 from gradwire_server.compiler.passes.sparse_updates import merge_sparse_updates
@@ -26,6 +28,8 @@ _EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, merge_sparse_updates]
 _FUSING_PASSES: list[Pass] = [
     # Patterns come first, since fusion would hide them.
     # Fusion comes last.
+    recompute,
+    fuse,
 ]
 # In elements. Only shapes decide, so that a call's bits never depend on the calls before it.
 _LEAST_FUSED_WORK = 1 << 20

@@ -69,14 +69,16 @@ class Kernels:
         dtypes: Iterable[DType],
         name: str = "kernels.cu",
         generated: Callable[[DType], str] = lambda dtype: "",
+        is_declared: bool = True,
     ) -> None:
-        """`generated` gives source that follows the file's."""
+        """`generated` gives source that follows the file's. Only declared ones are precompiled."""
         self.path = Path(beside).with_name(name)
         self.dtypes = tuple(dtypes)
         self._generated = generated
         self._functions: dict[DType, dict[str, tuple[Any, list[_Parameter]]]] = {}
-        SOURCES.append(self)
-        DECLARED["cuda"] += [partial(self.compile, dtype) for dtype in self.dtypes]
+        if is_declared:
+            SOURCES.append(self)
+            DECLARED["cuda"] += [partial(self.compile, dtype) for dtype in self.dtypes]
 
     def source(self, dtype: DType) -> str:
         common = Path(__file__).with_name("common.cuh").read_text()

@@ -230,10 +230,13 @@ class Execution:
     def _run_over(self, spare: int, step: Step, checked: Checked) -> None:
         self._space.spare = self._tensors[spare]
         try:
-            (self._tensors[step.outputs[0]],) = self._compute(step, checked)
+            self._tensors[step.outputs[0]], *others = self._compute(step, checked)
         finally:
             self._space.spare = None
         self._space.ledger.share(step.outputs[0], spare)
+        for slot, array in zip(step.outputs[1:], others, strict=True):
+            self._tensors[slot] = array
+            self._space.ledger.add(slot, array.nbytes)
 
     def _compute(self, step: Step, checked: Checked) -> Any:
         kernel, inputs = self._kernels(checked.kernel), step.gather(self._tensors)

@@ -1,1 +1,1 @@
-"""Every op that is a formula, and the casts."""
+"""Every op that is a formula, the casts, and the generator of kernels for graphs of formulas."""

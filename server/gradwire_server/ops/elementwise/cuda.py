@@ -1,65 +1,90 @@
-from gradwire._shared.declarations.formulas import translate
-from gradwire._shared.tensors import EVERY_DTYPE, DType
-from gradwire_server.cuda.launch import C_NAMES, Kernels
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from gradwire._shared.tensors import EVERY_DTYPE, FLOAT32, FLOAT64, DType
+from gradwire_server.cuda.launch import BLOCK, WARP, Kernels
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import cuda_indices
-from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, Formula
-from gradwire_server.ops.strides import broadcast_strides, collapsed
+from gradwire_server.ops.elementwise.cuda_source import source_of
+from gradwire_server.ops.elementwise.domain import Domain
+from gradwire_server.ops.elementwise.formulas import EVERY_FORMULA, graph_of
+from gradwire_server.ops.elementwise.graph import Graph
 
 # RUN in kernels.cu.
 _RUN = 4
-_KERNEL = """
-extern "C" __global__ void {name}_each({gives}* __restrict__ output, {inputs}{numbers}i64 size, int rank, Axes sizes) {{
-  const Place place = {{thread_number() * RUN, size, rank, sizes}};
-  if (place.first >= size) return;
-  {reads}
-  Run<{gives}> results;
-  for (int lane = 0; lane < RUN; ++lane) results.at[lane] = stored<{gives}>({value});
-  place.write(output, results);
-}}
-"""  # noqa: E501
+# From these depths a whole block takes a row. With closing sums a team takes several rows, so there
+# are fewer teams to fill the device with.
+_LEAST_WIDE_DEPTH, _LEAST_WIDE_SUMMED_DEPTH = 2048, BLOCK
+_LEAST_SUMMED_ROWS, _MOST_SUMMING_TEAMS = 8, 4096
+_MOST_UNUSED_KERNELS = 256
 
 
-def _source(formula: Formula) -> str:
-    types = {x: C_NAMES[formula.fixed[x]] if x in formula.fixed else "T" for x in formula.inputs}
-    names = {x: f"widen(run_{x}.at[lane])" for x in types} | {
-        x: f"the_{x}" for x in formula.numbers
-    }
-    value = translate(
-        formula.text,
-        names | {"position": "(C)(place.first + lane)"},
-        lambda number: f"(C){number!r}",
-        lambda function, *operands: f"f::{function}({', '.join(operands)})",
-    )
-    return _KERNEL.format(
-        name=formula.name,
-        gives="T" if formula.gives is None else C_NAMES[formula.gives],
-        inputs="".join(f"const {t}* __restrict__ in_{x}, Axes by_{x}, " for x, t in types.items()),
-        numbers="".join(f"C the_{x}, " for x in formula.numbers),
-        reads=" ".join(f"const auto run_{x} = place.read(in_{x}, by_{x});" for x in types),
-        value=value,
-    )
+class _Kernel(NamedTuple):
+    kernels: Kernels
+    name: str
+    dtype: DType
 
 
-def _sources(dtype: DType) -> str:
-    return "".join(_source(formula) for formula in EVERY_FORMULA if dtype in formula.dtypes)
+_declared: dict[Graph, _Kernel] = {}
+# A module goes with its graph, and so outlasts every plan that may launch it.
+_loaded: WeakKeyDictionary[Graph, _Kernel] = WeakKeyDictionary()
+_newest: deque[Graph] = deque(maxlen=_MOST_UNUSED_KERNELS)
 
 
-_KERNELS = Kernels(__file__, EVERY_DTYPE, generated=_sources)
+def declare(dtypes: Iterable[DType], graphs_in: Callable[[DType], Mapping[str, Graph]]) -> None:
+    """Graphs that are known ahead are precompiled, in one module for each dtype."""
+
+    def source(dtype: DType) -> str:
+        return "".join([source_of(graph, name) for name, graph in graphs_in(dtype).items()])
+
+    kernels = Kernels(__file__, dtypes, generated=source)
+    for dtype in kernels.dtypes:
+        _declared.update({x: _Kernel(kernels, name, dtype) for name, x in graphs_in(dtype).items()})
 
 
-def evaluate(
+def _formulas_in(dtype: DType) -> dict[str, Graph]:
+    return {f"{x.name}_each": graph_of(x, dtype) for x in EVERY_FORMULA if dtype in x.dtypes}
+
+
+declare(EVERY_DTYPE, _formulas_in)
+
+
+def run(
     space: Workspace,
-    formula: Formula,
-    inputs: list[DeviceArray],
-    output: DeviceArray,
-    numbers: list[float],
+    graph: Graph,
+    domain: Domain,
+    outputs: Sequence[DeviceArray],
+    inputs: Sequence[DeviceArray],
+    numbers: Sequence[float],
 ) -> None:
-    axes = collapsed(output.shape, [broadcast_strides(x.shape, output.shape) for x in inputs])
-    sizes, *strides = zip(*axes, strict=True)
-    sources = [entry for pair in zip(inputs, strides, strict=True) for entry in pair]
-    arguments = output, *sources, *numbers, output.size, len(axes), sizes
-    _KERNELS.launch(f"{formula.name}_each", inputs[-1].dtype, -(-output.size // _RUN), *arguments)
+    kernels, name, dtype = _declared.get(graph) or _loaded.get(graph) or _new_kernel(graph)
+    sizes, *strides = zip(*domain.axes, strict=True)
+    given, axes = (*outputs, *inputs, *strides, *numbers), (len(sizes), sizes)
+    if not graph.has_rows:
+        kernels.launch(name, dtype, -(-domain.size // _RUN), *given, domain.size, *axes)
+        return
+    depth, rows = domain.depth, domain.size // domain.depth
+    is_wide = depth >= (_LEAST_WIDE_SUMMED_DEPTH if graph.closing else _LEAST_WIDE_DEPTH)
+    width = BLOCK if is_wide else min(WARP, 1 << (depth - 1).bit_length())
+    span = max(_LEAST_SUMMED_ROWS, -(-rows // _MOST_SUMMING_TEAMS)) if graph.closing else 1
+    teams = -(-rows // span)
+    sums = space.scratch((teams, len(graph.closing), depth), FLOAT64) if graph.closing else None
+    kernels.launch(name, dtype, teams * width, *given, sums, rows, span, width, *axes)
+    if graph.closing:
+        kernels.launch(f"{name}_columns", dtype, WARP * depth, *outputs, sums, rows, teams, depth)
+
+
+def _new_kernel(graph: Graph) -> _Kernel:
+    source = source_of(graph, "fused")
+    kernels = Kernels(__file__, [FLOAT32], generated=lambda dtype: source, is_declared=False)
+    _newest.append(graph)
+    return _loaded.setdefault(graph, _Kernel(kernels, "fused", FLOAT32))
+
+
+def checked_indices(space: Workspace, name: str, indices: DeviceArray, limit: int) -> DeviceArray:
+    return cuda_indices.Report(space, indices).checked(name, indices, limit)
 
 
 refuse = cuda_indices.refuse

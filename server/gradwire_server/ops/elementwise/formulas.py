@@ -1,12 +1,23 @@
 """Every formula that a device must be able to turn into a kernel."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from gradwire._shared.declarations import OPS, batch_norm, fake_quant
 from gradwire._shared.declarations.formulas import names_in
 from gradwire._shared.declarations.op import Op, Role
-from gradwire._shared.tensors import BOOL, EVERY_DTYPE, FLOAT32, FLOAT64, INT64, NUMBERS, DType
+from gradwire._shared.tensors import (
+    BOOL,
+    EVERY_DTYPE,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    NUMBERS,
+    DType,
+    compute_dtype,
+)
+from gradwire_server.ops.elementwise.graph import Builder, Extent, Graph, Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +33,23 @@ class Formula:
     # The output's dtype, if it is not theirs.
     gives: DType | None = None
     numbers: tuple[str, ...] = ()
+
+    def add_to(self, builder: Builder, inputs: Sequence[int]) -> int:
+        """Its numbers become the graph's next ones."""
+        dtype = builder.nodes[inputs[-1]].dtype
+        named = {name: builder.number(dtype) for name in self.numbers}
+        if "position" in self.text:
+            named["position"] = builder.position(compute_dtype(dtype))
+        named |= zip(self.inputs, inputs, strict=True)
+        return builder.formula(self.text, dtype if self.gives is None else self.gives, **named)
+
+
+@cache
+def graph_of(formula: Formula, dtype: DType) -> Graph:
+    """One kernel serves all the ways in which the inputs may broadcast."""
+    builder = Builder()
+    inputs = [builder.input(formula.fixed.get(x, dtype), Extent.BROADCAST) for x in formula.inputs]
+    return builder.finish([Result(formula.add_to(builder, inputs), Extent.FULL)])
 
 
 def _of_op(op: Op, text: str) -> Formula:

@@ -1,5 +1,5 @@
-// What a formula's operators and functions are, and the loop around it. cuda.py appends a kernel for
-// each formula that takes T.
+// What a formula's operators and functions are, and the parts of the loops around them. cuda.py
+// appends the kernels that cuda_source.py writes.
 
 namespace f {
 
@@ -87,30 +87,39 @@ template <typename Stored> struct alignas(RUN * sizeof(Stored) < 16 ? RUN * size
   Stored at[RUN];
 };
 
+// Where the element at that position of the domain is, in a tensor with those strides.
+__device__ inline i64 offset_of(i64 position, int rank, const Axes& sizes, const Axes& strides) {
+  i64 found = 0;
+#pragma unroll 1
+  for (int axis = 0; axis < rank - 1; ++axis) {
+    const i64 rest = position / sizes.at[axis];
+    found += (position - rest * sizes.at[axis]) * strides.at[axis];
+    position = rest;
+  }
+  return found + position * strides.at[rank - 1];
+}
+
+// A thread's elements, in a kernel with no rows. An element past the end repeats the last.
 struct Place {
   i64 first, size;
   int rank;
   const Axes& sizes;
 
-  __device__ i64 offset(i64 position, const Axes& strides) const {
-    i64 found = 0;
-#pragma unroll 1
-    for (int axis = 0; axis < rank - 1; ++axis) {
-      const i64 rest = position / sizes.at[axis];
-      found += (position - rest * sizes.at[axis]) * strides.at[axis];
-      position = rest;
-    }
-    return found + position * strides.at[rank - 1];
+  template <typename Stored> __device__ Run<Stored> read(const Stored* data) const {
+    if (first + RUN <= size) return *reinterpret_cast<const Run<Stored>*>(data + first);
+    Run<Stored> run;
+    for (int lane = 0; lane < RUN; ++lane) run.at[lane] = data[smaller(first + lane, size - 1)];
+    return run;
   }
 
-  // The innermost stride is 1 or 0. An element past the end repeats the last.
+  // The innermost stride is 1 or 0.
   template <typename Stored> __device__ Run<Stored> read(const Stored* data, const Axes& strides) const {
     Run<Stored> run;
     const bool in_one_row = first + RUN <= size && (rank == 1 || sizes.at[0] % RUN == 0);
-    const i64 start = offset(first, strides);
+    const i64 start = offset_of(first, rank, sizes, strides);
     if (in_one_row && strides.at[0] == 1) return *reinterpret_cast<const Run<Stored>*>(data + start);
     for (int lane = 0; lane < RUN; ++lane) {
-      run.at[lane] = data[in_one_row ? start : offset(smaller(first + lane, size - 1), strides)];
+      run.at[lane] = data[in_one_row ? start : offset_of(smaller(first + lane, size - 1), rank, sizes, strides)];
     }
     return run;
   }
@@ -128,4 +137,35 @@ struct Place {
 
 template <typename Stored, typename Value> __device__ inline Stored stored(Value value) {
   return narrow<Stored>(f::converted<decltype(widen(Stored()))>(value));
+}
+
+struct Adding {
+  __device__ static double join(double a, double b) { return a + b; }
+};
+// A NaN wins, and 0 beats -0, so that the order does not matter.
+struct Greatest {
+  template <typename N> __device__ static N join(N a, N b) { return a == 0 && b == 0 ? a + b : f::maximum(a, b); }
+};
+
+// Joins the values of `width` neighbouring threads: a power of two up to a warp, or the whole block.
+// Every thread of their warps must call it, and gets its team's result.
+template <typename Way, typename N> __device__ inline N across(int width, N value) {
+  __shared__ N of_warps[BLOCK / 32];
+  for (int distance = smaller(width, 32) / 2; distance; distance /= 2) {
+    value = Way::join(value, __shfl_xor_sync(WHOLE_WARP, value, distance));
+  }
+  if (width <= 32) return value;
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = of_warps[0];
+  for (int warp = 1; warp < BLOCK / 32; ++warp) value = Way::join(value, of_warps[warp]);
+  return value;
+}
+
+// A warp adds up one column of the teams' partial sums.
+__device__ inline double column_sum(const double* sums, i64 teams, i64 stride) {
+  double sum = 0;
+  for (i64 team = threadIdx.x % 32; team < teams; team += 32) sum += sums[team * stride];
+  return across<Adding>(32, sum);
 }

@@ -12,7 +12,9 @@ from gradwire._shared.declarations.spec import broadcast
 from gradwire._shared.tensors import BOOL, INTEGERS, DType
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
-from gradwire_server.ops.elementwise.formulas import CAST_TO, OF_OP, RANGE, Formula
+from gradwire_server.ops.elementwise.domain import domain_of
+from gradwire_server.ops.elementwise.formulas import CAST_TO, OF_OP, RANGE, Formula, graph_of
+from gradwire_server.ops.elementwise.graph import Graph
 from gradwire_server.ops.shapes.kernels import copy
 
 
@@ -25,8 +27,22 @@ def evaluate(
 ) -> DeviceArray:
     """The inputs broadcast to the output, which is returned. The last has the formula's dtype."""
     if output.size:
-        part("elementwise", space.kind).evaluate(space, formula, inputs, output, numbers or [])
+        graph = graph_of(formula, inputs[-1].dtype)
+        domain = domain_of(output.shape, False, *[x.shape for x in inputs])
+        part("elementwise", space.kind).run(space, graph, domain, [output], inputs, numbers or ())
     return output
+
+
+def run_on_rows(
+    space: Workspace, graph: Graph, outputs: list[DeviceArray], inputs: list[DeviceArray]
+) -> None:
+    """A row is the last axis of the first output, to which some inputs may broadcast."""
+    if outputs[0].size:
+        shapes = [
+            x.shape for at, x in zip(graph.inputs, inputs, strict=True) if at in graph.broadcasts
+        ]
+        domain = domain_of(outputs[0].shape, True, *shapes)
+        part("elementwise", space.kind).run(space, graph, domain, outputs, inputs, ())
 
 
 def evaluate_named(

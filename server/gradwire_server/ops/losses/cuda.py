@@ -1,24 +1,16 @@
-from gradwire._shared.tensors import FLOAT32, FLOAT64
-from gradwire_server.cuda.launch import WARP, Kernels
-from gradwire_server.device.interface import DeviceArray, Workspace
-from gradwire_server.ops.cuda_indices import Report
-
-_KERNELS = Kernels(__file__, (FLOAT32, FLOAT64))
+from gradwire._shared.tensors import FLOATS, INT32, INT64, DType
+from gradwire_server.ops.elementwise.cuda import declare
+from gradwire_server.ops.elementwise.graph import Graph
+from gradwire_server.ops.losses import graphs
 
 
-def checked_classes(space: Workspace, labels: DeviceArray, limit: int) -> DeviceArray:
-    return Report(space, labels).checked("labels", labels, limit)
+def _graphs_in(dtype: DType) -> dict[str, Graph]:
+    return {
+        "softmax": graphs.softmax(dtype, False),
+        "log_softmax": graphs.softmax(dtype, True),
+        "cross_entropy": graphs.cross_entropy(dtype),
+        "sparse_cross_entropy": graphs.sparse_cross_entropy(dtype, INT64, INT32),
+    }
 
 
-def softmax(
-    space: Workspace,
-    logits: DeviceArray,
-    output: DeviceArray,
-    *,
-    logarithm: bool = False,
-    labels: DeviceArray = None,
-    classes: DeviceArray = None,
-    losses: DeviceArray = None,
-) -> None:
-    arrays = logits, labels, classes, output, losses
-    _KERNELS.launch("softmax", logits.dtype, WARP * len(logits), *arrays, logarithm, *logits.shape)
+declare(FLOATS, _graphs_in)

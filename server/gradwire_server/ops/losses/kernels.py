@@ -1,20 +1,17 @@
-"""Four ops on one row kernel. With p the softmax of a row, it writes p, log p, or the
-gradient of a cross-entropy."""
-
 from functools import partial
 from typing import Any
 
+from gradwire._shared.tensors import INT32, INT64
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
-from gradwire_server.ops.shapes.kernels import expanded, zeroed
-from gradwire_server.ops.widening import in_float32
+from gradwire_server.ops.elementwise.kernels import run_on_rows
+from gradwire_server.ops.losses import graphs
+from gradwire_server.ops.shapes.kernels import zeroed
 
 
 def _softmax(logarithm: bool, space: Workspace, logits: DeviceArray, attrs: Any) -> Any:
     output = space.result()
-    if output.size:
-        rows = partial(part("losses", space.kind).softmax, space, logarithm=logarithm)
-        in_float32(space, rows, *([x.reshape(-1, logits.shape[-1])] for x in (logits, output)))
+    run_on_rows(space, graphs.softmax(logits.dtype, logarithm), [output], [logits])
     return (output,)
 
 
@@ -22,28 +19,19 @@ def _cross_entropy(space: Workspace, features: DeviceArray, labels: DeviceArray,
     loss, backprop = space.result(0), space.result(1)
     if backprop.size == 0:
         return zeroed(space, loss), backprop
-
-    def rows(
-        logits: DeviceArray, shares: DeviceArray, losses: DeviceArray, output: DeviceArray
-    ) -> None:
-        part("losses", space.kind).softmax(space, logits, output, labels=shares, losses=losses)
-
-    inputs = [expanded(space, x, backprop.shape) for x in (features, labels)]
-    in_float32(space, rows, inputs, [loss, backprop])
+    run_on_rows(space, graphs.cross_entropy(loss.dtype), [backprop, loss], [features, labels])
     return loss, backprop
 
 
 def _sparse_cross_entropy(
     space: Workspace, features: DeviceArray, labels: DeviceArray, attrs: Any
 ) -> Any:
-    loss, backprop, device = space.result(0), space.result(1), part("losses", space.kind)
-
-    def rows(logits: DeviceArray, losses: DeviceArray, output: DeviceArray) -> None:
-        classes = device.checked_classes(space, labels, features.shape[1])
-        device.softmax(space, logits, output, classes=classes, losses=losses)
-
+    loss, backprop, classes = space.result(0), space.result(1), features.shape[1]
     if loss.size:
-        in_float32(space, rows, [features], [loss, backprop])
+        labels = part("elementwise", space.kind).checked_indices(space, "labels", labels, classes)
+        class_dtype = INT32 if classes < 1 << 31 else INT64
+        graph = graphs.sparse_cross_entropy(loss.dtype, labels.dtype, class_dtype)
+        run_on_rows(space, graph, [backprop, loss], [features, labels])
     return loss, backprop
 
 

@@ -1,0 +1,1 @@
+"""What the passes `recompute` and `fuse` know of steps, and of groups of them."""

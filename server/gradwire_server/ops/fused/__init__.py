@@ -1,0 +1,1 @@
+"""The op that the fuse pass makes of a group of steps."""
