@@ -6,10 +6,35 @@ from llvmlite import ir
 
 from gradwire_server.cpu.lanes import INT32, Lanes
 from gradwire_server.cpu.native import count
-from gradwire_server.ops.products.cpu_tile import Matrix, Size, as_lanes, tile_for
+from gradwire_server.ops.products.cpu_tile import Matrix, Size, as_lanes, least, prefetch, tile_for
 
 # Shuffles are quick only within this part of a vector.
 _SHUFFLED_BYTES = 16
+_ROWS_AT_ONCE, _ROWS_AHEAD = 8, 16
+
+
+def copy_to_strips(source: Matrix, target: Matrix, rows: Lanes, columns: Lanes) -> None:
+    """Cuts `source`, whose columns are adjacent, into strips as wide as `target`'s row stride.
+
+    `target.at` holds only for a strip's first column. Ones fill up the last strip.
+    """
+    width = target.row_stride
+    assert type(width) is int
+    zero, whole = rows.like(0), columns - columns % width
+    with count(zero, rows, _ROWS_AT_ONCE) as first:
+        stop = least(first + _ROWS_AT_ONCE, rows)
+        for span, left in ((zero, whole), None), ((whole, columns), columns - whole):
+            with count(*span, width) as column, count(first, stop) as row:
+                prefetch(source.at(row + _ROWS_AHEAD, column))
+                target.at(row, column).store(source.at(row, column).load(width, left))
+
+
+def transpose_to_strips(source: Matrix, target: Matrix, rows: Lanes, columns: Lanes) -> None:
+    """The same for a `source` whose rows are adjacent. Only the last vector is filled up."""
+    with count(rows.like(0), columns, target.row_stride) as column:
+        strip = Matrix(source.at(0, column), source.column_stride)
+        width = least(columns - column, target.row_stride)
+        transpose_block(strip, Matrix(target.at(0, column), target.row_stride), width, rows)
 
 
 def transpose_block(source: Matrix, target: Matrix, rows: Size, columns: Size) -> None:
