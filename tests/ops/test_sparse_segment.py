@@ -91,3 +91,19 @@ def test_an_id_into_a_gradient_with_no_rows_is_refused(client):
         gradwire.InvalidArgumentError, match=r"segment_ids\[0\] is 0, outside \[0, 0\)"
     ):
         client.run(ops.sparse_segment_mean_grad(normal((0, 2)), [0], [0], 4))
+
+
+@pytest.mark.parametrize("rows", [1, 5, 1 << 13, 10**7, 1 << 45])
+def test_the_sort_is_stable_for_skewed_and_spread_indices(cpu, rows):
+    """Each row's sum is 0 only if its terms come in their own order."""
+    random = np.random.default_rng(0)
+    for count in 1, 700, 25_000:
+        spread = random.integers(0, rows, count)
+        for drawn in spread, random.zipf(1.2, count) % rows, np.full(count, rows - 1):
+            indices = np.tile(distinct := random.permutation(np.unique(drawn)), 3)
+            ids, grad = np.repeat([0, 1, 2], distinct.size), np.float32([1, 1e9, -1e9])
+            sums, unique = cpu.run(ops.sparse_segment_sum_grad_v2(grad, indices, ids, rows))
+            assert_same_bits(unique, np.sort(distinct))
+            assert not sums.any()
+            ones = ops.sparse_segment_sum_grad_v2(grad, drawn, np.zeros_like(drawn), rows)
+            assert cpu.run(ones.output).tolist() == np.unique(drawn, return_counts=True)[1].tolist()

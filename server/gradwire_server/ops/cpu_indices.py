@@ -11,7 +11,6 @@ from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import as_type
 from gradwire_server.ops.faults import outside
 
-_LEAST_INDEX = -(2**63)
 _LENGTHS = 8, 1
 
 
@@ -22,11 +21,11 @@ def checked(
 
     If it `drops` negative ones, they are no fault, and become `limit`.
     """
-    copy, least = space.scratch((indices.size,), INT64), _LEAST_INDEX if drops else 0
+    copy, least = space.scratch((indices.size,), INT64), least_index(drops)
     try:
         space.launch(copy.size, jit.STEP, _copy_within(), copy, indices, least, limit)
     except IndexError:
-        raise _first_outside(name, indices, least, limit) from None
+        raise first_outside(name, indices, least, limit) from None
     return copy
 
 
@@ -34,7 +33,7 @@ def require_within(name: str, indices: Array, limit: int, stride: int = 1) -> No
     """Checks every element, or with a stride the first column of a matrix. It is never replayed."""
     column = indices.ravel()[::stride]
     if column.size and not 0 <= column.min() <= column.max() < limit:
-        raise _first_outside(name, indices, 0, limit, stride)
+        raise first_outside(name, indices, 0, limit, stride)
 
 
 def first_disorder(space: Workspace, values: Array, least_rise: int) -> int | None:
@@ -46,10 +45,22 @@ def first_disorder(space: Workspace, values: Array, least_rise: int) -> int | No
     return None
 
 
-def _first_outside(name: str, indices: Array, least: int, limit: int, stride: int = 1) -> Exception:
+def first_outside(name: str, indices: Array, least: int, limit: int, stride: int = 1) -> Exception:
     column = indices.ravel()[::stride]
     position = stride * int(np.argmax((column < least) | (column >= limit)))
     return outside(name, indices.shape, position, indices.flat[position], limit)
+
+
+def least_index(drops: bool) -> int:
+    return -(2**63) if drops else 0
+
+
+def within(index: Lanes, least: Lanes, limit: Lanes) -> Lanes:
+    """Emits what `checked` does to an index. `first_outside` words the launch's failure."""
+    wide = as_type(index, lanes.INT64)
+    is_outside = (wide < least) | (wide >= limit)
+    fail_if(is_outside.any() if wide.count else is_outside)
+    return wide.intrinsic("umin", limit)
 
 
 @generated
@@ -57,9 +68,8 @@ def _copy_within(
     copy: Memory, indices: Memory, least: Lanes, limit: Lanes, start: Lanes, stop: Lanes
 ) -> None:
     for at, length in in_vectors(start, stop, _LENGTHS):
-        found, end = as_type((indices + at).load(length), lanes.INT64), limit.spread(length)
-        fail_if(((found < least.spread(length)) | (found >= end)).any())
-        (copy + at).store(lanes.where(found < 0, end, found))
+        bounds = least.spread(length), limit.spread(length)
+        (copy + at).store(within((indices + at).load(length), *bounds))
 
 
 @generated

@@ -31,7 +31,7 @@ def prepare(space: Workspace, update: Update) -> Callable[[], None]:
     if entries is not None:
         width = math.prod(var.shape[1:])
         band = entries.band(width)
-        size, step = entries.length * -(-width // band), max(1, 2 * _STEP // (band + 16))
+        size, step = entries.length * -(-width // band), max(1, jit.STEP // (band + 16))
     kernel = update_loop(update.rule, update.settings.decay != 0)
     held = var, update.master, tuple(update.state), update.step
     given = grad, entries, size, width, band, update.lr

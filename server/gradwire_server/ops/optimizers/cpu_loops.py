@@ -12,9 +12,12 @@ from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
 from gradwire_server.ops.optimizers.rules import Rule
 from gradwire_server.ops.products.cpu_tile import least
-from gradwire_server.ops.sparse_segment.cpu_entries import Entries
+from gradwire_server.ops.sparse_segment.cpu_entries import Entries, prefetch_columns
 
 _DENSE_LENGTHS, _ROW_LENGTHS = (16, 1), (32, 8, 1)
+# The starts of the rows so many entries ahead are asked for in a burst, so that their misses in the
+# TLB overlap. The CPU follows a longer row by itself.
+_LEAST_AHEAD, _MOST_AHEAD = 16, 48
 
 
 class Phase(IntEnum):
@@ -107,12 +110,18 @@ def _update_rows(
 ) -> None:
     """Takes the rows whose first entries lie between `start` and `stop`."""
     previous = where(start > 0, entries.keys[(start - 1).intrinsic("smax", 0)], -1)
-    entry = Variable(entries.first_from(previous + 1))
+    entry, fetched = Variable(entries.first_from(previous + 1)), Variable(start)
     with repeat(width.code, lambda: entry.get() < stop):
         key = entries.keys[first := entry.get()]
+        with width.code.if_then((fetched.get() < first + _LEAST_AHEAD).raw):
+            end = least(first + _MOST_AHEAD, entries.length)
+            with count(fetched.get().intrinsic("smax", first), end) as ahead:
+                row = entries.keys[ahead] * width + columns[0]
+                for tensor in update.tensors:
+                    prefetch_columns(tensor + row, _ROW_LENGTHS[0])
+            fetched.set(first + _MOST_AHEAD)
         for column, lanes in in_vectors(*columns, _ROW_LENGTHS):
-            targets = [x + column for x in update.tensors]
-            sums, after = entries.sum_run(first, key, grad + column, width, lanes, targets)
+            sums, after = entries.sum_run(first, key, grad + column, width, lanes)
             entry.set(after)
             update.emit(key * width + column, _rounded(sums, grad))
 

@@ -5,7 +5,6 @@ from gradwire_server.cpu.lanes import Lanes
 from gradwire_server.cpu.loops import in_vectors
 from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.cpu_indices import checked
 from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, as_type
 from gradwire_server.ops.products.cpu_tile import least
 from gradwire_server.ops.segments.kernels import MAX, MIN, PROD
@@ -15,10 +14,9 @@ _COMBINE = {MAX: FUNCTIONS["maximum"], MIN: FUNCTIONS["minimum"], PROD: FUNCTION
 
 
 def reduce(space: Workspace, rows: Array, segment_ids: Array, output: Array, kind: int) -> None:
-    ids = checked(space, "segment_ids", segment_ids, len(output), drops=True)
+    keys, order = (space.scratch((segment_ids.size,), INT64) for _ in range(2))
+    sort(space, "segment_ids", segment_ids, len(output), keys, order, drops=True)
     if rows.size and output.size:
-        keys, order = (space.scratch(ids.shape, INT64) for _ in range(2))
-        sort(space, ids, len(output), keys, order)
         step = max(1, jit.STEP // (4 * rows.shape[1]))
         space.launch(
             len(rows), step, _reduce(kind), rows, keys, order, output, len(rows), *output.shape

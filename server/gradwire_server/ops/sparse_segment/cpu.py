@@ -8,7 +8,7 @@ from gradwire_server.cpu.lanes import INT32, Lanes, where
 from gradwire_server.cpu.loops import in_vectors
 from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.cpu_indices import checked, first_disorder
+from gradwire_server.ops.cpu_indices import checked, first_disorder, first_outside, within
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
 from gradwire_server.ops.shapes.kernels import zeroed
@@ -76,19 +76,21 @@ def sort_entries(
 ) -> None:
     """Fills in each entry's index, its row of grad and its weight, in the order of the first."""
     keys, sources, ordered = outputs
-    unordered = checked(space, "indices", indices, rows)
-    ids = checked(space, "segment_ids", segment_ids, len(grad))
-    sort(space, unordered, max(0, rows - 1), keys, sources)
-    is_by_source = isinstance(weights, Reduction)
+    sort(space, "indices", indices, rows, keys, sources)
+    ids, is_by_source = segment_ids, isinstance(weights, Reduction)
     if not is_by_source:
         wide = converted(space, weights, ordered.dtype)
     elif weights is Reduction.Sum or grad.size == 0:
         wide = None
     else:
+        ids = checked(space, "segment_ids", segment_ids, len(grad))
         sizes, wide = (space.scratch((len(grad),), x) for x in (INT64, ordered.dtype))
         space.launch(1, 1, _shares(), ids, ids.size, sizes, wide, len(grad), int(weights))
-    given = Entries.of(keys, ids, wide, grad.dtype)
-    space.launch(ids.size, jit.STEP // 4, _follow(), given, int(is_by_source), sources, ordered)
+    given = Entries.of(keys, ids, wide, grad.dtype), len(grad), int(is_by_source)
+    try:
+        space.launch(ids.size, jit.STEP // 4, _follow(), *given, sources, ordered)
+    except IndexError:
+        raise first_outside("segment_ids", segment_ids, 0, len(grad)) from None
 
 
 def weights_grad(
@@ -105,15 +107,14 @@ def weights_grad(
 def unsorted_sum(
     space: Workspace, data: Array, segment_ids: Array, _: Any, attrs: Any
 ) -> tuple[Array]:
-    output = space.result()
+    output, width = space.result(), math.prod(data.shape[segment_ids.ndim :])
+    if data.dtype in FLOATS and width >= _LEAST_SORTED_WIDTH:
+        keys, order = (space.scratch((segment_ids.size,), INT64) for _ in range(2))
+        sort(space, "segment_ids", segment_ids, len(output), keys, order, drops=True)
+        return (sum_rows(space, data, Entries.of(keys, order, None, data.dtype), output),)
     ids = checked(space, "segment_ids", segment_ids, len(output), drops=True)
     if data.size == 0 or output.size == 0:
         return (zeroed(space, output),)
-    width = data.size // ids.size
-    if data.dtype in FLOATS and width >= _LEAST_SORTED_WIDTH:
-        keys, order = (space.scratch(ids.shape, INT64) for _ in range(2))
-        sort(space, ids, len(output), keys, order)
-        return (sum_rows(space, data, Entries.of(keys, order, None, data.dtype), output),)
     dtype = FLOAT64 if data.dtype in FLOATS else data.dtype
     sums = zeroed(space, output if output.dtype == dtype else space.scratch(output.shape, dtype))
 
@@ -171,6 +172,7 @@ def _shares(
 @generated
 def _follow(
     fields: tuple[Any, ...],
+    segments: Lanes,
     is_by_source: Lanes,
     order: Memory,
     weights: Memory,
@@ -181,7 +183,7 @@ def _follow(
     given = Entries(*fields)
     with count(start, stop) as at:
         entry = order[at]
-        order[at] = source = given.sources[entry]
+        order[at] = source = within(given.sources[entry], at.like(0), segments)
         weights[at] = given.weights[where(is_by_source != 0, source, entry) & given.weight_mask]
 
 

@@ -1,6 +1,5 @@
 """Entries that are sorted by key, and the sum of each run of one key, added in a fixed order."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from gradwire_server.ops.elementwise.cpu_functions import widened
 from gradwire_server.ops.products.cpu_tile import least, prefetch
 
 # Random rows are bound by the latency of memory, so they are asked for this many entries ahead.
-_PREFETCH_AHEAD = 24
+_PREFETCH_AHEAD = 16
 # A longer run is summed in batches, so that its rounding errors do not pile up.
 _BATCH = 128
 # A row with more additions than this is cut into bands of columns, so that it can be cancelled.
@@ -56,18 +55,11 @@ class Entries(NamedTuple):
         return first_where(lambda at: self.keys[at] >= key, self.length)
 
     def sum_run(
-        self,
-        first: Lanes,
-        key: Lanes,
-        columns: Memory,
-        width: Lanes,
-        lanes: int,
-        targets: Sequence[Memory] = (),
+        self, first: Lanes, key: Lanes, columns: Memory, width: Lanes, lanes: int
     ) -> tuple[Lanes, Lanes]:
         """The sum over the entries from `first` on that have this key, and the entry after them.
 
-        `columns` is the source from some column on. The rows of `targets` that later keys name are
-        prefetched too. There must be at least one entry, of any key.
+        `columns` is the source from some column on. There must be at least one entry, of any key.
         """
         code, last = first.code, self.length - 1
         zeros = first.wrap(ir.VectorType(stored_type(self.weights.dtype), lanes)(None))
@@ -82,9 +74,7 @@ class Entries(NamedTuple):
             with repeat(code, lambda: has_key(end)):
                 at = entry.get()
                 ahead = least(at + _PREFETCH_AHEAD, last)
-                _prefetch_vector(columns + self._row_of(ahead) * width, lanes)
-                for target in targets:
-                    _prefetch_vector(target + self.keys[ahead] * width, lanes)
+                prefetch_columns(columns + self._row_of(ahead) * width, lanes)
                 row = widened((columns + self._row_of(at) * width).load(lanes), columns.dtype)
                 batch.set(batch.get() + self.weights[at & self.weight_mask].spread(lanes) * row)
                 entry.set(at + 1)
@@ -95,7 +85,7 @@ class Entries(NamedTuple):
         return at if self.sources is None else self.sources[at]
 
 
-def _prefetch_vector(place: Memory, lanes: int) -> None:
-    # It need not start at a line.
+def prefetch_columns(place: Memory, lanes: int) -> None:
+    # They need not start at a line.
     for at in sorted({*range(0, lanes, LINE_BYTES // place.dtype.itemsize), lanes - 1}):
         prefetch(place + at)

@@ -38,7 +38,7 @@ def sum_rows(
     rows, width = len(output), math.prod(output.shape[1:])
     band = entries.band(width)
     # Slices are equal in rows written plus rows read.
-    size, step = (rows + entries.length) * -(-width // band), max(1, jit.STEP // (band + 16))
+    size, step = (rows + entries.length) * -(-width // band), max(1, 2 * jit.STEP // (band + 16))
     options = int(divide), int(uncached.should_stream(output))
     space.launch(size, step, _sum_bands(), source, entries, output, rows, width, band, *options)
     return output
