@@ -212,3 +212,20 @@ def test_a_failed_capture_leaves_the_call_to_the_interpreter(tmp_path):
             assert w.numpy().tolist() == [-turn, -2 * turn]
         assert card.server.log.count("cudaErrorStreamCaptureInvalidated") == 2
         assert counts["waits"] == 1
+
+
+def test_one_launch_updates_many_variables(card, gpu):
+    def launches(count):
+        starts = [normal((size**2,), seed=size) for size in range(count)]
+        weights = [gpu.variable(f"{count}/{at}", start) for at, start in enumerate(starts)]
+        gradients = [np.ones_like(start) for start in starts]
+        gpu.run(optim.Adam(0.5).apply(gradients, weights))
+        counts = card.counts(gpu.run, optim.Adam(0.25).apply(gradients, weights))
+        for start, values in zip(starts, gpu.run(weights), strict=True):
+            np.testing.assert_allclose(values, start - 0.75, atol=1e-5)
+        gradients[-1][-1] = np.inf
+        with pytest.raises(InvalidArgumentError, match=f"would write a NaN.*'{count}/{count - 1}'"):
+            gpu.run(optim.Adam(1).apply(gradients, weights))
+        return counts["launches"]
+
+    assert (launches(32), launches(40)) == (3, 6)

@@ -24,6 +24,7 @@ from gradwire_server.cuda.graphs import Graph
 from gradwire_server.cuda.launch import set_bytes
 from gradwire_server.cuda.memory import array_at
 from gradwire_server.cuda.thread import THREAD, on_this_thread
+from gradwire_server.device.batching import write_all
 from gradwire_server.device.compiling import Uncompiled
 from gradwire_server.device.interface import CHUNK_BYTES, REPORT_SLOTS, Backend, DeviceArray
 from gradwire_server.ops import part
@@ -232,6 +233,8 @@ class _Capture(Execution):
                 set_bytes(captured.table, 0xFF)
             for position in stretch.steps:
                 self._record_step(position)
+            assert self._space.reports is not None
+            self._space.reports.launch_checks()
             if captured.waits_once and stretch.steps.stop == len(program.steps):
                 self._check_assignments()
         stretch.reports = slice(first_report, len(captured.reports))
@@ -283,8 +286,7 @@ class _Capture(Execution):
             if table.size:
                 replay_kernels.find_faults(table, veto)
             with on_this_thread(veto=veto if table.size else None, ignores_veto=False):
-                for change in self._space.commits.values():
-                    change()
+                write_all(self._space.commits.values())
                 captured.obeys_veto = not THREAD.ignores_veto
 
 

@@ -13,6 +13,7 @@ from gradwire_server.compiler.checks import Checked, Way, as_array, check, is_re
 from gradwire_server.compiler.plan import shares_memory
 from gradwire_server.compiler.program import Step
 from gradwire_server.compiler.references import ASSIGN
+from gradwire_server.device.batching import write_all
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.ops import part
 from gradwire_server.runtime.inputs import Inputs
@@ -105,10 +106,12 @@ class Execution:
 
     def _write(self) -> None:
         space = self._space
-        for step, change in space.commits.items():
-            started = perf_counter()
-            change()
-            if self._inspector is not None:
+        if self._inspector is None:
+            write_all(space.commits.values())
+        else:
+            for step, change in space.commits.items():
+                started = perf_counter()
+                change()
                 space.backend.synchronize()
                 self._inspector.count(step, perf_counter() - started)
         if space.commits:

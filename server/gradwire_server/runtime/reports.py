@@ -8,6 +8,7 @@ import numpy as np
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64, Array
 from gradwire_server.compiler.program import Step
+from gradwire_server.device.batching import Batched, check_all
 from gradwire_server.device.interface import REPORT_SLOTS, Backend, DeviceArray
 
 _MOST_REPORTS = 256
@@ -26,6 +27,8 @@ class Reports:
         self._unheard: list[tuple[list[Expected], DeviceArray]] = []
         self._held_bytes = 0
         self._free_rows = 0
+        # Changes that have their reports, and whose checks wait to be launched together.
+        self.unchecked: list[Batched] = []
 
     def open(
         self, step: Step, explain: Callable[[list[int]], None], held_bytes: int
@@ -53,8 +56,13 @@ class Reports:
         if self._held_bytes > _MOST_HELD_BYTES:
             self.hear()
 
+    def launch_checks(self) -> None:
+        changes, self.unchecked = self.unchecked, []
+        check_all(changes)
+
     def hear(self) -> None:
         """Raises the earliest fault, as the CPU would have."""
+        self.launch_checks()
         unheard = self._unheard
         self._unheard, self._held_bytes, self._free_rows = [], 0, 0
         for reports, table in unheard:

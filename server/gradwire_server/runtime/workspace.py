@@ -11,6 +11,7 @@ from gradwire._shared.tensors import FLOATS, Array, DType, Shape, byte_count
 from gradwire_server.compiler.ledger import Ledger
 from gradwire_server.compiler.program import Step
 from gradwire_server.cpu.team import SLICES_A_STEP, STEPS_A_ROUND
+from gradwire_server.device.batching import Batched
 from gradwire_server.device.interface import Backend, DeviceArray
 from gradwire_server.runtime.reports import Reports
 from gradwire_server.scheduling.budget import Budget, Reservation
@@ -150,6 +151,8 @@ class CallWorkspace:
     def commit(self, change: Callable[[], None]) -> None:
         if self._is_in_place:
             self.commits[self._step] = change
+            if self.reports is not None and isinstance(change, Batched):
+                self.reports.unchecked.append(change)
         else:
             change()
 

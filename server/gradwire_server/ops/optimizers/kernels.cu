@@ -1,5 +1,7 @@
-// `prepare` changes nothing. It checks the indices and works out the step's numbers, so that the
-// host need not wait for the learning rate or the step count. `try_update` changes nothing either.
+// `prepare` changes nothing. It works out the step's numbers, so that the host need not wait for the
+// learning rate or the step count. `try_update` changes nothing either.
+//
+// A launch serves up to 32 variables. Each of its Axes holds one address or size for each of them.
 
 constexpr int SGD = 0, MOMENTUM = 1, NESTEROV = 2, ADAGRAD = 3, ADAM = 4;
 
@@ -9,22 +11,28 @@ struct Numbers { C rate, decay, scale, keep_first, new_first, keep_second, new_s
 // than a negative step, or else SPOILED.
 constexpr i64 NO_FAULT = -1, SPOILED = 0;
 
-extern "C" __global__ void prepare(C* numbers, const C* lr, const i64* step, double decay, double shrinkage,
-                                   double keep_first, double keep_second, double eps, double harmless_gradient,
-                                   double harmless_rate, const i64* rows, i64 count, i64* report) {
+extern "C" __global__ void check_rising(const i64* rows, i64 count, i64* report) {
   const i64 i = thread_number();
   if (i > 0 && i < count && rows[i] <= rows[i - 1]) atomicMin((u64*)report + 2, (u64)i);
-  if (i > 0) return;
-  double rate = *lr, root = 1;
+}
+
+// A thread takes one variable.
+extern "C" __global__ void prepare(Axes numbers, Axes rates, Axes steps, Axes reports, i64 count, double decay,
+                                   double shrinkage, double keep_first, double keep_second, double eps,
+                                   double harmless_value, double harmless_rate) {
+  const i64 v = thread_number();
+  if (v >= count) return;
+  const i64* step = (const i64*)steps.at[v];
+  double rate = *(const C*)rates.at[v], root = 1;
   const double scale = 1 - rate * shrinkage;
-  const double harmless = 0 <= rate && rate <= harmless_rate ? harmless_gradient : -1;
+  const double harmless = 0 <= rate && rate <= harmless_rate ? harmless_value : -1;
   if (step) {
-    if (*step < 0) report[3] = plus(*step, (i64)-1);
+    if (*step < 0) ((i64*)reports.at[v])[3] = plus(*step, (i64)-1);
     rate /= 1 - pow(keep_first, *step + 1.0);
     root /= sqrt(1 - pow(keep_second, *step + 1.0));
   }
-  *(Numbers*)numbers = {(C)rate,        (C)decay,             (C)scale, (C)keep_first, (C)(1 - keep_first),
-                        (C)keep_second, (C)(1 - keep_second), (C)eps,   (C)root,       (C)harmless};
+  *(Numbers*)numbers.at[v] = {(C)rate,        (C)decay,             (C)scale, (C)keep_first, (C)(1 - keep_first),
+                              (C)keep_second, (C)(1 - keep_second), (C)eps,   (C)root,       (C)harmless};
 }
 
 template <int N> struct alignas(N == 1 ? sizeof(C) : N * sizeof(T)) State { C at[N]; };
@@ -91,33 +99,48 @@ __device__ void update_pack(i64 from, i64 shift, int rule, Held held, const T* g
 }
 
 // A thread takes 16 bytes of the gradient, or one element if its rows are not whole packs.
-__device__ inline void update_share(int rule, Held held, const T* grad, const i64* rows, const C* numbers, i64 size,
-                                    i64 width, i64* report) {
-  const Numbers n = *(const Numbers*)numbers;
-  if (!rows) {
-    EACH_PACK(size, update_pack, 0, rule, held, grad, n, report);
-    return;
-  }
+__device__ inline void update_share(i64 thread, int rule, Held held, const T* grad, const i64* rows,
+                                    const Numbers* numbers, i64 size, i64 width, i64* report) {
   const bool packed = width % LANES == 0;
-  const i64 from = thread_number() * (packed ? LANES : 1);
+  const i64 from = thread * (packed ? LANES : 1);
   if (from >= size) return;
-  const i64 entry = from / width, shift = (rows[entry] - entry) * width;
-  // Of a summing update's equal rows, the first has the gradient.
-  if (entry > 0 && rows[entry - 1] == rows[entry]) return;
-  if (packed) update_pack<LANES>(from, shift, rule, held, grad, n, report);
-  else update_pack<1>(from, shift, rule, held, grad, n, report);
+  i64 shift = 0;
+  if (rows) {
+    const i64 entry = from / width;
+    // Of a summing update's equal rows, the first has the gradient.
+    if (entry > 0 && rows[entry - 1] == rows[entry]) return;
+    shift = (rows[entry] - entry) * width;
+  }
+  const Numbers n = *numbers;
+  if (packed && from + LANES <= size) update_pack<LANES>(from, shift, rule, held, grad, n, report);
+  else for (i64 i = from; i < (packed ? size : from + 1); ++i) update_pack<1>(i, shift, rule, held, grad, n, report);
 }
 
-extern "C" __global__ void try_update(int rule, T* var, C* master, C* means, C* squares, const T* grad,
-                                      const i64* rows, const C* numbers, i64 size, i64 width, i64* report) {
-  update_share(rule, {var, master, means, squares}, grad, rows, numbers, size, width, report);
+// Each variable has whole blocks, up to its entry of `ends`. These are macros, since a parameter whose
+// address is taken may be copied to each thread's own memory.
+#define FIND_VARIABLE()                       \
+  int v = 0;                                  \
+  while (ends.at[v] <= (i64)blockIdx.x) ++v;  \
+  const i64 thread = thread_number() - (v ? ends.at[v - 1] : 0) * BLOCK
+
+#define UPDATE_SHARE(report)                                                                                \
+  update_share(thread, rule, {(T*)vars.at[v], (C*)masters.at[v], (C*)firsts.at[v], (C*)seconds.at[v]},      \
+               (const T*)grads.at[v], (const i64*)rows.at[v], (const Numbers*)numbers.at[v], sizes.at[v],   \
+               widths.at[v], report)
+
+extern "C" __global__ void try_update(int rule, Axes vars, Axes masters, Axes firsts, Axes seconds, Axes grads,
+                                      Axes rows, Axes numbers, Axes sizes, Axes widths, Axes ends, Axes reports) {
+  FIND_VARIABLE();
+  UPDATE_SHARE((i64*)reports.at[v]);
 }
 
-extern "C" __global__ void update(int rule, T* var, C* master, C* means, C* squares, const T* grad, const i64* rows,
-                                  const C* numbers, i64 size, i64 width, i64* step, const i64* veto) {
+extern "C" __global__ void update(int rule, Axes vars, Axes masters, Axes firsts, Axes seconds, Axes grads, Axes rows,
+                                  Axes numbers, Axes sizes, Axes widths, Axes ends, Axes steps, const i64* veto) {
   if (veto && *veto) return;
-  if (step && thread_number() == 0) *step = plus(*step, (i64)1);
-  update_share(rule, {var, master, means, squares}, grad, rows, numbers, size, width, nullptr);
+  FIND_VARIABLE();
+  i64* step = (i64*)steps.at[v];
+  if (step && thread == 0) *step = plus(*step, (i64)1);
+  UPDATE_SHARE(nullptr);
 }
 
 template <int N> __device__ void compare_pack(i64 at, const T* values, const T* old, i64* report) {
