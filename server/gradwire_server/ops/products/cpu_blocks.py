@@ -3,11 +3,15 @@
 from itertools import chain, product
 from typing import Any
 
-from gradwire_server.cpu.generated import Memory, generated
-from gradwire_server.cpu.lanes import Lanes, where
-from gradwire_server.cpu.native import Variable, count
+from llvmlite import ir
+
+from gradwire._shared.tensors import DType
+from gradwire_server.cpu.generated import Memory, generated, stored_type
+from gradwire_server.cpu.lanes import INT64, Lanes, where
+from gradwire_server.cpu.native import Variable, count, new_function
 from gradwire_server.ops.products.cpu_layout import (
     Block,
+    Job,
     Layout,
     Order,
     either,
@@ -16,8 +20,10 @@ from gradwire_server.ops.products.cpu_layout import (
 from gradwire_server.ops.products.cpu_packing import copy_to_strips, shuffled, transpose_to_strips
 from gradwire_server.ops.products.cpu_tile import (
     Matrix,
+    Size,
     Sums,
     Tile,
+    as_lanes,
     least,
     multiply_add,
     multiply_block,
@@ -32,10 +38,73 @@ _LINE_BYTES = 64
 _COLUMNS_AT_ONCE = 4
 
 
+class _Packer:
+    """Packs either operand. It is a function of its own, which is compiled once for its callers."""
+
+    def __init__(self, module: Any, dtype: DType) -> None:
+        matrix, tile = [stored_type(dtype).as_pointer(), INT64, INT64], tile_for(dtype)
+        shape = ir.FunctionType(ir.VoidType(), [*matrix, *matrix, INT64, INT64, INT64])
+        self._function, code = new_function(module, "pack", shape)
+        self._function.linkage = "internal"
+        source, target = (
+            Matrix(Memory(code, address, dtype), *[Lanes(code, x) for x in strides])
+            for address, *strides in (self._function.args[:3], self._function.args[3:6])
+        )
+        order, *sizes = (Lanes(code, x) for x in self._function.args[6:])
+        for width in tile.rows, tile.columns:
+            with code.if_then(((order == Order.ROWS) & (target.row_stride == width)).raw):
+                rows = with_adjacent_columns(source)
+                copy_to_strips(rows, target._replace(row_stride=width), *sizes)
+        with code.if_then((order == Order.COLUMNS).raw):
+            transpose_to_strips(source, target._replace(row_stride=tile.columns), *sizes)
+        code.ret_void()
+
+    def pack(
+        self, order: Size, source: Matrix, target: Matrix, rows: Lanes, columns: Lanes
+    ) -> None:
+        """The target's row stride is the width of a strip. What is in strips already stays."""
+        operands = *source, *target, order, rows, columns
+        raw = [(x if isinstance(x, Memory) else as_lanes(rows.code, x)).raw for x in operands]
+        rows.code.call(self._function, raw)
+
+
 @generated
 def matrix_by_matrix(*arguments: Any) -> None:
-    """Each operand that needs it is packed on the stack, a block at a time."""
+    """Sizes decide which jobs a product needs. One kernel has all, so no new size compiles."""
     layout = Layout(*arguments)
+    packer = _Packer(layout.code.module, layout.dtype)
+    with layout.code.if_then((layout.cut.job == Job.PACK).raw):
+        _pack(layout, packer)
+    with layout.code.if_then((layout.cut.job == Job.ADD_PARTS).raw):
+        _add_parts(layout)
+    with layout.code.if_then((layout.cut.job == Job.MULTIPLY).raw):
+        _multiply(layout, packer)
+
+
+def _pack(layout: Layout, packer: _Packer) -> None:
+    block, start, stop = layout.matrix(0), layout.start, layout.stop
+    by_rows, width = layout.b_order == Order.ROWS, block.a.row_stride
+    corner = where(by_rows, start, 0), where(by_rows, 0, start * width)
+    rows = where(by_rows, stop - start, block.depth)
+    columns = where(by_rows, block.columns, least(stop * width, block.columns) - corner[1])
+    source, target = block.b.starting_at(*corner), block.a.starting_at(*corner)
+    packer.pack(layout.b_order, source, target, rows, columns)
+
+
+def _add_parts(layout: Layout) -> None:
+    block, tile = layout.matrix(0), tile_for(layout.dtype)._replace(vectors=1)
+    size = block.rows * block.columns
+    with count(layout.start, layout.stop) as row:
+        for _, column, left in strips(tile, block.columns):
+            first = with_adjacent_columns(block.a).at(row, column)
+            total = Variable(first.load(tile.lanes, left))
+            with count(size, layout.matrices * size, size) as offset:
+                total.set(total.get() + (first + offset).load(tile.lanes, left))
+            block.finish(row, column, total.get(), left)
+
+
+def _multiply(layout: Layout, packer: _Packer) -> None:
+    """Each operand that needs it is packed on the stack, a block at a time."""
     code, dtype, cut, tile = layout.code, layout.dtype, layout.cut, tile_for(layout.dtype)
     a_room, b_room = (Memory.on_stack(code, dtype, ROOM_BYTES // dtype.itemsize) for _ in range(2))
     zero, is_a_transposed = layout.start.like(0), layout.a_order == Order.COLUMNS
@@ -48,16 +117,12 @@ def matrix_by_matrix(*arguments: Any) -> None:
         # An odd length keeps the strips from sharing the cache's sets.
         length = block.depth | 1
         a, b = Matrix(a_room, length, tile.rows), Matrix(b_room, tile.columns, length)
-        with code.if_then((layout.b_order == Order.ROWS).raw):
-            copy_to_strips(with_adjacent_columns(block.b), b, block.depth, block.columns)
-        with code.if_then((layout.b_order == Order.COLUMNS).raw):
-            transpose_to_strips(block.b, b, block.depth, block.columns)
+        packer.pack(layout.b_order, block.b, b, block.depth, block.columns)
         b = either(layout.b_order == Order.STRIPS, block.b._replace(row_stride=b.row_stride), b)
         with count(zero, block.rows, cut.block_rows) as row:
             part = block.part(row, 0, cut.block_rows, block.columns)
             with code.if_then(is_a_transposed.raw):
-                source = with_adjacent_columns(part.a.transposed())
-                copy_to_strips(source, a.transposed(), part.depth, part.rows)
+                packer.pack(Order.ROWS, part.a.transposed(), a.transposed(), part.depth, part.rows)
             part = part._replace(a=either(is_a_transposed, a, part.a), b=b)
             _multiply_tiles(part, layout.a_order == Order.ROWS)
 
@@ -125,36 +190,6 @@ def vector_by_columns(*arguments: Any) -> None:
         for more, total in enumerate(sums):
             with code.if_then((column + more < block.columns).raw):
                 block.finish(zero, column + more, total.get(), None)
-
-
-@generated
-def pack(order: Order, width: int, *arguments: Any) -> None:
-    """Copies `b` into strips of that width, in the place of `a`. A unit is a row or a strip."""
-    layout = Layout(*arguments)
-    block, start, stop = layout.matrix(0), layout.start, layout.stop
-    target = block.a._replace(row_stride=width)
-    if order is Order.ROWS:
-        source = with_adjacent_columns(block.b).starting_at(start)
-        copy_to_strips(source, target.starting_at(start), stop - start, block.columns)
-    else:
-        columns = least(stop * width, block.columns) - start * width
-        source, target = (x.starting_at(0, start * width) for x in (block.b, target))
-        transpose_to_strips(source, target, block.depth, columns)
-
-
-@generated
-def add_parts(*arguments: Any) -> None:
-    """Adds up the matrices of `a`, in order. A unit is a row."""
-    layout = Layout(*arguments)
-    block, tile = layout.matrix(0), tile_for(layout.dtype)._replace(vectors=1)
-    size = block.rows * block.columns
-    with count(layout.start, layout.stop) as row:
-        for _, column, left in strips(tile, block.columns):
-            first = with_adjacent_columns(block.a).at(row, column)
-            total = Variable(first.load(tile.lanes, left))
-            with count(size, layout.matrices * size, size) as offset:
-                total.set(total.get() + (first + offset).load(tile.lanes, left))
-            block.finish(row, column, total.get(), left)
 
 
 def _sum_of_lanes(vector: Lanes) -> Lanes:

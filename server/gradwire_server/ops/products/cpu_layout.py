@@ -24,6 +24,14 @@ class Order(IntEnum):
     STRIPS = 2
 
 
+class Job(IntEnum):
+    MULTIPLY = 0
+    # Copies `b` into strips, in the place of `a`. A unit is a row, or a strip if `b` is transposed.
+    PACK = 1
+    # Adds up the matrices of `a`, in order. A unit is a row.
+    ADD_PARTS = 2
+
+
 class View(NamedTuple):
     """A stack of matrices in one of the arrays. Its offset and strides count elements."""
 
@@ -54,6 +62,7 @@ class Cut(NamedTuple):
     block_columns: Any = 0
     # How much less deep the last matrix is than the others.
     last_shortfall: Any = 0
+    job: Any = Job.MULTIPLY
 
 
 class Product(NamedTuple):

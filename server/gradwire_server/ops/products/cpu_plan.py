@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 from gradwire._shared.tensors import DType, Shape
 from gradwire_server.cpu.team import SLICES_A_STEP
 from gradwire_server.ops.products import cpu_blocks
-from gradwire_server.ops.products.cpu_layout import OUTPUT, SCRATCH, A, Cut, Order, Product, View
+from gradwire_server.ops.products.cpu_layout import (
+    OUTPUT,
+    SCRATCH,
+    A,
+    Cut,
+    Job,
+    Order,
+    Product,
+    View,
+)
 from gradwire_server.ops.products.cpu_tile import tile_for
 
 # Work counts multiplications of vectors. Moving a vector counts as several, as integers do.
@@ -34,6 +43,9 @@ _LEAST_PART_DEPTH, _MOST_PART_DEPTH, _MOST_PARTS = 128, 16 << 10, 32
 _PART_BLOCK_DEPTH = 256
 # The prefetcher can follow only a few rows at once, each for a kilobyte or more.
 _VECTOR_ROWS, _VECTOR_COLUMNS = 8, 256
+
+_MATRIX = cpu_blocks.matrix_by_matrix()
+_BY_ROWS, _BY_COLUMNS = cpu_blocks.vector_by_rows(), cpu_blocks.vector_by_columns()
 
 
 class Launch(NamedTuple):
@@ -61,14 +73,20 @@ def plan_for(dtype: DType, *arrays: tuple[Shape, Shape]) -> Plan:
     product = Product(matrices, rows, arrays[A][0][-1], columns, *views)
     if columns == 1 and all(x is None or x.row_stride == 1 for x in views[OUTPUT:]):
         product = product.transposed()
-    planner = _Planner(dtype)
+    planner = _Planner(dtype, _kernel_for(product))
     planner.add(product)
     return Plan(planner.launches, planner.scratch)
 
 
+def _kernel_for(product: Product) -> Callable[..., Any]:
+    if product.rows == 1 and product.b_order is Order.ROWS:
+        return _BY_ROWS
+    return _BY_COLUMNS if product.rows == 1 and product.a_order is Order.ROWS else _MATRIX
+
+
 class _Planner:
-    def __init__(self, dtype: DType) -> None:
-        self._dtype, self._tile = dtype, tile_for(dtype)
+    def __init__(self, dtype: DType, kernel: Callable[..., Any]) -> None:
+        self._dtype, self._tile, self._kernel = dtype, tile_for(dtype), kernel
         self.launches: list[Launch] = []
         self.scratch = 0
 
@@ -113,7 +131,7 @@ class _Planner:
             self._add_units(batch, last_shortfall=-layer.depth % part)
         step = _ceil(_LEAST_STEP, _MOVE_WORK * parts * _ceil(columns, self._tile.lanes))
         total = Product(parts, rows, 0, columns, sums, sums, output, addend)
-        self.launches.append(Launch(rows, step, cpu_blocks.add_parts(), *total.arguments(Cut())))
+        self._launch(rows, step, total, Cut(job=Job.ADD_PARTS))
 
     def _add_layer(self, product: Product) -> None:
         """Workers share out the larger operand. Each reads all of the other, packed beforehand."""
@@ -142,40 +160,43 @@ class _Planner:
         self.scratch = max(self.scratch, strips.column_stride * _rounded_up(columns, width))
         units = depth if order is Order.ROWS else _ceil(columns, width)
         work = 2 * _MOVE_WORK * depth * _ceil(columns, self._tile.lanes)
-        arguments = product._replace(a=strips).arguments(Cut())
         step = _ceil(units * _LEAST_STEP, work)
-        self.launches.append(Launch(units, step, cpu_blocks.pack(order, width), *arguments))
+        self._launch(units, step, product._replace(a=strips), Cut(job=Job.PACK))
         return strips
 
     def _add_units(self, product: Product, last_shortfall: int | None = None) -> None:
         """A `last_shortfall` marks the parts of a deep product, each of which is a unit."""
         matrices, rows, _, columns = product[:4]
-        kernel, cut = self._kernel_and_cut(product, last_shortfall is not None)
+        cut = self._cut(product, last_shortfall is not None)
         if last_shortfall is not None:
-            cut = Cut(rows, columns, *cut[2:-1], last_shortfall)
+            cut = cut._replace(unit_rows=rows, unit_columns=columns, last_shortfall=last_shortfall)
         units = matrices * _ceil(rows, cut.unit_rows) * _ceil(columns, cut.unit_columns)
         work = matrices * self._work(product)
         step = _ceil(units * min(_MOST_STEP, max(_LEAST_STEP, work // _STEPS_A_LAUNCH)), work)
         # Workers wait for each other after a few steps, so those should have several units.
         if units > 16 and work < units * _MOST_STEP:
             step = max(step, SLICES_A_STEP)
-        self.launches.append(Launch(units, step, kernel(), *product.arguments(cut)))
+        self._launch(units, step, product, cut)
 
-    def _kernel_and_cut(self, product: Product, is_part: bool) -> tuple[Any, Cut]:
+    def _launch(self, units: int, step: int, product: Product, cut: Cut) -> None:
+        kernel = self._kernel if cut.job is Job.MULTIPLY else _MATRIX
+        self.launches.append(Launch(units, step, kernel, *product.arguments(cut)))
+
+    def _cut(self, product: Product, is_part: bool) -> Cut:
         _, rows, depth, columns = product[:4]
         tile, a_order, b_order = self._tile, product.a_order, product.b_order
-        if rows == 1 and b_order is Order.ROWS and a_order is not Order.STRIPS:
+        if self._kernel is _BY_ROWS:
             block_depth = _VECTOR_ROWS * _ceil(_VECTOR_COLUMNS, 2 * columns)
-            return cpu_blocks.vector_by_rows, Cut(1, _VECTOR_COLUMNS, 1, block_depth)
-        if rows == 1 and b_order is Order.COLUMNS and a_order is Order.ROWS:
-            return cpu_blocks.vector_by_columns, Cut(1, tile.columns)
+            return Cut(1, _VECTOR_COLUMNS, 1, block_depth)
+        if self._kernel is _BY_COLUMNS:
+            return Cut(1, tile.columns)
         is_shallow = is_part and b_order is Order.ROWS
         block_depth = _even_part(depth, _PART_BLOCK_DEPTH if is_shallow else _BLOCK_DEPTH)
         size = (block_depth | 1) * self._dtype.itemsize
         block_rows = _BLOCK_ROWS * (2 if 2 * _BLOCK_ROWS * size <= _A_BLOCK_BYTES else 1)
         block_columns = max(1, _B_BLOCK_BYTES // (size * tile.columns)) * tile.columns
         if b_order is Order.STRIPS:
-            return cpu_blocks.matrix_by_matrix, Cut(tile.rows, columns, block_rows, depth, columns)
+            return Cut(tile.rows, columns, block_rows, depth, columns)
         if self._has_small_b(product):
             unit = tile.rows, columns
         elif a_order is Order.COLUMNS:
@@ -183,7 +204,7 @@ class _Planner:
         else:
             height = max(_UNIT_ROWS, _MOST_STEP // SLICES_A_STEP // (depth * tile.vectors))
             unit = _rounded_up(_ceil(rows, max(1, rows // height)), tile.rows), tile.columns
-        return cpu_blocks.matrix_by_matrix, Cut(*unit, block_rows, block_depth, block_columns)
+        return Cut(*unit, block_rows, block_depth, block_columns)
 
     def _has_small_b(self, product: Product) -> bool:
         return product.depth * product.columns <= min(_SMALL_B, 128 * product.rows)

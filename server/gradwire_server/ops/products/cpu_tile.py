@@ -198,7 +198,7 @@ def prefetch(place: Memory, level: int = 1) -> None:
 
 
 def as_lanes(code: Any, size: Size) -> Lanes:
-    return size if isinstance(size, Lanes) else Lanes(code, INT64(size))
+    return size if isinstance(size, Lanes) else Lanes(code, INT64(int(size)))
 
 
 def least(first: Lanes, second: Size) -> Lanes:
