@@ -12,6 +12,8 @@ from gradwire_server.compiler.passes.frozen import hoist_frozen
 from gradwire_server.compiler.passes.fuse import fuse
 from gradwire_server.compiler.passes.isolate import isolate
 from gradwire_server.compiler.passes.measuring import measure_early
+from gradwire_server.compiler.passes.product_sums import fold_sums
+from gradwire_server.compiler.passes.product_transposes import fold_transposes
 from gradwire_server.compiler.passes.recompute import recompute
 from gradwire_server.compiler.passes.repeats import share_repeats
 from gradwire_server.compiler.passes.simplify import simplify
@@ -27,6 +29,8 @@ _EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, merge_sparse_updates]
 # These may add in another order, and their kernels take time to compile. Dead steps go after each.
 _FUSING_PASSES: list[Pass] = [
     # Patterns come first, since fusion would hide them.
+    fold_transposes,
+    fold_sums,
     # Fusion comes last.
     recompute,
     fuse,

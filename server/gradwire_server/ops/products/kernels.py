@@ -6,6 +6,8 @@ from typing import Any
 
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
+from gradwire_server.ops.elementwise.formulas import OF_OP
+from gradwire_server.ops.elementwise.kernels import evaluate
 from gradwire_server.ops.shapes.kernels import expanded, zeroed
 from gradwire_server.ops.widening import in_float32
 
@@ -42,9 +44,27 @@ def _multiply(
     part("products", space.kind).multiply(space, a, b, results, flip_a, flip_b)
 
 
+def _product_plus(
+    space: Workspace, x: DeviceArray, y: DeviceArray, addend: DeviceArray, attrs: Any
+) -> Any:
+    output = space.result()
+    a, results, rows = (tensor.reshape(-1, tensor.shape[-1]) for tensor in (x, output, addend))
+    if space.kind == "cpu":
+        factors = (
+            z.swapaxes(0, 1) if flip else z for z, flip in ((a, attrs.adj_x), (y, attrs.adj_y))
+        )
+        part("products", "cpu").launch_product(space, *factors, results, rows)
+    else:
+        product = space.scratch(results.shape, results.dtype)
+        _multiply(space, attrs.adj_x, attrs.adj_y, a, y, product)
+        evaluate(space, OF_OP["AddV2"], [product, rows], results)
+    return (output,)
+
+
 KERNELS = {
     "MatMul": lambda space, a, b, attrs: _product(
         space, a, b, attrs.transpose_a, attrs.transpose_b
     ),
     "BatchMatMulV2": lambda space, x, y, attrs: _product(space, x, y, attrs.adj_x, attrs.adj_y),
+    "MatMulAdd": _product_plus,
 }
