@@ -4,7 +4,7 @@ import functools
 import inspect
 import secrets
 import threading
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, cast
 
 from gradwire._connection.session import Session
@@ -15,6 +15,7 @@ from gradwire._graph.traces import Arguments, Trace, trace
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import MOST_KNOWN_VALUES, require
 from gradwire._shared.errors import InvalidArgumentError, NotFoundError, ResourceExhaustedError
+from gradwire._shared.sized_cache import SizedCache
 from gradwire._shared.structure import leaves
 from gradwire._shared.tensors import DTYPE_CODES, describe
 from gradwire.v1.service_pb2 import RunRequest
@@ -50,7 +51,7 @@ class BaseFunction:
         self._fn = fn
         self._check_numerics = check_numerics
         self._signature = inspect.signature(fn)
-        self._traces: dict[Hashable, _Traced] = {}
+        self._traces: SizedCache[_Traced] = SizedCache(_MOST_TRACES)
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
@@ -95,11 +96,8 @@ class BaseFunction:
             return self._fn(*bound.args, **bound.kwargs)
 
         with self._lock:
-            if (traced := self._traces.pop(arguments.key, None)) is None:
-                traced = _Traced(trace(read, arguments))
-            self._traces[arguments.key] = traced
-            if len(self._traces) > _MOST_TRACES:
-                del self._traces[next(iter(self._traces))]
+            if (traced := self._traces.get(arguments.key)) is None:
+                self._traces.put(arguments.key, traced := _Traced(trace(read, arguments)))
         return traced, arguments
 
     def _send(self, traced: _Traced, inputs: list[Any], call: Call) -> Any:

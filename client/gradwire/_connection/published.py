@@ -17,6 +17,7 @@ from gradwire._graph.operands import (
 from gradwire._graph.unapplied import require_none_dropped_in
 from gradwire._shared.call import Call
 from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFoundError
+from gradwire._shared.sized_cache import SizedCache
 from gradwire._shared.tensors import DTYPES, INTEGERS, Array, DType
 from gradwire._shared.wire import all_inputs
 from gradwire.v1.service_pb2 import RunRequest
@@ -33,7 +34,7 @@ class Published:
     def __init__(self, session: Session) -> None:
         self._session = session
         # By name: the dtypes of a function's inputs, and the epoch in which it had them.
-        self._known: dict[str, tuple[dict[str, DType], int]] = {}
+        self._known: SizedCache[tuple[dict[str, DType], int]] = SizedCache(_MOST_KNOWN)
 
     def call(self, name: str, inputs: dict[str, Any], call: Call) -> dict[str, Array]:
         if (known := self._known.get(require_text("call: name", name))) is None:
@@ -57,9 +58,7 @@ class Published:
     def _describe(self, name: str, call: Call) -> tuple[dict[str, DType], int]:
         listed = self.listed(name, call)
         known = {x.name: DTYPES[x.dtype] for x in all_inputs(listed.functions[0])}, listed.epoch
-        if len(self._known) >= _MOST_KNOWN:
-            self._known.clear()
-        self._known[name] = known
+        self._known.put(name, known)
         return known
 
     def _call(
@@ -76,7 +75,7 @@ class Published:
         try:
             arrays, outline, _ = self._session.execute(program, call)
         except (AbortedError, NotFoundError):
-            self._known.pop(name, None)
+            self._known.discard(name)
             raise
         return dict(zip(outline.names, arrays, strict=True))
 

@@ -22,6 +22,7 @@ from gradwire._shared.buffers import BufferPool
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import MOST_KNOWN_VALUES
 from gradwire._shared.errors import GradwireError, NeedsStreamError, ResourceExhaustedError
+from gradwire._shared.sized_cache import SizedCache
 from gradwire._shared.tensors import DTYPES, INTEGERS, Array, DType, Shape, bytes_of, shape_of
 from gradwire._shared.wire import aligned, field
 from gradwire.v1.service_pb2 import (
@@ -47,7 +48,7 @@ class Transport:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._buffers = BufferPool(_SPARE_BYTES)
-        self._large_results: set[int] = set()
+        self._large_results: SizedCache[bool] = SizedCache(_MOST_REMEMBERED)
         path = target_names.unix_path(connection.address)
         self._segments = SegmentPool(connection, path) if path and memfd.AVAILABLE else None
 
@@ -57,7 +58,7 @@ class Transport:
         """`extra` holds further serialized fields of the RunRequest."""
         if sum(map(_inline_bytes, program.arguments)) > _UNARY_BYTES:
             return self._stream(program, extra, call, lease)
-        if not (self._large_results and _outline_key(program) in self._large_results):
+        if not (self._large_results and self._large_results.get(_outline_key(program))):
             parts = chain.from_iterable(map(_inline, program.arguments))
             request = b"".join((program.encoded, *parts, extra, _UNARY_LIMIT))
             try:
@@ -68,8 +69,8 @@ class Transport:
         arrays, outline = self._stream(program, extra, call, lease)
         if sum(array.nbytes for array in arrays) <= _UNARY_BYTES:
             self._large_results.discard(_outline_key(program))
-        elif len(self._large_results) < _MOST_REMEMBERED:
-            self._large_results.add(_outline_key(program))
+        else:
+            self._large_results.put(_outline_key(program), True)
         return arrays, outline
 
     def close(self) -> None:

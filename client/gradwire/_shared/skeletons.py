@@ -1,7 +1,8 @@
 """Recognises a small message that differs from an earlier one only in its payloads.
 
 A loop sends the same shapes again and again, and walking a parsed message costs a tiny call more
-than its kernel does. A match is one `struct.unpack` and one comparison.
+than its kernel does. The bytes between the payloads are the message's skeleton, and a match is
+one `struct.unpack` and one comparison.
 """
 
 import struct
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Generic, TypeAlias, TypeVar
 
+from gradwire._shared.sized_cache import SizedCache
 from gradwire._shared.wire import DELIMITED, FIXED_BYTES, VARINT, read_varint
 
 _Meaning = TypeVar("_Meaning")
@@ -24,13 +26,15 @@ class Skeletons(Generic[_Meaning]):
     def __init__(self, payloads: set[Path]) -> None:
         self._payloads = payloads
         self._parents = {path[:-1] for path in payloads}
-        self._known: dict[int, list[tuple[struct.Struct, tuple[bytes, ...], _Meaning]]] = {}
+        # By the length of the message: its layout, its bytes between payloads, and its meaning.
+        self._known: SizedCache[list[tuple[struct.Struct, tuple[bytes, ...], _Meaning]]]
+        self._known = SizedCache(_MOST_LENGTHS)
 
     def match(self, message: bytes) -> tuple[_Meaning, tuple[bytes, ...]] | None:
         """What was learned of this skeleton, and the message's own payloads."""
-        for layout, bones, meaning in self._known.get(len(message), ()):
+        for layout, fixed_bytes, meaning in self._known.get(len(message)) or ():
             parts = layout.unpack(message)
-            if parts[::2] == bones:
+            if parts[::2] == fixed_bytes:
                 return meaning, parts[1::2]
         return None
 
@@ -45,10 +49,8 @@ class Skeletons(Generic[_Meaning]):
             return
         cuts = [0, *(cut for _, start, end in found for cut in (start, end)), len(message)]
         layout = struct.Struct("".join(f"{end - start}s" for start, end in pairwise(cuts)))
-        if len(self._known) >= _MOST_LENGTHS:
-            self._known.clear()
-        older = self._known.get(len(message), [])[: _MOST_OF_ONE_LENGTH - 1]
-        self._known[len(message)] = [(layout, layout.unpack(message)[::2], meaning), *older]
+        older = (self._known.get(len(message)) or [])[: _MOST_OF_ONE_LENGTH - 1]
+        self._known.put(len(message), [(layout, layout.unpack(message)[::2], meaning), *older])
 
     def _find(self, data: bytes, at: int, end: int, above: Path) -> Iterator[tuple[Path, int, int]]:
         repeated = False

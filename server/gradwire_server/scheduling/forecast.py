@@ -4,6 +4,7 @@ Only time in kernels is learned: a transfer takes as long as its client does, wh
 about the next client.
 """
 
+from gradwire._shared.sized_cache import SizedCache
 from gradwire_server.compiler.plan import Plan
 
 _WEIGHT_OF_LATEST = 0.25
@@ -15,22 +16,16 @@ _REPLY_SECONDS = 0.02
 
 class Forecast:
     def __init__(self) -> None:
-        self._seconds_per_element: dict[int, float] = {}
+        self._seconds_per_element: SizedCache[float] = SizedCache(_MOST_KINDS)
 
     def seconds(self, plan: Plan, bytes_to_move: int) -> float:
-        in_kernels = plan.work * self._seconds_per_element.get(plan.program.kind, 0.0)
+        in_kernels = plan.work * (self._seconds_per_element.get(plan.program.kind) or 0.0)
         return in_kernels + bytes_to_move / _BYTES_PER_SECOND + _REPLY_SECONDS
 
     def learn(self, plan: Plan, kernel_seconds: float, *, finished: bool) -> None:
-        rates, kind, latest = (
-            self._seconds_per_element,
-            plan.program.kind,
-            kernel_seconds / plan.work,
-        )
-        rate = rates.pop(kind, latest)
+        latest = kernel_seconds / plan.work
+        rate = self._seconds_per_element.get(plan.program.kind) or latest
         # A call that was cut short shows only that it needed longer than that.
         if finished or latest > rate:
             rate += _WEIGHT_OF_LATEST * (latest - rate)
-        rates[kind] = rate
-        if len(rates) > _MOST_KINDS:
-            del rates[next(iter(rates))]
+        self._seconds_per_element.put(plan.program.kind, rate)
