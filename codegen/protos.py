@@ -1,9 +1,8 @@
 """A .proto file for each family, and the ops' parts of service.proto.
 
-A field keeps the number that it has in today's files, and a new one takes the next.
+A field keeps the number that it has in today's stubs, and a new one takes the next.
 """
 
-import re
 import textwrap
 from pathlib import Path
 
@@ -12,6 +11,7 @@ import numpy as np
 from codegen import wording
 from gradwire._shared.declarations import FAMILIES, OPS
 from gradwire._shared.declarations.op import Op
+from gradwire.v1 import service_pb2
 
 _HEAD = """\
 // Generated from gradwire/_shared/declarations/{family}.py by `make protos`.
@@ -37,13 +37,12 @@ _TYPES = {
 
 
 class _Numbers:
-    def __init__(self, folder: Path) -> None:
-        text = "\n".join(path.read_text() for path in folder.glob("*.proto"))
+    def __init__(self) -> None:
+        files = service_pb2.DESCRIPTOR, *service_pb2.DESCRIPTOR.dependencies
         self._known = {
-            message: {
-                name: int(n) for name, n in re.findall(r"(?m)^ +\w[\w ]* (\w+) = (\d+);", body)
-            }
-            for message, body in re.findall(r"(?ms)^message (\w+) \{\n(.*?)^\}", text)
+            name: {field.name: field.number for field in message.fields}
+            for file in files
+            for name, message in file.message_types_by_name.items()
         }
 
     def of(self, message: str, field: str) -> int:
@@ -52,7 +51,7 @@ class _Numbers:
 
 
 def files(folder: Path) -> dict[Path, str]:
-    numbers = _Numbers(folder)
+    numbers = _Numbers()
     made = {
         folder / f"{family}.proto": "\n".join(
             [_HEAD.format(family=family), *(_messages(op, numbers) for op in ops)]
@@ -103,12 +102,15 @@ def _service(text: str, numbers: _Numbers) -> str:
         f"    // Runs {name}.\n    {name}Request {OPS[name].snake_name} = {number};\n"
         for number, name in steps
     )
-    for pattern, generated in [
-        (r"()(?:^import .*\n)+", imports),
-        (r"(`make protos` writes the RPCs below\.\n\n)(?:^  .*\n)*", rpcs),
-        (r"(^  oneof op \{\n)(?:^    .*\n)*", fields),
-    ]:
-        text = re.sub(
-            pattern, lambda found, new=generated: found[1] + new, text, count=1, flags=re.M
-        )
-    return text
+    text = _filled(text, "package gradwire.v1;\n\n", imports, "\noption go_package")
+    text = _filled(text, "`make protos` writes the RPCs below.\n\n", rpcs, "}\n\n// One op")
+    return _filled(text, "  oneof op {\n", fields, "  }\n}\n")
+
+
+def _filled(text: str, start: str, generated: str, end: str) -> str:
+    """The text, with all that lies between `start` and the next `end` replaced."""
+    before, _, rest = text.partition(start)
+    _, found, after = rest.partition(end)
+    if not found:
+        raise SystemExit(f"service.proto has no {start!r} with a {end!r} after it")
+    return before + start + generated + end + after
