@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import graphlib
 
 import pytest
 
@@ -49,3 +50,14 @@ def test_the_server(layer):
     assert_only(folder / layer, "gradwire", {*shared, *gradwire.__all__, "__version__", None})
     if layer != "rpc":
         assert_only(folder / layer, "grpc", ())
+
+
+@pytest.mark.parametrize("package", ["client/gradwire/_graph", "server/gradwire_server"])
+def test_no_modules_import_each_other(package):
+    root, imports = ROOT / package.partition("/")[0], {}
+    for path in (ROOT / package).rglob("[!_]*.py"):
+        name = ".".join(path.relative_to(root).with_suffix("").parts)
+        nodes = [x for x in ast.walk(ast.parse(path.read_text())) if isinstance(x, ast.ImportFrom)]
+        imports[name] = [x.module for x in nodes]
+        imports[name] += [f"{x.module}.{alias.name}" for x in nodes for alias in x.names]
+    assert set(imports) <= set(graphlib.TopologicalSorter(imports).static_order())

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from gradwire._adapters import jax_calls, jax_effects, tracing
-from gradwire._adapters.nesting import Walker
+from gradwire._adapters.nesting import TensorFinder
 from gradwire._adapters.output_shapes import output_shapes
 from gradwire._connection.client import Client
 from gradwire._graph.nodes import Number, Placeholder
@@ -30,7 +30,7 @@ def remote(
     tracing.require_remote(client, fn)
 
     def layer(*args: Any, **kwargs: Any) -> Any:
-        call = tracing.Call(fn, args, kwargs)
+        call = tracing.LayerCall(fn, args, kwargs)
         trace = tracing.read(call, _JAX)
         arrays = [jnp.asarray(x) for x in trace.take_tensors()]
         shapes = output_shapes(trace, call, _JAX.arguments, out_shape)
@@ -59,7 +59,7 @@ def _stand_in(label: str, array: Any) -> Placeholder:
 
 
 _JAX = tracing.Framework(
-    Walker(_is_array, jax.tree.leaves, jax.tree.map),
+    TensorFinder(_is_array, jax.tree.leaves, jax.tree.map),
     lambda value: isinstance(value, jax.core.Tracer),
     _stand_in,
     jax_effects.fresh_seed,

@@ -217,7 +217,7 @@ def clip_by_global_norm(gradients: Any, limit: float | Expression) -> Any:
         require(valid, "clip_by_global_norm: limit", limit, "a positive number")
         limit = float(limit)
     given: list[Any] = []
-    map_leaves(lambda x: given.append(_rows_of(x)), gradients, ops.SparseGradient)
+    map_leaves(lambda x: given.append(_rows_of(x)), gradients, _is_sparse)
     if not given:
         return gradients
     parts = [_floats(f"clip_by_global_norm: gradients[{i}]", x) for i, x in enumerate(given)]
@@ -244,7 +244,7 @@ def clip_by_global_norm(gradients: Any, limit: float | Expression) -> Any:
         is_sparse = isinstance(gradient, ops.SparseGradient)
         return gradient._replace(output=next(results)) if is_sparse else next(results)
 
-    return map_leaves(replace, gradients, ops.SparseGradient)
+    return map_leaves(replace, gradients, _is_sparse)
 
 
 def _rows_of(gradient: Any) -> Any:
@@ -272,3 +272,7 @@ def _widened(x: Expression) -> Expression:
 def _narrowed(result: Expression, model: Expression) -> Expression:
     narrow: Expression = as_dtype(result, model.dtype)
     return narrow
+
+
+def _is_sparse(gradient: Any) -> bool:
+    return type(gradient) is ops.SparseGradient

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from gradwire._adapters import keras_masks, tensorflow_calls, tracing
-from gradwire._adapters.nesting import Walker
+from gradwire._adapters.nesting import TensorFinder
 from gradwire._connection.client import Client
 from gradwire._graph.nodes import Placeholder
 from gradwire._graph.operands import require_unmasked
@@ -61,12 +61,12 @@ class _Remote(keras.layers.Layer):  # type: ignore[misc]
         keras_masks.attach(masks, outputs)
         return trace.nested(outputs)
 
-    def _read(self, args: Any, kwargs: Any) -> tuple[tracing.Trace, list[Any], list[Any]]:
+    def _read(self, args: Any, kwargs: Any) -> tuple[tracing.LayerTrace, list[Any], list[Any]]:
         """With its inputs, and its outputs' masks."""
         if self._phase is not None and (training := self._phase(tf.zeros(0))) is not None:
             kwargs = self._filled_in(args, kwargs, "training", training)
         is_mixed = self.compute_dtype != self.variable_dtype
-        call = tracing.Call(self._fn, args, kwargs)
+        call = tracing.LayerCall(self._fn, args, kwargs)
         trace = tracing.read(call, _TENSORFLOW, mixed_precision=is_mixed)
         given = trace.take_tensors()
         return trace, given, keras_masks.for_outputs(trace, given, self._takes_mask)
@@ -123,7 +123,7 @@ def _stand_in(label: str, value: Any) -> Placeholder:
 
 
 _TENSORFLOW = tracing.Framework(
-    Walker(_is_tensor, tf.nest.flatten, tf.nest.map_structure),
+    TensorFinder(_is_tensor, tf.nest.flatten, tf.nest.map_structure),
     _is_tensorflows,
     _stand_in,
     lambda: tf.random.uniform([2], maxval=2**62, dtype=tf.int64),

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from gradwire._adapters import jax_effects
 from gradwire._adapters.computations import Computation, Derivative, densified
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
-from gradwire._adapters.tracing import Trace
+from gradwire._adapters.tracing import LayerTrace
 from gradwire._connection.client import Client
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Constant, Expression
@@ -23,7 +23,7 @@ from gradwire._shared.tensors import FLOATS, Array, Shape, byte_count
 _Function = Callable[..., list[Any]]
 
 
-def layer(client: Client, trace: Trace, results: Sequence[Any]) -> _Function:
+def layer(client: Client, trace: LayerTrace, results: Sequence[Any]) -> _Function:
     """`results` has a shape and a dtype for each output."""
     snapshot = snapshot_of(trace, needs_shapes=True)
     if snapshot is None:

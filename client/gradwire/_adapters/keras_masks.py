@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradwire._adapters import positions
-from gradwire._adapters.tracing import Trace
+from gradwire._adapters.tracing import LayerTrace
 from gradwire._graph.inference import known_shape
 from gradwire._graph.origins import located
 from gradwire._shared.declarations.spec import shapes_agree
@@ -19,7 +19,7 @@ def masks_of(tensors: Sequence[Any]) -> list[Any]:
     return list(found.values())
 
 
-def for_outputs(trace: Trace, tensors: Sequence[Any], takes_mask: bool) -> list[Any]:
+def for_outputs(trace: LayerTrace, tensors: Sequence[Any], takes_mask: bool) -> list[Any]:
     """A mask or None for each output. `tensors` are the trace's inputs."""
     found: list[Any] = [None] * len(trace.outputs)
     for mask in masks_of(tensors):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._adapters.nesting import Walker
-from gradwire._adapters.tracing import Call, Trace
+from gradwire._adapters.nesting import TensorFinder
+from gradwire._adapters.tracing import LayerCall, LayerTrace
 from gradwire._shared.declarations.spec import require, shapes_agree
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.structure import leaves
@@ -15,13 +15,13 @@ from gradwire._shared.tensors import Shape
 
 
 def output_shapes(
-    trace: Trace, call: Call, walker: Walker, out_shape: Callable[..., Any] | None
+    trace: LayerTrace, call: LayerCall, finder: TensorFinder, out_shape: Callable[..., Any] | None
 ) -> list[Shape]:
     known: list[Any] = trace.shapes
     given: dict[int, Any] = {}
     if out_shape is not None:
-        args = [_shapes_in(walker, x) for x in call.args]
-        kwargs = {name: _shapes_in(walker, x) for name, x in call.kwargs.items()}
+        args = [_shapes_in(finder, x) for x in call.args]
+        kwargs = {name: _shapes_in(finder, x) for name, x in call.kwargs.items()}
         given = dict(_paired(trace.nested(range(len(known))), out_shape(*args, **kwargs)))
     shapes = []
     for position, shape in enumerate(known):
@@ -45,13 +45,13 @@ def _are_numbers(value: Any) -> bool:
     return all(isinstance(x, numbers.Number) for x in leaves(value)) and not isinstance(value, dict)
 
 
-def _shapes_in(walker: Walker, value: Any) -> Any:
+def _shapes_in(finder: TensorFinder, value: Any) -> Any:
     if _are_numbers(value):
         return np.array(value, object).shape
-    return walker.replaced(lambda tensor: tuple(tensor.shape), value)
+    return finder.replaced(lambda tensor: tuple(tensor.shape), value)
 
 
-def _first_shape(trace: Trace, call: Call) -> Any:
+def _first_shape(trace: LayerTrace, call: LayerCall) -> Any:
     if call.args and isinstance(call.args[0], (list, tuple)) and _are_numbers(call.args[0]):
         return np.array(call.args[0], object).shape
     return trace.inputs[0].shape if trace.inputs else None

@@ -10,12 +10,12 @@ import tensorflow as tf
 from gradwire._adapters import tensorflow_modes as modes
 from gradwire._adapters.computations import Computation, Derivative, densified
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
-from gradwire._adapters.tracing import Trace
+from gradwire._adapters.tracing import LayerTrace
 from gradwire._connection.client import Client
 from gradwire._shared.tensors import Array
 
 
-def layer(client: Client, trace: Trace, tensors: Sequence[Any]) -> list[Any]:
+def layer(client: Client, trace: LayerTrace, tensors: Sequence[Any]) -> list[Any]:
     modes.refuse_saving()
     snapshot = snapshot_of(trace)
     if snapshot or trace.draws_seeds:

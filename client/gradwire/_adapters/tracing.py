@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire._adapters.computations import ExpressionGraph
-from gradwire._adapters.nesting import Walker
+from gradwire._adapters.nesting import TensorFinder
 from gradwire._connection.client import Client
 from gradwire._graph import builders
 from gradwire._graph.inference import known_shape
@@ -32,7 +32,7 @@ _ABOUT_UPDATES = "a layer applies none, so run it outside fn with client.run, or
 
 
 class Framework(NamedTuple):
-    arguments: Walker
+    arguments: TensorFinder
     # Whether a tensor that the function closes over becomes an input. The rest are constants.
     adopts: Callable[[Any], bool]
     # From a label and a tensor to what stands for it.
@@ -41,7 +41,7 @@ class Framework(NamedTuple):
     draw_seed: Callable[[], Any]
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     fn: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
@@ -63,21 +63,23 @@ def placeholder(label: str, dtype: Any, shape: Sequence[int | None] | None) -> P
 
 
 def read(
-    call: Call, framework: Framework, *, runs_later: bool = True, mixed_precision: bool = False
-) -> "Trace":
+    call: LayerCall, framework: Framework, *, runs_later: bool = True, mixed_precision: bool = False
+) -> "LayerTrace":
     """Under mixed precision, 16-bit tensors that the ops refuse reach them as float32."""
     try:
-        return Trace(call, framework, runs_later, widens=False)
+        return LayerTrace(call, framework, runs_later, widens=False)
     except InvalidArgumentError:
         if not mixed_precision:
             raise
-    return Trace(call, framework, runs_later, widens=True)
+    return LayerTrace(call, framework, runs_later, widens=True)
 
 
-class Trace(ExpressionGraph):
+class LayerTrace(ExpressionGraph):
     """One reading of the function, which may give something else if it is called again."""
 
-    def __init__(self, call: Call, framework: Framework, runs_later: bool, widens: bool) -> None:
+    def __init__(
+        self, call: LayerCall, framework: Framework, runs_later: bool, widens: bool
+    ) -> None:
         self._framework, self._widens = framework, widens
         # The framework's tensors, which the adapter takes: arguments, those closed over, seeds.
         self._tensors: list[Any] = []
@@ -106,7 +108,7 @@ class Trace(ExpressionGraph):
         remaining = iter(results)
         return self._results.replaced(lambda _: next(remaining), self._structure)
 
-    def _called(self, call: Call) -> Any:
+    def _called(self, call: LayerCall) -> Any:
         def replaced(name: int | str, value: Any) -> Any:
             return self._framework.arguments.replaced(partial(self._input, repr(name)), value)
 
@@ -132,8 +134,8 @@ class Trace(ExpressionGraph):
 
     def _adopt(self, value: Any) -> Expression | None:
         if isinstance(value, (list, tuple)):
-            walker = self._framework.arguments._replace(is_tensor=self._framework.adopts)
-            items = walker.replaced(self._adopt, value)
+            finder = self._framework.arguments._replace(is_tensor=self._framework.adopts)
+            items = finder.replaced(self._adopt, value)
             return None if items is value else builders.pack(items)
         if id(value) not in self._adopted and self._framework.adopts(value):
             self._adopted[id(value)] = self._input("that fn closes over", value)

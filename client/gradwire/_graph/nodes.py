@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
 from typing import Any, NamedTuple, NoReturn
 
 from gradwire._graph.origins import Origin
@@ -15,17 +13,15 @@ from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64, Array, DType, Shape, byte_count
 
-
-@cache
-def _operators() -> Any:
-    # They build nodes, so they cannot be imported before these exist.
-    return importlib.import_module("gradwire._graph.operators")
+# What Python's operators do to an expression. They build on the ops, which build on these classes,
+# so operators.py fills this in.
+OPERATORS: dict[str, Callable[..., Any]] = {}
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
     def apply(self: Expression, other: Any) -> Expression:
         x, y = (other, self) if reflected else (self, other)
-        result: Expression = _operators().BINARY[name](x, y)
+        result: Expression = OPERATORS[name](x, y)
         return result
 
     return apply
@@ -56,7 +52,7 @@ class Expression(Node):
     @property
     def shape(self) -> tuple[Any, ...]:
         """A dimension that only the run decides is an expression, which equals None."""
-        shape: tuple[Any, ...] = _operators().shape_for_users(self)
+        shape: tuple[Any, ...] = OPERATORS["shape"](self)
         return shape
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
@@ -76,14 +72,12 @@ class Expression(Node):
     __getitem__ = _operator("[]")
 
     def __neg__(self) -> Expression:
-        result: Expression = _operators().negative(self)
+        result: Expression = OPERATORS["neg"](self)
         return result
 
     def __iter__(self) -> Iterator[Expression]:
-        shape = _operators().partial_shape(self)
-        if not shape or shape[0] is None:
-            raise TypeError(f"{self!r} has shape {list(shape)}, expected a known first dimension")
-        return (self[position] for position in range(shape[0]))
+        rows: Iterator[Expression] = OPERATORS["iter"](self)
+        return rows
 
     def __bool__(self) -> bool:
         raise InvalidArgumentError(
@@ -92,10 +86,10 @@ class Expression(Node):
         )
 
     def __eq__(self, other: object) -> Any:
-        return _operators().compared("==", self, other)
+        return OPERATORS["=="](self, other)
 
     def __ne__(self, other: object) -> Any:
-        return _operators().compared("!=", self, other)
+        return OPERATORS["!="](self, other)
 
     __hash__ = Node.__hash__
 

@@ -1,25 +1,22 @@
 """Python's operators on expressions, as ops."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradwire._graph import builders
 from gradwire._graph.inference import partial_shape
-from gradwire._graph.nodes import Dimension, Expression
+from gradwire._graph.nodes import OPERATORS, Dimension, Expression
 from gradwire._graph.operands import has_dtype, holds_expressions, to_expression
 from gradwire._shared.declarations.slicing import MASKS
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64, INTEGERS
 
-__all__ = ["BINARY", "compared", "negative", "partial_shape", "shape_for_users"]
 
-negative = builders.neg
-
-
-def shape_for_users(tensor: Expression) -> tuple[Any, ...]:
+def _shape(tensor: Expression) -> tuple[Any, ...]:
     shape = partial_shape(tensor)
     if None not in shape:
         return shape
@@ -27,10 +24,17 @@ def shape_for_users(tensor: Expression) -> tuple[Any, ...]:
     return tuple([Dimension(sizes[axis]) if n is None else n for axis, n in enumerate(shape)])
 
 
-def compared(operator: str, tensor: Expression, other: Any) -> Any:
+def _rows(tensor: Expression) -> Iterator[Expression]:
+    shape = partial_shape(tensor)
+    if not shape or shape[0] is None:
+        raise TypeError(f"{tensor!r} has shape {list(shape)}, expected a known first dimension")
+    return (tensor[position] for position in range(shape[0]))
+
+
+def _compared(builder: Callable[[Any, Any], Expression], tensor: Expression, other: Any) -> Any:
     """What is no tensor at all, such as None or a string, is simply unequal."""
     is_tensor = isinstance(other, (numbers.Number, list, tuple)) or hasattr(other, "__array__")
-    return BINARY[operator](tensor, other) if is_tensor else NotImplemented
+    return _on_numbers(builder)(tensor, other) if is_tensor else NotImplemented
 
 
 def _matrix_product(left: Any, right: Any) -> Expression:
@@ -84,15 +88,18 @@ def _on_numbers(builder: Callable[[Any, Any], Expression]) -> Callable[[Any, Any
     return lambda *pair: builder(*[x.item() if isinstance(x, np.generic) else x for x in pair])
 
 
-BINARY: dict[str, Callable[[Any, Any], Expression]] = {
+OPERATORS |= {
+    "shape": _shape,
+    "iter": _rows,
+    "neg": builders.neg,
     "+": _on_numbers(builders.add_v2),
     "-": _on_numbers(builders.sub),
     "*": _on_numbers(builders.mul),
     "/": _on_numbers(builders.real_div),
     "//": _on_numbers(builders.floor_div),
     "%": _on_numbers(builders.floor_mod),
-    "==": _on_numbers(builders.equal),
-    "!=": _on_numbers(builders.not_equal),
+    "==": partial(_compared, builders.equal),
+    "!=": partial(_compared, builders.not_equal),
     "**": _on_numbers(builders.pow),
     "<": _on_numbers(builders.less),
     "<=": _on_numbers(builders.less_equal),

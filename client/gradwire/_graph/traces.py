@@ -1,6 +1,6 @@
 """Reads a function of expressions once, into a program that takes arrays of any lengths."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,8 +12,11 @@ from gradwire._graph.operands import has_dtype, to_expression, to_tensor
 from gradwire._graph.seeds import noting_masks, require_changing_seeds
 from gradwire._graph.unapplied import refusing_dropped
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.structure import DEEPEST, leaves
+from gradwire._shared.structure import KeyPath, leaves, map_leaves, walk
 from gradwire._shared.tensors import FLOAT64
+
+# Ends the walk down a list that contains itself.
+_MOST_NESTED_LISTS = 32
 
 
 class Given(NamedTuple):
@@ -31,23 +34,21 @@ class Arguments:
     def __init__(self, named: dict[str, Any]) -> None:
         self.tensors: list[Given] = []
         self._named = named
-        self.key = tuple([(name, self._key(name, x, 0)) for name, x in named.items()])
+        self.key = walk(named, self._key_of_leaf, _key_of_container, _is_one_tensor)
 
     def replaced(self, placeholders: list[Placeholder]) -> dict[str, Any]:
         remaining = iter(placeholders)
-        return {name: _replaced(value, remaining) for name, value in self._named.items()}
+        named: dict[str, Any] = map_leaves(
+            lambda leaf: leaf if _is_static(leaf) else next(remaining), self._named, _is_one_tensor
+        )
+        return named
 
-    def _key(self, label: str, value: Any, depth: int) -> Hashable:
-        if depth > DEEPEST:
-            raise InvalidArgumentError(f"{label:.100} is nested more than {DEEPEST} deep")
+    def _key_of_leaf(self, path: KeyPath, value: Any) -> Hashable:
         if isinstance(value, Stored):
             return value.name, value._epoch, value.dtype.name, value.shape, value.trainable
         if _is_static(value):
             return type(value).__name__, value
-        if _is_nest(value):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            keys = [(k, self._key(f"{label}[{k!r}]", item, depth + 1)) for k, item in items]
-            return type(value), *keys
+        label = path[0] + "".join([f"[{key!r}]" for key in path[1:]])
         # A NumPy scalar counts as a number, but a float64 that meets no tensor keeps its digits.
         is_double = type(value) is np.float64
         value = value.item() if isinstance(value, np.generic) else value
@@ -68,35 +69,26 @@ def _is_static(value: Any) -> bool:
     return value is None or isinstance(value, (bool, np.bool_, str, Stored))
 
 
-def _is_nest(value: Any) -> bool:
-    """A plain list or tuple of numbers is a tensor."""
-    if not isinstance(value, (dict, list, tuple)):
-        return False
-    first: Any = value
-    for _ in range(DEEPEST):
+def _key_of_container(container: Any, keys: list[Hashable]) -> Hashable:
+    names = tuple(container) if isinstance(container, dict) else None
+    return type(container), names, *keys
+
+
+def _is_one_tensor(container: Any) -> bool:
+    """Whether it is a plain list or tuple of numbers, or of such lists."""
+    first: Any = container
+    for _ in range(_MOST_NESTED_LISTS):
         if type(first) not in (list, tuple):
-            return not isinstance(first, (int, float, np.number)) or (
-                type(value) is tuple and any(map(_is_mixed_in, value))
-            )
+            is_mixed = type(container) is tuple and any(map(_is_mixed_in, container))
+            return isinstance(first, (int, float, np.number)) and not is_mixed
         if not first:
-            return False
+            return True
         first = first[0]
-    return True
+    return False
 
 
 def _is_mixed_in(item: Any) -> bool:
     return isinstance(item, (np.ndarray, dict, Expression)) or _is_static(item)
-
-
-def _replaced(value: Any, placeholders: Iterator[Placeholder]) -> Any:
-    if _is_static(value):
-        return value
-    if not _is_nest(value):
-        return next(placeholders)
-    if isinstance(value, dict):
-        return {key: _replaced(item, placeholders) for key, item in value.items()}
-    items = [_replaced(item, placeholders) for item in value]
-    return value._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
 @dataclass(eq=False)
@@ -131,13 +123,13 @@ def trace(function: Callable[[dict[str, Any]], Any], arguments: Arguments) -> Tr
     ]
     advice = "return it, or call its discard()"
     with refusing_dropped("the function", advice), noting_masks() as masks:
-        read = compiled(inputs, function(arguments.replaced(inputs)))
+        read = encoded_trace(inputs, function(arguments.replaced(inputs)))
     if read.encoder.has_updates:
         require_changing_seeds(masks)
     return read
 
 
-def compiled(inputs: list[Placeholder], structure: Any) -> Trace:
+def encoded_trace(inputs: list[Placeholder], structure: Any) -> Trace:
     encoder = ProgramEncoder(inputs)
     encoder.add_roots("function: it returned", [x for x in leaves(structure) if x is not None])
     closed_over = {

@@ -14,7 +14,7 @@ from gradwire._graph import rule_kit
 from gradwire._graph.grad import backpropagate, for_training, trainable_under
 from gradwire._graph.nodes import Expression, OnesLike, Placeholder, Stored, Update, in_order
 from gradwire._graph.sums import dense
-from gradwire._graph.traces import Trace, compiled
+from gradwire._graph.traces import Trace, encoded_trace
 from gradwire._onnx import stepping
 from gradwire._onnx.guards import count_of, refused_if
 from gradwire._onnx.losses import Loss, loss_of
@@ -179,5 +179,5 @@ class Functions:
     def _traced(self, extra: Mapping[str, Input], results: Mapping[str, Any]) -> Traced:
         """The inputs that a call must give come first."""
         inputs = sorted({**self._inputs, **extra}.items(), key=lambda x: x[1].default is not None)
-        trace = compiled([x.placeholder for _, x in inputs], dict(results))
+        trace = encoded_trace([x.placeholder for _, x in inputs], dict(results))
         return Traced([x.described(name) for name, x in inputs], trace)

@@ -1,19 +1,41 @@
 """Walks nestings of tuples, named tuples, lists and dicts."""
 
+import copy
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from gradwire._shared.errors import InvalidArgumentError
 
-# Deeper than any real arguments, and ends the walk down one that contains itself.
-DEEPEST = 32
+# The indices and keys that lead from the top of a nesting to one of its items.
+KeyPath: TypeAlias = tuple[Any, ...]
 
 
-def map_leaves(function: Callable[[Any], Any], structure: Any, whole: type | None = None) -> Any:
-    """A tuple of the type `whole` counts as one leaf."""
+def rebuilt(container: Any, items: list[Any]) -> Any:
+    """A container of the same kind, with these items or values."""
+    if isinstance(container, dict):
+        # A subclass from elsewhere may be frozen, or tracked by its framework.
+        other = copy.copy(container) if type(container).__module__ == "collections" else {}
+        for key, item in zip(container, items, strict=True):
+            other[key] = item
+        return other
+    if isinstance(container, list):
+        return items
+    return container._make(items) if hasattr(container, "_make") else tuple(items)
+
+
+def walk(
+    structure: Any,
+    on_leaf: Callable[[KeyPath, Any], Any],
+    on_container: Callable[[Any, list[Any]], Any] = rebuilt,
+    is_leaf: Callable[[Any], bool] | None = None,
+) -> Any:
+    """`on_container` takes a container and the results for its items, and gives its own result.
+
+    `is_leaf` chooses the containers that are not opened.
+    """
     try:
-        return _mapped(function, structure, whole)
+        return _walk(structure, (), on_leaf, on_container, is_leaf)
     except RecursionError:
         raise InvalidArgumentError(
             "the tuples, lists and dicts contain themselves, or are nested deeper than Python's "
@@ -21,18 +43,22 @@ def map_leaves(function: Callable[[Any], Any], structure: Any, whole: type | Non
         ) from None
 
 
+def map_leaves(
+    function: Callable[[Any], Any], structure: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    return walk(structure, lambda _, leaf: function(leaf), rebuilt, is_leaf)
+
+
 def leaves(structure: Any) -> list[Any]:
     found: list[Any] = []
-    map_leaves(found.append, structure)
+    walk(structure, lambda _, leaf: found.append(leaf), lambda *_: None)
     return found
 
 
-def _mapped(function: Callable[[Any], Any], structure: Any, whole: type | None) -> Any:
-    if isinstance(structure, tuple) and type(structure) is not whole:
-        items = [_mapped(function, item, whole) for item in structure]
-        return structure._make(items) if hasattr(structure, "_make") else tuple(items)
-    if isinstance(structure, list):
-        return [_mapped(function, item, whole) for item in structure]
-    if isinstance(structure, dict):
-        return {key: _mapped(function, item, whole) for key, item in structure.items()}
-    return function(structure)
+def _walk(value: Any, path: KeyPath, on_leaf: Any, on_container: Any, is_leaf: Any) -> Any:
+    if not isinstance(value, (tuple, list, dict)) or (is_leaf and is_leaf(value)):
+        return on_leaf(path, value)
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return on_container(
+        value, [_walk(item, (*path, key), on_leaf, on_container, is_leaf) for key, item in items]
+    )

@@ -30,7 +30,7 @@ class Remote(torch.nn.Module):  # type: ignore[misc]
 def _call(client: Client, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     modes.refuse_capture("remote", [*args, *kwargs.values()])
     trace = tracing.read(
-        tracing.Call(fn, args, kwargs),
+        tracing.LayerCall(fn, args, kwargs),
         TORCH,
         runs_later=autograd.is_recording(),
         mixed_precision=modes.is_autocasting(),
