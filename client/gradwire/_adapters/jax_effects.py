@@ -9,17 +9,20 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import effects
 from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from gradwire._adapters.private_parts import find
 
-class _ReadsVariables(effects.Effect):  # type: ignore[misc]
+_Effect = find("jax._src.effects:Effect")
+
+
+class _ReadsVariables(_Effect):  # type: ignore[misc, valid-type]
     pass
 
 
-class _DrawsSeed(effects.Effect):  # type: ignore[misc]
+class _DrawsSeed(_Effect):  # type: ignore[misc, valid-type]
     """Not allowed in loops, since JAX would move it out of one and repeat its mask."""
 
     def __repr__(self) -> str:
@@ -30,11 +33,10 @@ class _DrawsSeed(effects.Effect):  # type: ignore[misc]
         )
 
 
-effects.control_flow_allowed_effects.add_type(_ReadsVariables)
-for _effect in _ReadsVariables, _DrawsSeed:
-    effects.lowerable_effects.add_type(_effect)
-    effects.custom_derivatives_allowed_effects.add_type(_effect)
-    effects.remat_allowed_effects.add_type(_effect)
+find("jax._src.effects:control_flow_allowed_effects").add_type(_ReadsVariables)
+for _list in "lowerable_effects", "custom_derivatives_allowed_effects", "remat_allowed_effects":
+    for _effect in _ReadsVariables, _DrawsSeed:
+        find(f"jax._src.effects:{_list}").add_type(_effect)
 _READS, _DRAWS = {_ReadsVariables()}, {_DrawsSeed()}
 
 

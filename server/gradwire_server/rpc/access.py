@@ -82,7 +82,9 @@ def read_certificates(
         if client_ca:
             trial.load_verify_locations(client_ca)
     except OSError:
-        raise StartupError(f"--client-ca {client_ca} holds no PEM certificate") from None
+        raise StartupError(
+            f"--client-ca {client_ca} holds no PEM certificate in ASCII or UTF-8"
+        ) from None
     return grpc.ssl_server_certificate_configuration([pair], roots)
 
 

@@ -22,6 +22,8 @@ def install() -> None:
 def tasks_of_call() -> tuple[asyncio.Task[Any], asyncio.Task[Any]]:
     """In a handler: its own task, and the one that lasts until the call has ended."""
     handler: Any = asyncio.current_task()
+    if handler.starter is None:
+        raise RuntimeError(f"grpcio {grpc.__version__} does not start its handlers from a task")
     return handler, handler.starter
 
 

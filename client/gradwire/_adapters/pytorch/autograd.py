@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 
 from gradwire._adapters.computations import Computation, Derivative, ExpressionGraph, constants
-from gradwire._adapters.pytorch import modes
+from gradwire._adapters.pytorch import internals, modes
 from gradwire._adapters.pytorch.checkpointing import ActivationCheckpoints
 from gradwire._adapters.pytorch.keepalives import keepalive_for, owned_by
 from gradwire._adapters.pytorch.tensors import as_gradient, device_of_results, to_numpy, torch_dtype
@@ -49,7 +49,7 @@ def run(
 ) -> Sequence[torch.Tensor]:
     # The backward of torch.func is always differentiable, so it would not use a tape. What it needs
     # must be tensors, which vmap can stack.
-    by_func = modes.is_differentiating_by_func()
+    by_func = internals.is_differentiating_by_func()
     snapshot = snapshot_of(function, needs_shapes=by_func)
     fetched = snapshot.taking.outputs if snapshot and by_func else []
     device = device_of_results(tensors)
@@ -58,7 +58,7 @@ def run(
         for output in [*function.outputs, *fetched]
     ]
     may_record = is_recording() and not by_func
-    if may_record and not modes.is_transforming() and any(x.requires_grad for x in tensors):
+    if may_record and not internals.is_transforming() and any(x.requires_grad for x in tensors):
         # Autograd refuses to save these.
         tensors = [x.clone() if x.is_inference() else x for x in tensors]
     job = _Job(client, function, outputs, may_record, snapshot, len(fetched))
@@ -70,11 +70,11 @@ def is_recording() -> bool:
 
 
 def _applied(job: _Job, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
-    results: Sequence[Any] = _Remote.apply(job, modes.is_transforming(), *tensors)
+    results: Sequence[Any] = _RemoteFunction.apply(job, internals.is_transforming(), *tensors)
     return results[:-1]
 
 
-class _Remote(torch.autograd.Function):  # type: ignore[misc]
+class _RemoteFunction(torch.autograd.Function):  # type: ignore[misc]
     """Its last output is the keepalive of its tape, or empty."""
 
     @staticmethod
@@ -116,7 +116,7 @@ class _Remote(torch.autograd.Function):  # type: ignore[misc]
         ]
         # Backward computes a row again, unless it needs a snapshot from the server.
         each = replace(job, may_record=job.may_record and job.snapshot is not None)
-        rows = [_Remote.apply(each, True, *row) for row in zip(*columns, strict=True)]
+        rows = [_RemoteFunction.apply(each, True, *row) for row in zip(*columns, strict=True)]
         outputs = [_stacked([row[i] for row in rows], like) for i, like in enumerate(job.outputs)]
         batched = [None if output is None else 0 for output in outputs]
         return (*outputs, torch.empty(0, dtype=torch.int64)), (*batched, None)
@@ -157,7 +157,7 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
     count = len(upstreams) - ctx.job.fetched
     flowing = {position: x for position, x in enumerate(upstreams[:count]) if x is not None}
     job, snapshot = ctx.job, ctx.snapshot
-    if not modes.retains_graph():
+    if not internals.retains_graph():
         # The node lasts as long as the caller keeps the loss, and these may hold resident tensors.
         ctx.job, ctx.snapshot = replace(job, computation=None), None
     if not flowing:

@@ -8,7 +8,7 @@ import weakref
 
 import torch
 
-from gradwire._adapters.pytorch import modes, optimizers, table_steps
+from gradwire._adapters.pytorch import internals, modes, optimizers, table_steps
 from gradwire._adapters.pytorch.table_gradient import AppliedGradient, TableGradient, stand_ins
 from gradwire._adapters.pytorch.table_updates import LABEL, Term
 from gradwire._shared.errors import GradwireError
@@ -30,7 +30,7 @@ class BackwardPass:
             stand_in.grad = None
         if not _is_held(stand_in):
             self._unheld[id(stand_in)] = stand_in
-            if (running := modes.backward_pass()) not in self._is_optimized:
+            if (running := internals.backward_pass()) not in self._is_optimized:
                 self._is_optimized[running] = optimizers.holder_of(_is_reached) is not None
 
     @modes.uncompiled
@@ -70,11 +70,11 @@ _passes: weakref.WeakValueDictionary[int, BackwardPass] = weakref.WeakValueDicti
 
 
 def running() -> BackwardPass | None:
-    if (number := modes.backward_pass()) is None:
+    if (number := internals.backward_pass()) is None:
         return None
     fresh = BackwardPass(number)
     if (found := _passes.setdefault(number, fresh)) is fresh:
-        modes.after_backward(found.end)
+        internals.after_backward(found.end)
     return found
 
 
@@ -91,7 +91,7 @@ def _is_reached(parameter: torch.Tensor) -> bool:
         return False
     node = torch.autograd.graph.get_gradient_edge(parameter).node
     try:
-        return bool(torch._C._will_engine_execute_node(node))
+        return bool(internals.will_backward_reach(node))
     except RuntimeError:
         # It is one of the inputs of `autograd.grad`.
         return True

@@ -3,14 +3,10 @@
 PyTorch tells a module nothing of a checkpoint around it, so the checkpoint is found on the stack.
 """
 
-import inspect
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch.utils import checkpoint
-
-from gradwire._adapters.pytorch import modes
+from gradwire._adapters.pytorch import internals
 from gradwire._shared.errors import GradwireError
 
 
@@ -24,7 +20,7 @@ class _Calls:
     repeated: int = 0
 
     def next(self, kind: object) -> Any:
-        if self.backward_pass != (current := modes.backward_pass()):
+        if self.backward_pass != (current := internals.backward_pass()):
             self.backward_pass, self.repeated = current, 0
         position, self.repeated = self.repeated, self.repeated + 1
         if position >= len(self.notes) or self.notes[position][0] != kind:
@@ -43,7 +39,7 @@ class ActivationCheckpoints:
         self._recording: list[_Calls] = []
         # The note from the first time, if this call is a repetition.
         self.earlier: Any = None
-        for owner, is_repeating in _on_the_stack():
+        for owner, is_repeating in internals.checkpoints_on_the_stack():
             calls = vars(owner).setdefault("_gradwire_calls", _Calls())
             if is_repeating:
                 self.earlier = calls.next(kind)
@@ -61,19 +57,3 @@ class ActivationCheckpoints:
     def note(self, value: Any) -> None:
         for calls in self._recording:
             calls.notes.append((self._kind, value))
-
-
-def _on_the_stack() -> Iterator[tuple[Any, bool]]:
-    """Innermost first: each one's own object, and whether it is repeating its function."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        name = frame.f_code.co_qualname
-        # Other libraries' reentrant checkpoints have these names too.
-        if name in ("CheckpointFunction.forward", "CheckpointFunction.backward"):
-            yield frame.f_locals[frame.f_code.co_varnames[0]], name.endswith("backward")
-        elif frame.f_globals is vars(checkpoint):
-            if name.endswith(".unpack_hook"):
-                yield frame.f_locals["frame"], True
-            elif name == "checkpoint" and (steps := frame.f_locals.get("gen")) is not None:
-                yield steps.gi_frame.f_locals["new_frame"], False
-        frame = frame.f_back

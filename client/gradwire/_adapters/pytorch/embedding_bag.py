@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gradwire._adapters.pytorch import modes, table_state, table_steps, table_workers
+from gradwire._adapters.pytorch import internals, modes, table_state, table_steps, table_workers
 from gradwire._adapters.pytorch.bags import read_bags
 from gradwire._adapters.pytorch.pooling import pooled
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, checked_optimizer
@@ -162,7 +162,7 @@ def _table(client: Client, name: str, shape: tuple[int, int], padding_idx: int |
 @modes.uncompiled
 def _looked_up(module: EmbeddingBag, input: Any, offsets: Any, weights: Any) -> torch.Tensor:
     modes.refuse_capture(LABEL, (input, offsets, weights))
-    if torch.jit.is_tracing() or modes.is_transforming():
+    if torch.jit.is_tracing() or internals.is_transforming():
         raise GradwireError(f"{LABEL}: it cannot be used inside torch.jit.trace or torch.func")
     checked_optimizer(module.optimizer)
     table = module.weight
@@ -179,7 +179,7 @@ def _checked_weights(module: EmbeddingBag, weights: Any, shape: torch.Size) -> t
     label, dtype = f"{LABEL}: per_sample_weights", torch_dtype(module.weight.dtype)
     require(torch.is_tensor(weights), label, weights, "a tensor")
     require(module.mode == "sum", f"{LABEL}: mode", module.mode, "'sum' with per_sample_weights")
-    if modes.is_autocasting() and weights.is_floating_point():
+    if internals.is_autocasting() and weights.is_floating_point():
         weights = weights.to(dtype)
     if weights.dtype != dtype or weights.shape != shape:
         raise InvalidArgumentError(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gradwire._adapters import tracing
-from gradwire._adapters.pytorch import autograd, modes
+from gradwire._adapters.pytorch import autograd, internals, modes
 from gradwire._adapters.pytorch.tensors import TORCH
 from gradwire._connection.client import Client
 
@@ -33,6 +33,6 @@ def _call(client: Client, fn: Callable[..., Any], args: Any, kwargs: Any) -> Any
         tracing.LayerCall(fn, args, kwargs),
         TORCH,
         runs_later=autograd.is_recording(),
-        mixed_precision=modes.is_autocasting(),
+        mixed_precision=internals.is_autocasting(),
     )
     return trace.nested(autograd.run(client, trace, trace.take_tensors()))

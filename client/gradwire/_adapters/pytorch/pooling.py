@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from gradwire import nn
-from gradwire._adapters.pytorch import backward_passes, modes
+from gradwire._adapters.pytorch import backward_passes, internals, modes
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.keepalives import keepalive_for, owned_by
 from gradwire._adapters.pytorch.table_gradient import TableGradient
@@ -95,7 +95,7 @@ def _table_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
     assert whole is not None
     whole.note(ctx.stand_in)
     held = SavedUpstream(upstream)
-    modes.after_backward(held.copy_if_shared)
+    internals.after_backward(held.copy_if_shared)
     term = Term(_saved(ctx), held, backward_pass=whole.number)
     return _final("the table", TableGradient(ctx.stand_in, [term]), upstream)
 
@@ -131,7 +131,7 @@ class _Pooling(torch.autograd.Function):  # type: ignore[misc]
 def _weights_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
     lookup, (shape, device) = _saved(ctx), ctx.weights
     bags, found = lookup.bags, _dots(lookup, to_numpy(upstream), *ctx.snapshot)
-    if not modes.retains_graph():
+    if not internals.retains_graph():
         del ctx.snapshot
     if bags.kept is not None:
         found, kept = np.zeros(bags.kept.size, found.dtype), found

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch.utils import _pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
+from gradwire._adapters.pytorch import internals
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.table_updates import LABEL, Term, by_table, scaled, summed
 from gradwire._adapters.pytorch.tensors import torch_dtype
@@ -27,11 +27,11 @@ class TableGradient(torch.Tensor):  # type: ignore[misc]
     # Its aliases share this list, so it is only ever changed in place.
     terms: list[Term]
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = internals.no_torch_function
 
     def __new__(cls, like: torch.Tensor, terms: list[Term], **changes: Any) -> Self:
         kind = {name: changes.get(name) or getattr(like, name) for name in ("dtype", "device")}
-        gradient: Self = torch.Tensor._make_wrapper_subclass(cls, like.shape, **kind)
+        gradient: Self = internals.make_wrapper_subclass(cls, like.shape, **kind)
         gradient.terms = terms
         return gradient
 
@@ -184,7 +184,7 @@ def _read(op: Any, args: Any, kwargs: Any) -> Any:
         # The zero stands for the other rows.
         return torch.cat([*rows, torch.zeros(1, device="cpu")]).to(gradient.device, gradient.dtype)
 
-    args, kwargs = _pytree.tree_map_only(TableGradient, functools.cache(values), (args, kwargs))
+    args, kwargs = internals.tree_map_only(TableGradient, functools.cache(values), (args, kwargs))
     return op(*args, **kwargs)
 
 

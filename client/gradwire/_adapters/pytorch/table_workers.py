@@ -7,7 +7,7 @@ import torch
 from torch import distributed
 from torch.nn.parallel.distributed import DistributedDataParallel, _find_tensors
 
-from gradwire._adapters.pytorch import modes, table_updates
+from gradwire._adapters.pytorch import internals, modes, table_updates
 from gradwire._adapters.pytorch.bags import Bags
 from gradwire._adapters.pytorch.table_gradient import TableGradient
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
@@ -59,10 +59,10 @@ def _after_forward(modules: list[Any], wrapper: Any, args: Any, output: Any) -> 
     passes: set[int | None] = set()
 
     def at_the_end(_: Any) -> None:
-        if modes.backward_pass() not in passes:
-            passes.add(modes.backward_pass())
+        if internals.backward_pass() not in passes:
+            passes.add(internals.backward_pass())
             average = functools.partial(_average, trained, wrapper.process_group)
-            modes.after_backward(average)
+            internals.after_backward(average)
 
     # On the outputs, since a worker that has made no lookup must take part too.
     for tensor in _find_tensors(output):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree
 
 from gradwire._adapters import tracing
 from gradwire._adapters.nesting import TensorFinder
+from gradwire._adapters.pytorch import internals
 from gradwire._graph.nodes import Placeholder
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import BFLOAT16, Array, DType
@@ -68,7 +68,7 @@ def _stand_in(label: str, tensor: torch.Tensor) -> Placeholder:
 
 # Every tensor that is closed over is adopted: one that needs no grad may be batched, or dual.
 TORCH = tracing.Framework(
-    TensorFinder(torch.is_tensor, _pytree.tree_leaves, _pytree.tree_map),
+    TensorFinder(torch.is_tensor, internals.tree_leaves, internals.tree_map),
     torch.is_tensor,
     _stand_in,
     # From PyTorch's generator, so that manual_seed, checkpointing and vmap govern it.

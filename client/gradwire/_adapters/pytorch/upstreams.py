@@ -2,6 +2,7 @@
 
 import torch
 
+from gradwire._adapters.pytorch import internals
 from gradwire._shared.errors import GradwireError
 
 
@@ -10,18 +11,18 @@ class SavedUpstream:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = tensor.detach().cpu()
-        self._version = self._tensor._version
+        self._version = internals.version_of(self._tensor)
 
     def copy_if_shared(self) -> None:
         """For the end of the backward pass, when autograd itself has let go."""
         storage = self.tensor().untyped_storage()
         # The tensor and `storage` make two. Memory that cannot be resized may be NumPy's.
-        if torch._C._storage_Use_Count(storage._cdata) > 2 or not storage.resizable():
+        if internals.use_count(storage) > 2 or not storage.resizable():
             self._tensor = self._tensor.clone()
-            self._version = self._tensor._version
+            self._version = internals.version_of(self._tensor)
 
     def tensor(self) -> torch.Tensor:
-        if self._tensor._version != self._version:
+        if internals.version_of(self._tensor) != self._version:
             raise GradwireError(
                 "EmbeddingBag: the gradient for its output was changed in place during backward; "
                 "give it one of its own, by multiplying the output by 1"
