@@ -134,9 +134,9 @@ def _new_program(client: Any, steps: int) -> dict[str, float]:
 
     train.publish("train", x)
     calls = [1e3 * seconds for seconds in timed(lambda: client.call("train", x=x))(4)]
-    (traced,) = train._traces.values()
+    traced, _ = train._traced(train._signature.bind(x))
     return {
-        "steps": len(traced.trace.compiler.outline()[0]),
+        "steps": len(traced.trace.encoder.outline()[0]),
         "first call": calls[0],
         "second call": calls[1],
         "later calls": calls[3],

@@ -7,7 +7,7 @@ import pytest
 import gradwire
 from gradwire._connection.functions import publication_of
 from gradwire._graph.nodes import Placeholder
-from gradwire._graph.traces import compiled
+from gradwire._graph.traces import encoded_trace
 from gradwire._shared.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, Parameter
 from gradwire.v1.tensor_pb2 import Tensor
@@ -27,7 +27,7 @@ def publish(client, default):
         Parameter(name="x", dtype=1, rank=2, may_lack_last_axis=True),
         Parameter(name="minus", dtype=1, rank=2, default_value=default),
     ]
-    program = publication_of(compiled([x, minus], {"y": x - 2 * minus}), "f", inputs)
+    program = publication_of(encoded_trace([x, minus], {"y": x - 2 * minus}), "f", inputs)
     client._session.execute(program, client._session.call(None))
 
 
