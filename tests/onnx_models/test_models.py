@@ -100,6 +100,22 @@ def test_a_chain_of_convolutions_changes_layout_once(tmp_path):
     assert sorted(moved) == [(2, 4, 9, 9), (2, 9, 9, 4), (4, 4, 3, 3)]
 
 
+def test_a_sequence_of_patches_is_not_transposed_in_each_layer(tmp_path):
+    layers = " ".join(f"p{n} = MatMul(h{n}, w) h{n + 1} = Add(p{n}, h{n})" for n in range(3))
+    body = f"h0 = Transpose<perm = [0, 2, 1]>(x) {layers}"
+    text = f"(float[2, 4, 5] x) => (float[2, 5, 4] h3) {{ {body} }}"
+    y = loaded(tmp_path, text, w=normal(0, 4, 4))({"x": normal(1, 2, 4, 5)})["h3"]
+    assert len(steps_of(y, "Transpose")) <= 1
+
+
+def test_a_log_softmax_that_is_spelled_out_does_not_overflow(client, tmp_path):
+    text = """(float[1, 3] x) => (float[1, 3] y) {
+        powers = Exp(x) total = ReduceSum<axes = [1]>(powers) excess = Log(total) y = Sub(x, excess)
+    }"""
+    y = loaded(tmp_path, text, 11)({"x": np.float32([[500, 0, -500]])})["y"]
+    assert client.run(y).tolist() == [[0, -500, -1000]]
+
+
 def test_a_token_table_trains_sparsely(trainer, tmp_path):
     text = (
         "(int64[n, m] ids) => (float[n, m, 2] y) { same = Identity(table) y = Gather(same, ids) }"
@@ -128,32 +144,30 @@ LAYER_NORM = """(float[n, m, 8] x) => (float[n, m, 8] y) {{
 
 
 @pytest.mark.parametrize("axes", [(-1, -1), (1, -1), (-1, 1)])
-def test_only_a_true_layer_norm_is_fused(client, tmp_path, axes):
+def test_a_norm_that_is_spelled_out_keeps_its_axes(client, tmp_path, axes):
     numbers = {"two": np.float32(2), "epsilon": np.float32(0.25)}
     x = normal(0, 2, 3, 8)
     y = loaded(tmp_path, LAYER_NORM.format(*axes), 11, **numbers)({"x": x})["y"]
-    assert len(steps_of(y, "FusedBatchNormV3")) == (axes == (-1, -1))
     centered = x - x.mean(axes[0], keepdims=True)
     expected = centered / np.sqrt((centered**2).mean(axes[1], keepdims=True) + 0.25)
     np.testing.assert_allclose(client.run(y), expected, 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize(
-    ("inner", "outer", "factors", "is_fused"),
+    ("inner", "outer", "factors"),
     [
-        ("Div(x, root)", "p = Mul(x, gate) y = Mul(p, half)", (2**-0.5, 0.5), True),
-        ("Mul(inverse, x)", "p = Mul(half, x) y = Mul(gate, p)", (2**-0.5, 0.5), True),
-        ("Div(x, root)", "p = Mul(gate, half) y = Mul(x, p)", (2**-0.5, 0.5), True),
-        ("Mul(x, root)", "p = Mul(x, gate) y = Mul(p, half)", (2**0.5, 0.5), False),
-        ("Div(x, root)", "p = Mul(x, gate) y = Mul(p, one)", (2**-0.5, 1), False),
+        ("Div(x, root)", "p = Mul(x, gate) y = Mul(p, half)", (2**-0.5, 0.5)),
+        ("Mul(inverse, x)", "p = Mul(half, x) y = Mul(gate, p)", (2**-0.5, 0.5)),
+        ("Div(x, root)", "p = Mul(gate, half) y = Mul(x, p)", (2**-0.5, 0.5)),
+        ("Mul(x, root)", "p = Mul(x, gate) y = Mul(p, half)", (2**0.5, 0.5)),
+        ("Div(x, root)", "p = Mul(x, gate) y = Mul(p, one)", (2**-0.5, 1)),
     ],
 )
-def test_only_a_true_gelu_is_fused(client, tmp_path, inner, outer, factors, is_fused):
+def test_a_gelu_that_is_spelled_out_keeps_its_numbers(client, tmp_path, inner, outer, factors):
     numbers = {"root": 2**0.5, "inverse": 2**-0.5, "half": 0.5, "one": 1}
     text = f"(float[9] x) => (float[9] y) {{ a = {inner} e = Erf(a) gate = Add(e, one) {outer} }}"
     x = normal(0, 9)
     y = loaded(tmp_path, text, **{k: np.float32(n) for k, n in numbers.items()})({"x": x})["y"]
-    assert len(steps_of(y, "Gelu")) == is_fused
     expected = [factors[1] * n * (1 + math.erf(factors[0] * n)) for n in x.tolist()]
     np.testing.assert_allclose(client.run(y), expected, 1e-5, 1e-6)
 

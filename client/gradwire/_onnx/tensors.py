@@ -95,6 +95,9 @@ def aligned(tensors: Sequence[Tensor | None]) -> tuple[list[Any], Order | None]:
     given = [x for x in tensors if x is not None]
     rank = max([x.rank for x in given])
     order = next((x.order for x in given if x.rank == rank and not x.is_plain), None)
+    # A sequence that was cut from an image would otherwise stay transposed through every layer.
+    if rank == 3 and any(x.rank == rank and x.is_plain and 1 not in x.shape[1:] for x in given):
+        order = None
 
     def arranged(x: Tensor) -> Expression:
         if order is None or not x.rank:

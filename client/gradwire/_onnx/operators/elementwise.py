@@ -8,15 +8,31 @@ from typing import Any, Literal
 import numpy as np
 
 from gradwire._graph import builders as ops
-from gradwire._graph.nodes import Expression
-from gradwire._graph.rule_kit import as_dtype
-from gradwire._onnx.operators.fusing import as_gelu, as_layer_norm, as_log_softmax
+from gradwire._graph.nodes import Expression, Output
+from gradwire._graph.rule_kit import as_dtype, known, rank
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, operator
 from gradwire._onnx.tensors import Tensor, value_of
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.tensors import FLOAT32, FLOAT64, FLOATS, compute_dtype
 
 each = partial(operator, takes=Takes.ELEMENTS)
+
+
+def _difference(x: Expression, y: Expression) -> Expression:
+    """`x - log(sum(exp(x)))` stands for LogSoftmax. Taken literally, it would overflow."""
+    total = _input_of(y, "Log")
+    if _input_of(_input_of(total, "Sum"), "Exp") is not x or not total.step.attrs.get("keep_dims"):
+        return ops.sub(x, y)
+    if len(axes := known(total.step.inputs[1]) or ()) != 1:
+        return ops.sub(x, y)
+    order = sorted(range(rank(x)), key=lambda axis: axis == axes[0] % rank(x))
+    return Tensor(ops.log_softmax(Tensor(x).arranged(order)), order).plain
+
+
+def _input_of(result: Any, op: str) -> Any:
+    """The first, if that op has made the result."""
+    return result.step.inputs[0] if type(result) is Output and result.step.op.name == op else None
+
 
 _Builders = dict[str, Callable[..., Expression]]
 _NAMED_ALIKE = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Expm1 Log1p Softsign"
@@ -25,11 +41,12 @@ _ARITHMETIC: _Builders = {
     "Erf": ops.erf,
     "Exp": ops.exp,
     "Log": ops.log,
+    "Mul": ops.mul,
     "Reciprocal": ops.reciprocal,
     "Sigmoid": ops.sigmoid,
     "Softplus": ops.softplus,
     "Sqrt": ops.sqrt,
-    "Sub": lambda a, b: ops.sub(a, b) if (fused := as_log_softmax(a, b)) is None else fused,
+    "Sub": _difference,
     "Sum": lambda *inputs: reduce(ops.add_v2, inputs),
     "Tanh": ops.tanh,
     "Mean": lambda *inputs: reduce(ops.add_v2, inputs) / len(inputs),
@@ -120,15 +137,10 @@ def _is_inf(x: Expression, *, detect_negative: Flag = 1, detect_positive: Flag =
     return ops.equal(x, math.inf if detect_positive else math.nan)
 
 
-@each("Mul", widens=True)
-def _mul(a: Expression, b: Expression) -> Expression:
-    return a * b if (fused := as_gelu(a, b)) is None else fused
-
-
 @each("Div", widens=True)
 def _div(a: Expression, b: Expression) -> Expression:
     if a.dtype in FLOATS:
-        return a / b if (fused := as_layer_norm(a, b)) is None else fused
+        return a / b
     # ONNX rounds toward zero.
     floor = ops.floor_div(a, b)
     return ops.select_v2(ops.logical_and(floor < 0, ops.not_equal(floor * b, a)), floor + 1, floor)

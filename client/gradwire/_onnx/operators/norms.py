@@ -6,7 +6,6 @@ from typing import Any, Literal
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.rule_kit import as_dtype, product
-from gradwire._onnx.operators.fusing import standardized
 from gradwire._onnx.operators.reductions import euclidean_norm
 from gradwire._onnx.operators.shapes import padded, with_length
 from gradwire._onnx.operators.table import Takes, Use, operator
@@ -29,6 +28,13 @@ def _axes_from(x: Tensor, axis: int) -> list[int]:
     return list(range(require_axis("axis", axis, x.rank), x.rank))
 
 
+def _standardized(x: Expression, axes: list[int], epsilon: float) -> list[Expression]:
+    """With a mean of 0 and a variance of 1. Then the mean that it had, and 1 over its deviation."""
+    centered = x - (mean := ops.mean(x, axes, keep_dims=True))
+    inverse = ops.rsqrt(ops.mean(ops.square(centered), axes, keep_dims=True) + epsilon)
+    return [centered * inverse, mean, inverse]
+
+
 @operator("LayerNormalization", Takes.TENSORS, widens=True)
 def _layer_normalization(
     x: Tensor,
@@ -40,14 +46,9 @@ def _layer_normalization(
     stash_type: Literal[1] = 1,
     use: Use,
 ) -> list[Expression]:
-    axes = _axes_from(x, axis)
-    y = standardized(x.plain, axes[0], epsilon) * scale.plain
-    y = y if bias is None else y + bias.plain
-    if use.outputs == 1:
-        return [y]
-    mean = ops.mean(x.plain, axes, keep_dims=True)
-    inverse = ops.rsqrt(ops.mean(ops.square(x.plain - mean), axes, keep_dims=True) + epsilon)
-    return [y, as_dtype(mean, FLOAT32), as_dtype(inverse, FLOAT32)]
+    y, *statistics = _standardized(x.plain, _axes_from(x, axis), epsilon)
+    y = y * scale.plain if bias is None else y * scale.plain + bias.plain
+    return [y] if use.outputs == 1 else [y, *(as_dtype(found, FLOAT32) for found in statistics)]
 
 
 @operator("RMSNormalization", Takes.TENSORS)
@@ -76,7 +77,7 @@ def _instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Expression:
     _require_floats(x, 2)
-    return _scaled(standardized(x.plain, 2, epsilon), scale, bias)
+    return _scaled(_standardized(x.plain, [*range(2, x.rank)], epsilon)[0], scale, bias)
 
 
 @operator("GroupNormalization", Takes.TENSORS, widens=True)
@@ -94,7 +95,7 @@ def _group_normalization(
     is_valid = num_groups > 0 and (x.shape[1] or 0) % num_groups == 0
     require(is_valid, "num_groups", num_groups, "a divisor of the count of channels")
     size = product([quotient(x.dims[1], num_groups), *x.dims[2:]])
-    y = standardized(ops.reshape(x.plain, vector([x.dims[0], num_groups, size])), 2, epsilon)
+    y = _standardized(ops.reshape(x.plain, vector([x.dims[0], num_groups, size])), [2], epsilon)[0]
     if use.opset < _FIRST_WITH_SCALE_BY_CHANNEL:
         return ops.reshape(_scaled(y, scale, bias), vector(x.dims))
     return _scaled(ops.reshape(y, vector(x.dims)), scale, bias)
