@@ -38,6 +38,7 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     if "device" in metafunc.fixturenames:
         chosen = metafunc.config.getoption("--devices")
+        chosen = "cpu" if metafunc.definition.get_closest_marker("on_cpu") else chosen
         metafunc.parametrize(
             "device", chosen.split(",") if chosen else devices.NAMES, scope="session"
         )

@@ -15,9 +15,11 @@ cupy = pytest.importorskip("cupy")
 
 from cuda import pathfinder  # noqa: E402
 
+from gradwire._shared.declarations.drawing import Draw  # noqa: E402
 from gradwire._shared.tensors import FLOAT32  # noqa: E402
 from gradwire_server import ops  # noqa: E402
 from gradwire_server.cuda import cublas, launch, nvrtc  # noqa: E402
+from gradwire_server.ops.elementwise.graph import Builder, Extent, Result  # noqa: E402
 
 ops.kernels_of("cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
@@ -48,6 +50,23 @@ def test_every_kernel_compiles_without_a_warning(processes, target):
         assert "warning" not in log.lower(), f"{kernels.path} for {dtype}: {log}"
         if target in ("sm_80", "sm_90"):
             assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, f"{kernels.path}: {log}"
+
+
+def test_a_generated_kernel_with_every_reduction_compiles_without_a_warning():
+    graph = next(iter(ops.compiler_ops()["Fused"].examples(Draw())))["graph"]
+    kernels = ops.part("elementwise", "cuda")._new_kernel(graph).kernels
+    binary, log = nvrtc.compile_source(kernels.source(FLOAT32), "sm_90")
+    assert binary.startswith(b"\x7fELF")
+    assert "warning" not in log.lower()
+
+
+def test_a_generated_module_goes_with_its_graph_unless_it_is_new():
+    generated = ops.part("elementwise", "cuda")
+    for number in range(3 * generated._MOST_UNUSED_KERNELS):
+        builder = Builder()
+        node = builder.formula(f"x + {number}", FLOAT32, x=builder.input(FLOAT32))
+        generated._new_kernel(builder.finish([Result(node, Extent.FULL)]))
+    assert len(generated._loaded) < 2 * generated._MOST_UNUSED_KERNELS
 
 
 @cache

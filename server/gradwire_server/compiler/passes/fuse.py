@@ -18,8 +18,6 @@ from gradwire_server.compiler.references import ONES_LIKE
 from gradwire_server.compiler.shapes import MANY, Shapes
 from gradwire_server.ops.elementwise.graph import Extent
 
-# A move that needs more memory at its first step may need less as a whole, which the second sees.
-_SWEEPS = 2
 _MOST_SCALARS_PASSED = 16
 
 
@@ -32,8 +30,10 @@ def fuse(program: Program, shapes: Shapes) -> Program:
         if not (step.outputs and step.outputs[0] in viewed)
     ]
     results = {viewed.get(slot, slot) for slot in program.result_slots}
-    for _ in range(_SWEEPS):
-        units = _Sweep(units, viewed, results | program.variables.keys(), shapes).units()
+    lasting = results.union(program.variables)
+    # Only whole groups move far up. Alone, a step that `recompute` has added would go right back.
+    for rises_far in False, True:
+        units = _Sweep(units, viewed, lasting, rises_far, shapes).units()
     if not any(map(_is_fused, units)):
         return program
     needed = results.union(*[_reads(unit, viewed) for unit in units])
@@ -78,9 +78,14 @@ class _Place:
 
 class _Sweep:
     def __init__(
-        self, units: list[Group | Step], viewed: dict[int, int], lasting: set[int], shapes: Shapes
+        self,
+        units: list[Group | Step],
+        viewed: dict[int, int],
+        lasting: set[int],
+        rises_far: bool,
+        shapes: Shapes,
     ) -> None:
-        self._shapes, self._viewed = shapes, viewed
+        self._shapes, self._viewed, self._rises_far = shapes, viewed, rises_far
         self._places: list[_Place] = []
         # By slot: its maker, its latest reader so far, and the position of its last reader of all.
         self._makers: dict[int, _Place] = {}
@@ -164,7 +169,8 @@ class _Sweep:
             if self._ends[slot] <= position
             and self._readers.get(slot, place).position <= place.position
         )
-        return is_near or self._output_bytes(group, position + 1) <= self._bytes(dying)
+        freed = self._bytes(dying) if self._rises_far else 0
+        return is_near or self._output_bytes(group, position + 1) <= freed
 
     def _output_bytes(self, group: Group, position: int) -> int:
         """Of those that are needed from there on."""
