@@ -10,7 +10,7 @@ RELEASED_PROTOS := tests/wire/released.binpb
 
 .PHONY: help demo test test-frameworks test-slow test-releases test-deploy test-cuda-targets \
 	conformance fuzz lint format protos stubs check-protos release-protos bench bench-scale \
-	bench-tuning bench-overload gpu-report
+	bench-tuning bench-overload bench-host gpu-report
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
@@ -99,6 +99,9 @@ bench-tuning: .venvs/peers/ready ## Fine-tune three real models beside PyTorch, 
 
 bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under overload
 	$(TEST)/python -m benchmarks.overload $(ARGS)
+
+bench-host: .venvs/peers/ready .venvs/test/ready ## Time the host's share of a step on a GPU, emulated, beside PyTorch's
+	EMULATOR_PYTHON=$(CURDIR)/$(TEST)/python $(PEERS)/python -m benchmarks.host_time
 
 # With a GPU it installs nothing, since such a machine often has no network. See docs/gpu.md.
 REPORT_VENV = $(if $(filter --emulated,$(ARGS)),.venvs/gpu-report/ready)

@@ -1,14 +1,14 @@
 """A plan's later calls run as CUDA graphs, on the emulated device."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import pytest
 
 import gradwire
+from benchmarks.host_time import WORKLOADS
 from gradwire import InvalidArgumentError, constant, keep, ops, optim
-from tests import convnet, devices, models
+from tests import devices
 from tests.compiler.test_replay import chain
 from tests.gpu.cards import started
 from tests.reference import assert_same_bits, normal
@@ -34,31 +34,15 @@ def gpu(card):
     card.server.wait_until_empty()
 
 
-def mlp(client, random):
-    step = models.mlp_step(client, models.layers((models.WIDTHS[0], 8, 8, 10), random))
-    return step, partial(models.mlp_batch, random, 4)
-
-
-def recommender(client, random):
-    head = models.layers((models.HEAD_WIDTHS[0], 8, 8, 1), random)
-    ids, *rest = models.recommender_batch(random, 50, 2)
-    step = models.recommender_step(client, normal((50, models.ROW_WIDTH)), head)
-    return step, lambda: (random.integers(0, 50, ids.size, np.int32), *rest)
-
-
-def small_convnet(client, random):
-    return convnet.step(client, convnet.arrays(random, 2)), partial(convnet.batch, random, 1)
-
-
 def state(client):
     return {name: x.tobytes() for name, x in client.run(client.variables()).items()}
 
 
-@pytest.mark.parametrize("workload", [mlp, recommender, small_convnet])
-def test_a_repeated_step_waits_once_and_gives_the_interpreters_bits(card, gpu, workload):
-    step, batch = workload(gpu, np.random.default_rng(0))
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_repeated_step_waits_once_and_gives_the_interpreters_bits(card, gpu, name):
+    step, batch, *_ = WORKLOADS[name](gpu, np.random.default_rng(0))
     # The first call makes the optimizer's state, so it has a plan of its own.
-    batches = [batch() for _ in range(5)]
+    batches = [batch(2) for _ in range(5)]
     losses = [step(*x) for x in batches[:3]]
     for x in batches[3:]:
         counts = card.counts(lambda x=x: losses.append(step(*x)))
@@ -68,7 +52,7 @@ def test_a_repeated_step_waits_once_and_gives_the_interpreters_bits(card, gpu, w
     replayed = state(gpu)
 
     forget_everything(gpu)
-    step, _ = workload(gpu, np.random.default_rng(0))
+    step = WORKLOADS[name](gpu, np.random.default_rng(0)).step
     before = card.seen()
     with gpu.profile():
         assert [step(*x) for x in batches] == losses

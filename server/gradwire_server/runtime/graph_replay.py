@@ -6,7 +6,7 @@ kernel has reported a fault.
 """
 
 import logging
-from typing import Any, cast
+from typing import cast
 
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import DeviceLostError
@@ -33,6 +33,12 @@ class GraphReplay(Execution):
     _has_chosen = False
     # Whether the graphs have shown every assigned value to be finite.
     _is_finite = False
+    # By slot: the resident arguments, host values that are still to go up, and small results.
+    _resident: dict[int, DeviceArray]
+    _uploads: dict[int, tuple[Spec, Array]] | None
+    _downloads: dict[int, Array]
+    # The assignments, in case the host has to look at them itself.
+    _changes: list[tuple[str, DeviceArray, DeviceArray | None]]
 
     def advance(self) -> None:
         if not self._has_chosen:
@@ -46,7 +52,7 @@ class GraphReplay(Execution):
         self._charge_kept()
         # The transaction's own checks must then come before the launch.
         self.runs_at_commit = captured.obeys_veto
-        self._changes: list[tuple[str, DeviceArray, DeviceArray | None]] = []
+        self._changes = []
         if not self.runs_at_commit:
             self._space.require_wanted()
             self._run_whole(captured)
@@ -100,7 +106,7 @@ class GraphReplay(Execution):
             return
         space.ledger.add(_ARENA, captured.arena.nbytes)
         self._captured, self._resident = captured, dict(inputs.resident)
-        self._uploads: dict[int, tuple[Spec, Array]] | None = {
+        self._uploads = {
             slot: inputs.pending.pop(slot)
             for slot in inputs.pending.keys() - captured.shared_arguments
         }
@@ -195,7 +201,7 @@ class GraphReplay(Execution):
         else:
             table, *results = self._backend.download(arrays)
         self._inputs.is_uploading = False
-        self._downloads: dict[int, Any] = dict(zip(captured.downloads, results, strict=True))
+        self._downloads = dict(zip(captured.downloads, results, strict=True))
         self._is_finite = table.tobytes() == b"\xff" * table.nbytes
         if not self._is_finite:
             raise_first_fault(captured.reports, table)

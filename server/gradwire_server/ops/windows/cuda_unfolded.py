@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from gradwire._shared.tensors import FLOAT32, DType
 from gradwire_server.device.interface import DeviceArray, Workspace
-from gradwire_server.ops import images
 from gradwire_server.ops.elementwise.kernels import add_to, converted
 from gradwire_server.ops.products.cuda import multiply
 from gradwire_server.ops.shapes.kernels import copy, zeroed
@@ -73,7 +72,7 @@ def for_input(
         _fold(space, layout, weights, g, dx)
         return
     # A few images at a time, so that the sums' memory ignores the batch.
-    step = max(1, images.CONVERTED_ELEMENTS * len(dx) // dx.size)
+    step = max(1, _TILE_ELEMENTS * len(dx) // dx.size)
     for start in range(0, len(dx), step):
         with space.scratch_scope():
             part = dx[start : start + step]
