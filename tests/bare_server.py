@@ -1,6 +1,7 @@
 """The real servicer and engine without the command line, for a GPU machine with few packages.
 
-Of `gradwire serve`'s flags it heeds only the tests' memory limit. `--emulated` is its own.
+Of `gradwire serve`'s flags it heeds only the compiler's, and the tests' memory limit. `--emulated`
+is its own.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ import grpc
 
 from gradwire_server.cli.startup import start_engine
 from gradwire_server.codec.segments import SegmentRegistry
+from gradwire_server.compiler.compiler import CompilerOptions
 from gradwire_server.rpc import grpc_tasks
 from gradwire_server.rpc.callers import Callers
 from gradwire_server.rpc.front import Front
@@ -32,7 +34,9 @@ def lose_device(error):
 
 async def serve():
     limit = 1 << 30 if "--memory-limit=1GiB" in sys.argv else None
-    engine = start_engine(open_backend("cuda:0", limit), Limits())
+    optimize = next((x[11:] for x in sys.argv if x.startswith("--optimize=")), "auto")
+    options = CompilerOptions(optimize, print_passes="--print-passes" in sys.argv)
+    engine = start_engine(open_backend("cuda:0", limit), Limits(), options)
     engine.on_device_lost = lose_device
     grpc_tasks.install()
     callers = Callers(engine)

@@ -39,8 +39,21 @@ class Stage(NamedTuple):
 STAGES = {
     "machine": Stage("the card and the packages", "machine:describe", 0.3),
     "compile": Stage("every kernel, on all cores", "machine:compile_kernels", 0.4, 300),
-    "core": Stage("The core ops, in microseconds", "kernels:core", 0.35, 90),
-    "steps": Stage("Training steps, in milliseconds", "steps:measure", 0.45, 90),
+    "core": Stage("The core ops, in microseconds", "kernels:core", 0.25, 90),
+    "steps": Stage("Training steps, in milliseconds", "steps:measure", 0.3, 120),
+    "compiler": Stage(
+        "fused kernels and graphs, beside the interpreter",
+        "suite:run_compiler",
+        0.2,
+        emulated_match="no_result.*bit for bit",
+    ),
+    "architectures": Stage(
+        "Real architectures, in milliseconds",
+        "steps:measure_architectures",
+        0.45,
+        240,
+        emulated_match="pinn",
+    ),
     "suite": Stage("the op suite", "suite:run", 0.5, elements=(262_208, 4160)),
     "memcheck": Stage(
         "the op suite, for bad accesses", "suite:run", 0.5, 120, (16_448, 0), is_sanitized=True
@@ -101,7 +114,7 @@ def _run(name: str, flags: argparse.Namespace, journal: Journal, stop_at: float)
         "" if name in _FIRST else flags.match or stage.emulated_match * flags.emulated,
         facts.get("target", ""),
         # Tests are not timed, so several may share the card. Each has a client and a server.
-        shards=max(1, min(_MOST_SHARDS, usable_cores() // 2)) if stage.elements else 1,
+        shards=max(1, min(_MOST_SHARDS, usable_cores() // 2)) if "suite:" in stage.function else 1,
         stop_at=stop_at,
         patience=_EMULATED_PATIENCE if flags.emulated else stage.patience,
     )
@@ -152,7 +165,7 @@ def main() -> int:
                 journal.record(Result("--match", Outcome.FAILED, note="no row matches"))
     except KeyboardInterrupt:
         journal.record(Result("the report", Outcome.FAILED, note="interrupted"))
-    journal.summarize({name: STAGES[name].title for name in ("core", "steps")})
+    journal.summarize({name: STAGES[name].title for name in ("core", "steps", "architectures")})
     return int(journal.count(Outcome.FAILED) > 0)
 
 

@@ -20,7 +20,7 @@ from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.limits import Limits
 
 # At their usual size the tensors fit a large card's L2 cache, and a launch takes most of the time.
-_SCALES, _EMULATED_SCALES = (1, 10), (1 / 256, 1 / 64)
+_SCALES, _EMULATED_SCALES = (1, 10), (1 / 256,)
 _ELEMENTS, _EMULATED_ELEMENTS = 10 << 20, 1 << 12
 # The most idle memory that gradwire keeps from PyTorch.
 _POOL_BYTES = 4 << 30

@@ -12,8 +12,9 @@ from gradwire_server.device.host import usable_cores
 _VERSIONS = re.compile(r"cupy.*|nvidia-cuda-nvrtc.*|numpy|grpcio|protobuf|torch|onnx")
 # What the report does without, if a package is missing.
 OPTIONAL = {
-    "torch": "every comparison with PyTorch, and the encoder's step",
-    "onnx": "the encoder's step",
+    "torch": "every comparison with PyTorch, and the steps of exported models",
+    "onnx": "the steps of exported models",
+    "transformers": "the steps of vit, mobilenet, resnet and decoder",
     "hypothesis": "the property tests",
     "safetensors": "the test of saving and loading",
     "tqdm": "the test of saving and loading",

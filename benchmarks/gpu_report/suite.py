@@ -1,4 +1,4 @@
-"""The tests in tests/ops that run on the device, each as a row."""
+"""The tests that run on the device, each as a row."""
 
 import os
 from collections.abc import Generator
@@ -13,12 +13,23 @@ from benchmarks.gpu_report.worker import Recorder, end_with
 # It reaches every kernel, so it goes first in case the time runs out.
 _FIRST = "test_examples_in_every_dtype"
 _NOTE_LINES = 12
+_SERVERS = {"device_server", "compiling_server", "plain_server"}
 
 
 def run(recorder: Recorder) -> None:
+    _run(recorder, "tests/ops")
+
+
+def run_compiler(recorder: Recorder) -> None:
+    """Fused kernels beside the steps as they were sent, and graphs beside the interpreter."""
+    # What is slow to emulate is quick on a card.
+    _run(recorder, "tests/compiler", *([] if recorder.order.emulated else ["-m", ""]))
+
+
+def _run(recorder: Recorder, *chosen: str) -> None:
     # Whatever plugins the machine has would only slow the start, or change the run.
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    arguments = ["tests/ops", f"--devices={recorder.order.device}", "-qq", "--tb=short"]
+    arguments = [*chosen, f"--devices={recorder.order.device}", "-qq", "--tb=short"]
     # Its capture would swallow a dying worker's last words.
     arguments += ["--capture=no", "-p", "no:faulthandler", "-p", "no:cacheprovider"]
     arguments += ["--continue-on-collection-errors", "-W", "ignore::pytest.PytestConfigWarning"]
@@ -34,17 +45,20 @@ class _Plugin:
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         order = self._recorder.order
         if not report.passed and order.shard == 0 and report.nodeid not in order.done:
-            self._recorder.record(_result(report.nodeid, report))
+            result = _result(report.nodeid, report)
+            if lacking := [x for x in OPTIONAL if f"No module named '{x}'" in result.note]:
+                result = Result(report.nodeid, Outcome.LEFT_OUT, note=f"it needs {lacking[0]}")
+            self._recorder.record(result)
 
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        tests = {item.nodeid: item for item in items if "device_server" in item.fixturenames}
+        tests = {item.nodeid: item for item in items if _SERVERS & {*item.fixturenames}}
         names = sorted(tests, key=lambda name: _FIRST not in name)
         items[:] = [tests[name] for name in self._recorder.plan(names)]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
         value = yield
-        if fixturedef.argname == "device_server":
+        if fixturedef.argname in _SERVERS:
             end_with(value)
         return value
 
@@ -61,7 +75,7 @@ class _Plugin:
             if isinstance(error, ModuleNotFoundError) and error.name in OPTIONAL:
                 result = Result(item.nodeid, Outcome.LEFT_OUT, note=f"it needs {error.name}")
             self._recorder.record(result)
-        if report.when == "setup" and report.failed and "device_server" not in item.funcargs:
+        if report.when == "setup" and report.failed and _SERVERS.isdisjoint(item.funcargs):
             item.session.shouldstop = "the server does not start"
         return report
 

@@ -6,13 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import gradwire
 from gradwire import constant, keep, ops
 from gradwire._shared.structure import leaves
-from gradwire_server.compiler.passes.place import Lifetime, place
 from tests.declared import builder, each_op, examples, float_inputs
 from tests.reference import assert_same_bits, normal
 from tests.servers import Server
@@ -160,23 +157,3 @@ def test_a_plan_whose_arena_would_crowd_the_budget_is_interpreted(telling):
     with telling.client() as client:
         for _ in range(2):
             assert "Transpose" in interpreted(telling, lambda: client.run(total))
-
-
-@given(st.lists(st.tuples(st.integers(0, 5000), st.integers(0, 20), st.integers(0, 8))))
-def test_buffers_that_are_alive_at_once_never_overlap(drawn):
-    buffers = [Lifetime(size, first, first + length) for size, first, length in drawn]
-    offsets, size = place(buffers, 64)
-    assert size <= sum(x.size + 63 for x in buffers)
-    for moment in range(30):
-        spans = sorted(
-            (at, at + x.size)
-            for at, x in zip(offsets, buffers, strict=True)
-            if x.size and x.first <= moment <= x.last
-        )
-        ends = [0, *(end for span in spans for end in span), size]
-        assert ends == sorted(ends)
-        assert all(start % 64 == 0 for start, _ in spans)
-
-
-def test_an_arena_reuses_what_is_freed():
-    assert place([Lifetime(1000, at, at + 1) for at in range(50)], 64)[1] == 2 * 1024

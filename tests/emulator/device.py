@@ -175,21 +175,29 @@ class Device:
         self.modules[descriptor] = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
         return descriptor
 
+    def unload_module(self, module):
+        """Like freeing, it waits for the device."""
+        if not self.captures.forbid_unsafe_call():
+            for stream in list(self.queues):
+                self.run_to(*self.position(stream))
+        del self.modules[module]
+
     def get_function(self, module, name):
         library, handle = self.modules[module], next(self.handles)
         bind = getattr(library, f"bind_{name}")
         bind.restype = c_void_p
-        self.functions[handle] = library, bind
+        self.functions[handle] = module, library, bind
         return handle
 
     def launch(self, function, blocks, gy, gz, threads, by, bz, shared, stream, arguments, extra):
-        library, bind = self.functions[function]
+        module, library, bind = self.functions[function]
         # As CUDA does, it copies the arguments now.
         sizes = [argument.nbytes for argument in self.launching.arguments]
         addresses = (c_void_p * len(sizes)).from_address(arguments)
         values = list(map(ctypes.string_at, addresses, sizes))
 
         def work():
+            assert module in self.modules, "the kernel's module has been unloaded"
             bound = c_void_p(bind((ctypes.c_char_p * len(values))(*values)))
             library.run_launch(bound, blocks, threads, self.in_reverse)
 
@@ -246,7 +254,7 @@ class Device:
         for name, function in {
             "moduleLoadData": self.load_module,
             "moduleGetFunction": self.get_function,
-            "moduleUnload": nothing,
+            "moduleUnload": self.unload_module,
             "launchKernel": self.launch,
         }.items():
             self.replace(driver, name, function)

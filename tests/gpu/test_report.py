@@ -123,7 +123,7 @@ def test_each_row_after_a_sticky_error_gets_a_new_process(tmp_path):
     status, rows = report(tmp_path, "--emulated", *chosen, EMULATOR_CONTROL=str(tmp_path))
     failed = [row for name, row in rows.items() if re.search("fill|tests", name)]
     assert status == 1
-    assert len(failed) == 4
+    assert len(failed) == 3
     assert all("cudaErrorIllegalAddress" in row["note"] for row in failed)
 
 

@@ -10,7 +10,7 @@ import cupy
 from cupy.cuda import runtime
 
 from gradwire_server.cuda.errors import CUDA_ERRORS, translated
-from gradwire_server.cuda.thread import THREAD
+from gradwire_server.cuda.thread import THREAD, on_this_thread
 
 # Graphs take memory in the driver and in Python, about in proportion to their steps.
 _MOST_IDLE_STEPS = 1 << 16
@@ -20,7 +20,10 @@ _MOST_IDLE_PLANS = 64
 class Graph:
     """Any thread may launch it. It holds addresses, and keeps no memory alive."""
 
-    _executable = 0
+    def __init__(self) -> None:
+        self._executable = 0
+        # CuPy unloads a module with its last kernel, and CUDA would not keep it for the graph.
+        self._kernels: set[object] = set()
 
     @contextlib.contextmanager
     def capturing(self) -> Iterator[None]:
@@ -36,7 +39,8 @@ class Graph:
             runtime.streamBeginCapture(stream.ptr, runtime.streamCaptureModeThreadLocal)
             try:
                 stream.use()
-                yield
+                with on_this_thread(captured_kernels=self._kernels):
+                    yield
             except BaseException:
                 # Until its capture has ended, even a failed one, this thread may not allocate.
                 with contextlib.suppress(*CUDA_ERRORS):
@@ -63,6 +67,7 @@ class Graph:
             # A device that has failed says so to the next call that needs it.
             with contextlib.suppress(*CUDA_ERRORS):
                 runtime.graphExecDestroy(executable)
+        self._kernels.clear()
 
 
 class Closable(Protocol):

@@ -120,6 +120,8 @@ class Kernels:
         pairs = zip(parameters, (*arguments, THREAD.veto) if obeys_veto else arguments, strict=True)
         packed = tuple(_checked(name, parameter, argument) for parameter, argument in pairs)
         if may_launch(obeys_veto=obeys_veto):
+            if THREAD.captured_kernels is not None:
+                THREAD.captured_kernels.add(function)
             with translated():
                 function((blocks,), (block,), packed)
 

@@ -15,6 +15,8 @@ class _Thread(threading.local):
     allows_tf32 = False
     # Kernels' Python then runs only to show what memory it takes, and nothing reaches the device.
     skips_launches = False
+    # During a capture: the kernels that it has launched.
+    captured_kernels: set[object] | None = None
     # While a commit is captured: a flag on the device, which is not 0 if nothing may be written.
     veto: DeviceArray = None
     # Whether something has been launched that cannot read that flag.
