@@ -191,6 +191,9 @@ class Device:
 
     def launch(self, function, blocks, gy, gz, threads, by, bz, shared, stream, arguments, extra):
         module, library, bind = self.functions[function]
+        if self.is_idle and stream not in self.captures.active:
+            self.start_kernel(stream, None)
+            return
         # As CUDA does, it copies the arguments now.
         sizes = [argument.nbytes for argument in self.launching.arguments]
         addresses = (c_void_p * len(sizes)).from_address(arguments)

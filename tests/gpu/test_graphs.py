@@ -110,7 +110,7 @@ def test_graphs_follow_variables_that_get_new_memory(card, gpu):
 
 def test_captures_that_do_not_last_grow_rare(card, gpu):
     w = gpu.variable("w", np.float32([1, 2]))
-    step = gpu.function(lambda x: optim.SGD(1.0).apply(ops.exp(x) * 0 + 1, w))
+    step = gpu.function(lambda x: optim.SGD(1.0).apply(ops.cumsum(ops.cumsum(x, 0), 0) + 1, w))
     before, others = card.seen()["captures"], []
     for turn in range(24):
         gpu.run(w.assign(np.float32([turn, 0])))
@@ -176,15 +176,16 @@ def test_idle_graphs_are_bounded_and_give_their_memory_up(card, gpu):
     def call(size):
         assert gpu.run(ops.neg(ops.fill([size], constant(1.0) + 1))[-1]) == -2
 
-    for size in [*range(1, 70), 2 << 20]:
+    for size in [*range(1, 70), 3 << 20]:
         call(size)
         call(size)
     assert card.seen()["live graphs"] <= 2 * 64
-    assert card.counts(call, 2 << 20)["graph launches"] == 1
+    assert card.counts(call, 3 << 20)["graph launches"] == 1
     assert gpu.info().memory_in_use == 0
-    gpu.put(np.zeros(60 << 18, np.float32)).free()
+    gpu.put(np.zeros(64 << 18, np.float32)).free()
+    gpu.run(ops.neg(1.0))
     assert card.seen()["live graphs"] == 0
-    call(2 << 20)
+    call(3 << 20)
 
 
 def test_a_failed_capture_leaves_the_call_to_the_interpreter(tmp_path):

@@ -1,8 +1,5 @@
 """CUDA's errors, sorted by what the server should do about them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from cupy.cuda import driver, runtime
 
 from gradwire._shared.errors import DeviceLostError
@@ -16,13 +13,15 @@ _OUT_OF_MEMORY = 2
 _STICKY = {214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911, 999}
 
 
-@contextmanager
-def translated() -> Iterator[None]:
-    try:
-        yield
-    except CUDA_ERRORS as error:
-        if error.status == _OUT_OF_MEMORY:
-            raise MemoryError(str(error)) from None
-        if error.status in _STICKY:
-            raise DeviceLostError(f"the GPU failed ({error})") from None
-        raise
+class translated:
+    """A context manager. It is no generator, since every launch and copy enters one."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if error is not None and isinstance(error, CUDA_ERRORS):
+            if error.status == _OUT_OF_MEMORY:
+                raise MemoryError(str(error)) from None
+            if error.status in _STICKY:
+                raise DeviceLostError(f"the GPU failed ({error})") from None

@@ -1,8 +1,8 @@
 """The one way to start a CUDA kernel. CUDA itself checks none of a launch's arguments."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -118,7 +118,7 @@ class Kernels:
             raise ValueError(f"{name}: launched with {threads} threads")
         obeys_veto = parameters[-1].name == "veto"
         pairs = zip(parameters, (*arguments, THREAD.veto) if obeys_veto else arguments, strict=True)
-        packed = tuple(_checked(name, parameter, argument) for parameter, argument in pairs)
+        packed = tuple([_checked(name, parameter, argument) for parameter, argument in pairs])
         if may_launch(obeys_veto=obeys_veto):
             if THREAD.captured_kernels is not None:
                 THREAD.captured_kernels.add(function)
@@ -126,7 +126,8 @@ class Kernels:
                 function((blocks,), (block,), packed)
 
 
-def _axes(numbers: Sequence[int]) -> Array:
+@lru_cache(maxsize=4096)
+def _axes(numbers: tuple[int, ...]) -> Array:
     """CuPy passes an array of one record by value."""
     record = np.zeros(1, _AXES)
     record["at"][0, : len(numbers)] = numbers
@@ -150,8 +151,8 @@ def set_bytes(array: DeviceArray, byte: int = 0) -> DeviceArray:
 def _checked(kernel: str, parameter: _Parameter, argument: Any) -> Any:
     """A Python number takes the declared type; anything with a type of its own must match it."""
     name, dtype, is_pointer = parameter
-    if dtype == _AXES:
-        return _axes(argument)
+    if dtype is _AXES:
+        return _axes(tuple(argument))
     if not is_pointer:
         if type(argument) in (int, bool) or (type(argument) is float and dtype.kind == "f"):
             return dtype.type(argument)

@@ -18,6 +18,7 @@ from gradwire_server.runtime.request import Request
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.budget import Reservation
 from gradwire_server.state.derived import Derived
+from gradwire_server.state.groups import Variable
 from gradwire_server.state.locks import Claim
 from gradwire_server.state.receipts import Numbered, Receipt
 
@@ -34,6 +35,9 @@ class Transaction:
         # By slot: each variable that is read, and its spec when the call was planned.
         self._reads: dict[int, tuple[Argument, Spec]] = {}
         self._missing: set[str] = set()
+        # The assignments that bring new memory, and the others, which only write over a variable.
+        self._replacements: list[Assignment] = []
+        self._updates: list[Assignment] = []
         self._stale_state = _stale_state(program.assignments)
         self._claim: Claim | None = None
         self._is_the_running_attempt = False
@@ -66,23 +70,28 @@ class Transaction:
         """The spec of a variable that is read, and whether it exists."""
         name, spec = argument.variable, argument.spec
         assert name is not None
-        exists = name in self._group.variables
-        if exists or argument.if_missing is None:
-            found = self._group.variable(name).spec
-            _require_like(name, found, spec or found, "the program takes it for")
+        variable = self._group.variables.get(name)
+        if variable is not None or argument.if_missing is None:
+            found = (variable or self._group.variable(name)).spec
+            if spec is not None and spec != found:
+                _require_like(name, found, spec, "the program takes it for")
             spec = found
         else:
             self._missing.add(name)
         assert spec is not None
         self._reads[slot] = argument, spec
-        return spec, exists
+        return spec, variable is not None
 
     def check(self, plan: Plan) -> None:
         """Refuses now what shapes show, before anything is uploaded."""
         self._program = plan.program
         assignments, variables = self._program.assignments, self._group.variables
-        self._missing |= {x.name for x in assignments if x.name not in variables}
-        known = [(x, plan.specs[x.slot]) for x in assignments if x.slot in plan.specs]
+        missing = self._missing = self._missing | {
+            x.name for x in assignments if x.name not in variables
+        }
+        self._updates = [x for x in assignments if x.is_in_place and x.name not in missing]
+        self._replacements = [x for x in assignments if not x.is_in_place or x.name in missing]
+        known = [(x, plan.specs[x.slot]) for x in self._replacements if x.slot in plan.specs]
         self._group.require_room(*self._growth(known))
 
     async def lock(self, inputs: Inputs, admission: Admission) -> Receipt | None:
@@ -106,13 +115,15 @@ class Transaction:
         if self._request.function is not None:
             self._request.function.require_current()
         for name, (slot, (argument, spec)) in zip(names, self._reads.items(), strict=True):
-            if name not in group.variables and argument.if_missing is not None:
+            variable = group.variables.get(name)
+            if variable is None and argument.if_missing is not None:
                 if name not in self._missing:
                     raise BusyError(f"the variable {name!r:.300} was deleted while the call waited")
                 inputs.pending[slot] = spec, argument.if_missing
             else:
-                variable = group.variable(name)
-                _require_like(name, variable.spec, spec, "the program takes it for")
+                variable = variable or group.variable(name)
+                if variable.spec is not spec:
+                    _require_like(name, variable.spec, spec, "the program takes it for")
                 inputs.resident[slot] = variable.array
                 if self._program.derived:
                     inputs.derived[slot] = Derived(variable.derived, self._engine.derived_memory)
@@ -121,7 +132,7 @@ class Transaction:
     def require_finite(self, execution: Execution) -> None:
         """A variable may be made or loaded with an infinity, but no update may bring one."""
         changes, variables = [], self._group.variables
-        for assignment in self._program.assignments:
+        for assignment in self._replacements:
             if assignment.is_in_place or assignment.is_load or assignment.mode is Mode.CREATE:
                 continue
             (value,), held = execution.tensors([assignment.slot]), variables.get(assignment.name)
@@ -133,9 +144,9 @@ class Transaction:
 
     def commit(self, execution: Execution) -> None:
         program = self._program
-        values = execution.tensors([x.slot for x in program.assignments])
+        values = execution.tensors([x.slot for x in self._replacements])
         specs = [Spec(array.dtype, array.shape) for array in values]
-        size, count = self._growth(list(zip(program.assignments, specs, strict=True)))
+        size, count = self._growth(list(zip(self._replacements, specs, strict=True)))
         kept = [Spec(array.dtype, array.shape) for array in execution.tensors(program.keep)]
         results = None if execution.runs_at_commit else self._remembered(execution)
         execution.require_wanted()
@@ -155,13 +166,16 @@ class Transaction:
     def end(self, reservation: Reservation | None) -> None:
         """Makes the commit known, if there was one, and lets the next call in."""
         values, self._values = self._values, []
-        for assignment, array in zip(self._program.assignments, values, strict=False):
+        for assignment, array in zip(self._replacements, values, strict=False):
             assert reservation is not None
             self._install(assignment, array, reservation)
-        for name in self._stale_state if values else ():
-            if name in self._group.variables:
-                self._engine.budget.free_resident(self._group.remove(name))
-        self._engine.groups.changes += bool(values)
+        if self.is_committed and self._program.assignments:
+            for assignment in self._updates:
+                _note_change(self._group.variables[assignment.name], assignment)
+            for name in self._stale_state:
+                if name in self._group.variables:
+                    self._engine.budget.free_resident(self._group.remove(name))
+            self._engine.groups.changes += 1
         if self._is_the_running_attempt and self._request_id is not None:
             self._is_the_running_attempt = False
             self._group.receipts.end(self._request_id, self._receipt)
@@ -191,17 +205,20 @@ class Transaction:
     def _install(self, assignment: Assignment, array: DeviceArray, paid_by: Reservation) -> None:
         name, trainable, budget = assignment.name, assignment.trainable, self._engine.budget
         variable = self._group.variables.get(name)
-        is_float = array.dtype in FLOATS
         if variable is None:
             trainable = not name.endswith(STATE_SUFFIXES) if trainable is None else trainable
-            self._group.add(name, array, trainable and is_float)
+            self._group.add(name, array, trainable and array.dtype in FLOATS)
             budget.make_resident(paid_by, array.nbytes)
         elif assignment.mode is not Mode.CREATE:
             # The old buffer is as large, so the call's reservation now stands for that one.
             variable.array = array
-            variable.derived.clear()
-            if trainable is not None:
-                variable.trainable = trainable and is_float
+            _note_change(variable, assignment)
+
+
+def _note_change(variable: Variable, assignment: Assignment) -> None:
+    variable.derived.clear()
+    if assignment.trainable is not None:
+        variable.trainable = assignment.trainable and variable.spec.dtype in FLOATS
 
 
 def _require_like(name: str, held: Spec, came: Spec, words: str) -> None:
