@@ -6,6 +6,7 @@ EMULATOR_CONTROL    a folder: `seen` there counts what the device was asked, a s
 EMULATOR_STUCK_SECONDS  how long a wait lasts before the device counts as stuck
 EMULATOR_DRIVER, EMULATOR_CAPABILITY  like 13000 and 90
 EMULATOR_MEMORY     the bytes that the device really has
+EMULATOR_GRAPH_WORK  the elements after which the host waits between two graphs
 EMULATOR_SPOILED_CAPTURES  how many captures fail, before any succeeds
 
 SIGUSR1 prints the counts, and makes kernels and graphs do nothing from then on.
@@ -46,6 +47,10 @@ def install():
         limit_memory(int(os.environ["EMULATOR_MEMORY"]), device, cupy.cuda.runtime)
     if "EMULATOR_CONTROL" in os.environ:
         obey(Path(os.environ["EMULATOR_CONTROL"]), device, cupy.cuda.runtime)
+    if "EMULATOR_GRAPH_WORK" in os.environ:
+        from gradwire_server.runtime import capturing
+
+        capturing._MOST_WORK = int(os.environ["EMULATOR_GRAPH_WORK"])
     if "EMULATOR_STUCK_SECONDS" in os.environ:
         from gradwire_server.cuda import backend as cuda
 

@@ -22,6 +22,14 @@ class Card:
         function(*arguments)
         return self.seen() - before
 
+    @contextmanager
+    def hanging(self):
+        (self._folder / "hang").touch()
+        try:
+            yield
+        finally:
+            (self._folder / "hang").unlink()
+
 
 @contextmanager
 def started(folder, *flags, **env):

@@ -1,6 +1,8 @@
 """A plan's later calls run as CUDA graphs, on the emulated device."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from tests import devices
 from tests.compiler.test_replay import chain
 from tests.gpu.cards import started
 from tests.reference import assert_same_bits, normal
-from tests.servers import forget_everything
+from tests.servers import forget_everything, wait_until
 
 pytestmark = pytest.mark.skipif(bool(devices.why_missing("emulated")), reason="needs CuPy and g++")
 
@@ -188,15 +190,54 @@ def test_idle_graphs_are_bounded_and_give_their_memory_up(card, gpu):
     call(3 << 20)
 
 
-def test_a_failed_capture_leaves_the_call_to_the_interpreter(tmp_path):
-    with started(tmp_path, EMULATOR_SPOILED_CAPTURES="2") as card, card.server.client() as client:
+def test_a_long_plan_is_several_graphs_and_still_one_wait(card, gpu):
+    x = np.float32([[1, 2], [3, 4]])
+    call = gpu.function(lambda x: reduce(lambda y, _: ops.transpose(y, [1, 0]) + 1, range(520), x))
+    for _ in range(2):
+        assert_same_bits(call(x), x + 520)
+    counts = card.counts(call, x)
+    assert (counts["waits"], counts["graph launches"]) == (1, 2)
+
+
+@pytest.fixture(scope="module")
+def troubled(tmp_path_factory):
+    env = {"EMULATOR_SPOILED_CAPTURES": "2", "EMULATOR_GRAPH_WORK": str(1 << 17)}
+    with started(tmp_path_factory.mktemp("troubled"), "--http-port=0", **env) as card:
+        yield card
+
+
+def test_a_failed_capture_leaves_the_call_to_the_interpreter(troubled):
+    with troubled.server.client() as client:
         w = client.variable("w", np.float32([0, 0]))
         step = client.function(lambda x: optim.SGD(1.0).apply(ops.abs(ops.neg(x)), w))
         for turn in range(1, 8):
-            counts = card.counts(step, np.float32([1, 2]))
+            counts = troubled.counts(step, np.float32([1, 2]))
             assert w.numpy().tolist() == [-turn, -2 * turn]
-        assert card.server.log.count("cudaErrorStreamCaptureInvalidated") == 2
-        assert counts["waits"] == 1
+    assert troubled.server.log.count("cudaErrorStreamCaptureInvalidated") == 2
+    assert counts["waits"] == 1
+
+
+def test_a_call_with_much_work_waits_between_graphs_and_can_be_stopped_there(troubled):
+    with troubled.server.client() as client:
+        w = client.variable("long", np.zeros((128, 128), np.float32))
+
+        def step(**options):
+            gradient = chain(np.zeros(w.shape, np.float32), 6)
+            client.run(optim.SGD(1.0).apply(gradient, w), **options)
+
+        for _ in range(7):
+            counts = troubled.counts(step)
+        assert counts["waits"] > counts["graph launches"] > 2
+        before, metrics = troubled.seen()["graph launches"], troubled.server.metrics
+        ends = "DEADLINE_EXCEEDED|CANCELLED"
+        with troubled.hanging():
+            with pytest.raises(gradwire.DeadlineExceededError):
+                step(timeout=0.5)
+            # The server counts a call once it has given it up.
+            wait_until(lambda: sum([n for x, n in metrics().items() if re.search(ends, x)]))
+        wait_until(lambda: not client.info().active_calls)
+        assert (w.numpy() == -42).all()
+        assert troubled.seen()["graph launches"] <= before + 1
 
 
 def test_one_launch_updates_many_variables(card, gpu):

@@ -17,6 +17,14 @@ _MOST_IDLE_STEPS = 1 << 16
 _MOST_IDLE_PLANS = 64
 
 
+class _Streams(threading.local):
+    # Not the thread's usual one, on which other threads may record an event at any moment.
+    capturing: cupy.cuda.Stream | None = None
+
+
+_streams = _Streams()
+
+
 class Graph:
     """Any thread may launch it. It holds addresses, and keeps no memory alive."""
 
@@ -33,8 +41,7 @@ class Graph:
             return
         own = cupy.cuda.get_current_stream()
         with translated():
-            # Not the thread's own, on which other threads may record an event at any moment.
-            stream = cupy.cuda.Stream(non_blocking=True)
+            stream = _streams.capturing = _streams.capturing or cupy.cuda.Stream(non_blocking=True)
             # In this mode other threads may go on allocating and waiting.
             runtime.streamBeginCapture(stream.ptr, runtime.streamCaptureModeThreadLocal)
             try:
