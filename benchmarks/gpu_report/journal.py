@@ -78,7 +78,7 @@ class Journal:
                 self._say(f"\n{title}\n\n{format_table(rows)}")
         self._say("")
         for stage in self.results:
-            self._say(f"{stage:10} {self._tally(stage)}")
+            self._say(f"{stage:13} {self._tally(stage)}")
         troubles = [
             f"{result.outcome}: {stage}: {result.name}: {result.note.partition(chr(10))[0]}"[:200]
             for stage, results in self.results.items()
