@@ -10,7 +10,7 @@ from benchmarks.timing import race, require_agreement, timed, timed_on_worker
 from benchmarks.workloads import LARGE, TINY, Workload
 from gradwire._shared.structure import map_leaves
 from gradwire_server.runtime.engine import Engine
-from tests.servers import Server
+from harness.servers import Server
 
 
 def measure(engine: Engine, only: tuple[str, ...], isolated: bool) -> dict[str, dict[str, Any]]:

@@ -14,8 +14,8 @@ from benchmarks.timing import timed
 from gradwire import ops, optim
 from gradwire._onnx.publishing import Publisher
 from gradwire._onnx.recipe import Recipe
+from harness.servers import GRADWIRE, Server, environment
 from tests import transformer
-from tests.servers import GRADWIRE, Server, environment
 
 _FIRST_LENGTH, _LENGTHS = 20, [*range(10, 20), *range(21, 31)]
 # So that the zoo's small models are large enough to be fused at every length.

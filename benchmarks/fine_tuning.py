@@ -31,7 +31,7 @@ from benchmarks.tables import print_table
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.tuning.batches import shuffled_rows
 from gradwire_server.cli.train import train
-from tests.servers import ROOT
+from harness.servers import ROOT
 
 _REPOSITORIES = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",

@@ -16,8 +16,8 @@ import numpy as np
 from gradwire import ops
 from gradwire._shared import chunks
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
+from harness.servers import Server
 from tests import http2, messages, reference
-from tests.servers import Server
 
 _SERVICE = "/gradwire.v1.GradientService"
 _DEADLINE_SECONDS = 1

@@ -18,7 +18,7 @@ from benchmarks.timing import timed
 from benchmarks.workloads import LARGE, TINY
 from gradwire_server.loadtest.generator import Load
 from gradwire_server.loadtest.runner import Runner
-from tests.servers import Server, resident_bytes
+from harness.servers import Server, resident_bytes
 
 
 def memory(seconds: float = 120) -> Tables:

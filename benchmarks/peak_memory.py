@@ -25,7 +25,7 @@ def measure(only: tuple[str, ...]) -> dict[str, dict[str, dict[str, float]]]:
 
 def _peaks(name: str) -> dict[str, float]:
     from benchmarks.architecture_peers import exported
-    from tests.servers import ROOT, Server, environment
+    from harness.servers import ROOT, Server, environment
 
     def peak_of(*arguments: Any) -> float:
         command = [sys.executable, "-m", "benchmarks.peak_memory", name, *arguments]

@@ -8,7 +8,7 @@ from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.timing import race, timed
 from benchmarks.workloads import LARGE
 from gradwire._shared.structure import leaves
-from tests.servers import Server, resident_bytes
+from harness.servers import Server, resident_bytes
 
 _HUGE_BYTES = 5 << 29
 

@@ -1,6 +1,7 @@
 """Every test talks to a real server process. `client` runs a test once on each device."""
 
 import contextlib
+import gc
 import importlib.util
 import os
 
@@ -51,6 +52,12 @@ def pytest_collection_modifyitems(config, items):
         for item in items:
             device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
             item.add_marker(pytest.mark.xdist_group(device or item.path.stem))
+
+
+def pytest_collection_finish():
+    # Otherwise each full collection would walk thousands of tests and all that they import.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 
+from harness import servers
 from tests.servers import GRADWIRE, ROOT, Server
 
 # "sanitized" is the emulated GPU under AddressSanitizer, with its threads in the other order.
@@ -45,7 +46,8 @@ def start(device, *flags, env=None):
     if missing_server_packages():
         command = [sys.executable, "-m", "tests.bare_server", *["--emulated"] * (device != "cuda")]
     if device == "cuda":
-        return Server("--device=cuda:0", *flags, command=command, env=env)
+        # A new process, as compute-sanitizer expects.
+        return servers.Server("--device=cuda:0", *flags, command=command, env=env)
     if device == "sanitized" or "EMULATOR_SANITIZE" in os.environ:
         runtimes = [
             subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()

@@ -4,12 +4,11 @@ import contextlib
 import re
 import runpy
 import shlex
-import subprocess
 import sys
 import tempfile
 from unittest import mock
 
-from tests.servers import GRADWIRE, ROOT, environment, forget_everything
+from tests.servers import ROOT, forget_everything, run_gradwire
 
 
 def pages_of(tree):
@@ -63,4 +62,5 @@ def commands(pages, starts=("run", "info", "load --address")):
 
 def run_command(line, server, folder):
     arguments = shlex.split(line.replace("127.0.0.1:50051", server.address), comments=True)[1:]
-    assert subprocess.check_output([*GRADWIRE, *arguments], cwd=folder, env=environment())
+    done = run_gradwire(*arguments, cwd=folder)
+    assert done.returncode == 0 and done.stdout, done.stderr

@@ -20,6 +20,7 @@ from gradwire._shared.tensors import FLOAT32  # noqa: E402
 from gradwire_server import ops  # noqa: E402
 from gradwire_server.cuda import cublas, launch, nvrtc  # noqa: E402
 from gradwire_server.ops.elementwise.graph import Builder, Extent, Result  # noqa: E402
+from tests.caching import remembered  # noqa: E402
 
 ops.kernels_of("cuda")
 UNITS = [(kernels, dtype) for kernels in launch.SOURCES for dtype in kernels.dtypes]
@@ -27,6 +28,13 @@ TARGETS = [target for target in nvrtc.every_target() if target.startswith("sm_")
 IS_WHOLE = "EVERY_CUDA_TARGET" in os.environ
 if not IS_WHOLE:
     TARGETS = [TARGETS[0], "sm_90", TARGETS[-1]]
+
+
+def compiled(source, target, options=()):
+    """NVRTC runs again only if it, its options or the source have changed."""
+    given = source, target, options
+    key = repr([*given, nvrtc._compiler_build(), Path(nvrtc.__file__).read_text()]).encode()
+    return remembered("nvrtc", key, lambda: nvrtc.compile_source(*given))
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +52,7 @@ def test_every_kernel_compiles_without_a_warning(processes, target):
     units = [unit for unit in UNITS if takes_all or unit[1] == unit[0].dtypes[0]]
     sources = [kernels.source(dtype) for kernels, dtype in units]
     targets, verbose = repeat(target), repeat(("--ptxas-options=-v",))
-    results = processes.map(nvrtc.compile_source, sources, targets, verbose)
+    results = processes.map(compiled, sources, targets, verbose)
     for (kernels, dtype), (binary, log) in zip(units, results, strict=True):
         assert binary.startswith(b"\x7fELF")
         assert "warning" not in log.lower(), f"{kernels.path} for {dtype}: {log}"
@@ -72,7 +80,7 @@ def test_a_generated_module_goes_with_its_graph_unless_it_is_new():
 @cache
 def ptx_of(family, dtype):
     kernels = next(k for k in launch.SOURCES if k.path.parent.name == family)
-    return nvrtc.compile_source(kernels.source(dtype), "compute_90").binary.decode()
+    return compiled(kernels.source(dtype), "compute_90").binary.decode()
 
 
 @pytest.mark.parametrize("dtype", ops.part("quantize", "cuda")._KERNELS.dtypes, ids=str)

@@ -6,6 +6,7 @@ The scope is all of the default domain on gradwire's dtypes, but for the operato
 import math
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ import gradwire.onnx
 from gradwire import ops
 from gradwire._onnx.expanding import every_node
 from gradwire._shared.tensors import EVERY_DTYPE, FLOATS
+from tests.caching import remembered
 from tests.onnx_files import parsed, steps_of
 
 LOOPS = "GRU LSTM LinearAttention Loop RNN Scan"
@@ -101,8 +103,10 @@ def in_scope(every):
 
 @pytest.fixture(scope="module")
 def cases():
+    """The package takes many seconds to compute their outputs."""
+    key = repr([onnx.__version__, np.__version__, EVERY_DTYPE, Path(__file__).read_text()])
     with warnings.catch_warnings(action="ignore"):
-        return in_scope(collect_testcases(None))
+        return remembered("onnx", key.encode(), lambda: in_scope(collect_testcases(None)))
 
 
 def first_of_each(cases, count):

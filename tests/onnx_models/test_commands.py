@@ -1,7 +1,6 @@
 """publish, call, grad, export, load --function and serve --model."""
 
 import json
-import subprocess
 
 import grpc
 import numpy as np
@@ -14,7 +13,7 @@ from gradwire._shared.tensors import describe
 from gradwire.v1.state_pb2 import CallRequest, ListFunctionsRequest
 from gradwire_server.loadtest.cases import FunctionCase
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
-from tests.servers import GRADWIRE, environment
+from tests.servers import run_gradwire
 
 X, LABELS = normal(5, 6, 4), np.int64([0, 2, 1, 1, 0, 2])
 TRAINING = "--loss=cross-entropy", "--optimizer=sgd", "--lr=0.5"
@@ -349,16 +348,15 @@ def test_load_notices_an_answer_that_changes():
 
 
 def refusal_of_serve(*flags):
-    command = [*GRADWIRE, "serve", "--port=0", "--device=cpu", *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment(), timeout=120)
+    done = run_gradwire("serve", "--port=0", "--device=cpu", *flags)
     assert done.returncode and not done.stdout and "Traceback" not in done.stderr
     return done.stderr
 
 
 def test_a_published_model_survives_a_restart(model, start, tmp_path):
     server = start(f"--state-dir={tmp_path}/state")
-    command = [*GRADWIRE, "publish", model, "--name=m", f"--address={server.address}", *TRAINING]
-    subprocess.run(command, check=True, env=environment())
+    done = run_gradwire("publish", model, "--name=m", f"--address={server.address}", *TRAINING)
+    assert done.returncode == 0, done.stderr
     weights = mlp_weights()
     # The last start brings the same file itself, and its --replace must undo nothing.
     for flags in [], [f"--model=m={model}", "--replace", *TRAINING]:

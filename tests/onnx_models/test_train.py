@@ -4,7 +4,6 @@ import importlib.util
 import math
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ import gradwire.onnx
 from gradwire._onnx.tuning import backups
 from gradwire._onnx.tuning.batches import shuffled_rows
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
-from tests.servers import GRADWIRE, environment
+from tests.servers import run_gradwire
 
 X = normal(5, 22, 4)
 LABELS = (X @ normal(6, 4, 3)).argmax(1)
@@ -309,7 +308,6 @@ def test_the_embedded_servers_print_passes(tmp_path):
         ["train", *FILES],
         ["grad", model, "x=[[1,2,3,4]]", "labels=[1]", "--loss=cross-entropy"],
     ):
-        command = [*GRADWIRE, *arguments, "--device=cpu", "--print-passes"]
-        done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True)
+        done = run_gradwire(*arguments, "--device=cpu", "--print-passes", cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-        assert re.search(rb"^after simplify: \d+ steps\n  %", done.stderr, re.MULTILINE)
+        assert re.search(r"^after simplify: \d+ steps\n  %", done.stderr, re.MULTILINE)

@@ -14,10 +14,10 @@ from gradwire import ops
 from gradwire._shared.wire import field
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness.servers import Server, wait_until
 from tests import http2
 from tests.messages import LEASE, OpenStream, refusal, request, shaped, to_array
 from tests.reference import assert_same_bits, normal
-from tests.servers import Server, wait_until
 
 SERVICE = "/gradwire.v1.GradientService"
 MIB = 1 << 20
@@ -231,9 +231,12 @@ def test_waiting_unary_requests_are_bounded_in_bytes(patient):
 
 
 @pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "malloc_trim"), reason="needs glibc")
-def test_freed_memory_makes_way_for_tensors_of_another_size(start):
-    server = start("--memory-limit=1GiB")
-    with server.client() as client, growing_by_at_most(server, (1024 + 128 + 400) * MIB):
+def test_freed_memory_makes_way_for_tensors_of_another_size():
+    with (
+        Server("--memory-limit=1GiB") as server,
+        server.client() as client,
+        growing_by_at_most(server, (1024 + 128 + 400) * MIB),
+    ):
         kept = []
         for size in (50 * MIB, 500 << 10, 50 * MIB):
             x = np.ones(size // 4, np.float32)
