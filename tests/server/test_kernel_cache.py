@@ -79,7 +79,7 @@ def test_a_cache_that_cannot_be_written_is_one_warning(probe):
 def test_servers_that_fill_one_cache_at_once_keep_their_kernels_apart(tmp_path, start):
     def add(cache, dtype):
         with start(env={"NUMBA_CACHE_DIR": str(tmp_path / cache)}).client() as client:
-            return client.run(ops.add_n([np.array([1, 2], dtype)] * 2)).tolist()
+            return client.run(ops.cumsum(np.array([2, 2], dtype), 0)).tolist()
 
     add("shared", np.float32)
     add("other", np.float64)
@@ -112,9 +112,10 @@ def test_the_entrypoint_replaces_an_older_images_kernels_and_no_others(tmp_path)
 
 
 def test_a_fresh_kernel_adds_in_the_order_of_a_cached_one(start, tmp_path):
-    rows, ids = np.random.default_rng(0).standard_normal((50, 64), np.float32), np.arange(50)
-    dots, bits = ops.sparse_segment_weights_grad(rows, rows[::-1], ids, ids), set()
+    images = np.random.default_rng(0).standard_normal((1, 5, 10, 64), np.float32)
+    sums, bits = ops.lrn(images), set()
     for _ in range(2):
         with start(env={"NUMBA_CACHE_DIR": str(tmp_path)}).client() as client:
-            bits.add(client.run(dots).tobytes())
+            bits.add(client.run(sums).tobytes())
     assert len(bits) == 1
+    assert any(tmp_path.rglob("*.nbc"))
