@@ -63,7 +63,7 @@ def test_every_kernel_compiles_without_a_warning(processes, target):
 def test_a_generated_kernel_with_every_reduction_compiles_without_a_warning():
     graph = next(iter(ops.compiler_ops()["Fused"].examples(Draw())))["graph"]
     kernels = ops.part("elementwise", "cuda")._new_kernel(graph).kernels
-    binary, log = nvrtc.compile_source(kernels.source(FLOAT32), "sm_90")
+    binary, log = compiled(kernels.source(FLOAT32), "sm_90")
     assert binary.startswith(b"\x7fELF")
     assert "warning" not in log.lower()
 
