@@ -52,15 +52,15 @@ def named(text: str, subject: bytes, arguments: Iterable[tuple[str, Argument]]) 
     """`subject` is what runs: a function's name, or a program."""
     most = _LONGEST_REQUEST_ID
     require(len(text) <= most, "the length of request_id", len(text), f"at most {most}")
-    outline, values, is_whole = zlib.crc32(subject), 0, True
+    form, values, is_whole = zlib.crc32(subject), 0, True
     for name, argument in sorted(arguments, key=lambda pair: pair[0]):
         spec = argument.spec
         words = argument.handle if spec is None else (spec.dtype.name, spec.shape)
-        outline = zlib.crc32(ascii((name, words)).encode(), outline)
+        form = zlib.crc32(ascii((name, words)).encode(), form)
         if argument.values is not None:
             values = zlib.crc32(bytes_of(argument.values), values)
         is_whole &= spec is None or argument.values is not None
-    return Named(text, outline, values if is_whole else None)
+    return Named(text, form, values if is_whole else None)
 
 
 def new_handles(keep_as: Sequence[str], count: int) -> Sequence[str]:

@@ -43,7 +43,7 @@ def is_quick(data: bytes, descriptor: Any, most_effort: int) -> bool:
 
 
 def count_within_limits(data: bytes, descriptor: Any, limits: Limits) -> Counter[str]:
-    """Nothing that the later, exact checks would let through is refused here."""
+    """Its bounds are loose: the exact checks come after parsing."""
     tensors = limits.max_tensors, f"{TENSORS_PER_STEP} times --max-steps"
     bounds = {
         "steps": (limits.max_steps, "--max-steps"),

@@ -30,12 +30,12 @@ class ProbeServer(socketserver.ThreadingTCPServer):
         port: int,
         registry: CollectorRegistry,
         is_ready: Callable[[], bool],
-        ailment: Callable[[], str | None],
+        find_fault: Callable[[], str | None],
     ) -> None:
-        """`ailment` says what only a restart would cure, if anything."""
+        """`find_fault` describes any fault that only a restart would cure."""
         self.registry = registry
         self.is_ready = is_ready
-        self.ailment = ailment
+        self.find_fault = find_fault
         self._clients: Places[socket.socket] = Places(_MOST_CLIENTS, _cut_off)
         self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -76,8 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
             drain = query == "drain=404"
             status = HTTPStatus.NOT_FOUND if drain else HTTPStatus.SERVICE_UNAVAILABLE
             self._reply(status, b"not ready\n")
-        elif ailment := self.server.ailment():
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{ailment}\n".encode())
+        elif fault := self.server.find_fault():
+            self._reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{fault}\n".encode())
         else:
             self._reply(HTTPStatus.OK, b"ok\n")
 

@@ -90,10 +90,10 @@ class Front(grpc.GenericRpcHandler):
             try:
                 reply = await method.handle(peer)
             except asyncio.CancelledError:
-                if peer.verdict is None:
+                if peer.interruption is None:
                     raise
                 # A copy, since the error's traceback would hold the peer in a cycle.
-                raise type(peer.verdict)(*peer.verdict.args) from None
+                raise type(peer.interruption)(*peer.interruption.args) from None
             record.status = "OK"
             record.bytes_sent += len(reply or b"")
             return reply

@@ -43,14 +43,14 @@ class Peer:
         self._handler, self.lifetime = tasks_of_call()
         self._reading: asyncio.Future[Any] | None = None
         self._moved = 0
-        # Whether the server is waiting for the client, and for how long since it made progress.
+        # Whether the server waits for the client, and how long the client has made no progress.
         self.is_awaited = False
         self.idle_seconds = 0.0
         # Once the handler has handed its reply or its status to gRPC.
         self.is_closing = False
         self.expires = math.inf
         # The error to answer with, once the server has interrupted the call.
-        self.verdict: GradwireError | None = None
+        self.interruption: GradwireError | None = None
         # What it holds of the allowances.
         self.request_bytes = self.reply_bytes = 0
 
@@ -160,10 +160,10 @@ class Peer:
     def begin_closing(self) -> None:
         self.is_closing, self.idle_seconds = True, 0.0
 
-    def interrupt(self, verdict: GradwireError) -> None:
+    def interrupt(self, interruption: GradwireError) -> None:
         """Cancels the handler, which then answers with this error."""
-        if self.verdict is None and not self.is_closing:
-            self.verdict = verdict
+        if self.interruption is None and not self.is_closing:
+            self.interruption = interruption
             self._handler.cancel()
 
     def hang_up(self) -> None:

@@ -139,12 +139,14 @@ class Server:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self.stop)
         loop.add_signal_handler(signal.SIGHUP, self.reload)
-        chores = [asyncio.create_task(self._keep_time(engine, callers))]
+        background = [asyncio.create_task(self._keep_time(engine, callers))]
         if self._listeners.unix is not None and memfd.AVAILABLE:
-            chores.append(asyncio.create_task(_offer_shared_memory(segments, self._listeners.unix)))
+            background.append(
+                asyncio.create_task(_offer_shared_memory(segments, self._listeners.unix))
+            )
         if checkpoints is not None:
             checkpoints.begin_serving()
-            chores.append(asyncio.create_task(checkpoints.save_regularly()))
+            background.append(asyncio.create_task(checkpoints.save_regularly()))
         await server.start()
         await asyncio.sleep(0)
         # Otherwise each full collection walks all of Numba's objects, and stalls every call.
@@ -168,9 +170,9 @@ class Server:
             await _until_quiet(front)
         await server.stop(grace)
         self._serving = None
-        for chore in chores:
-            chore.cancel()
-        await asyncio.wait(chores)
+        for task in background:
+            task.cancel()
+        await asyncio.wait(background)
         is_saved = checkpoints is None or await checkpoints.hand_over()
         snapshots.close()
         engine.close()
@@ -195,7 +197,7 @@ class Server:
                 )
 
     async def _keep_time(self, engine: Engine, callers: Callers) -> None:
-        """Counts ticks and not the clock, so that a pause of the server is nobody's silence."""
+        """Counts ticks, not the clock, so that no client times out while the server is paused."""
         tick = min(1.0, engine.limits.lease_time / 8, engine.limits.idle_timeout / 24)
         while True:
             await asyncio.sleep(tick)
@@ -211,12 +213,12 @@ class Server:
         self._metrics = Metrics(shows_names=self._listeners.shows_names)
         host, registry = self._listeners.host, self._metrics.registry
         try:
-            probes = ProbeServer(host, port, registry, lambda: self._ready, self._ailment)
+            probes = ProbeServer(host, port, registry, lambda: self._ready, self._fault)
         except OSError as error:
             raise self._listeners.cannot_listen(port, error) from None
         self._http_address = self._listeners.address(probes.server_address[1])
 
-    def _ailment(self) -> str | None:
+    def _fault(self) -> str | None:
         """For the probes' threads."""
         if (serving := self._serving) is None:
             return None

@@ -75,7 +75,7 @@ class Admission:
             self._waiting_since = None
 
     def require_time_left(self, upload_bytes: int = 0) -> None:
-        """Gives the turn of a call that would expire halfway to one that waits behind it.
+        """Refuses a call that would miss its deadline, if others are waiting behind it.
 
         Otherwise a line that is longer than the callers' deadlines would let none of them finish.
         """

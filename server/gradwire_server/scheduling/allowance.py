@@ -61,10 +61,10 @@ class Allowance:
 
 
 class Places(Generic[_Holder]):
-    """A fixed number of places, in which a newcomer always gets its try.
+    """A fixed number of places. When all are taken, a newcomer evicts the holder in the middle.
 
-    Nothing tells a slow caller from a stalled one. So the older half keep their places, and some
-    slow callers always finish; the younger half make way in turn, and quick callers get through.
+    Nothing tells a slow caller from a stalled one. This way the older half are never evicted, so
+    some slow callers always finish, and a quick caller is done before its turn to go comes.
     """
 
     def __init__(self, count: int, evict: Callable[[_Holder], None]) -> None:

@@ -1,4 +1,4 @@
-"""Worker threads. They take small jobs first, then slices of running jobs, then large jobs."""
+"""Worker threads. They take small tasks first, then slices of running tasks, then large tasks."""
 
 import itertools
 import threading
@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 from gradwire_server.cpu.team import Team
 
-# A job reports its own outcome, and never raises.
-Job: TypeAlias = Callable[[], None]
+# A task reports its own outcome, and never raises.
+Task: TypeAlias = Callable[[], None]
 
 # How often a helper looks for its leader's next kernel before it sleeps: about 0.2 ms in all.
 _PATIENCE = 300
@@ -40,8 +40,8 @@ class _Slices:
 class WorkerPool:
     def __init__(self, workers: int, enter_thread: Callable[[], None]) -> None:
         self.workers = workers
-        self._small: deque[Job] = deque()
-        self._large: deque[Job] = deque()
+        self._small: deque[Task] = deque()
+        self._large: deque[Task] = deque()
         self._shared: list[_Slices] = []
         # A team stands here once for each helper that it has asked for, and then for each it has.
         self._invitations: list[Team] = []
@@ -59,17 +59,17 @@ class WorkerPool:
     def queued(self) -> int:
         return len(self._small) + len(self._large)
 
-    def submit(self, job: Job, *, small: bool) -> None:
+    def submit(self, task: Task, *, small: bool) -> None:
         with self._changed:
-            (self._small if small else self._large).append(job)
+            (self._small if small else self._large).append(task)
             self._call(1)
 
-    def withdraw(self, job: Job) -> bool:
-        """Drops a job, unless it has started."""
+    def withdraw(self, task: Task) -> bool:
+        """Drops a task, unless it has started."""
         with self._changed:
             for queue in (self._small, self._large):
-                if job in queue:
-                    queue.remove(job)
+                if task in queue:
+                    queue.remove(task)
                     return True
         return False
 
@@ -103,15 +103,15 @@ class WorkerPool:
         return team
 
     def let_small_job_in(self) -> None:
-        """Runs a waiting small job on the calling worker, between two pieces of its own work."""
+        """Runs a waiting small task on the calling worker, between two pieces of its own work."""
         if not self._small or self._thread.interrupted:
             return
         with self._changed:
-            job = self._small.popleft() if self._small else None
-        if job is not None:
+            task = self._small.popleft() if self._small else None
+        if task is not None:
             self._thread.interrupted = True
             try:
-                job()
+                task()
             finally:
                 self._thread.interrupted = False
 
@@ -149,8 +149,8 @@ class WorkerPool:
         for team in self._serving:
             team.recalls += 1
 
-    def _lead(self, job: Job) -> None:
-        job()
+    def _lead(self, task: Task) -> None:
+        task()
         team = self._thread.team
         if team.helpers:
             with self._changed:
@@ -160,7 +160,7 @@ class WorkerPool:
 
     def _join(self, team: Team) -> partial[None]:
         self._serving.append(team)
-        # A waiting job is a better use of a worker than waiting for a kernel.
+        # A waiting task is a better use of a worker than waiting for a kernel.
         return partial(self._serve, team, team.recalls, 1 if self._large else _PATIENCE)
 
     def _serve(self, team: Team, recalls: int, patience: int) -> None:

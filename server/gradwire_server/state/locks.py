@@ -1,21 +1,24 @@
-"""Turns at one group's variables. Used on the event loop only."""
+"""Reader-writer locks on one group's variables. Used on the event loop only."""
 
 import asyncio
 from collections.abc import Iterable
 
 
 class Claim:
-    """With `reads` of None it reads every name, those that are still to be made included."""
+    """The names that one call reads and writes. None reads all, even those not yet made."""
 
     __slots__ = ("granted", "reads", "writes")
 
     def __init__(self, reads: Iterable[str] | None, writes: Iterable[str] = ()) -> None:
         self.reads = None if reads is None else set(reads)
         self.writes = set(writes)
-        # None once its turn has come.
+        # What the call waits for, or None once it holds its locks.
         self.granted: asyncio.Future[None] | None = None
 
-    def disturbs(self, other: "Claim") -> bool:
+    def conflicts_with(self, other: "Claim") -> bool:
+        return self._overwrites(other) or other._overwrites(self)
+
+    def _overwrites(self, other: "Claim") -> bool:
         return bool(self.writes) and (
             other.reads is None
             or not self.writes.isdisjoint(other.writes)
@@ -24,7 +27,7 @@ class Claim:
 
 
 class Locks:
-    """A claim gets all its names at once, after each earlier claim that it is at odds with.
+    """A claim gets all its names at once, after each earlier claim that conflicts with it.
 
     So there is no deadlock, and neither readers nor writers starve.
     """
@@ -55,4 +58,4 @@ class Locks:
                     turn.set_result(None)
 
     def _is_free(self, claim: Claim, position: int) -> bool:
-        return not any(x.disturbs(claim) or claim.disturbs(x) for x in self._line[:position])
+        return not any(map(claim.conflicts_with, self._line[:position]))

@@ -18,7 +18,7 @@ _ARRAY_BYTES = 256
 
 
 class Numbered(NamedTuple):
-    """As `Sequence` in state.proto."""
+    """The id that the Python client gives each update: `Sequence` in state.proto."""
 
     client: bytes
     number: int
@@ -28,12 +28,13 @@ class Numbered(NamedTuple):
 
 
 class Named(NamedTuple):
-    """A caller's own request id, and checksums that tell another request under the same one."""
+    """A caller's own request id. The checksums show if it is reused for another request."""
 
     text: str
-    outline: int
-    # None if the values were not in the request.
-    values: int | None
+    # Of what runs, and of the arguments' names, dtypes and shapes.
+    form_checksum: int
+    # None if the values were streamed.
+    values_checksum: int | None
 
 
 RequestId = Numbered | Named
@@ -58,7 +59,7 @@ class Receipt:
 
 @dataclass(slots=True)
 class ClientRecord:
-    # Up to this number, a retry may be of a request that went with an earlier record.
+    # The client was forgotten once, so a retry up to this number may have taken effect already.
     doubtful_through: int
     settled_below: int = 0
     receipts: dict[int, Receipt] = field(default_factory=dict)
@@ -142,7 +143,8 @@ class Receipts:
                 )
             return None
         first, _, receipt = self.named[request.text]
-        if first.outline != request.outline or len({first.values, request.values} - {None}) > 1:
+        values = {first.values_checksum, request.values_checksum} - {None}
+        if first.form_checksum != request.form_checksum or len(values) > 1:
             raise InvalidArgumentError(
                 f"request_id is {request.text!r}, which another request has used; "
                 "expected a new id for each request"

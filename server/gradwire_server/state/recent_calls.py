@@ -1,4 +1,4 @@
-"""The memory that each client's recent calls have needed, which no other client may store in."""
+"""Keeps one client from storing so much that another's calls no longer fit in memory."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,13 +32,11 @@ class RecentCalls:
         self._elapsed = 0.0
 
     def note(self, client: ClientId, lease: str, reservation: Reservation) -> None:
-        """For a call that has ended. One that has made variables will not come again."""
+        """Notes what a call needed. One that made variables is left out, as it will not recur."""
         if reservation.peak and (lease or not reservation.stored):
             held, needs = self._bytes_of_lease(lease), self._periods[0].setdefault(lease, {})
-            memory, before = (
-                held + reservation.peak - reservation.stored,
-                needs.get(client, _Need()),
-            )
+            memory = held + reservation.peak - reservation.stored
+            before = needs.get(client, _Need())
             if memory > before.memory or held > before.resident:
                 needs[client] = _Need(max(memory, before.memory), max(held, before.resident))
 

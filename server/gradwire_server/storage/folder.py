@@ -31,9 +31,9 @@ class DamagedError(Exception):
     """The message says what is wrong with an entry."""
 
 
-class Entry(NamedTuple):
+class FolderEntry(NamedTuple):
     content: Any
-    # By name. Each has its checksum.
+    # By name. Each has matched its checksum.
     files: dict[str, Path]
 
 
@@ -110,7 +110,7 @@ class StateFolder:
         _sync(self.path)
         self.discard(name)
 
-    def read(self, name: str) -> Entry:
+    def read(self, name: str) -> FolderEntry:
         folder = self.path / name
         try:
             manifest = json.loads((folder / _MANIFEST).read_bytes())
@@ -128,7 +128,7 @@ class StateFolder:
                 if file not in present or _checksum(folder / file) != checksum:
                     fault = "does not match its checksum" if file in present else "is missing"
                     raise DamagedError(f"{file!r:.100} {fault}")
-            return Entry(body["content"], {file: folder / file for file in body["files"]})
+            return FolderEntry(body["content"], {file: folder / file for file in body["files"]})
         except OSError as error:
             raise DamagedError(f"{error.filename} cannot be read: {error.strerror}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):

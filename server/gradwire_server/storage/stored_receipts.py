@@ -10,13 +10,13 @@ from gradwire_server.state.receipts import ClientRecord, Named, Receipt, Receipt
 
 
 def request_ids(receipts: Receipts) -> list[Any]:
-    """Callers' own ids. No epoch guards their retries, so every checkpoint lists them."""
+    """Callers' own ids. Their retries carry no epoch, so even a crash must not forget them."""
     return [[*request, made] for request, made, _ in receipts.named.values()]
 
 
 def restore_request_ids(stored: list[Any], receipts: Receipts) -> None:
-    for text, outline, values, made in stored:
-        receipts.add_named(Named(text, outline, values), made, Receipt(None))
+    for text, form, values, made in stored:
+        receipts.add_named(Named(text, form, values), made, Receipt(None))
 
 
 def used_ids(receipts: Receipts) -> dict[str, Array]:
@@ -67,5 +67,5 @@ def restore(stored: dict[str, Any], arrays: Mapping[str, Array], receipts: Recei
         replies = {number: receipt(described) for number, described in client["replies"]}
         record = ClientRecord(client["doubtful_through"], client["settled_below"], replies)
         receipts.add_client(bytes.fromhex(client["id"]), record)
-    for text, outline, values, made, described in stored["named"]:
-        receipts.add_named(Named(text, outline, values), made, receipt(described))
+    for text, form, values, made, described in stored["named"]:
+        receipts.add_named(Named(text, form, values), made, receipt(described))
