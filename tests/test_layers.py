@@ -46,7 +46,8 @@ def test_the_server(layer):
     folder = ROOT / "server" / "gradwire_server"
     assert {path.parent.name for path in folder.glob("*/__init__.py")} == set(SERVER)
     assert_only(folder / layer, "gradwire_server", SERVER[: SERVER.index(layer) + 1])
-    shared = SHARED | {"_onnx"} if layer == "cli" else SHARED
+    # The commands are clients too: they read models, and start a server of their own.
+    shared = SHARED | {"_connection", "_onnx"} if layer == "cli" else SHARED
     assert_only(folder / layer, "gradwire", {*shared, *gradwire.__all__, "__version__", None})
     if layer != "rpc":
         assert_only(folder / layer, "grpc", ())

@@ -155,7 +155,7 @@ def test_a_team_visits_every_element_once_while_other_jobs_call_its_helpers_away
             space.launch(size, step, count_visits, visits)
             ended.put(bool((visits == done).all()))
 
-    compiling_here(lambda: workspace_of(None).together(1, 1, count_visits, np.zeros(1, np.int64)))
+    compiling_here(lambda: workspace_of(None).launch(1, 1, count_visits, np.zeros(1, np.int64)))
     for _ in range(60):
         sizes = chance.randint(0, 200_000), chance.choice([100, 5000, 100_000])
         pool.submit(partial(job, *sizes), small=chance.random() < 0.5)

@@ -27,7 +27,9 @@ def publish(client, default):
         Parameter(name="x", dtype=1, rank=2, may_lack_last_axis=True),
         Parameter(name="minus", dtype=1, rank=2, default_value=default),
     ]
-    program = publication_of(encoded_trace([x, minus], {"y": x - 2 * minus}), "f", inputs)
+    program = publication_of(
+        encoded_trace([x, minus], {"y": x - 2 * minus}), "f", inputs, "", False
+    )
     client._session.execute(program, client._session.call(None))
 
 

@@ -48,7 +48,9 @@ class Arguments:
             return value.name, value._epoch, value.dtype.name, value.shape, value.trainable
         if _is_static(value):
             return type(value).__name__, value
-        label = path[0] + "".join([f"[{key!r}]" for key in path[1:]])
+        label = path[0]
+        for key in path[1:]:
+            label += f"[{key!r}]"
         # A NumPy scalar counts as a number, but a float64 that meets no tensor keeps its digits.
         is_double = type(value) is np.float64
         value = value.item() if isinstance(value, np.generic) else value
@@ -69,13 +71,15 @@ def _is_static(value: Any) -> bool:
     return value is None or isinstance(value, (bool, np.bool_, str, Stored))
 
 
-def _key_of_container(container: Any, keys: list[Hashable]) -> Hashable:
+def _key_of_container(container: Any, keys: list[Hashable]) -> tuple[Any, ...]:
     names = tuple(container) if isinstance(container, dict) else None
     return type(container), names, *keys
 
 
 def _is_one_tensor(container: Any) -> bool:
     """Whether it is a plain list or tuple of numbers, or of such lists."""
+    if isinstance(container, dict):
+        return False
     first: Any = container
     for _ in range(_MOST_NESTED_LISTS):
         if type(first) not in (list, tuple):

@@ -10,6 +10,8 @@ from gradwire._shared.errors import InvalidArgumentError
 # The indices and keys that lead from the top of a nesting to one of its items.
 KeyPath: TypeAlias = tuple[Any, ...]
 
+_CONTAINERS = tuple, list, dict
+
 
 def rebuilt(container: Any, items: list[Any]) -> Any:
     """A container of the same kind, with these items or values."""
@@ -46,19 +48,23 @@ def walk(
 def map_leaves(
     function: Callable[[Any], Any], structure: Any, is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:
+    if not isinstance(structure, _CONTAINERS):
+        return function(structure)
     return walk(structure, lambda _, leaf: function(leaf), rebuilt, is_leaf)
 
 
 def leaves(structure: Any) -> list[Any]:
+    if not isinstance(structure, _CONTAINERS):
+        return [structure]
     found: list[Any] = []
     walk(structure, lambda _, leaf: found.append(leaf), lambda *_: None)
     return found
 
 
 def _walk(value: Any, path: KeyPath, on_leaf: Any, on_container: Any, is_leaf: Any) -> Any:
-    if not isinstance(value, (tuple, list, dict)) or (is_leaf and is_leaf(value)):
+    if not isinstance(value, _CONTAINERS) or (is_leaf and is_leaf(value)):
         return on_leaf(path, value)
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return on_container(
-        value, [_walk(item, (*path, key), on_leaf, on_container, is_leaf) for key, item in items]
-    )
+    results = []
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        results.append(_walk(item, (*path, key), on_leaf, on_container, is_leaf))
+    return on_container(value, results)
