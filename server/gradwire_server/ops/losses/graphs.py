@@ -39,8 +39,8 @@ def cross_entropy(dtype: DType) -> Graph:
     terms = formula("0 if label == 0 else label * (excess - x)", wide, **named)
     loss = formula("x", dtype, x=builder.reduce(Kind.SUM, terms))
     scale = formula("1 / total * weight", wide, total=total, weight=weight)
-    named = {"weight": weight, "scale": scale, "label": labels, "power": powers}
-    gradient = formula("(0 if weight == 0 else power * scale) - label", dtype, **named)
+    named = {"weight": weight, "scale": scale, "label": labels, "raised": powers}
+    gradient = formula("(0 if weight == 0 else raised * scale) - label", dtype, **named)
     return builder.finish([Result(gradient, Extent.FULL), Result(loss, Extent.ROW)])
 
 
