@@ -121,10 +121,10 @@ def test_the_first_nan_is_a_windows_maximum(client):
 
 @pytest.fixture(scope="module")
 def servers():
-    """Three that differ in their workers, and one whose BLAS packs every product."""
+    """Three that differ in their workers, and one that uses the narrowest vectors."""
     with contextlib.ExitStack() as stack:
         found = [Server(f"--workers={count}") for count in (1, 2, 7)]
-        found.append(Server(env={"OPENBLAS_CORETYPE": "Haswell"}))
+        found.append(Server(env={"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}))
         yield [stack.enter_context(gradwire.Client(stack.enter_context(x).unix)) for x in found]
 
 
@@ -147,6 +147,9 @@ LARGE = {
     "depthwise, dilated": (Windows((1, 20, 21, 1000), (3, 3), (1, 1), (2, 3), UNEVEN), (1, 1000)),
     "depthwise, doubling": (Windows((3, 90, 91, 20), (3, 2), (1, 2), (2, 1)), (1, 40)),
     "converted in parts": (Windows((75, 31, 30, 17), (2, 3), data_format="NCHW"), (17, 18)),
+    "patches": (Windows((3, 33, 32, 3), (8, 8), (8, 8), padding="VALID"), (3, 200)),
+    "few channels": (Windows((3, 33, 32, 4), (5, 5), (2, 2), padding=UNEVEN), (4, 64)),
+    "chunks of the filter": (Windows((5, 3, 3, 260), (3, 3)), (260, 530)),
     "Winograd 3": (Windows((7, 41, 38, 35), (3, 3), padding=UNEVEN), (35, 50)),
     "Winograd 3, wide": (Windows((9, 7, 7, 420), (3, 3)), (420, 410)),
     "Winograd 5": (Windows((31, 17, 19, 64), (5, 5)), (64, 33)),
@@ -170,6 +173,15 @@ def test_large_pools_ignore_the_worker_count(servers, is_max):
 def test_an_infinity_stays_one_in_a_layer_that_suits_winograd(cpu, spoil):
     case = convolution_case(Windows((2, 16, 16, 32), (5, 5)), (5, 5, 32, 32), spoil=spoil)
     assert any(np.isinf(result).any() for result in check(cpu, case, spoil))
+
+
+@pytest.mark.parametrize("spoil", [1, 2], ids=["filter", "upstream"])
+@pytest.mark.parametrize("filter", [(3, 3, 70, 5), (3, 3, 1, 70)], ids=["dense", "depthwise"])
+def test_padding_times_an_infinity_is_nan_but_gives_the_input_no_gradient(client, spoil, filter):
+    case = convolution_case(
+        Windows((2, 2, 2, 70), (3, 3), padding=((2, 2), (1, 1))), filter, spoil=spoil
+    )
+    assert any(np.isnan(result).any() for result in check(client, case, spoil))
 
 
 def test_a_huge_value_disturbs_only_the_windows_that_hold_it(cpu):

@@ -1,6 +1,4 @@
-"""Importing these declares their kernels."""
-
-from gradwire_server.ops.windows import cpu_depthwise as depthwise
+from gradwire_server.ops.windows import cpu_direct as depthwise
 from gradwire_server.ops.windows import cpu_pools as pools
 from gradwire_server.ops.windows import cpu_winograd as dense
 

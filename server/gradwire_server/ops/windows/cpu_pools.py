@@ -1,133 +1,164 @@
 """Each window is reduced in registers, a vector of channels at a time."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
+from llvmlite import ir
 
 from gradwire._shared.tensors import Array
-from gradwire_server.cpu import jit, runs
-from gradwire_server.cpu.jit import FLAG, WIDE_FLOAT_TYPES, reads, writes
-from gradwire_server.cpu.lanes import DOUBLE, INT64, Lanes, where
-from gradwire_server.cpu.scalars import like
-from gradwire_server.cpu.vectors import on_stack
+from gradwire_server.cpu.generated import Memory, generated, stored_type
+from gradwire_server.cpu.lanes import DOUBLE, INT32, INT64, Lanes, where
+from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.team import SLICES_A_STEP
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.windows.cpu_slices import LAYOUT, corner, scattering
+from gradwire_server.ops.products.cpu_tile import least
+from gradwire_server.ops.windows.cpu_pixels import Corners, greatest, store_part, up_to, zeros
 from gradwire_server.ops.windows.layout import Layout
 
-# Elements read in a slice, and what a short run costs at the least.
-_WORK, _LEAST_RUN = 1 << 19, 32
-# Channels whose sums or places stay in the L1 cache.
-_BAND = 1024
-_new_band = on_stack(_BAND)
+_LANES = 16
+# Elements read in a step.
+_WORK = 1 << 19
 
 
-def _step(layout: Layout) -> int:
-    taps = min(layout.window_height, layout.height) * min(layout.window_width, layout.width)
-    return max(1, _WORK // (taps * max(_LEAST_RUN, layout.channels)))
+class _Window:
+    """Its part within the image, for one vector of channels. The layout holds Lanes."""
+
+    def __init__(self, layout: Any, corner: Any, channel: Lanes, is_ragged: bool) -> None:
+        (self._image, top, left), self._layout, self._channel = corner, layout, channel
+        self.rows = greatest(top, 0), least(top + layout.window_height, layout.height)
+        self.columns = greatest(left, 0), least(left + layout.window_width, layout.width)
+        self.left = layout.channels - channel if is_ragged else None
+
+    def offset(self, row: Lanes, column: Lanes) -> Any:
+        layout = self._layout
+        return ((self._image + row) * layout.width + column) * layout.channels + self._channel
+
+    def number(self, row: Lanes, column: Lanes, element: Any) -> Lanes:
+        """Of a place in the window, in every lane."""
+        first, stop = self.columns
+        number = (row - self.rows[0]) * (stop - first) + (column - first)
+        return number.convert("trunc", element).spread(_LANES)
+
+    def size(self, element: Any) -> Lanes:
+        size = (self.rows[1] - self.rows[0]) * (self.columns[1] - self.columns[0])
+        return size.convert("sitofp", element).spread(_LANES)
+
+    def load(self, images: Memory, row: Lanes, column: Lanes) -> Lanes:
+        place: Memory = images + self.offset(row, column)
+        return place.load(_LANES, self.left)
+
+    @contextmanager
+    def each_place(self) -> Iterator[tuple[Lanes, Lanes]]:
+        with count(*self.rows) as row, count(*self.columns) as column:
+            yield row, column
+
+    def at_maximum(self, x: Memory, value_at: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+        """A tie does not win, and nothing beats a NaN."""
+        corner = self.rows[0], self.columns[0]
+        best, found = Variable(self.load(x, *corner)), Variable(value_at(*corner))
+        with self.each_place() as place:
+            value = self.load(x, *place)
+            wins = ~(value <= best.get()) & (best.get() == best.get())
+            found.set(where(wins, value_at(*place), found.get()))
+            best.set(where(wins, value, best.get()))
+        return found.get()
 
 
-def _gather(kernel: Any, space: Workspace, layout: Layout, *images: Array, more: Any = ()) -> None:
-    pixels, flat = images[-1].size // layout.channels, [x.ravel() for x in images]
-    space.launch(pixels, _step(layout), kernel, layout, *flat, *more)
+def _maximum(window: _Window, x: Memory) -> Lanes:
+    return _from_maxima(window, x, x)
 
 
-def _scatter(kernel: Any, space: Workspace, layout: Layout, *images: Array, more: Any = ()) -> None:
-    flat = [x.ravel() for x in images]
-
-    def run(start: int, stop: int) -> None:
-        kernel(0, start, stop, 1, layout, *flat, *more)
-
-    scattering(space, layout, images[-1], run, _step(layout))
+def _from_maxima(window: _Window, x: Memory, g: Memory) -> Lanes:
+    return window.at_maximum(x, partial(window.load, g))
 
 
-@jit.inlined_exactly
-def _window(layout: Layout, pixel: int, channel: int) -> tuple[int, int, int, int, int]:
-    """Its part within the images from that channel on, as a grid of runs."""
-    image, top, left = corner(layout, pixel)
-    bottom = min(layout.height, top + layout.window_height)
-    right = min(layout.width, left + layout.window_width)
-    top, left, channels = max(0, top), max(0, left), layout.channels
-    first = ((image + top) * layout.width + left) * channels + channel
-    return first, bottom - top, right - left, layout.width * channels, channels
+def _mean(window: _Window, x: Memory) -> Lanes:
+    total = Variable(Lanes(x.code, ir.VectorType(DOUBLE, _LANES)(None)))
+    with window.each_place() as place:
+        total.set(total.get() + window.load(x, *place).convert("fpext", DOUBLE))
+    return (total.get() / window.size(DOUBLE)).convert("fptrunc", stored_type(x.dtype))
 
 
-def _beats(value: Lanes, best: Lanes) -> Lanes:
-    """A tie does not, and nothing beats a NaN."""
-    return ~(value <= best) & (best == best)
+@generated
+def _gathering(reduce: Any, is_ragged: bool, sizes: Any, *operands: Any) -> None:
+    """It is shared over the output's pixels."""
+    *inputs, output, start, stop = operands
+    layout: Any = Layout(*sizes)
+    corners = Corners(layout, start)
+    with count(start, stop) as pixel:
+        corner = corners.next()
+        with up_to(layout.channels, _LANES) as channel:
+            result = reduce(_Window(layout, corner, channel, is_ragged), *inputs)
+            place = output + (pixel * layout.channels + channel)
+            store_part(place, result, layout.channels - channel)
 
 
-def _widened(x: Lanes) -> Lanes:
-    return x if x.element == DOUBLE else x.convert("fpext", DOUBLE)
+def _to_maxima(window: _Window, g: Lanes, is_huge: bool, x: Memory) -> Callable[..., Lanes]:
+    number = partial(window.number, element=INT64 if is_huge else INT32)
+    winner = window.at_maximum(x, number)
+    return lambda *place: where(number(*place) == winner, g, 0)
 
 
-def _divided(result: Lanes, total: Lanes, count: Lanes) -> Lanes:
-    mean = total / count
-    return mean if result.element == DOUBLE else mean.convert("fptrunc", result.element)
+def _spread(window: _Window, g: Lanes, is_huge: bool) -> Callable[..., Lanes]:
+    share = g / window.size(g.element)
+    return lambda *place: share
 
 
-def _with_place(place: Lanes, best: Lanes, x: Lanes, at: Lanes) -> tuple[Lanes, Lanes]:
-    return where(wins := _beats(x, best), at, place), where(wins, x, best)
+@generated
+def _scattering(shares: Any, is_ragged: bool, is_huge: bool, sizes: Any, *operands: Any) -> None:
+    """It is shared over the input's rows. A slice sees every window that meets its own rows."""
+    *inputs, g, dx, start, stop = operands
+    layout: Any = Layout(*sizes)
+    line, row = layout.width * layout.channels, Variable(start)
+    with repeat(start.code, lambda: row.get() < stop):
+        image, low = row.get() / layout.height, row.get() % layout.height
+        origin, high = image * layout.height, least(low + (stop - row.get()), layout.height)
+        row.set(origin + high)
+        with count((origin + low) * line, end := (origin + high) * line, _LANES) as at:
+            store_part(dx + at, zeros(dx, _LANES), end - at)
+        reach = low + layout.top - layout.window_height + layout.row_stride
+        last = least((high - 1 + layout.top) / layout.row_stride, layout.rows - 1)
+        with count(greatest(reach, 0) / layout.row_stride, last + 1) as i:
+            top = i * layout.row_stride - layout.top
+            with up_to(layout.columns) as j, up_to(layout.channels, _LANES) as channel:
+                corner = origin, top, j * layout.column_stride - layout.left
+                window = _Window(layout, corner, channel, is_ragged)
+                pixel = (image * layout.rows + i) * layout.columns + j
+                upstream = (g + (pixel * layout.channels + channel)).load(_LANES, window.left)
+                share_at = shares(window, upstream, is_huge, *inputs)
+                own = greatest(window.rows[0], low), least(window.rows[1], high)
+                with count(*own) as down, count(*window.columns) as across:
+                    total = window.load(dx, down, across) + share_at(down, across)
+                    store_part(dx + window.offset(down, across), total, layout.channels - channel)
 
 
-_greatest = runs.over_grid(lambda x: [x], lambda best, x, at: [where(_beats(x, best), x, best)])
-# A place stays -1 if the first run wins.
-_place_of_greatest = runs.over_grid(lambda x: [x.wrap(x.type_of(INT64)(-1)), x], _with_place)
-_total = runs.over_grid(lambda x: [_widened(x).like(0)], lambda total, x, at: [total + _widened(x)])
-_divide = runs.over_runs(_divided)
-_share = runs.over_runs(lambda share, g, count: g / count)
+def _places(layout: Layout) -> int:
+    return min(layout.window_height, layout.height) * min(layout.window_width, layout.width)
 
 
-@jit.shared((LAYOUT, reads(t), writes(t)) for t in (*WIDE_FLOAT_TYPES, *jit.INDEX_TYPES))
-def _maximum(layout: Layout, x: Array, y: Array, start: int, stop: int) -> None:
-    channels = layout.channels
-    for pixel in range(start, stop):
-        _greatest(y[pixel * channels : (pixel + 1) * channels], x, _window(layout, pixel, 0))
+def _pixels_a_step(layout: Layout) -> int:
+    return max(1, _WORK // (_places(layout) * max(2 * _LANES, layout.channels)))
 
 
-@jit.shared((LAYOUT, reads(t), reads(t), writes(t), FLAG) for t in WIDE_FLOAT_TYPES)
-def _follow_maxima(
-    layout: Layout, x: Array, g: Array, output: Array, scatters: bool, start: int, stop: int
-) -> None:
-    channels, all_places = layout.channels, _new_band(start)
-    for pixel in range(start, stop):
-        for band in range(0, channels, _BAND):
-            places, window = all_places[: channels - band], _window(layout, pixel, band)
-            _place_of_greatest(places, x, window)
-            for i in range(places.size):
-                own = np.uint64(pixel * channels + band + i)
-                best = np.uint64(max(places[i], window[0]) + i)
-                if scatters:
-                    output[best] += g[own]
-                else:
-                    output[own] = g[best]
+def _gather(reduce: Any, space: Workspace, layout: Layout, *images: Array) -> None:
+    kernel = _gathering(reduce, layout.channels % _LANES != 0)
+    pixels = images[-1].size // layout.channels
+    space.launch(pixels, _pixels_a_step(layout), kernel, layout, *images)
 
 
-@jit.shared((LAYOUT, reads(t), writes(t)) for t in WIDE_FLOAT_TYPES)
-def _mean(layout: Layout, x: Array, y: Array, start: int, stop: int) -> None:
-    channels, all_sums = layout.channels, _new_band(0.0)
-    for pixel in range(start, stop):
-        for band in range(0, channels, _BAND):
-            sums, window = all_sums[: channels - band], _window(layout, pixel, band)
-            _total(sums, x, window)
-            _divide((y[pixel * channels + band :], sums, float(window[1] * window[2])))
-
-
-@jit.shared((LAYOUT, reads(t), writes(t)) for t in WIDE_FLOAT_TYPES)
-def _spread(layout: Layout, g: Array, dx: Array, start: int, stop: int) -> None:
-    channels, all_shares = layout.channels, _new_band(g)
-    for pixel in range(start, stop):
-        for band in range(0, channels, _BAND):
-            first, rows, columns, down, across = _window(layout, pixel, band)
-            shares = all_shares[: channels - band]
-            _share((shares, g[pixel * channels + band :], like(rows * columns, g[0])))
-            for row in range(rows):
-                for column in range(columns):
-                    runs.add((dx[first + row * down + column * across :], shares))
+def _scatter(shares: Any, space: Workspace, layout: Layout, *images: Array) -> None:
+    kernel = _scattering(shares, layout.channels % _LANES != 0, _places(layout) >= 2**31)
+    usual = _pixels_a_step(layout) * layout.height // (2 * layout.rows * layout.columns)
+    # Slices of fewer rows than a window has would repeat most of each other's work.
+    step = max(usual, SLICES_A_STEP * min(layout.window_height, layout.height))
+    rows = images[-1].size // (layout.width * layout.channels)
+    space.launch(rows, step, kernel, layout, *images)
 
 
 maximum = partial(_gather, _maximum)
-to_maxima = partial(_scatter, _follow_maxima, more=[True])
-from_maxima = partial(_gather, _follow_maxima, more=[False])
+to_maxima = partial(_scatter, _to_maxima)
+from_maxima = partial(_gather, _from_maxima)
 mean = partial(_gather, _mean)
 spread = partial(_scatter, _spread)

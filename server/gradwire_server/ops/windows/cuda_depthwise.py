@@ -8,9 +8,14 @@ _THREADS, _LEAST_TERMS = 1 << 20, 16
 
 
 def forward(
-    space: Workspace, layout: Layout, filter: DeviceArray, x: DeviceArray, y: DeviceArray
+    space: Workspace,
+    layout: Layout,
+    filter: DeviceArray,
+    x: DeviceArray,
+    y: DeviceArray,
+    fill: DeviceArray,
 ) -> None:
-    launch("depthwise", layout, y.size, y, x, filter)
+    launch("depthwise", layout, y.size, y, x, fill, filter)
 
 
 def for_input(
@@ -20,10 +25,15 @@ def for_input(
 
 
 def for_filter(
-    space: Workspace, layout: Layout, x: DeviceArray, g: DeviceArray, filter: DeviceArray
+    space: Workspace,
+    layout: Layout,
+    x: DeviceArray,
+    g: DeviceArray,
+    filter: DeviceArray,
+    fill: DeviceArray,
 ) -> None:
     pixels = g.size // layout.filters
     parts = max(1, min(_THREADS // filter.size, pixels // _LEAST_TERMS))
     sums = space.scratch((1, parts, filter.size), x.dtype)
-    launch("depthwise_for_filter", layout, sums.size, sums, x, g, pixels, parts)
+    launch("depthwise_for_filter", layout, sums.size, sums, x, fill, g, pixels, parts)
     total(space, sums, filter, 1)

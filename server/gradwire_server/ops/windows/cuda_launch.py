@@ -13,8 +13,11 @@ def launch(name: str, layout: Layout, threads: int, output: DeviceArray, *rest: 
     _KERNELS.launch(name, output.dtype, threads, layout, threads, output, *rest)
 
 
-def unfold(layout: Layout, x: DeviceArray, first: int, tile: DeviceArray) -> None:
-    name, dtype, arrays = "unfold", x.dtype, (tile, x)
+def unfold(
+    layout: Layout, x: DeviceArray, fill: DeviceArray, first: int, tile: DeviceArray
+) -> None:
+    name, dtype, arrays = "unfold", x.dtype, [tile, x, fill]
     if x.itemsize == 2:
-        name, dtype, arrays = "unfold_halves", FLOAT32, (tile.view(FLOAT16), x.view(FLOAT16))
+        name, dtype = "unfold_halves", FLOAT32
+        arrays = [None if array is None else array.view(FLOAT16) for array in arrays]
     _KERNELS.launch(name, dtype, tile.size, layout, tile.size, *arrays, first, tile.shape[1])

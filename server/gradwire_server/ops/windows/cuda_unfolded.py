@@ -55,11 +55,16 @@ def _move(space: Workspace, source: DeviceArray, target: DeviceArray) -> DeviceA
 
 
 def forward(
-    space: Workspace, layout: Layout, filter: DeviceArray, x: DeviceArray, y: DeviceArray
+    space: Workspace,
+    layout: Layout,
+    filter: DeviceArray,
+    x: DeviceArray,
+    y: DeviceArray,
+    fill: DeviceArray,
 ) -> None:
     weights = _packed(space, layout, filter)
     for first, windows, view, packed in _tiles(space, layout, y, x.dtype):
-        unfold(layout, x, first, windows)
+        unfold(layout, x, fill, first, windows)
         multiply(space, windows, weights, packed, False, False)
         _move(space, packed, view)
 
@@ -104,12 +109,17 @@ def _row(layout: Layout, pixel: int, down: int) -> int:
 
 
 def for_filter(
-    space: Workspace, layout: Layout, x: DeviceArray, g: DeviceArray, filter: DeviceArray
+    space: Workspace,
+    layout: Layout,
+    x: DeviceArray,
+    g: DeviceArray,
+    filter: DeviceArray,
+    fill: DeviceArray,
 ) -> None:
     target = _by_group(layout, filter)
     sums, terms = (space.scratch(target.shape, filter.dtype) for _ in range(2))
     for first, windows, view, packed in _tiles(space, layout, g, x.dtype):
-        unfold(layout, x, first, windows)
+        unfold(layout, x, fill, first, windows)
         multiply(space, windows, _move(space, view, packed), terms if first else sums, True, False)
         if first:
             add_to(space, sums, terms)

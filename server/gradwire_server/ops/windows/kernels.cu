@@ -39,6 +39,11 @@ __device__ inline i64 under(const Layout& l, Pixel at, i64 down, i64 across) {
   return inside ? (at.image * l.height + row) * l.width + column : -1;
 }
 
+// What a convolution's padding holds.
+template <typename Element> __device__ inline Element padding(const Element* fill) {
+  return fill ? *fill : Element();
+}
+
 // Calls visit(tap, pixel) for each window that holds a pixel of the input.
 template <typename Visit> __device__ inline void each_holder(const Layout& l, Pixel at, Visit visit) {
   for (i64 down = 0; down < l.window_height; ++down) {
@@ -55,24 +60,24 @@ template <typename Visit> __device__ inline void each_holder(const Layout& l, Pi
 // ---- Tiles are [group, pixel from `first` on, tap, channel of the group].
 
 template <typename Element>
-__device__ inline void unfold_element(const Axes& numbers, i64 size, Element* tile, const Element* x, i64 first,
-                                      i64 count) {
+__device__ inline void unfold_element(const Axes& numbers, i64 size, Element* tile, const Element* x,
+                                      const Element* fill, i64 first, i64 count) {
   EACH_ELEMENT;
   const i64 each = l.channels / l.groups, channel = peel(i, each);
   const i64 across = peel(i, l.window_width), down = peel(i, l.window_height), pixel = peel(i, count);
   const i64 source = under(l, Pixel(first + pixel, l.rows, l.columns), down, across);
-  tile[thread_number()] = source < 0 ? Element() : x[source * l.channels + i * each + channel];
+  tile[thread_number()] = source < 0 ? padding(fill) : x[source * l.channels + i * each + channel];
 }
 
 extern "C" __global__ void unfold(Axes numbers, i64 size, T* __restrict__ tile, const T* __restrict__ x,
-                                  i64 first, i64 count) {
-  unfold_element(numbers, size, tile, x, first, count);
+                                  const T* fill, i64 first, i64 count) {
+  unfold_element(numbers, size, tile, x, fill, first, count);
 }
 
 // For either type of 16 bits, whatever T is.
 extern "C" __global__ void unfold_halves(Axes numbers, i64 size, Half* __restrict__ tile,
-                                         const Half* __restrict__ x, i64 first, i64 count) {
-  unfold_element(numbers, size, tile, x, first, count);
+                                         const Half* __restrict__ x, const Half* fill, i64 first, i64 count) {
+  unfold_element(numbers, size, tile, x, fill, first, count);
 }
 
 // Adds a tile to the elements of dx from `start` on.
@@ -94,7 +99,7 @@ extern "C" __global__ void fold(Axes numbers, i64 size, T* __restrict__ dx, cons
 // ---- Depthwise convolutions. Padding is multiplied too, so that an infinity gives NaN.
 
 extern "C" __global__ void depthwise(Axes numbers, i64 size, T* __restrict__ y, const T* __restrict__ x,
-                                     const T* __restrict__ filter) {
+                                     const T* fill, const T* __restrict__ filter) {
   EACH_ELEMENT;
   i64 channel = peel(i, l.filters);
   filter += channel;
@@ -104,7 +109,8 @@ extern "C" __global__ void depthwise(Axes numbers, i64 size, T* __restrict__ y, 
   for (i64 down = 0; down < l.window_height; ++down) {
     for (i64 across = 0; across < l.window_width; ++across) {
       const i64 source = under(l, at, down, across);
-      sum += (source < 0 ? 0 : x[source * l.channels + channel]) * filter[(down * l.window_width + across) * l.filters];
+      const T value = source < 0 ? padding(fill) : x[source * l.channels + channel];
+      sum += value * filter[(down * l.window_width + across) * l.filters];
     }
   }
   y[thread_number()] = sum;
@@ -123,15 +129,15 @@ extern "C" __global__ void depthwise_for_input(Axes numbers, i64 size, T* __rest
 
 // `sums` is [part, tap, filter]. A part takes every parts-th pixel.
 extern "C" __global__ void depthwise_for_filter(Axes numbers, i64 size, T* __restrict__ sums,
-                                                const T* __restrict__ x, const T* __restrict__ g, i64 pixels,
-                                                i64 parts) {
+                                                const T* __restrict__ x, const T* fill, const T* __restrict__ g,
+                                                i64 pixels, i64 parts) {
   EACH_ELEMENT;
   const i64 m = peel(i, l.filters), channel = m / (l.filters / l.channels);
   const i64 across = peel(i, l.window_width), down = peel(i, l.window_height);
   T sum = 0;
   for (i64 pixel = i; pixel < pixels; pixel += parts) {
     const i64 source = under(l, Pixel(pixel, l.rows, l.columns), down, across);
-    sum += (source < 0 ? 0 : x[source * l.channels + channel]) * g[pixel * l.filters + m];
+    sum += (source < 0 ? padding(fill) : x[source * l.channels + channel]) * g[pixel * l.filters + m];
   }
   sums[thread_number()] = sum;
 }

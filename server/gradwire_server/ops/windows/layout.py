@@ -33,6 +33,10 @@ class Layout(NamedTuple):
         return Layout._make([*both, channels, filters, groups])
 
     @property
+    def slides(self) -> tuple[Slide, Slide]:
+        return Slide(*self[:12:2]), Slide(*self[1:12:2])
+
+    @property
     def taps(self) -> int:
         """The places in a window."""
         return self.window_height * self.window_width

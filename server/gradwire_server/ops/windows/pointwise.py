@@ -4,9 +4,6 @@ from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import part
 from gradwire_server.ops.windows.layout import Layout
 
-# A product is not cut along its depth, so a deeper one is shared in tiles too narrow for BLAS.
-_MOST_TERMS = 1 << 14
-
 
 def fits(layout: Layout) -> bool:
     steps = layout.taps, layout.groups, layout.row_stride, layout.column_stride
@@ -18,22 +15,38 @@ def _multiply(space: Workspace, *tensors: DeviceArray, flip_a: bool, flip_b: boo
     part("products", space.kind).multiply(space, *matrices, flip_a, flip_b)
 
 
+def _as_stored(filter: DeviceArray) -> tuple[DeviceArray, bool]:
+    """Also whether that is its transpose."""
+    is_flipped = filter.strides[3] > filter.strides[2]
+    return filter.swapaxes(2, 3) if is_flipped else filter, is_flipped
+
+
 def forward(
-    space: Workspace, layout: Layout, filter: DeviceArray, x: DeviceArray, y: DeviceArray
+    space: Workspace,
+    layout: Layout,
+    filter: DeviceArray,
+    x: DeviceArray,
+    y: DeviceArray,
+    fill: DeviceArray,
 ) -> None:
-    _multiply(space, x, filter, y, flip_a=False, flip_b=False)
+    stored, is_flipped = _as_stored(filter)
+    _multiply(space, x, stored, y, flip_a=False, flip_b=is_flipped)
 
 
 def for_input(
     space: Workspace, layout: Layout, filter: DeviceArray, g: DeviceArray, dx: DeviceArray
 ) -> None:
-    _multiply(space, g, filter, dx, flip_a=False, flip_b=True)
+    stored, is_flipped = _as_stored(filter)
+    _multiply(space, g, stored, dx, flip_a=False, flip_b=not is_flipped)
 
 
 def for_filter(
-    space: Workspace, layout: Layout, x: DeviceArray, g: DeviceArray, filter: DeviceArray
+    space: Workspace,
+    layout: Layout,
+    x: DeviceArray,
+    g: DeviceArray,
+    filter: DeviceArray,
+    fill: DeviceArray,
 ) -> None:
-    if x.size // layout.channels <= _MOST_TERMS:
-        _multiply(space, x, g, filter, flip_a=True, flip_b=False)
-    else:
-        part("windows", space.kind).dense.for_filter(space, layout, x, g, filter)
+    stored, is_flipped = _as_stored(filter)
+    _multiply(space, *((g, x) if is_flipped else (x, g)), stored, flip_a=True, flip_b=False)
