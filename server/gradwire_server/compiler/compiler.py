@@ -7,6 +7,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from gradwire._shared.sized_cache import SizedCache
 from gradwire_server.compiler.listing import listing
+from gradwire_server.compiler.passes.batch_norms import spell_out_batch_norms
+from gradwire_server.compiler.passes.channels_last import keep_channels_last
+from gradwire_server.compiler.passes.convolutions import fold_into_convolutions
 from gradwire_server.compiler.passes.dead_steps import drop_dead_steps
 from gradwire_server.compiler.passes.frozen import hoist_frozen
 from gradwire_server.compiler.passes.fuse import fuse
@@ -29,6 +32,9 @@ _EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, merge_sparse_updates]
 # These may add in another order, and their kernels take time to compile. Dead steps go after each.
 _FUSING_PASSES: list[Pass] = [
     # Patterns come first, since fusion would hide them.
+    keep_channels_last,
+    fold_into_convolutions,
+    spell_out_batch_norms,
     fold_transposes,
     fold_sums,
     # Fusion comes last.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from gradwire._shared.declarations.op import Op
 from gradwire._shared.declarations.spec import PartialShape, Spec
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.tensors import INT64, DType
+from gradwire._shared.tensors import INT64, DType, Shape
 from gradwire_server.compiler.checks import Checked, Way, adopt_check, try_check
 from gradwire_server.compiler.plan import Signature
 from gradwire_server.compiler.program import Program, Slots, Step
@@ -98,9 +98,11 @@ class Shapes:
         """For axes and the like, which stay the same from batch to batch."""
         return self.ask(_elements, slot)
 
-    def constant(self, values: Callable[..., Sequence[int]], *slots: int) -> int:
-        """The slot of a new int64 vector, whose elements follow from these slots' specs."""
-        guard = partial(_define, values, slots, slot := self.new_slot())
+    def constant(
+        self, values: Callable[..., Sequence[int]], *slots: int, shape: Shape | None = None
+    ) -> int:
+        """The slot of new int64s, by default a vector, which follow from these slots' specs."""
+        guard = partial(_define, values, shape, slots, slot := self.new_slot())
         guard(self.specs)
         self._guards.append(guard)
         return slot
@@ -124,7 +126,7 @@ class Shapes:
 
         An output is a new slot, or one of theirs, which must keep its dtype and shape.
         """
-        parts = [part for step in replaces for part in step.parts or (step,)]
+        parts = list({part: None for step in replaces for part in step.parts or (step,)})
         step = Step(op, inputs, attrs, outputs, replaces[0].number, replaces[0].where, parts)
         is_sound = _gives_the_same(step, None, self.specs)
         assert is_sound, f"{op.name} does not give what the steps that it replaces did"
@@ -182,9 +184,11 @@ def _answers(question: Any, slots: Sequence[int], answer: object, specs: dict[in
     return bool(question(*[specs[slot] for slot in slots]) == answer)
 
 
-def _define(values: Any, slots: Sequence[int], slot: int, specs: dict[int, Spec]) -> bool:
+def _define(
+    values: Any, shape: Shape | None, slots: Sequence[int], slot: int, specs: dict[int, Spec]
+) -> bool:
     elements = tuple(values(*[specs[source] for source in slots]))
-    specs[slot] = Spec(INT64, (len(elements),), elements)
+    specs[slot] = Spec(INT64, (len(elements),) if shape is None else shape, elements)
     return True
 
 

@@ -30,11 +30,13 @@ from gradwire._shared.tensors import INT64, compute_dtype
 PARTS = {
     "square": "(x - mean) * (x - mean)",
     "moved": "(1 - factor) * old + factor * (new * correction)",
+    "corrected": "new * correction",
     "gain": "scale / sqrt(variance + epsilon)",
     "y": "(x - mean) * gain + offset",
     "along": "g * (x - mean)",
     "slope": "along_sum / ((variance + epsilon) * n)",
-    "dx": "(g - g_sum / n - (x - mean) * slope) * gain",
+    "share": "g_sum / n",
+    "dx": "(g - share - (x - mean) * slope) * gain",
 }
 
 _EPSILON = Attr("epsilon", 1e-4, "Added to the variance.")

@@ -12,7 +12,7 @@ from gradwire_server.compiler.checks import Way
 from gradwire_server.compiler.program import Step
 from gradwire_server.compiler.references import ONES_LIKE
 from gradwire_server.compiler.shapes import MANY, Shapes
-from gradwire_server.ops.elementwise.formulas import CAST_TO, OF_OP
+from gradwire_server.ops.elementwise.formulas import BATCH_NORM, CAST_TO, OF_OP
 from gradwire_server.ops.elementwise.graph import Builder, Extent, Kind, cost_of
 from gradwire_server.ops.losses.graphs import add_softmax
 
@@ -120,6 +120,13 @@ def _cast(step: Step, shapes: Shapes) -> Member | None:
     return None if step.attrs.Truncate else _elementwise(step, shapes, step.input_slots, build, 2)
 
 
+def _batch_norm_part(step: Step, shapes: Shapes) -> Member | None:
+    # Those on vectors take numbers, some of which follow the batch's size.
+    if (formula := BATCH_NORM[step.attrs.formula]).numbers:
+        return None
+    return _elementwise(step, shapes, step.tensor_slots, formula.add_to, cost_of(formula.text))
+
+
 def _bias_add(step: Step, shapes: Shapes) -> Member:
     (value, bias), (output,) = step.input_slots, step.outputs
     rank = len(shapes.form(value).shape)
@@ -200,6 +207,7 @@ def _reduced_axes(step: Step, shapes: Shapes) -> Sequence[int]:
 
 _DESCRIBERS: dict[str, Callable[[Step, Shapes], Member | None]] = {
     "AddN": _add_n,
+    "BatchNormPart": _batch_norm_part,
     "BiasAdd": _bias_add,
     "BroadcastTo": _broadcast,
     "Cast": _cast,

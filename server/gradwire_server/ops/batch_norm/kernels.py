@@ -5,6 +5,7 @@ from typing import Any
 
 from gradwire._shared.declarations.activations import channel_axis
 from gradwire_server.device.interface import DeviceArray, Workspace
+from gradwire_server.ops.batch_norm.declarations import named_operands
 from gradwire_server.ops.elementwise.formulas import BATCH_NORM, OF_OP
 from gradwire_server.ops.elementwise.kernels import evaluate, evaluate_named
 from gradwire_server.ops.reductions.kernels import reduce_into
@@ -74,7 +75,8 @@ def _backward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
         total, gain = values.reduce("Sum", g, outputs[2]), values.compute("gain")
         if attrs.is_training:
             values.compute("slope", along_sum=along)
-            values.compute("dx", dx, g=g, g_sum=total)
+            values.compute("share", g_sum=total)
+            values.compute("dx", dx, g=g)
         else:
             evaluate(space, OF_OP["Mul"], [g, gain], dx)
 
@@ -82,4 +84,13 @@ def _backward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
     return outputs
 
 
-KERNELS = {"FusedBatchNormV3": _forward, "FusedBatchNormGradV3": _backward}
+def _part(space: Workspace, inputs: list[DeviceArray], count: Any, attrs: Any) -> Any:
+    named = named_operands(attrs, inputs, count)
+    return (evaluate_named(space, BATCH_NORM[attrs.formula], named, space.result()),)
+
+
+KERNELS = {
+    "FusedBatchNormV3": _forward,
+    "FusedBatchNormGradV3": _backward,
+    "BatchNormPart": _part,
+}
