@@ -130,6 +130,27 @@ def test_a_scale_means_the_decimal_that_it_was_rounded_from(cpu, tmp_path):
         np.testing.assert_array_equal(y["y"], expected, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "transposes"), [([0, 0, -1], 0), ([-1, 4, 6], 0), ([4, 2, 6], 2), ([0, 2, -1], 2)]
+)
+def test_pixels_become_a_sequence_without_a_transpose(cpu, tmp_path, sizes, transposes):
+    model = loaded(
+        tmp_path,
+        """(float[batch, 2, 3, 4] x) => (float[a, b, c] y) {
+            image = Transpose<perm = [0, 3, 1, 2]>(x)
+            merged = Reshape(image, sizes)
+            y = Transpose<perm = [0, 2, 1]>(merged)
+        }""",
+        sizes=np.int64(sizes),
+    )
+    x = normal(0, 2, 2, 3, 4)
+    image = x.transpose(0, 3, 1, 2)
+    expected = image.reshape([n or own for n, own in zip(sizes, image.shape, strict=False)]).mT
+    y = model({"x": x})["y"]
+    np.testing.assert_array_equal(cpu.run(y), expected)
+    assert len(steps_of(y, "Transpose")) == transposes
+
+
 def test_channels_stay_last_between_layers(tmp_path):
     nodes = """a = Conv(x, w) b = Resize(a, , twice) c = ConvTranspose(b, w)
         d = Resize<mode = "linear">(c, , twice) e = CenterCropPad<axes = [2, 3]>(d, pair)

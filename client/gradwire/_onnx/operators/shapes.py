@@ -23,7 +23,7 @@ from gradwire._onnx.tensors import (
     scalar,
     vector,
 )
-from gradwire._shared.declarations.spec import require, require_axis
+from gradwire._shared.declarations.spec import product, require, require_axis
 from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, Array
 
 _PAST_ANY_END = 2**63 - 1
@@ -105,13 +105,29 @@ def _transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 
 
 @operator("Reshape", Takes.TENSORS, moves=True)
-def _reshape(x: Tensor, shape: Tensor, *, allowzero: Flag = 0) -> Expression:
+def _reshape(x: Tensor, shape: Tensor, *, allowzero: Flag = 0) -> Expression | Tensor:
     sizes = entries("shape", shape.plain)
     if not allowzero:
         beyond = [n for n in sizes[x.rank :] if is_number(n)]
         require(0 not in beyond, "shape", sizes, f"no 0 beyond the input's {x.rank} axes")
         sizes[: x.rank] = [_unless(n, 0, own) for n, own in zip(sizes, x.dims, strict=False)]
-    return ops.reshape(x.plain, vector(sizes))
+    if not _merges_last_axes_in_place(x, sizes):
+        return ops.reshape(x.plain, vector(sizes))
+    order = [axis for axis in x.order if axis < len(sizes)]
+    return Tensor(ops.reshape(x.stored, vector([sizes[axis] for axis in order])), order)
+
+
+def _merges_last_axes_in_place(x: Tensor, sizes: Sequence[Any]) -> bool:
+    """As when an image's pixels become a sequence, whose channels may then stay last."""
+    kept = len(sizes) - 1
+    if x.is_plain or not 0 < kept < x.rank - 1:
+        return False
+    if x.order[x.place(kept) :][: x.rank - kept] != tuple(range(kept, x.rank)):
+        return False
+    pairs = zip(sizes, [*x.dims[:kept], product(x.shape[kept:])], strict=True)
+    are_same = [a is b or (is_number(a) and is_number(b) and a == b) for a, b in pairs]
+    # The count of elements decides one size, unless there are none.
+    return all(are_same[:kept]) or (all(are_same[1:]) and all(x.shape[1:]))
 
 
 def _unless(size: Any, marker: int, own: Any) -> Any:
