@@ -48,9 +48,11 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Keeps a device's tests in one process, so that one server compiles its kernels."""
-    if config.pluginmanager.hasplugin("xdist"):
-        for item in items:
-            device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+    for item in items:
+        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        if device == "emulated" and item.get_closest_marker("slow_when_emulated"):
+            item.add_marker(pytest.mark.slow)
+        if config.pluginmanager.hasplugin("xdist"):
             item.add_marker(pytest.mark.xdist_group(device or item.path.stem))
 
 

@@ -77,6 +77,24 @@ def test_a_generated_module_goes_with_its_graph_unless_it_is_new():
     assert len(generated._loaded) < 2 * generated._MOST_UNUSED_KERNELS
 
 
+@pytest.mark.parametrize(
+    "target", [pytest.param(x, marks=[pytest.mark.slow] * (x != "sm_90")) for x in TARGETS]
+)
+def test_an_attention_kernel_compiles_without_a_warning(processes, target):
+    sources = []
+    for op in ops.part("attention", "declarations").OPS:
+        (example,) = op.examples(Draw())
+        are_flags = tuple(x.tensor == len(example["values"]) for x in example["views"])
+        kernels = ops.part("attention", "cuda").kernels_for(example["recipe"], are_flags, FLOAT32)
+        sources.append(kernels.source(FLOAT32))
+    verbose = repeat(("--ptxas-options=-v",))
+    for binary, log in processes.map(nvrtc.compile_source, sources, repeat(target), verbose):
+        assert binary.startswith(b"\x7fELF")
+        assert "warning" not in log.lower(), log
+        if target in ("sm_80", "sm_90"):
+            assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+
+
 @cache
 def ptx_of(family, dtype):
     kernels = next(k for k in launch.SOURCES if k.path.parent.name == family)

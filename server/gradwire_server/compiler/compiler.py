@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from gradwire._shared.sized_cache import SizedCache
 from gradwire_server.compiler.listing import listing
+from gradwire_server.compiler.passes.attention import find_attention
 from gradwire_server.compiler.passes.batch_norms import spell_out_batch_norms
 from gradwire_server.compiler.passes.channels_last import keep_channels_last
 from gradwire_server.compiler.passes.convolutions import fold_into_convolutions
@@ -35,6 +36,7 @@ _FUSING_PASSES: list[Pass] = [
     keep_channels_last,
     fold_into_convolutions,
     spell_out_batch_norms,
+    find_attention,
     fold_transposes,
     fold_sums,
     # Fusion comes last.

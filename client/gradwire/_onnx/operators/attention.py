@@ -12,7 +12,7 @@ from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.operators.layers import product_of
 from gradwire._onnx.operators.shapes import padded, places_up_to, with_length, with_shape
 from gradwire._onnx.operators.table import Flag, Takes, Use, operator
-from gradwire._onnx.tensors import Tensor, is_number, quotient, vector
+from gradwire._onnx.tensors import Tensor, aligned, is_number, quotient, vector
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.tensors import BOOL, FLOAT64, FLOATS, DType
 
@@ -80,13 +80,15 @@ def _attention(
     scores = with_shape(Tensor(scores), [batch, heads, rows, columns], "the sum with attn_mask")
     precise = FLOAT64 if softmax_precision == TensorProto.DOUBLE else q.dtype
     shares = as_dtype(ops.softmax(as_dtype(scores, precise)), q.dtype)
-    y = product(as_dtype(shares, v.dtype), v, False)
+    # In the order that the queries came in, which the server's kernel writes without a transpose.
+    y = q.like(Tensor(product(as_dtype(shares, v.dtype), v, False)).arranged(q.order))
     if is_empty is not None:
-        y, shares = (ops.select_v2(is_empty, 0, x) for x in (y, shares))
+        (stored, is_zero), _ = aligned([y, Tensor(is_empty)])
+        y, shares = y.like(ops.select_v2(is_zero, 0, stored)), ops.select_v2(is_empty, 0, shares)
     if query.rank == 3:
-        y = ops.reshape(Tensor(y).arranged(_HEADS_THIRD), vector([batch, rows, heads * v.dims[3]]))
+        y = Tensor(ops.reshape(y.stored, vector([batch, rows, heads * v.dims[3]])))
     shown = [raw, capped, capped if bias is None else capped + bias, shares][qk_matmul_output_mode]
-    results = (Tensor(y), query), (k, key), (v, value), (Tensor(shown), query)
+    results = (y, query), (k, key), (v, value), (Tensor(shown), query)
     return [x.rounded(like.dtype) for x, like in results[: use.outputs]]
 
 

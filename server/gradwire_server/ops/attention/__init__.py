@@ -1,0 +1,1 @@
+"""Attention, forward and backward, a tile of its square of scores at a time."""
