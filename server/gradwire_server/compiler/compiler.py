@@ -21,6 +21,7 @@ from gradwire_server.compiler.passes.product_transposes import fold_transposes
 from gradwire_server.compiler.passes.recompute import recompute
 from gradwire_server.compiler.passes.repeats import share_repeats
 from gradwire_server.compiler.passes.simplify import simplify
+from gradwire_server.compiler.passes.slice_gradients import join_slice_gradients
 from gradwire_server.compiler.passes.sparse_updates import merge_sparse_updates
 from gradwire_server.compiler.plan import Plan, Signature, make_plan
 from gradwire_server.compiler.program import Program
@@ -37,6 +38,7 @@ _FUSING_PASSES: list[Pass] = [
     fold_into_convolutions,
     spell_out_batch_norms,
     find_attention,
+    join_slice_gradients,
     fold_transposes,
     fold_sums,
     # Fusion comes last.
