@@ -1,6 +1,6 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,9 +8,9 @@ from gradwire._shared.tensors import BOOL, FLOAT64, INT64, Array
 from gradwire_server.cpu import jit, lanes, uncached
 from gradwire_server.cpu.generated import Memory, fail_if, generated
 from gradwire_server.cpu.lanes import Lanes
-from gradwire_server.cpu.native import count
+from gradwire_server.cpu.loops import in_vectors
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops import faults
+from gradwire_server.ops import cpu_indices, faults
 from gradwire_server.ops.elementwise.cpu_functions import as_type
 from gradwire_server.ops.elementwise.cpu_loop import SUMS_ALIGNMENT, Header, graph_loop
 from gradwire_server.ops.elementwise.domain import Domain
@@ -80,43 +80,23 @@ def _launch_of(graph: Graph, domain: Domain) -> _Launch:
 
 
 def refuse(space: Workspace, name: str, values: Array, least: int, greatest: int) -> None:
-    def explain(position: int) -> Exception:
-        return faults.refused(name, values.shape, position, values.flat[position], least)
-
-    _require(space, values, least, greatest, False, explain)
-
-
-def checked_indices(space: Workspace, name: str, indices: Array, limit: int) -> Array:
-    def explain(position: int) -> Exception:
-        return faults.outside(name, indices.shape, position, indices.flat[position], limit)
-
-    _require(space, indices, 0, limit - 1, True, explain)
-    return indices
-
-
-def _require(
-    space: Workspace,
-    values: Array,
-    least: int,
-    greatest: int,
-    is_between: bool,
-    explain: Callable[[int], Exception],
-) -> None:
-    """Either all the integers must lie between the two, or none may."""
     try:
-        space.launch(values.size, jit.STEP, _check(), values, least, greatest, is_between)
+        space.launch(values.size, jit.STEP, _refuse_between(), values, least, greatest)
     except IndexError:
         flat = values.ravel()
-        for start in range(0, flat.size, jit.SLICE):
-            piece = flat[start : start + jit.SLICE].astype(INT64, copy=False)
-            if (is_bad := ((least <= piece) & (piece <= greatest)) != is_between).any():
-                raise explain(start + int(is_bad.argmax())) from None
-        # They are in shared memory, and have changed meanwhile.
-        raise explain(0) from None
+        position = int(
+            np.argmax((flat >= max(least, np.iinfo(flat.dtype).min)) & (flat <= greatest))
+        )
+        raise faults.refused(name, values.shape, position, flat[position], least) from None
 
 
 @generated
-def _check(values: Memory, least: Lanes, greatest: Lanes, is_between: Lanes, *span: Any) -> None:
-    with count(*span) as at:
-        value = as_type(values[at], lanes.INT64)
-        fail_if(((value >= least) & (value <= greatest)) ^ (is_between != 0))
+def _refuse_between(
+    values: Memory, least: Lanes, greatest: Lanes, start: Lanes, stop: Lanes
+) -> None:
+    for at, length in in_vectors(start, stop, (8, 1)):
+        found = as_type((values + at).load(length), lanes.INT64)
+        fail_if(((found >= least.spread(length)) & (found <= greatest.spread(length))).any())
+
+
+checked_indices = cpu_indices.checked

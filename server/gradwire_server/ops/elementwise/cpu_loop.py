@@ -5,6 +5,7 @@ then two or more of a Domain's axes. It is shared over blocks of the domain's el
 closing sums, each block leaves a row of partial sums, and a second launch adds up those rows.
 """
 
+import re
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -22,8 +23,9 @@ from gradwire_server.ops.elementwise.graph import Extent, Graph, Kind
 from gradwire_server.ops.elementwise.schedule import Loop, schedule
 
 # Among the partial sums, each closing sum has a multiple of this many places.
-SUMS_ALIGNMENT = 16
-_MOST_NODES_IN_PAIRS = 12
+SUMS_ALIGNMENT = 32
+_MOST_NODES_IN_PAIRS, _MOST_WIDE_COST = 12, 128
+_POLYNOMIAL = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf)\(")
 
 
 class Header(NamedTuple):
@@ -47,9 +49,13 @@ def _lanes_of(graph: Graph) -> int:
     if all(node.dtype == BOOL for node in graph.nodes):
         # A cache line, so that the loop is not all overhead.
         return 64
-    # Two of AVX2's registers hide a polynomial's latency, but many values would not fit in pairs.
+    # Several of AVX2's registers at once hide a polynomial's latency, but they hold fewer values,
+    # and suit a short row less.
+    has_polynomial = any(_POLYNOMIAL.search(x.text) for x in graph.nodes if x.extent is Extent.FULL)
+    if has_polynomial and graph.cost <= _MOST_WIDE_COST and len(schedule(graph).loops) == 1:
+        return 32
     is_small = sum([x.extent >= Extent.FULL for x in graph.nodes]) <= _MOST_NODES_IN_PAIRS
-    return 16 if is_small or "+avx512f" in native.features() else 8
+    return 16 if is_small or has_polynomial or "+avx512f" in native.features() else 8
 
 
 class _Kernel:
@@ -61,7 +67,7 @@ class _Kernel:
         self._outputs: list[Memory] = given[: len(graph.results)]
         rest = iter(given[len(graph.results) :])
         self._given = {at: next(rest) for at in graph.inputs + graph.numbers}
-        self._partial_sums: Memory = next(rest, None)  # type: ignore[arg-type]
+        self._partial_sums: Any = next(rest, None)
         # By node: its value as it is computed with, and as it is stored. Those of scalars and of
         # rows have one lane, and are spread for the loops.
         self._values: dict[int, Lanes] = {}
@@ -82,8 +88,8 @@ class _Kernel:
             return
         with count(self._start, self._stop) as block:
             self._block_sums = self._partial_sums + block * header.width
-            with count(block.like(0), header.width, self._lanes) as at:
-                (self._block_sums + at).store(self._zeros(DOUBLE, self._lanes))
+            with count(block.like(0), header.width, self._lanes) as place:
+                (self._block_sums + place).store(self._zeros(DOUBLE, self._lanes))
             totals = [at for at in self._graph.closing if self._nodes[at].extent is Extent.TOTAL]
             self._running = {at: Running(code, self._nodes[at], self._lanes) for at in totals}
             self._walk(block, block + 1)

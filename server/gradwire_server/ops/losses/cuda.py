@@ -1,4 +1,4 @@
-from gradwire._shared.tensors import FLOATS, INT32, INT64, DType
+from gradwire._shared.tensors import FLOATS, INT32, DType
 from gradwire_server.ops.elementwise.cuda import declare
 from gradwire_server.ops.elementwise.graph import Graph
 from gradwire_server.ops.losses import graphs
@@ -9,7 +9,7 @@ def _graphs_in(dtype: DType) -> dict[str, Graph]:
         "softmax": graphs.softmax(dtype, False),
         "log_softmax": graphs.softmax(dtype, True),
         "cross_entropy": graphs.cross_entropy(dtype),
-        "sparse_cross_entropy": graphs.sparse_cross_entropy(dtype, INT64, INT32),
+        "sparse_cross_entropy": graphs.sparse_cross_entropy(dtype, INT32),
     }
 
 

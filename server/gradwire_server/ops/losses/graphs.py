@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from gradwire._shared.tensors import DType, compute_dtype
+from gradwire._shared.tensors import INT64, DType, compute_dtype
 from gradwire_server.ops.elementwise.graph import Builder, Extent, Graph, Kind, Result
 
 
@@ -45,10 +45,10 @@ def cross_entropy(dtype: DType) -> Graph:
 
 
 @cache
-def sparse_cross_entropy(dtype: DType, label_dtype: DType, class_dtype: DType) -> Graph:
+def sparse_cross_entropy(dtype: DType, class_dtype: DType) -> Graph:
     """Like `cross_entropy`, with a class for each row. `class_dtype` must hold any class."""
     builder, wide = Builder(), compute_dtype(dtype)
-    logits, label = builder.input(dtype), builder.input(label_dtype, Extent.ROW)
+    logits, label = builder.input(dtype), builder.input(INT64, Extent.ROW)
     formula, shifted = builder.formula, _shifted(builder, logits)
     chosen = {"place": builder.position(class_dtype), "label": formula("x", class_dtype, x=label)}
     powers, total = _powers(builder, shifted)

@@ -30,7 +30,7 @@ def _sparse_cross_entropy(
     if loss.size:
         labels = part("elementwise", space.kind).checked_indices(space, "labels", labels, classes)
         class_dtype = INT32 if classes < 1 << 31 else INT64
-        graph = graphs.sparse_cross_entropy(loss.dtype, labels.dtype, class_dtype)
+        graph = graphs.sparse_cross_entropy(loss.dtype, class_dtype)
         run_on_rows(space, graph, [backprop, loss], [features, labels])
     return loss, backprop
 

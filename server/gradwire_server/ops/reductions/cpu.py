@@ -14,6 +14,7 @@ from gradwire_server.cpu.lanes import INT32, Lanes, where
 from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import as_type
+from gradwire_server.ops.elementwise.cpu_reductions import ranked, unranked
 from gradwire_server.ops.reductions.cpu_arg_max import BAND, find_greatest
 
 # The running results of a row, and the columns and the rows that go at once.
@@ -68,8 +69,8 @@ def _fold(name: str, dtype: DType, divisor: Lanes) -> _Fold:
     if name in ("Max", "Min"):
         flip, keys = -(name == "Min"), np.dtype(f"i{dtype.itemsize}")
         bottom = -(1 << 8 * dtype.itemsize - 1)
-        unrank = partial(_unranked, dtype.kind == "f", flip)
-        return _Fold(keys, bottom, partial(_rank, flip), lambda a, b: where(a > b, a, b), unrank)
+        unrank = partial(unranked, dtype.kind == "f", flip)
+        return _Fold(keys, bottom, partial(ranked, flip), lambda a, b: where(a > b, a, b), unrank)
     wide = FLOAT64 if dtype.kind == "f" else INT64
 
     def lower(result: Lanes) -> Lanes:
@@ -80,22 +81,6 @@ def _fold(name: str, dtype: DType, divisor: Lanes) -> _Fold:
 
     combine = operator.add if name == "Sum" else operator.mul
     return _Fold(wide, name == "Prod", partial(as_type, element=stored_type(wide)), combine, lower)
-
-
-def _in_order(bits: Lanes) -> Lanes:
-    """A float's bits as an integer that sorts as the float does, or the reverse."""
-    return where(bits < 0, bits ^ (1 << bits.width - 1) - 1, bits)
-
-
-def _rank(flip: int, value: Lanes) -> Lanes:
-    """A NaN beats everything. `flip` is -1 to turn the order round."""
-    if not value.is_float:
-        return value ^ flip
-    return where(value != value, (1 << value.width - 1) - 1, _in_order(value.bits()) ^ flip)
-
-
-def _unranked(is_float: bool, flip: int, rank: Lanes) -> Lanes:
-    return _in_order(rank ^ flip).bits() if is_float else rank ^ flip
 
 
 @generated
