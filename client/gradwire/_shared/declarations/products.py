@@ -17,7 +17,7 @@ from gradwire._shared.declarations.spec import (
 )
 from gradwire._shared.tensors import INTEGERS, NUMBERS
 
-# BLAS does about this many multiplications in the time that other kernels take for an element.
+# A product does about this many multiplications in the time that other kernels take for an element.
 PRODUCTS_PER_ELEMENT = 16
 
 

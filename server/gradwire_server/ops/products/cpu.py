@@ -8,9 +8,8 @@ from gradwire_server.ops.products.cpu_plan import plan_for
 def multiply(
     space: Workspace, a: Array, b: Array, output: Array, flip_a: bool, flip_b: bool
 ) -> None:
-    launch_product(
-        space, a.swapaxes(1, 2) if flip_a else a, b.swapaxes(1, 2) if flip_b else b, output
-    )
+    a, b = (x.swapaxes(1, 2) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))
+    launch_product(space, a, b, output)
 
 
 def launch_product(
@@ -25,5 +24,5 @@ def launch_product(
     plan = plan_for(output.dtype, *[(x.shape, x.strides) for x in arrays])
     if plan.scratch:
         arrays = [a, b, output, arrays[-1], space.scratch((plan.scratch,), output.dtype)]
-    for size, step, kernel, layout, positions in plan.launches:
-        space.launch(size, step, kernel, layout, *[arrays[at] for at in positions])
+    for size, step, kernel, words, positions in plan.launches:
+        space.launch(size, step, kernel, words, *[arrays[at] for at in positions])

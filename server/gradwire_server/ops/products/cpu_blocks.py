@@ -36,6 +36,8 @@ from gradwire_server.ops.products.cpu_tile import (
 ROOM_BYTES = 320 << 10
 _LINE_BYTES = 64
 _COLUMNS_AT_ONCE = 4
+# A power of two leaves two or four rows over, for which a shorter tile is quicker.
+_SHORT_ROWS = 4
 
 
 class _Packer:
@@ -145,11 +147,16 @@ def _multiply_tiles(block: Block, is_a_in_place: Lanes) -> None:
         sticks_out = (part.rows < tile.rows) | (part.columns & (tile.lanes - 1) != 0)
         target, b = either(sticks_out, spill, part.output), with_adjacent_columns(part.b)
         needed = (part.columns + (tile.lanes - 1)) >> (tile.lanes.bit_length() - 1)
-        for vectors in range(tile.vectors, 0, -1):
-            with code.if_then((needed == vectors).raw):
-                sums = Sums(code, dtype, tile._replace(vectors=vectors))
-                sums.add_product(a_rows, part.a.column_stride, b, part.depth)
-                places = product(range(tile.rows), range(0, sums.tile.columns, tile.lanes))
+        is_short = (part.rows <= _SHORT_ROWS) & (needed == tile.vectors)
+        choices = [(tile._replace(rows=_SHORT_ROWS), is_short)] + [
+            (tile._replace(vectors=x), (needed == x) & ~is_short)
+            for x in range(1, tile.vectors + 1)
+        ]
+        for choice, is_chosen in choices:
+            with code.if_then(is_chosen.raw):
+                sums = Sums(code, dtype, choice)
+                sums.add_product(a_rows[: choice.rows], part.a.column_stride, b, part.depth)
+                places = product(range(choice.rows), range(0, choice.columns, tile.lanes))
                 totals = list(zip(places, chain(*sums.vectors), strict=True))
                 with code.if_then((part.has_addend & ~sticks_out).raw):
                     for place, total in totals:
@@ -181,8 +188,8 @@ def vector_by_columns(*arguments: Any) -> None:
         b, whole = with_adjacent_columns(block.b.transposed()), block.depth & -lanes
         starts = b.row_starts(column, _COLUMNS_AT_ONCE, block.columns)
         (sums,) = Sums(code, layout.dtype, Tile(1, _COLUMNS_AT_ONCE, lanes)).vectors
-        for width, span in (lanes, (zero, whole)), (1, (whole, block.depth)):
-            with count(*span, width) as at:
+        for width, first, stop in (lanes, zero, whole), (1, whole, block.depth):
+            with count(first, stop, width) as at:
                 factor = (block.a.data + at).load(width)
                 for start, total in zip(starts, sums, strict=True):
                     total.set(multiply_add(factor, (start + at).load(width), total.get()))

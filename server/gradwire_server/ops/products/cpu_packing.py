@@ -10,6 +10,7 @@ from gradwire_server.ops.products.cpu_tile import Matrix, Size, as_lanes, least,
 
 # Shuffles are quick only within this part of a vector.
 _SHUFFLED_BYTES = 16
+# A copy reads a few rows side by side. They may be short, which the CPU's prefetcher cannot follow.
 _ROWS_AT_ONCE, _ROWS_AHEAD = 8, 16
 
 

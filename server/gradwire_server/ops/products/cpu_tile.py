@@ -5,7 +5,7 @@
 
 `a` may have any strides. The columns of `b` must be adjacent; cpu_packing.py makes them so. Each
 sum is taken in the order of the depth, so its bits do not depend on how the result is cut up.
-Nothing here blocks for the caches: a strip of `b`, one tile wide, should fit the first level.
+Nothing here blocks for the caches: the operands should fit the second level.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -86,26 +86,24 @@ class Sums:
         b: Matrix,
         depth: Size,
         left: Lanes | None = None,
-        unroll: int = 1,
-        each_turn: Callable[[Lanes], None] | None = None,
     ) -> None:
         """`a_rows` has the start of each row, whose elements are `a_stride` apart.
 
-        Only `left` lanes of the last vector of `b` are read. A turn of the loop covers `unroll`
-        of the depth, and `each_turn` may emit prefetches, given the depth reached.
+        Only `left` lanes of the last vector of `b` are read.
         """
         assert type(b.column_stride) is int and b.column_stride == 1
-        end = as_lanes(b.data.code, depth)
-        whole = end if unroll == 1 else end - end % unroll
-        with count(end.like(0), whole, unroll) as at:
-            if each_turn is not None:
-                each_turn(at)
-            starts, b_rest = [row + _times(at, a_stride) for row in a_rows], b.starting_at(at)
-            for more in range(unroll):
-                self._add_outer_product(starts, _times(more, a_stride), b_rest.at(more), left)
-        if unroll > 1:
-            with count(whole, end) as at:
-                self._add_outer_product(a_rows, _times(at, a_stride), b.at(at), left)
+        _, vectors, lanes = self.tile
+        # Unrolled four times, this loop was 5% slower on Zen.
+        with count(as_lanes(b.data.code, 0), depth) as at:
+            b_row, offset = b.at(at), _times(at, a_stride)
+            factors = [
+                (b_row + x * lanes).load(lanes, left if x == vectors - 1 else None)
+                for x in range(vectors)
+            ]
+            for a_row, row in zip(a_rows, self.vectors, strict=True):
+                element = a_row[offset].spread(lanes)
+                for factor, sums in zip(factors, row, strict=True):
+                    sums.set(multiply_add(element, factor, sums.get()))
 
     def finish(
         self, finish: Finish, row: Lanes, column: Lanes, rows: Size | None, left: Lanes | None
@@ -118,19 +116,6 @@ class Sums:
             with nullcontext() if is_inside is None else row.code.if_then(is_inside, likely=True):
                 for start, sums in zip(columns, vectors, strict=True):
                     finish(at, start, sums.get(), left if sums is vectors[-1] else None)
-
-    def _add_outer_product(
-        self, a_rows: Sequence[Memory], at: Size, b_row: Memory, left: Lanes | None
-    ) -> None:
-        _, vectors, lanes = self.tile
-        factors = [
-            (b_row + x * lanes).load(lanes, left if x == vectors - 1 else None)
-            for x in range(vectors)
-        ]
-        for a_row, row in zip(a_rows, self.vectors, strict=True):
-            element = a_row[at].spread(lanes)
-            for factor, sums in zip(factors, row, strict=True):
-                sums.set(multiply_add(element, factor, sums.get()))
 
 
 def multiply_block(
