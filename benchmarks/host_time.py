@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gradwire
-from benchmarks import echo
 from benchmarks.step_peers import Step
 from benchmarks.tables import print_table
 from benchmarks.timing import Contender, race, require_same_losses, timed
@@ -91,39 +90,49 @@ def _idle_and_count(server: Server) -> Counter[str]:
     return Counter(json.loads(server.log.rpartition("seen:")[2].splitlines()[0]))
 
 
+def _clocks(server: Server) -> np.ndarray:
+    """The milliseconds so far in which workers have run steps, and those of all its threads."""
+    sums = [x for name, x in server.metrics().items() if "_sum{" in name and '"kernel"' in name]
+    return 1e3 * np.array([sum(sums), server.cpu_seconds()])
+
+
 def _stepping(step: Step, batches: list[Any]) -> Contender:
     stream = itertools.cycle(batches)
     return timed(lambda: step(*next(stream)))
 
 
-def _measure(name: str, floor: Contender) -> tuple[dict[str, float], ...]:
+def _measure(name: str) -> tuple[dict[str, float], ...]:
     # At their real sizes all three are fused.
     with (
-        devices.start("emulated", "--optimize=always") as server,
+        devices.start("emulated", "--optimize=always", "--http-port=0") as server,
         server.client(timeout=None) as client,
     ):
         workload = WORKLOADS[name](client, np.random.default_rng(0))
         batches = [workload.batch(2) for _ in range(_COMPARED)]
         losses = [float(workload.step(*batch)) for batch in batches]
-        contenders = {"gradwire": _stepping(workload.step, batches), "echo": floor}
+        contenders = {"gradwire": _stepping(workload.step, batches)}
         for number, peer in enumerate(workload.peers()):
             own = list(map(workload.for_peer, batches))
             require_same_losses(name, [float(peer(*batch)) for batch in own], losses)
             contenders[f"PyTorch {number}"] = _stepping(peer, own)
 
-        before, used = _idle_and_count(server), server.cpu_seconds()
+        before, steps = _idle_and_count(server), _ROUNDS * (1 + _CALLS)
+        started = _clocks(server)
         times = race(contenders, _ROUNDS, _CALLS)
-        steps = _ROUNDS * (1 + _CALLS)
-        used, counts = (server.cpu_seconds() - used) / steps, _idle_and_count(server) - before
+        running, used = (_clocks(server) - started) / steps
+        counts, started = _idle_and_count(server) - before, _clocks(server)
+        timed(client.info)(steps)
+        _, used_for_nothing = (_clocks(server) - started) / steps
 
         fresh = [workload.batch(size) for size in _NEW_LENGTHS]
         unseen = statistics.median(_stepping(workload.step, fresh)(len(fresh)))
     pytorch = min(time for peer, time in times.items() if peer.startswith("PyTorch"))
     milliseconds = {
         "PyTorch": pytorch,
-        "server's CPU": 1e3 * used,
+        "running it": running,
+        "server's CPU": used,
+        "server's CPU, GetInfo": used_for_nothing,
         "round trip": times["gradwire"],
-        "bare gRPC round trip": times["echo"],
         "round trip, new shapes": 1e3 * unseen,
     }
     kinds = "waits", "launches", "graph launches", "graph nodes", "copies"
@@ -134,9 +143,7 @@ def main() -> None:
     import torch
 
     torch.set_num_threads(1)
-    with echo.channel() as channel:
-        floor = timed(echo.floor(channel, 64, 64))
-        rows = {name: _measure(name, floor) for name in WORKLOADS}
+    rows = {name: _measure(name) for name in WORKLOADS}
     print_table("The host's milliseconds for a step", {k: x[0] for k, x in rows.items()})
     print_table("What a repeated step asks of the device", {k: x[1] for k, x in rows.items()})
 

@@ -184,8 +184,7 @@ def test_idle_graphs_are_bounded_and_give_their_memory_up(card, gpu):
     assert card.seen()["live graphs"] <= 2 * 64
     assert card.counts(call, 3 << 20)["graph launches"] == 1
     assert gpu.info().memory_in_use == 0
-    gpu.put(np.zeros(64 << 18, np.float32)).free()
-    gpu.run(ops.neg(1.0))
+    assert gpu.run(ops.fill([62 << 18], 1)[-1]) == 1
     assert card.seen()["live graphs"] == 0
     call(3 << 20)
 
