@@ -1,5 +1,7 @@
 """CUDA's errors, sorted by what the server should do about them."""
 
+from typing import Any
+
 from cupy.cuda import driver, runtime
 
 from gradwire._shared.errors import DeviceLostError
@@ -19,7 +21,7 @@ class translated:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, kind: object, error: Any, traceback: object) -> None:
         if error is not None and isinstance(error, CUDA_ERRORS):
             if error.status == _OUT_OF_MEMORY:
                 raise MemoryError(str(error)) from None
