@@ -10,6 +10,7 @@ import pytest
 import gradwire
 from gradwire import constant, keep, ops
 from gradwire._shared.structure import leaves
+from tests import models
 from tests.declared import builder, each_op, examples, float_inputs
 from tests.reference import assert_same_bits, normal
 from tests.servers import Server
@@ -157,3 +158,24 @@ def test_a_plan_whose_arena_would_crowd_the_budget_is_interpreted(telling):
     with telling.client() as client:
         for _ in range(2):
             assert "Transpose" in interpreted(telling, lambda: client.run(total))
+
+
+def test_steps_that_keep_their_shapes_are_replayed_while_the_number_of_ids_changes(telling):
+    def train(client, prefix, batches):
+        head = models.layers((models.HEAD_WIDTHS[0], 8, 8, 1), np.random.default_rng(1))
+        step = models.recommender_step(client, normal((50, models.ROW_WIDTH)), head, prefix)
+        losses = []
+        names = [interpreted(telling, lambda x=x: losses.append(step(*x))) for x in batches]
+        state = client.run(client.variables(prefix))
+        return step, names, losses, [state[name].tobytes() for name in sorted(state)]
+
+    chance = np.random.default_rng(0)
+    batches = [models.recommender_batch(chance, 50, size) for size in (9, 9, 9, 9, 5, 9, 9)]
+    with telling.client() as client, Server("--optimize=never") as plain, plain.client() as other:
+        step, names, *results = train(client, "bags", batches)
+        assert results == list(train(other, "bags", batches)[2:])
+        lookups = ["SparseSegmentWeightedSum", "SortEntries", "SummingAdagradUpdate"]
+        assert names[3] == names[-1] == lookups and "MatMul" in names[4]
+        ids, bags, weights, labels = batches[0]
+        with pytest.raises(gradwire.InvalidArgumentError, match="would write a NaN"):
+            step(ids[1:], bags[1:], weights[1:], labels * np.nan)

@@ -29,13 +29,6 @@ def checked(
     return copy
 
 
-def require_within(name: str, indices: Array, limit: int, stride: int = 1) -> None:
-    """Checks every element, or with a stride the first column of a matrix. It is never replayed."""
-    column = indices.ravel()[::stride]
-    if column.size and not 0 <= column.min() <= column.max() < limit:
-        raise first_outside(name, indices, 0, limit, stride)
-
-
 def first_disorder(space: Workspace, values: Array, least_rise: int) -> int | None:
     """The first position whose checked value is not that much above the one before."""
     try:
@@ -46,6 +39,7 @@ def first_disorder(space: Workspace, values: Array, least_rise: int) -> int | No
 
 
 def first_outside(name: str, indices: Array, least: int, limit: int, stride: int = 1) -> Exception:
+    """The error for the first element outside [least, limit). A stride takes a first column."""
     column = indices.ravel()[::stride]
     position = stride * int(np.argmax((column < least) | (column >= limit)))
     return outside(name, indices.shape, position, indices.flat[position], limit)

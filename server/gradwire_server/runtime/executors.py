@@ -1,5 +1,8 @@
 """Chooses between interpreting a plan and replaying it. Both give the same bits."""
 
+from collections.abc import Callable
+from functools import partial
+
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.runtime.execution import Execution
 
@@ -10,11 +13,13 @@ _LEAST_REPLAYED_STEPS = 3
 _LEAST_BYTES_BOUND_AT_ONCE = 64 << 20
 
 
-def executor(plan: Plan, device: str, *, as_sent: bool) -> type[Execution]:
+def executor(plan: Plan, device: str, *, as_sent: bool) -> Callable[..., Execution]:
     plan.runs += 1
     is_large = device == "cpu" and plan.peak_bytes >= _LEAST_BYTES_BOUND_AT_ONCE
     is_worth_it = plan.runs > 1 or is_large
-    if as_sent or not is_worth_it or len(plan.steps) < _LEAST_REPLAYED_STEPS:
+    if as_sent or len(plan.steps) < _LEAST_REPLAYED_STEPS:
+        return Execution
+    if not is_worth_it and (device != "cpu" or not plan.program.cached_bytes):
         return Execution
     # Not at the top, since one needs CuPy and the other LLVM, and a server may lack either.
     if device != "cpu":
@@ -22,5 +27,9 @@ def executor(plan: Plan, device: str, *, as_sent: bool) -> type[Execution]:
 
         return GraphReplay
     from gradwire_server.runtime.replay import Replay
+    from gradwire_server.runtime.steady_steps import SteadyReplay, steady_steps
 
-    return Replay
+    if is_worth_it:
+        return Replay
+    steady = steady_steps(plan)
+    return Execution if steady is None else partial(SteadyReplay, steady)

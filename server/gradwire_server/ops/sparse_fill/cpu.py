@@ -9,7 +9,7 @@ from gradwire_server.cpu import jit
 from gradwire_server.cpu.jit import INDEX_TYPES, SIZE, WORD_TYPES, reads, writes
 from gradwire_server.cpu.scalars import like, widen
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.cpu_indices import require_within
+from gradwire_server.ops.cpu_indices import first_outside
 
 
 def fill(
@@ -21,10 +21,10 @@ def fill(
     attrs: Any,
 ) -> tuple[Array, Array, Array, Array]:
     rows = checked_row_count(int(dense_shape[0]))
-    require_within("indices", indices, rows, indices.shape[1])
     is_empty = space.output((rows,), BOOL, 2)
     starts = space.scratch((rows,), INT64)
-    total = _lay_out_rows(indices, starts, is_empty)
+    if (total := _lay_out_rows(indices, starts, is_empty)) < 0:
+        raise first_outside("indices", indices, 0, rows, indices.shape[1])
     output_indices = space.output((total, indices.shape[1]), INT64, 0)
     output_values = space.output((total,), values.dtype, 1)
     places = space.output(values.shape, INT64, 3)
@@ -55,7 +55,7 @@ def fill_grad(
 
     jit.in_slices(space, d_values.size, gather)
     if failures:
-        require_within("reverse_index_map", reverse_index_map, grad_values.size)
+        raise first_outside("reverse_index_map", reverse_index_map, 0, grad_values.size)
 
     # The others are summed, not subtracted from the total, which would cancel their digits.
     gradients = jit.flat(grad_values)
@@ -76,11 +76,14 @@ def fill_grad(
 
 @jit.kernel((reads(t, 2), writes(types.int64), writes(types.boolean)) for t in INDEX_TYPES)
 def _lay_out_rows(indices: Array, starts: Array, is_empty: Array) -> int:
-    """Finds where each row starts in the output, and returns the output's length."""
+    """Finds where each row starts in the output, and returns its length, or -1 for a bad row."""
     for row in range(starts.size):
         starts[row] = 0
     for entry in range(len(indices)):
-        starts[np.uint64(indices[entry, 0])] += 1
+        at = np.uint64(np.int64(indices[entry, 0]))
+        if at >= np.uint64(starts.size):
+            return -1
+        starts[at] += 1
     total = 0
     for row in range(starts.size):
         count = starts[row]
