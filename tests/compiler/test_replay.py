@@ -13,7 +13,7 @@ from gradwire._shared.structure import leaves
 from tests import models
 from tests.declared import builder, each_op, examples, float_inputs
 from tests.reference import assert_same_bits, normal
-from tests.servers import Server
+from tests.servers import Server, forget_everything
 
 TELLING = """
 import sys
@@ -94,6 +94,7 @@ def test_a_repeated_step_runs_no_kernel_from_python(telling):
             step()
         assert "test_replay.py" in str(e.value)
         assert_same_bits(weights.numpy(), before)
+        forget_everything(client)
 
 
 def test_steps_that_depend_on_values_run_between_replayed_ones(telling):
@@ -179,3 +180,4 @@ def test_steps_that_keep_their_shapes_are_replayed_while_the_number_of_ids_chang
         ids, bags, weights, labels = batches[0]
         with pytest.raises(gradwire.InvalidArgumentError, match="would write a NaN"):
             step(ids[1:], bags[1:], weights[1:], labels * np.nan)
+        forget_everything(client)

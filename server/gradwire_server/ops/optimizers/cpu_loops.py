@@ -17,7 +17,8 @@ from gradwire_server.ops.sparse_segment.cpu_entries import Entries, prefetch_col
 _DENSE_LENGTHS, _ROW_LENGTHS = (16, 1), (32, 8, 1)
 # The starts of the rows so many entries ahead are asked for in a burst, so that their misses in the
 # TLB overlap. The CPU follows a longer row by itself.
-_LEAST_AHEAD, _MOST_AHEAD = 16, 48
+_LEAST_AHEAD, _MOST_AHEAD = 12, 20
+_MOST_PREFETCHED_COLUMNS = 64
 
 
 class Phase(IntEnum):
@@ -65,6 +66,7 @@ def compare(values: Memory, old: Memory | None, start: Lanes, stop: Lanes) -> No
 def update_loop(
     rule: Rule,
     has_decay: bool,
+    level: int | None,
     held: tuple[Any, ...],
     given: tuple[Any, ...],
     numbers: Memory,
@@ -74,7 +76,10 @@ def update_loop(
     start: Lanes,
     stop: Lanes,
 ) -> None:
-    """Over the gradient's elements, or over its entries for each band of columns."""
+    """Over the gradient's elements, or over its entries for each band of columns.
+
+    `level` is the cache that the entries' rows are prefetched into, or None for a dense gradient.
+    """
     code, step = phase.code, held[-1]
     grad, entries, size, width, band, lr = given
     *settings, harmless_rate = (numbers[at].bits() for at in range(6))
@@ -89,14 +94,14 @@ def update_loop(
     writes = phase == Phase.WRITE
     with code.if_then(((writes | (phase == Phase.TRY) & ~is_harmless.get()) & (size > 0)).raw):
         update = _Update(rule, has_decay, held, lr[0], settings, writes)
-        if entries is None:
+        if level is None:
             for at, lanes in in_vectors(start, stop, _DENSE_LENGTHS):
                 update.emit(at, _read(grad, at, lanes))
         else:
             entries = Entries(*entries)
             for number, first, end in in_bands(start, stop, entries.length):
                 columns = number * band, least((number + 1) * band, width)
-                _update_rows(update, grad, entries, width, columns, first, end)
+                _update_rows(update, grad, entries, width, columns, level, first, end)
 
 
 def _update_rows(
@@ -105,11 +110,13 @@ def _update_rows(
     entries: Entries,
     width: Lanes,
     columns: tuple[Lanes, Lanes],
+    level: int,
     start: Lanes,
     stop: Lanes,
 ) -> None:
     """Takes the rows whose first entries lie between `start` and `stop`."""
     previous = where(start > 0, entries.keys[(start - 1).intrinsic("smax", 0)], -1)
+    wanted = least(columns[1] - columns[0], _MOST_PREFETCHED_COLUMNS)
     entry, fetched = Variable(entries.first_from(previous + 1)), Variable(start)
     with repeat(width.code, lambda: entry.get() < stop):
         key = entries.keys[first := entry.get()]
@@ -118,7 +125,7 @@ def _update_rows(
             with count(fetched.get().intrinsic("smax", first), end) as ahead:
                 row = entries.keys[ahead] * width + columns[0]
                 for tensor in update.tensors:
-                    prefetch_columns(tensor + row, _ROW_LENGTHS[0])
+                    prefetch_columns(tensor + row, wanted, width, level)
             fetched.set(first + _MOST_AHEAD)
         for column, lanes in in_vectors(*columns, _ROW_LENGTHS):
             sums, after = entries.sum_run(first, key, grad + column, width, lanes)

@@ -12,7 +12,7 @@ from gradwire_server.ops.cpu_indices import checked, first_disorder, first_outsi
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
 from gradwire_server.ops.elementwise.kernels import cast_into, converted
 from gradwire_server.ops.shapes.kernels import zeroed
-from gradwire_server.ops.sparse_segment.cpu_entries import Entries
+from gradwire_server.ops.sparse_segment.cpu_entries import Entries, prefetch_level
 from gradwire_server.ops.sparse_segment.cpu_rows import divisor, sum_rows
 from gradwire_server.ops.sparse_segment.cpu_sort import sort
 from gradwire_server.ops.sparse_segment.forms import ID_LIMIT, Reduction, under_every_name, unsorted
@@ -42,7 +42,8 @@ def forward(
         wide, divide = None, weights
     else:
         wide, divide = converted(space, weights, compute_dtype(data.dtype)), Reduction.Sum
-    return (sum_rows(space, data, Entries.of(keys, sources, wide, data.dtype), output, divide),)
+    entries = Entries.of(keys, sources, wide, data.dtype)
+    return (sum_rows(space, data, entries, output, divide, prefetch_level(data)),)
 
 
 def grad(

@@ -16,7 +16,7 @@ from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed
 from gradwire_server.ops.products.cpu_tile import least
 from gradwire_server.ops.shapes.kernels import zeroed
-from gradwire_server.ops.sparse_segment.cpu_entries import Entries
+from gradwire_server.ops.sparse_segment.cpu_entries import FIRST_LEVEL, Entries
 from gradwire_server.ops.sparse_segment.forms import Reduction
 
 # How many columns may be summed in registers at once. A band takes the most that fit it.
@@ -31,8 +31,12 @@ def sum_rows(
     entries: Entries,
     output: Array,
     divide: Reduction = Reduction.Sum,
+    level: int = FIRST_LEVEL,
 ) -> Array:
-    """It leaves out the entries whose key is len(output), and returns the output."""
+    """It leaves out the entries whose key is len(output), and returns the output.
+
+    `level` is the cache that the source's rows are prefetched into.
+    """
     if output.size == 0 or entries.length == 0:
         return zeroed(space, output)  # type: ignore[no-any-return]
     rows, width = len(output), math.prod(output.shape[1:])
@@ -40,12 +44,15 @@ def sum_rows(
     # Slices are equal in rows written plus rows read.
     size, step = (rows + entries.length) * -(-width // band), max(1, 2 * jit.STEP // (band + 16))
     options = int(divide), int(uncached.should_stream(output))
-    space.launch(size, step, _sum_bands(), source, entries, output, rows, width, band, *options)
+    space.launch(
+        size, step, _sum_bands(level), source, entries, output, rows, width, band, *options
+    )
     return output
 
 
 @generated
 def _sum_bands(
+    level: int,
     source: Memory,
     fields: tuple[Any, ...],
     output: Memory,
@@ -71,7 +78,7 @@ def _sum_bands(
                 with count(left, right, lanes) as at:
                     # The last vector may overlap the one before.
                     column = least(at, right - lanes)
-                    sums, after = entries.sum_run(run, row, source + column, width, lanes)
+                    sums, after = entries.sum_run(run, row, source + column, width, lanes, level)
                     entry.set(after)
                     values = narrowed(_divided(sums, after - run, divide), output.dtype)
                     _store(output + row * width + column, values, streams, width)
