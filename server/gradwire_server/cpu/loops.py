@@ -1,9 +1,11 @@
-"""Loops that generated kernels share."""
+"""Loops and stores that generated kernels share."""
 
 from collections.abc import Callable, Iterator, Sequence
 
-from gradwire_server.cpu.lanes import Lanes, where
+from gradwire_server.cpu.generated import Memory
+from gradwire_server.cpu.lanes import INT32, INT64, Lanes, where
 from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.scalars import LINE_BYTES
 
 
 def in_vectors(start: Lanes, stop: Lanes, lengths: Sequence[int]) -> Iterator[tuple[Lanes, int]]:
@@ -37,3 +39,17 @@ def first_where(is_reached: Callable[[Lanes], Lanes], length: Lanes) -> Lanes:
         low.set(where(reached, low.get(), middle + 1))
         high.set(where(reached, middle, high.get()))
     return low.get()
+
+
+def store_uncached(place: Memory, value: Lanes, is_wanted: Lanes | None = None) -> None:
+    """Writes a vector past the caches if it is aligned, and otherwise as usual."""
+    code, alignment = place.code, min((value.count or 1) * place.dtype.itemsize, LINE_BYTES)
+    streams = value.wrap(code.ptrtoint(place.raw, INT64)) & (alignment - 1) == 0
+    streams = streams if is_wanted is None else streams & is_wanted
+    with code.if_else(streams.raw) as (streaming, caching):
+        with streaming:
+            pointer = code.bitcast(place.raw, value.raw.type.as_pointer())
+            store = code.store(value.raw, pointer, align=alignment)
+            store.set_metadata("nontemporal", code.module.add_metadata([INT32(1)]))
+        with caching:
+            place.store(value)

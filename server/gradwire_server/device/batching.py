@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 
-class Batched(NamedTuple):
+@dataclass(frozen=True)
+class Batched:
     """A change for `space.commit`, in a step that is in place. Its check has yet to be launched.
 
     Both functions take a list of the items of changes with one key.

@@ -54,7 +54,7 @@ def _merged(shapes: Shapes, gradient: Step, update: Step) -> tuple[Step, Step]:
         "reduction": int(_REDUCTIONS[gradient.op.name]),
         "weights_dtype": compute_dtype(shapes.form(grad).dtype),
     }
-    inputs: list[Slots] = [grad, indices, ids, *(weights or [None]), limit]
+    inputs: list[Slots] = [grad, indices, ids, weights[0] if weights else None, limit]
     sort = shapes.step(SORT_ENTRIES, inputs, attrs, outputs, [gradient])
     *before, _, _, enabled = update.inputs
     inputs = [*before, grad, keys, enabled, sources, sorted_weights]

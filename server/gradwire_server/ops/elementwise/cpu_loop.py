@@ -15,6 +15,7 @@ from gradwire._shared.tensors import BOOL
 from gradwire_server.cpu import native
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import DOUBLE, INT32, INT64, Lanes
+from gradwire_server.cpu.loops import store_uncached
 from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, as_type, narrowed, widened
 from gradwire_server.ops.elementwise.cpu_reductions import Running
@@ -203,19 +204,10 @@ class _Kernel:
         self._set(at, total)
 
     def _store(self, target: Memory, value: Lanes) -> None:
-        code, size = self._code, self._lanes * target.dtype.itemsize
-        if not self._is_uncached:
+        if self._is_uncached:
+            store_uncached(target, value)
+        else:
             target.store(value)
-            return
-        alignment = min(size, 64)
-        is_aligned = value.wrap(code.ptrtoint(target.raw, INT64)) & (alignment - 1) == 0
-        with code.if_else(is_aligned.raw, likely=True) as (aligned, unaligned):
-            with aligned:
-                pointer = code.bitcast(target.raw, value.raw.type.as_pointer())
-                store = code.store(value.raw, pointer, align=alignment)
-                store.set_metadata("nontemporal", code.module.add_metadata([INT32(1)]))
-            with unaligned:
-                target.store(value)
 
     def _add_partial_sums(self) -> None:
         """It is shared over runs of SUMS_ALIGNMENT columns."""

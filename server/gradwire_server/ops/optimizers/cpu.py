@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from gradwire._shared.tensors import INT64, Array, DType
 from gradwire_server.cpu import jit
-from gradwire_server.device.interface import Workspace
+from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.cpu_indices import checked, first_disorder
 from gradwire_server.ops.optimizers.cpu_loops import Phase, compare, screen, update_loop
 from gradwire_server.ops.optimizers.rules import (
@@ -78,7 +78,7 @@ def _entries(space: Workspace, update: Update) -> Entries | None:
     return Entries.of(rows, None, None, update.var.dtype)
 
 
-def _screened(space: Workspace, update: Update) -> Array:
+def _screened(space: Workspace, update: Update) -> DeviceArray:
     """Flags, of which one is set if some value is too large for the step to be surely harmless.
 
     With no flags, the step is tried out whatever the values are.

@@ -9,8 +9,8 @@ from typing import Any
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu import jit, uncached
 from gradwire_server.cpu.generated import Memory, generated
-from gradwire_server.cpu.lanes import INT32, INT64, Lanes, where
-from gradwire_server.cpu.loops import first_where, in_bands
+from gradwire_server.cpu.lanes import Lanes, where
+from gradwire_server.cpu.loops import first_where, in_bands, store_uncached
 from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed
@@ -22,7 +22,7 @@ from gradwire_server.ops.sparse_segment.forms import Reduction
 # How many columns may be summed in registers at once. A band takes the most that fit it.
 _LENGTHS = 128, 64, 32, 16, 4, 1
 _MOST_BYTES_IN_REGISTERS = 512 if jit.AVX512 else 256
-_LEAST_STREAMED_LENGTH, _STREAMED_ALIGNMENT = 16, 16
+_LEAST_STREAMED_LENGTH = 16
 
 
 def sum_rows(
@@ -104,17 +104,8 @@ def divisor(terms: Lanes, reduction: Lanes, element: Any) -> Lanes:
 
 
 def _store(place: Memory, values: Lanes, streams: Lanes, width: Lanes) -> None:
-    """It `streams` past the caches, if the row is made of whole, aligned vectors."""
-    code, lanes = place.code, values.count or 1
-    if lanes < _LEAST_STREAMED_LENGTH:
-        return place.store(values)
-    address = width.wrap(code.ptrtoint(place.raw, INT64))
-    misfit = width & (lanes - 1) | address & (_STREAMED_ALIGNMENT - 1)
-    with code.if_else(((streams != 0) & (misfit == 0)).raw) as (streaming, caching):
-        with streaming:
-            pointer = code.bitcast(place.raw, values.raw.type.as_pointer())
-            store = code.store(values.raw, pointer, align=_STREAMED_ALIGNMENT)
-            store.set_metadata("nontemporal", code.module.add_metadata([INT32(1)]))
-        with caching:
-            place.store(values)
-    return None
+    """It `streams` past the caches only if the row is made of whole vectors."""
+    if (lanes := values.count or 1) < _LEAST_STREAMED_LENGTH:
+        place.store(values)
+    else:
+        store_uncached(place, values, (streams != 0) & (width & (lanes - 1) == 0))
