@@ -70,12 +70,14 @@ def check(compiled, plain, results):
         assert came.shape == right.shape
 
 
+@pytest.mark.on_cpu
 @pytest.mark.parametrize("name", LAYERS)
 def test_only_the_input_and_its_gradient_are_transposed(compiled, plain, last_ops, name):
     check(compiled, plain, net([LAYERS[name]]))
     assert last_ops().count("Transpose") == 2
 
 
+@pytest.mark.on_cpu
 def test_any_chain(compiled, plain):
     every = [*LAYERS.values(), *OTHERS.values()]
     for random in map(np.random.default_rng, range(3)):
