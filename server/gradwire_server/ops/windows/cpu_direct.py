@@ -8,7 +8,6 @@ from gradwire_server.ops.windows import cpu_regions
 from gradwire_server.ops.windows.cpu_filter_gradient import for_filter
 from gradwire_server.ops.windows.cpu_panels import (
     CHUNK_ELEMENTS,
-    is_depthwise,
     launch_over_bands,
     pack,
     panels_of,
@@ -47,12 +46,11 @@ def for_input(
 
 
 def _variant(layout: Layout, filter: Array, back: bool) -> type[cpu_regions.Variant]:
-    if is_depthwise(layout):
+    if 1 < layout.groups == layout.channels == layout.filters:
         return cpu_regions.ByElements
     tile, _ = panels_of(layout, filter, back=False)
-    is_narrow = layout.groups == 1 and 2 * layout.channels <= tile.columns
-    is_whole = layout.filters % tile.columns == 0
-    return cpu_regions.ByDots if back and is_narrow and is_whole else cpu_regions.ByProducts
+    is_narrow = layout.groups == 1 and layout.channels < tile.lanes <= layout.filters
+    return cpu_regions.ByDots if back and is_narrow else cpu_regions.ByProducts
 
 
 def _convolve(
@@ -68,7 +66,7 @@ def _convolve(
     back = fill is None
     variant = _variant(layout, filter, back)
     by_dots, by_elements = variant is cpu_regions.ByDots, variant is cpu_regions.ByElements
-    tile, panels = panels_of(layout, filter, back and not by_dots)
+    tile, panels = panels_of(layout, filter, back and not by_dots, by_groups=by_elements)
     rows, columns = (runs_along(slide, back) for slide in layout.slides)
     area, total = math.prod(target.shape[1:3]), panels.groups * panels.each
     terms = pieces(rows.terms * columns.terms, area) * (panels.columns if by_dots else panels.depth)
@@ -82,7 +80,8 @@ def _convolve(
     flags = not back, is_adjacent and panels.tap_rows == panels.depth
     at_once = total if by_dots else evenly(total, CHUNK_ELEMENTS // panels.size)
     packed = space.scratch((at_once * panels.size,), filter.dtype)
-    kernel = by_regions(variant, tile, by_elements and panels.columns % tile.columns != 0)
+    is_ragged = (by_dots or by_elements) and panels.columns % tile.columns != 0
+    kernel = by_regions(variant, tile, is_ragged)
     given = is_wanted, source, packed, target, source.shape, target.shape, rows.table, columns.table
     for first in range(0, total, at_once):
         chunk = range(first, min(total, first + at_once))

@@ -9,7 +9,7 @@ from gradwire_server.cpu.lanes import Lanes, where
 from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.products.cpu_tile import Matrix, Tile, least, multiply_add, multiply_block
-from gradwire_server.ops.windows.cpu_panels import Panels, is_depthwise, panels_of
+from gradwire_server.ops.windows.cpu_panels import Panels, panels_of
 from gradwire_server.ops.windows.cpu_partial_sums import (
     Blocks,
     Unit,
@@ -24,6 +24,7 @@ from gradwire_server.ops.windows.cpu_pixels import (
     clamped,
     either,
     evenly,
+    gathered,
     is_within,
     load_part,
     pieces,
@@ -68,14 +69,15 @@ def for_filter(
     fill: Array | None,
     is_wanted: Array = ALWAYS,
 ) -> None:
-    tile, panels = packing = panels_of(layout, filter, back=False)
+    multiplier = layout.filters // layout.groups
+    is_depthwise = layout.groups == layout.channels > multiplier
+    tile, panels = packing = panels_of(layout, filter, back=False, by_groups=is_depthwise)
     given: tuple[Any, ...] = layout, x, g, read_only(0, x.dtype) if fill is None else fill
-    if is_depthwise(layout):
+    if is_depthwise:
         taps = evenly(layout.taps, _TAPS)
-        blocks = Blocks(
-            pieces(layout.taps, taps), _CHANNELS, _DEPTHWISE_COST * taps, _LISTED_PIXELS
-        )
-        kernel = _by_elements(tile, taps, layout.channels % tile.lanes != 0)
+        deep = pieces(layout.taps, taps) * multiplier
+        blocks = Blocks(deep, _CHANNELS, _DEPTHWISE_COST * taps, _LISTED_PIXELS)
+        kernel = _by_elements(tile, taps, layout.channels % tile.lanes != 0, multiplier > 1)
     else:
         cut = _stretches(layout, panels, tile)
         work = cut.together * cut.piece_length + _MOVE_COST
@@ -173,9 +175,12 @@ def _by_products(tile: Tile, shared: Any, is_wanted: Memory, *operands: Any) -> 
 
 
 @generated
-def _by_elements(tile: Tile, taps: int, is_ragged: bool, shared: Any, *operands: Any) -> None:
-    """Each tap's sums stay in a register. A tap in the padding reads a pixel of `fill`."""
-    sizes, x, g, fill, start, stop = operands
+def _by_elements(tile: Tile, taps: int, is_ragged: bool, multiplies: bool, *operands: Any) -> None:
+    """Each tap's sums stay in a register. A tap in the padding reads a pixel of `fill`.
+
+    A block has some taps, and one of the filters that each channel has.
+    """
+    shared, sizes, x, g, fill, start, stop = operands
     layout: Any = Layout(*sizes)
     code, lanes = x.code, tile.lanes
     addresses = Matrix(Memory.on_stack(code, INT64, _LISTED_PIXELS * taps), taps)
@@ -183,7 +188,8 @@ def _by_elements(tile: Tile, taps: int, is_ragged: bool, shared: Any, *operands:
     with up_to(start.like(_CHANNELS), lanes) as channel:
         (padding + channel).store(fill[0].spread(lanes))
     with each_unit(tile, shared, start, stop) as (panels, unit):
-        numbers = [unit.deep_block * taps + at for at in range(taps)]
+        which = unit.deep_block % panels.depth
+        numbers = [unit.deep_block / panels.depth * taps + at for at in range(taps)]
         downs = [tap / layout.window_width * layout.row_dilation for tap in numbers]
         acrosses = [tap % layout.window_width * layout.column_dilation for tap in numbers]
         corners = Corners(layout, unit.start)
@@ -201,9 +207,13 @@ def _by_elements(tile: Tile, taps: int, is_ragged: bool, shared: Any, *operands:
             with up_to(unit.columns, lanes) as channel:
                 totals = [Variable(zeros(x, lanes)) for _ in numbers]
                 inside = unit.columns - channel if is_ragged else None
-                upstream = g + (first * layout.channels + unit.first_column + channel)
+                upstream = g + (first * layout.filters + which)
+                upstream += (unit.first_column + channel) * panels.depth
+                last = unit.columns - channel - 1
+                offsets = [least(last, lane) * panels.depth for lane in range(lanes * multiplies)]
                 with up_to(pixels) as pixel:
-                    factor = (upstream + pixel * layout.channels).load(lanes, inside)
+                    place = upstream + pixel * layout.filters
+                    factor = gathered(place, offsets) if multiplies else place.load(lanes, inside)
                     for at, total in enumerate(totals):
                         address = code.inttoptr(addresses.at(pixel)[at].raw, x.raw.type)
                         values = (Memory(code, address, x.dtype) + channel).load(lanes, inside)
@@ -212,4 +222,8 @@ def _by_elements(tile: Tile, taps: int, is_ragged: bool, shared: Any, *operands:
                 is_first = unit.is_first & (first == unit.start)
                 for tap, total in zip(numbers, totals, strict=True):
                     with code.if_then((tap < panels.taps).raw, likely=True):
-                        add_to(sums + tap * tile.columns, total.get(), is_first)
+                        add_to(
+                            sums + (tap * panels.tap_rows + which) * tile.columns,
+                            total.get(),
+                            is_first,
+                        )

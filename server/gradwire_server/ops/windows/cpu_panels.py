@@ -16,7 +16,7 @@ from gradwire_server.cpu.lanes import INT32, Lanes, branch, where
 from gradwire_server.cpu.native import Variable, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.products.cpu_tile import Tile, least, multiply_add, prefetch, tile_for
-from gradwire_server.ops.windows.cpu_pixels import pieces, return_unless, up_to, zeros
+from gradwire_server.ops.windows.cpu_pixels import gathered, pieces, return_unless, up_to, zeros
 from gradwire_server.ops.windows.cpu_transforms import BY_SIDE, FiniteCheck, mixed_both_ways
 from gradwire_server.ops.windows.layout import Layout
 
@@ -59,22 +59,20 @@ class Panels(NamedTuple):
         return (self.taps * (self.tap_rows + band) + tap) * tile.columns
 
 
-def is_depthwise(layout: Layout) -> bool:
-    return 1 < layout.groups == layout.channels == layout.filters
-
-
-def panels_of(layout: Layout, filter: Array, back: bool, side: int = 0) -> tuple[Tile, Panels]:
+def panels_of(
+    layout: Layout, filter: Array, back: bool, side: int = 0, by_groups: bool = False
+) -> tuple[Tile, Panels]:
     """With `back` the columns are the input's channels. With a `side`, taps are Winograd's points.
 
-    A depthwise filter is one matrix of one row.
+    `by_groups` makes one matrix of a depthwise filter, with a column for each group.
     """
     groups = layout.groups
     depth, columns = layout.channels // groups, layout.filters // groups
     down, across, row, column = (stride // filter.itemsize for stride in filter.strides)
     # DepthwiseConv2dNative's filter has the groups on its third axis.
     group = columns * column if filter.shape[3] == layout.filters else row
-    if is_depthwise(layout):
-        groups, columns, column = 1, groups, group
+    if by_groups:
+        groups, depth, columns, row, column = 1, columns, groups, column, group
     elif back:
         depth, columns, row, column = columns, depth, column, row
     tile, bands = _tile(columns, filter.dtype), pieces(depth, _BAND)
@@ -88,6 +86,8 @@ def panels_of(layout: Layout, filter: Array, back: bool, side: int = 0) -> tuple
 def _tile(columns: int, dtype: DType) -> Tile:
     """A narrower one if the usual one would waste over an eighth of its work."""
     tile = tile_for(dtype)
+    if columns <= tile.lanes:
+        return tile._replace(vectors=1)
     return tile._replace(vectors=2) if 8 * (-columns % tile.columns) > columns else tile
 
 
@@ -119,13 +119,11 @@ class _Strip:
             tap.set(tap.get() + 1)
 
     def load(self, place: Memory) -> Lanes:
-        def gathered() -> Lanes:
-            vector = zeros(place, self._lanes).raw
-            for lane, offset in enumerate(self._offsets):
-                vector = place.code.insert_element(vector, place[offset].raw, INT32(lane))
-            return Lanes(place.code, vector)
-
-        return branch(self._is_adjacent, lambda: place.load(self._lanes), gathered)
+        return branch(
+            self._is_adjacent,
+            lambda: place.load(self._lanes),
+            lambda: gathered(place, self._offsets),
+        )
 
     def store(self, place: Memory, value: Lanes) -> None:
         with place.code.if_else(self._is_adjacent.raw) as (whole, scattered):

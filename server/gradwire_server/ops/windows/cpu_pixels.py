@@ -1,6 +1,6 @@
 """What the generated kernels for images share: walks over pixels, and vectors of channels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from gradwire._shared.tensors import INT64, Array, DType
 from gradwire_server.cpu.generated import Memory, stored_type
-from gradwire_server.cpu.lanes import Lanes, branch, where
+from gradwire_server.cpu.lanes import INT32, Lanes, branch, where
 from gradwire_server.cpu.native import Variable, count
 from gradwire_server.ops.products.cpu_tile import Size, least
 
@@ -57,6 +57,13 @@ def either(condition: Lanes, then: Memory, otherwise: Memory) -> Memory:
 def load_part(place: Memory, lanes: int, left: Lanes) -> Lanes:
     """A vector, of which only `left` lanes are read if those are fewer. Masks are slow."""
     return branch(left >= lanes, lambda: place.load(lanes), lambda: place.load(lanes, left))
+
+
+def gathered(first: Memory, offsets: Sequence[Lanes]) -> Lanes:
+    vector = zeros(first, len(offsets)).raw
+    for lane, offset in enumerate(offsets):
+        vector = first.code.insert_element(vector, first[offset].raw, INT32(lane))
+    return Lanes(first.code, vector)
 
 
 def store_part(place: Memory, value: Lanes, left: Lanes) -> None:

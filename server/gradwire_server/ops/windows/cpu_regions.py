@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from llvmlite import ir
+
 from gradwire._shared.tensors import INT64
 from gradwire_server.cpu.generated import Memory, generated
-from gradwire_server.cpu.lanes import Lanes, where
+from gradwire_server.cpu.lanes import INT32, Lanes, where
 from gradwire_server.cpu.native import Variable, count, repeat
 from gradwire_server.ops.products.cpu_packing import shuffled
 from gradwire_server.ops.products.cpu_tile import Matrix, Sums, Tile, least, multiply_add, prefetch
@@ -253,7 +255,7 @@ class ByElements(ByProducts):
 class ByDots(Variant):
     """For the gradient of an image with too few channels to fill a vector.
 
-    The panels are those of the forward op, all whole, and each sum goes along their columns.
+    The panels are those of the forward op, and each sum goes along their columns.
     """
 
     def _begin_strip(self, strip: Lanes) -> None:
@@ -265,10 +267,12 @@ class ByDots(Variant):
             pixels = self._take(pixel, stop, _SHORT_ROWS)
             sums = Sums(stop.code, self._packed.dtype, Tile(_SHORT_ROWS, DOTS, lanes))
             starts = [self._source + self._reads[x] for x in pixels]
-            with self._each_vector() as (offset, weights):
+            with self._each_vector() as (offset, weights, left):
                 factors = [(weights + x * tile.columns).load(lanes) for x in self._channels]
+                if left is not None:
+                    factors = [where(_first_lanes(left, lanes), x, 0) for x in factors]
                 for start, vectors in zip(starts, sums.vectors, strict=True):
-                    values = (start + offset).load(lanes)
+                    values = (start + offset).load(lanes, left)
                     for factor, total in zip(factors, vectors, strict=True):
                         total.set(multiply_add(values, factor, total.get()))
             for at, vectors in zip(pixels, sums.vectors, strict=True):
@@ -276,17 +280,21 @@ class ByDots(Variant):
                     (self._target + self._writes[at] + channel).store(_across_lanes(total.get()))
 
     @contextmanager
-    def _each_vector(self) -> Iterator[tuple[Lanes, Memory]]:
+    def _each_vector(self) -> Iterator[tuple[Lanes, Memory, Lanes | None]]:
         panels, tile = self._panels, self._tile
         with up_to(self._rows.taps) as i, up_to(self._columns.taps) as j:
             offset, rows = self._tap(i, j)
-            with up_to(panels.each * tile.vectors) as vector:
-                within = (vector & (tile.vectors - 1)) * tile.lanes
-                panel = vector >> (tile.vectors.bit_length() - 1)
-                yield (
-                    offset + vector * tile.lanes,
-                    self._packed + (rows + panel * panels.size + within),
+            with up_to(panels.columns, tile.lanes) as column:
+                panel = column >> (tile.columns.bit_length() - 1)
+                weights = self._packed + (
+                    rows + panel * panels.size + (column & (tile.columns - 1))
                 )
+                yield offset + column, weights, panels.columns - column if self._is_ragged else None
+
+
+def _first_lanes(count: Lanes, lanes: int) -> Lanes:
+    numbers = count.wrap(ir.VectorType(INT32, lanes)(list(range(lanes))))
+    return numbers < least(count, lanes).convert("trunc", INT32).spread(lanes)
 
 
 def _across_lanes(vector: Lanes) -> Lanes:
