@@ -25,7 +25,7 @@ from gradwire_server.ops.elementwise.schedule import Loop, schedule
 
 # Among the partial sums, each closing sum has a multiple of this many places.
 SUMS_ALIGNMENT = 32
-_MOST_NODES_IN_PAIRS, _MOST_WIDE_COST = 12, 128
+_MOST_WIDE_COST = 128
 _POLYNOMIAL = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf)\(")
 
 
@@ -50,13 +50,13 @@ def _lanes_of(graph: Graph) -> int:
     if all(node.dtype == BOOL for node in graph.nodes):
         # A cache line, so that the loop is not all overhead.
         return 64
-    # Several of AVX2's registers at once hide a polynomial's latency, but they hold fewer values,
-    # and suit a short row less.
-    has_polynomial = any(_POLYNOMIAL.search(x.text) for x in graph.nodes if x.extent is Extent.FULL)
-    if has_polynomial and graph.cost <= _MOST_WIDE_COST and len(schedule(graph).loops) == 1:
+    # Several of AVX2's registers at once hide a polynomial's latency, of which erf has the most.
+    # Otherwise one is as quick, and leaves fewer rows with a slow rest.
+    texts = " ".join([node.text for node in graph.nodes if node.extent is Extent.FULL])
+    if "erf(" in texts and graph.cost <= _MOST_WIDE_COST and len(schedule(graph).loops) == 1:
         return 32
-    is_small = sum([x.extent >= Extent.FULL for x in graph.nodes]) <= _MOST_NODES_IN_PAIRS
-    return 16 if is_small or has_polynomial or "+avx512f" in native.features() else 8
+    has_halves = any(node.dtype.itemsize == 2 for node in graph.nodes)
+    return 16 if _POLYNOMIAL.search(texts) or has_halves or "+avx512f" in native.features() else 8
 
 
 class _Kernel:

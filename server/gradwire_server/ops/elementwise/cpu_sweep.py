@@ -12,6 +12,7 @@ from numba.core import cgutils
 
 from gradwire_server.cpu.generated import Memory
 from gradwire_server.cpu.lanes import INT32, Lanes, where
+from gradwire_server.cpu.loops import in_vectors
 from gradwire_server.cpu.native import Variable, count, repeat
 
 
@@ -61,7 +62,7 @@ def sweep(
             yield Place(first + at, is_inside, places[: len(reads)], places[len(reads) :])
         with code.if_then(is_rest.raw, likely=False):
             for target, buffer in zip(sources[len(reads) :], buffers[len(reads) :], strict=True):
-                _drain(buffer, target, lanes, left)
+                _copy(buffer, target, left)
         done.set(first + stop)
 
 
@@ -79,15 +80,10 @@ def _fill(buffer: Memory, source: Memory, lanes: int, length: Lanes) -> None:
     else:
         # AVX2 has no masks for these, and LLVM would branch for each lane.
         buffer.store(Lanes(buffer.code, ir.VectorType(buffer.raw.type.pointee, lanes)(None)))
-        _copy(source, buffer, length)
-
-
-def _drain(buffer: Memory, target: Memory, lanes: int, length: Lanes) -> None:
-    if target.dtype.itemsize >= 4:
-        target.store(buffer.load(lanes), length)
-    else:
-        _copy(buffer, target, length)
+        cgutils.raw_memcpy(buffer.code, buffer.raw, source.raw, length.raw, source.dtype.itemsize)
 
 
 def _copy(source: Memory, target: Memory, length: Lanes) -> None:
-    cgutils.raw_memcpy(source.code, target.raw, source.raw, length.raw, source.dtype.itemsize)
+    """On AMD's CPUs this is quicker than a store with a mask."""
+    for at, lanes in in_vectors(length.like(0), length, (4, 1)):
+        (target + at).store((source + at).load(lanes))
