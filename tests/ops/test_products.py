@@ -13,6 +13,7 @@ FLAGS = [(False, False), (False, True), (True, False), (True, True)]
 # The batch, the rows, the depth and the columns.
 SHAPES = {
     "a small b": (1, 1000, 30, 41),
+    "b in place": (1, 203, 1300, 48),
     "tall": (1, 503, 130, 101),
     "wide": (1, 101, 130, 503),
     "wide, with rows to share": (1, 530, 400, 541),
@@ -20,6 +21,7 @@ SHAPES = {
     "panels of b": (1, 1001, 1100, 490),
     "panels of a": (1, 490, 1100, 501),
     "parts of the depth": (1, 23, 5001, 19),
+    "parts in place": (1, 23, 5001, 32),
     "rounds of parts": (1, 2, 600_001, 3),
     "a dot product": (1, 1, 100_003, 1),
     "a row": (1, 1, 301, 1203),

@@ -64,7 +64,7 @@ class _Packer:
     def pack(
         self, order: Size, source: Matrix, target: Matrix, rows: Lanes, columns: Lanes
     ) -> None:
-        """The target's row stride is the width of a strip. What is in strips already stays."""
+        """The target's row stride is the width of a strip."""
         operands = *source, *target, order, rows, columns
         raw = [(x if isinstance(x, Memory) else as_lanes(rows.code, x)).raw for x in operands]
         rows.code.call(self._function, raw)
@@ -119,8 +119,9 @@ def _multiply(layout: Layout, packer: _Packer) -> None:
         # An odd length keeps the strips from sharing the cache's sets.
         length = block.depth | 1
         a, b = Matrix(a_room, length, tile.rows), Matrix(b_room, tile.columns, length)
-        packer.pack(layout.b_order, block.b, b, block.depth, block.columns)
-        b = either(layout.b_order == Order.STRIPS, block.b._replace(row_stride=b.row_stride), b)
+        with code.if_then((cut.is_b_ready == 0).raw):
+            packer.pack(layout.b_order, block.b, b, block.depth, block.columns)
+        b = either(cut.is_b_ready != 0, block.b, b)
         with count(zero, block.rows, cut.block_rows) as row:
             part = block.part(row, 0, cut.block_rows, block.columns)
             with code.if_then(is_a_transposed.raw):

@@ -62,6 +62,8 @@ class Cut(NamedTuple):
     block_columns: Any = 0
     # How much less deep the last matrix is than the others.
     last_shortfall: Any = 0
+    # Whether the tiles read `b` where it lies, since it is packed already or need not be.
+    is_b_ready: Any = False
     job: Any = Job.MULTIPLY
 
 

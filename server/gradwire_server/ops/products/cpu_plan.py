@@ -34,6 +34,8 @@ _B_BLOCK_BYTES, _A_BLOCK_BYTES, _BLOCK_ROWS = 200 << 10, 128 << 10, 24
 _PANEL_BYTES = 2 << 20
 # So many elements of `b` are cheap to pack again for each slice of rows.
 _SMALL_B = 8 << 10
+# Rows of `b` that are further apart crowd a few of the cache's sets, unless they are packed.
+_NEAR_BYTES = 1024
 # So many rows pay for packing a strip of `b`.
 _UNIT_ROWS = 256
 # A result of so few elements is shared by cutting the depth, in parts that are then added up.
@@ -137,7 +139,7 @@ class _Planner:
         """Workers share out the larger operand. Each reads all of the other, packed beforehand."""
         _, rows, depth, columns = product[:4]
         tile, most = self._tile, _PANEL_BYTES // (depth * self._dtype.itemsize)
-        if self._has_small_b(product):
+        if self._has_small_b(product) or self._reads_b_in_place(product):
             self._add_units(product)
         elif rows >= columns * (1 if product.a_order is Order.COLUMNS else 2):
             width = _rounded_up(_even_part(columns, most), tile.columns)
@@ -195,8 +197,8 @@ class _Planner:
         size = (block_depth | 1) * self._dtype.itemsize
         block_rows = _BLOCK_ROWS * (2 if 2 * _BLOCK_ROWS * size <= _A_BLOCK_BYTES else 1)
         block_columns = max(1, _B_BLOCK_BYTES // (size * tile.columns)) * tile.columns
-        if b_order is Order.STRIPS:
-            return Cut(tile.rows, columns, block_rows, depth, columns)
+        if b_order is Order.STRIPS or self._reads_b_in_place(product):
+            return Cut(tile.rows, columns, block_rows, block_depth, columns, is_b_ready=True)
         if self._has_small_b(product):
             unit = tile.rows, columns
         elif a_order is Order.COLUMNS:
@@ -205,6 +207,14 @@ class _Planner:
             height = max(_UNIT_ROWS, _MOST_STEP // SLICES_A_STEP // (depth * tile.vectors))
             unit = _rounded_up(_ceil(rows, max(1, rows // height)), tile.rows), tile.columns
         return Cut(*unit, block_rows, block_depth, block_columns)
+
+    def _reads_b_in_place(self, product: Product) -> bool:
+        """Its rows must be whole vectors, and close enough to stay in the cache together."""
+        matrices, rows, depth, columns = product[:4]
+        stride = product.b.row_stride * self._dtype.itemsize
+        is_near = stride <= _NEAR_BYTES and matrices * depth * stride <= _PANEL_BYTES
+        is_whole = product.b_order is Order.ROWS and columns % self._tile.lanes == 0
+        return is_whole and is_near and (rows >= columns or matrices > 1)
 
     def _has_small_b(self, product: Product) -> bool:
         return product.depth * product.columns <= min(_SMALL_B, 128 * product.rows)
