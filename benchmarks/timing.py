@@ -35,12 +35,14 @@ def timed_on_worker(engine: Engine, kernel: Callable[[], Any]) -> Contender:
     return lambda calls: on_worker(engine.pool, lambda: timed(kernel)(calls))
 
 
-def race(contenders: Mapping[str, Contender], rounds: int, calls: int) -> dict[str, float]:
+def race(
+    contenders: Mapping[str, Contender], rounds: int, calls: int, *, settles: bool = True
+) -> dict[str, float]:
     """Median milliseconds. In each round the contenders take turns, each after one untimed call."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            time.sleep(_SETTLE_SECONDS)
+            time.sleep(_SETTLE_SECONDS * settles)
             # After a call this slow, the state of the caches no longer matters.
             slow = times[name] and min(times[name]) > _SLOW_SECONDS
             times[name] += contender(2) if slow else contender(1 + calls)[1:]

@@ -62,7 +62,8 @@ def _run(recorder: Recorder, workloads: dict[str, Callable[[], Workload]]) -> No
                 contenders |= _peers(workload, peer_device, outputs[0], result)
         finally:
             # A peer that fails does not cost gradwire its figure.
-            times = {name: 1e3 * ms for name, ms in race(contenders, rounds, calls).items()}
+            raced = race(contenders, rounds, calls, settles=not recorder.order.emulated)
+            times = {name: 1e3 * ms for name, ms in raced.items()}
             result.figures |= times | pytorch.ratios(times)
             result.figures["GB/s"] = moved / times["gradwire"] / 1e3
             result.figures["% of copy"] = 100 * times["copy"] / times["gradwire"]
