@@ -190,3 +190,10 @@ def _unpacked(code: Any, kind: Any, operand: Any) -> Memory | Lanes:
 
 def address_of(array: np.ndarray) -> int:
     return ctypes.c_int64.from_address(id(array) + ADDRESS_OFFSET).value
+
+
+if address_of(_probe := np.empty(1)) != _probe.ctypes.data:
+    raise ImportError(
+        f"numpy {np.__version__} keeps an array's address where gradwire does not expect it; "
+        "use a newer gradwire, or another version of numpy"
+    )

@@ -7,10 +7,9 @@ from typing import Any
 import numba
 from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 
 from gradwire._shared.tensors import BFLOAT16, FLOAT16, Array
-from gradwire_server.cpu import kernel_cache, sharing
+from gradwire_server.cpu import kernel_cache, native, sharing
 from gradwire_server.cpu.scalars import operation
 from gradwire_server.device.compiling import DECLARED, Uncompiled
 from gradwire_server.device.interface import Workspace
@@ -39,7 +38,7 @@ _OPTIONS = {
 
 
 # LLVM stops at 256-bit vectors unless told otherwise, which costs LRN a third of its speed.
-if numba.config.CPU_FEATURES is None and "+avx512f" in (_features := get_host_cpu_features()):
+if numba.config.CPU_FEATURES is None and "+avx512f" in (_features := native.host_features()):
     numba.config.CPU_FEATURES = f"{_features},-prefer-256-bit"
 AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or "")
 

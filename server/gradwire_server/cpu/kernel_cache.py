@@ -1,6 +1,7 @@
 """Numba's cache, keyed on the source of a kernel and of everything that it may inline.
 
-Numba itself looks only at the kernel's own file, and would go on serving an old helper.
+Numba itself looks only at the kernel's own file, and would go on serving an old helper. It has no
+public way to change that, so this is the one module that uses its private parts.
 """
 
 import ast
@@ -10,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from gradwire_server.device.cache_warning import unwritable_cache_warns
@@ -19,6 +21,7 @@ _OWN_PACKAGES = ("gradwire", "gradwire_server")
 
 def attach(compiled: Any, source: Any) -> None:
     """`source` is the function that it is filed under."""
+    _require_private(compiled, "_cache")
     with unwritable_cache_warns("NUMBA_CACHE_DIR"):
         try:
             compiled._cache = _Cache(source)
@@ -33,9 +36,19 @@ def read_sources() -> None:
             _source(name)
 
 
+def _require_private(owner: object, *names: str) -> None:
+    """Setting one that Numba has renamed would do nothing, and might leave an old kernel in use."""
+    if missing := [name for name in names if not hasattr(owner, name)]:
+        raise ImportError(
+            f"gradwire needs {missing[0]} in Numba's cache, which numba {numba.__version__} lacks; "
+            "use a newer gradwire, or another version of numba"
+        )
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     def __init__(self, function: Any) -> None:
         super().__init__(function)
+        _require_private(self, "_impl", "_cache_file")
         # In the files' names too, so that an index can never lead to an older kernel.
         digest = _digest(function.__module__)
         name = f"{self._impl.filename_base}.{digest[:16]}"

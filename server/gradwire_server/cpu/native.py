@@ -7,7 +7,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding, ir
-from numba.core import cgutils, codegen
+from numba.core import cgutils
 
 from gradwire_server.cpu.lanes import Lanes
 
@@ -51,7 +51,18 @@ _shared_machine = cache(_target_machine)
 def features() -> str:
     """The CPU's, as LLVM names them: "+avx2,+fma" and so on."""
     chosen = numba.config.CPU_FEATURES
-    return str(codegen.get_host_cpu_features() if chosen is None else chosen)
+    return host_features() if chosen is None else str(chosen)
+
+
+def host_features() -> str:
+    """As Numba finds them, where NUMBA_CPU_FEATURES does not choose."""
+    try:
+        found = binding.get_host_cpu_features()
+    except RuntimeError:
+        return ""
+    if not numba.config.ENABLE_AVX:
+        found.update({name: False for name in found if name.startswith("avx")})
+    return str(found.flatten())
 
 
 def new_function(module: Any, name: str, shape: Any) -> tuple[Any, Any]:

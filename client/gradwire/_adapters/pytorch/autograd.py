@@ -30,7 +30,7 @@ class _Like:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Job:
+class _RemoteCall:
     client: Client
     computation: Computation
     outputs: list[_Like]
@@ -61,7 +61,7 @@ def run(
     if may_record and not internals.is_transforming() and any(x.requires_grad for x in tensors):
         # Autograd refuses to save these.
         tensors = [x.clone() if x.is_inference() else x for x in tensors]
-    job = _Job(client, function, outputs, may_record, snapshot, len(fetched))
+    job = _RemoteCall(client, function, outputs, may_record, snapshot, len(fetched))
     return _applied(job, tensors)[: len(function.outputs)]
 
 
@@ -69,7 +69,7 @@ def is_recording() -> bool:
     return bool(torch.is_grad_enabled() or torch.jit.is_tracing())
 
 
-def _applied(job: _Job, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
+def _applied(job: _RemoteCall, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
     results: Sequence[Any] = _RemoteFunction.apply(job, internals.is_transforming(), *tensors)
     return results[:-1]
 
@@ -78,7 +78,7 @@ class _RemoteFunction(torch.autograd.Function):  # type: ignore[misc]
     """Its last output is the keepalive of its tape, or empty."""
 
     @staticmethod
-    def forward(job: _Job, is_dense: bool, *tensors: torch.Tensor) -> tuple[Any, ...]:
+    def forward(job: _RemoteCall, is_dense: bool, *tensors: torch.Tensor) -> tuple[Any, ...]:
         arrays = [to_numpy(x) for x in tensors]
         wanted = [position for position, x in enumerate(tensors) if x.requires_grad]
         results, tape = _forward(job, constants(arrays), wanted if job.may_record else [])
@@ -108,7 +108,7 @@ class _RemoteFunction(torch.autograd.Function):  # type: ignore[misc]
         return gradients
 
     @staticmethod
-    def vmap(info: Any, dims: tuple[Any, ...], job: _Job, _: bool, *tensors: Any) -> Any:
+    def vmap(info: Any, dims: tuple[Any, ...], job: _RemoteCall, _: bool, *tensors: Any) -> Any:
         """One call for each element."""
         columns = [
             [x] * info.batch_size if dim is None else x.unbind(dim)
@@ -127,7 +127,7 @@ class _RemoteFunction(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _forward(
-    job: _Job, inputs: list[Expression], wanted: list[int]
+    job: _RemoteCall, inputs: list[Expression], wanted: list[int]
 ) -> tuple[list[Any], Tape | None]:
     """With a tape if any gradient is wanted."""
     checkpoints = job.snapshot and ActivationCheckpoints(len(job.snapshot.taking.outputs))
@@ -178,7 +178,7 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
         computation = Derivative(function, wanted, list(flowing))
     else:
         computation, inputs = TapeGradients(tape, list(flowing)), []
-    job = _Job(job.client, computation, [ctx.inputs[position] for position in wanted])
+    job = _RemoteCall(job.client, computation, [ctx.inputs[position] for position in wanted])
     gradients = iter(_applied(job, [*inputs, *flowing.values()]))
     return None, None, *[next(gradients) if is_needed else None for is_needed in needs]
 
