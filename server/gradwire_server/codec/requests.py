@@ -1,6 +1,6 @@
 """The decode stage: from the message of any RPC that computes, to a `Request`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,10 @@ from gradwire_server.runtime.request import ParsedBundle, Request
 from gradwire_server.state.functions import PublishedFunction
 
 # Each runs as a program of no steps, and its response is like the start of a RunResponse.
-VARIABLE_RPCS = {"CreateVariable": programs.read_creation, "ReadVariable": programs.read_reading}
+VARIABLE_RPCS: dict[str, Callable[..., ParsedProgram]] = {
+    "CreateVariable": programs.read_creation,
+    "ReadVariable": programs.read_reading,
+}
 
 
 class RequestDecoder:
