@@ -31,16 +31,17 @@ DIFFERENTIABLE = [
 ]
 
 
-def weighted_sum(client, tensors, seed):
-    shapes = client.run([ops.shape(x) for x in tensors])
+def weighted_sum(tensors, shapes, seed):
     weights = [normal(tuple(shape), "float64", seed + i) for i, shape in enumerate(shapes)]
     return ops.add_n([ops.sum_to_shape(x * w, []) for x, w in zip(tensors, weights, strict=True)])
 
 
 def assert_derivatives(client, outputs, inputs, orders=3):
     """Each order's function is a weighted sum of the gradients of the one before."""
-    function = weighted_sum(client, [ops.tanh(0.3 * y) for y in outputs], 100)
+    tensors = [ops.tanh(0.3 * y) for y in outputs]
+    shapes = client.run([ops.shape(x) for x in tensors])
     for order in range(1, orders + 1):
+        function = weighted_sum(tensors, shapes, 100 * order)
         gradients = gradwire.grad(function, inputs)
         found = client.run(gradients)
         for position, (x, gradient) in enumerate(zip(inputs, found, strict=True)):
@@ -52,7 +53,7 @@ def assert_derivatives(client, outputs, inputs, orders=3):
             slope, terms = (ends[0] - ends[1]) / (2 * STEP), gradient * direction
             allowed = 1e-6 * (1 + np.abs(terms).sum() + abs(ends[0]))
             assert abs(terms.sum() - slope) <= allowed, f"order {order}, input {position}"
-        function = weighted_sum(client, gradients, 100 * order + 100)
+        tensors, shapes = gradients, [x.shape for x in found]
 
 
 @pytest.mark.parametrize("is_hidden", [False, True], ids=["known sizes", "unknown sizes"])
