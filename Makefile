@@ -25,8 +25,9 @@ demo: .venvs/demo/ready ## Check the ops on a photograph and on text, then train
 	@printf '\nTwo workers train one text classifier.\n'
 	@.venvs/demo/bin/python examples/text_classifier.py --steps 400 --plot build/loss.png $(ARGS)
 
+# A third process uses the time in which tests wait for timeouts.
 test: .venvs/test/ready ## Test on the CPU, an emulated GPU and any real one; ARGS go to pytest
-	$(TEST)/python -m pytest -n 2 --dist loadgroup $(ARGS)
+	$(TEST)/python -m pytest -n 3 --dist loadgroup $(ARGS)
 
 # The frameworks' environment has no CuPy, so the other one runs the emulated GPU.
 PEER_TESTS = EMULATOR_PYTHON=$(CURDIR)/$(TEST)/python $(PEERS)/python -m pytest --devices cpu,emulated

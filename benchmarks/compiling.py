@@ -14,8 +14,8 @@ from benchmarks.timing import timed
 from gradwire import ops, optim
 from gradwire._onnx.publishing import Publisher
 from gradwire._onnx.recipe import Recipe
+from harness import transformer
 from harness.servers import GRADWIRE, Server, environment
-from tests import transformer
 
 _FIRST_LENGTH, _LENGTHS = 20, [*range(10, 20), *range(21, 31)]
 # So that the zoo's small models are large enough to be fused at every length.
@@ -43,8 +43,8 @@ def measure(only: tuple[str, ...]) -> Tables:
 
 def _zoo_export(name: str) -> Path:
     from benchmarks.architecture_peers import CACHE
-    from tests.frameworks.zoo.architectures import ZOO
-    from tests.frameworks.zoo.exporting import cached_path, export, free_axes
+    from harness.zoo.architectures import ZOO
+    from harness.zoo.exporting import cached_path, export, free_axes
 
     module, example = ZOO[name].built(), ZOO[name].inputs(2, 0)
     axes = free_axes(example, ZOO[name].inputs(3, 1))

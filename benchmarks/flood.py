@@ -13,11 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.timing import require_agreement
 from gradwire import ops
 from gradwire._shared import chunks
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.references import expected
+from gradwire._shared.tensors import describe
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
+from harness import http2
 from harness.servers import Server
-from tests import http2, messages, reference
 
 _SERVICE = "/gradwire.v1.GradientService"
 _DEADLINE_SECONDS = 1
@@ -34,23 +38,26 @@ class Rates(NamedTuple):
 class Flood:
     def __init__(self, server: Server, tensor_bytes: int, *, streams: bool) -> None:
         self._address, self._streams, self._size = server.address, streams, tensor_bytes
-        x = reference.normal((1, 1, tensor_bytes // 256, 64))
-        inputs = [x[..., ::-1].copy(), x, reference.lrn(x).astype(np.float32)]
+        x = np.random.default_rng(0).standard_normal((1, 1, tensor_bytes // 256, 64), np.float32)
+        inputs = [x[..., ::-1].copy(), x, *expected(OPS["LRN"], {"input": x})]
+        names = "input_grads", "input_image", "output_image"
         with server.client() as client:
             answer = client.run(ops.lrn_grad(*inputs))
-        reference.assert_close(answer, reference.lrn_grad(*inputs))
+        right = expected(OPS["LRNGrad"], dict(zip(names, inputs, strict=True)))
+        require_agreement("LRNGrad", answer, right)
         # A server gives the same bits each time, and a reply ends with them.
         self._ending = answer.tobytes()[-_COMPARED_BYTES:]
-        names = "input_grads", "input_image", "output_image"
         step = {"lrn_grad": {name: {"argument": index} for index, name in enumerate(names)}}
         request = RunRequest(program={"steps": [step], "fetch": [{"step_output": {}}]})
         if streams:
-            request.arguments.extend([messages.shaped(x.shape, streamed=True)] * 3)
+            request.arguments.extend([describe(x.dtype, x.shape, streamed=True)] * 3)
             self._first = http2.framed(RunStreamRequest(start=request).SerializeToString())
             parts = (chunks.message([array.data.cast("B")]) for array in inputs)
             self._upload = b"".join(map(http2.framed, parts))
         else:
-            request.arguments.extend(map(messages.tensor, inputs))
+            request.arguments.extend(
+                describe(x.dtype, x.shape, tensor_content=array.tobytes()) for array in inputs
+            )
             self._first = http2.framed(request.SerializeToString())
 
     def run(self, rate: float | None, seconds: float) -> Rates:

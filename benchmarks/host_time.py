@@ -20,8 +20,8 @@ import gradwire
 from benchmarks.step_peers import Step
 from benchmarks.tables import print_table
 from benchmarks.timing import Contender, race, require_same_losses, timed
-from tests import convnet, devices, models
-from tests.servers import Server, wait_until
+from harness import convnet, devices, models
+from harness.servers import Server, wait_until
 
 _COMPARED, _ROUNDS, _CALLS = 5, 9, 100
 _WIDTH, _SIDE, _ROWS = 4, 4, 50

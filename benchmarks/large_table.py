@@ -19,9 +19,9 @@ from benchmarks.steps import (
     stepping,
 )
 from benchmarks.timing import race
+from harness import models
+from harness.relays import Relay
 from harness.servers import Server, resident_bytes
-from tests import models
-from tests.relays import Relay
 
 _SMALL_ROWS = models.ROWS // 10
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import gradwire
 from gradwire import ops, optim
-from tests.models import layers, through
+from harness.models import layers, through
 
 WIDTHS, POINTS, RATE = (2, 64, 64, 64, 1), 1024, 1e-3
 

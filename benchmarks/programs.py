@@ -16,8 +16,8 @@ from gradwire import ops
 from gradwire._graph.encoding import encode_program
 from gradwire._shared.tensors import encode_field
 from gradwire.v1.service_pb2 import RunRequest
+from harness import models
 from harness.servers import Server
-from tests import models
 
 _STEPS = 1000
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import pinn
-from tests import convnet, models
+from harness import convnet, models
 
 Step = Callable[..., float]
 

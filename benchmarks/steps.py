@@ -13,8 +13,8 @@ from benchmarks.architectures import ARCHITECTURES
 from benchmarks.runs import Tables
 from benchmarks.step_peers import Step
 from benchmarks.timing import Contender, race, require_same_losses, timed
+from harness import convnet, encoder, models
 from harness.servers import Server
-from tests import convnet, encoder, models
 
 
 class Turns(NamedTuple):

@@ -53,7 +53,9 @@ def pytest_collection_modifyitems(config, items):
         if device == "emulated" and item.get_closest_marker("slow_when_emulated"):
             item.add_marker(pytest.mark.slow)
         if config.pluginmanager.hasplugin("xdist"):
-            item.add_marker(pytest.mark.xdist_group(device or item.path.stem))
+            # The compiler's tests have servers of their own.
+            group = device and device + "-compiler" * (item.path.parent.name == "compiler")
+            item.add_marker(pytest.mark.xdist_group(group or item.path.stem))
 
 
 def pytest_collection_finish():

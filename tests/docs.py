@@ -8,7 +8,8 @@ import sys
 import tempfile
 from unittest import mock
 
-from tests.servers import ROOT, forget_everything, run_gradwire
+from harness.servers import ROOT
+from tests.servers import forget_everything, run_gradwire
 
 
 def pages_of(tree):

@@ -18,7 +18,7 @@ import sys
 import tempfile
 import threading
 
-_MODULES = "gradwire_server", "tests.emulator"
+_MODULES = "gradwire_server", "harness.emulator"
 # These are read when Python starts or a library is imported, which for a fork is too early.
 _EARLY_VARIABLES = "PYTHON", "NUMBA_", "OPENBLAS_", "OMP_", "LD_", "GRPC_", "MALLOC_"
 _LONGEST_REQUEST = 1 << 20
@@ -70,11 +70,11 @@ class Forker:
 
     def start(self, command, *, env, stderr, cwd=None):
         """Its standard output is a pipe of text. What a fork cannot do gets a new process."""
-        is_known = command[:2] == [sys.executable, "-m"] and command[2] in _MODULES
+        is_known = command[0] == sys.executable and (command[1] == "-c" or command[2] in _MODULES)
         if not is_known or _early_part(env) != _early_part(self._env):
             pipes = {"stdout": subprocess.PIPE, "stderr": stderr}
             return subprocess.Popen(command, env=env, cwd=cwd, text=True, **pipes)
-        request = json.dumps([list(map(str, command[2:])), env, str(cwd or os.getcwd())]).encode()
+        request = json.dumps([list(map(str, command[1:])), env, str(cwd or os.getcwd())]).encode()
         (output, its_output), (statuses, its_statuses) = os.pipe(), _socket_pair()
         with its_statuses, open(its_output, "wb"):
             files = its_output, stderr.fileno(), its_statuses.fileno()
@@ -172,5 +172,8 @@ def _become(arguments, env, cwd, stdout, stderr, statuses):
 
 if __name__ == "__main__":
     _import_the_server()
-    sys.argv[:] = _fork_for_each_request()
-    runpy.run_module(sys.argv[0], run_name="__main__")
+    option, *sys.argv = _fork_for_each_request()
+    if option == "-c":
+        exec(sys.argv[0], {"__name__": "__main__"})
+    else:
+        runpy.run_module(sys.argv[0], run_name="__main__")

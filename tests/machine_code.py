@@ -5,6 +5,7 @@ Each server still writes every kernel's IR, which is the key. Only LLVM's work o
 
 import hashlib
 import platform
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from gradwire_server.cpu import native
 _FOLDER = Path(__file__).parent.parent / "build" / "test-cache" / "machine-code"
 
 
+@cache
 def keep_on_disk():
     machine = platform.machine(), binding.get_host_cpu_name(), native.features()
     compiler = repr([*machine, version("llvmlite"), Path(native.__file__).read_text()])

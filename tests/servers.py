@@ -5,7 +5,7 @@ import contextlib
 import gradwire
 from gradwire.v1.state_pb2 import ListFunctionsRequest, ListFunctionsResponse
 from harness import servers
-from harness.servers import GRADWIRE, ROOT, environment, free_port, resident_bytes, wait_until  # noqa: F401
+from harness.servers import GRADWIRE, environment, wait_until
 from tests.forking import Forker
 
 _FORKER = Forker(environment())

@@ -6,7 +6,7 @@ import graphlib
 import pytest
 
 import gradwire
-from tests.servers import ROOT
+from harness.servers import ROOT
 
 # Each may import only itself and those before it.
 CLIENT = ["v1", "_shared", "_graph", "_connection", "_adapters", "_onnx"]
@@ -62,3 +62,8 @@ def test_no_modules_import_each_other(package):
         imports[name] = [x.module for x in nodes]
         imports[name] += [f"{x.module}.{alias.name}" for x in nodes for alias in x.names]
     assert set(imports) <= set(graphlib.TopologicalSorter(imports).static_order())
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "harness"])
+def test_only_tests_import_tests(folder):
+    assert_only(ROOT / folder, "tests", ())

@@ -76,7 +76,7 @@ _FIRST = ("machine", "compile")
 def _sanitizer(tool: str, emulated: bool) -> list[str] | None:
     folders = [*os.get_exec_path(), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
     if emulated:
-        program = [sys.executable, "-m", "tests.emulator.sanitizer"]
+        program = [sys.executable, "-m", "harness.emulator.sanitizer"]
     elif found := shutil.which("compute-sanitizer", path=os.pathsep.join(folders)):
         program = [found]
     else:

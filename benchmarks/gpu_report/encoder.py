@@ -12,7 +12,7 @@ import gradwire
 import gradwire.onnx
 from benchmarks.step_peers import Step
 from gradwire import ops
-from tests.encoder import OUTPUT, VOCABULARY
+from harness.encoder import OUTPUT, VOCABULARY
 
 _POSITIONS, _EPSILON = 512, 1e-12
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")

@@ -48,7 +48,7 @@ def _card(result: Result) -> None:
 
 
 def _software(result: Result) -> None:
-    from tests import devices
+    from harness import devices
 
     installed = {x.name.lower(): x.version for x in importlib.metadata.distributions()}
     result.figures["Python"] = platform.python_version()

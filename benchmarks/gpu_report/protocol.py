@@ -27,7 +27,7 @@ class Order:
 
     @property
     def device(self) -> str:
-        """As tests/devices.py names it."""
+        """As harness/devices.py names it."""
         return "emulated" if self.emulated else "cuda"
 
 

@@ -20,8 +20,8 @@ from benchmarks.gpu_report.protocol import Result
 from benchmarks.gpu_report.worker import Recorder, checking, end_with
 from benchmarks.step_peers import Step
 from benchmarks.timing import Contender, race, require_agreement, require_same_losses, timed
-from tests import convnet, devices, models
-from tests.servers import Server
+from harness import convnet, devices, models
+from harness.servers import Server
 
 Batch = tuple[Any, ...]
 
@@ -86,7 +86,7 @@ def _convnet(client: gradwire.Client, random: Any, is_small: bool) -> _Workload:
 def _encoder(client: gradwire.Client, random: Any, is_small: bool) -> _Workload:
     # These need onnx.
     from benchmarks.gpu_report.encoder import MINILM, SMALL, Contest
-    from tests import encoder
+    from harness import encoder
 
     batch = partial(encoder.batch, random, *((2, 4) if is_small else ()))
     contest = Contest(client, SMALL if is_small else MINILM, batch())

@@ -95,8 +95,8 @@ def end_with(server: Any) -> None:
 def use_device(order: Order) -> None:
     """For a worker that imports CuPy itself, before it does."""
     if order.emulated:
-        from tests import devices
-        from tests.emulator.installing import install
+        from harness import devices
+        from harness.emulator.installing import install
 
         os.environ.update(devices.EMULATOR_ENV)
         install()

@@ -12,8 +12,9 @@ import gradwire
 from gradwire import ops
 from gradwire._connection import routes
 from gradwire._shared import target_names
-from tests.relays import Relay
-from tests.servers import Server, environment, wait_until
+from harness.relays import Relay
+from harness.servers import environment, wait_until
+from tests.servers import Server
 
 
 @pytest.mark.parametrize("form", ["grpc://{}", "http://{}", "HTTP://{}/"])

@@ -16,8 +16,9 @@ from gradwire import keep, ops
 from gradwire._connection import lease
 from gradwire._graph import encoding
 from gradwire._shared.sized_cache import SizedCache
-from tests.relays import Relay
-from tests.servers import Server, outlast_a_lease, wait_until
+from harness.relays import Relay
+from harness.servers import wait_until
+from tests.servers import Server, outlast_a_lease
 from tests.workloads import endless
 
 MIB = 1 << 20

@@ -9,8 +9,8 @@ import pytest
 import gradwire
 from gradwire import InvalidArgumentError, ops
 from gradwire._graph.encoding import encode_program
+from harness.servers import environment
 from tests.reference import assert_same_bits, normal
-from tests.servers import environment
 
 
 def test_importing_the_client_loads_nothing_heavy():

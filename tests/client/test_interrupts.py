@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.servers import environment, wait_until
+from harness.servers import environment, wait_until
 
 # A profiler raises where a signal handler could: on entering a Python function, and after a call
 # into C. After each interrupt another thread must be able to make a call.

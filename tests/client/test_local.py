@@ -11,8 +11,8 @@ import pytest
 import gradwire
 import gradwire_server
 from gradwire import ops
+from harness.servers import environment, wait_until
 from tests.reference import assert_same_bits, normal
-from tests.servers import environment, wait_until
 
 
 def test_the_embedded_server_is_private_and_leaves_nothing(server, monkeypatch, capfd):

@@ -9,7 +9,7 @@ import trustme
 
 import gradwire
 from gradwire import ops, optim
-from tests.relays import Relay
+from harness.relays import Relay
 from tests.servers import Server
 
 

@@ -7,9 +7,10 @@ import pytest
 import gradwire
 from gradwire import NotFoundError, keep, ops
 from gradwire.v1.service_pb2 import FreeRequest, RunRequest
+from harness.servers import environment, wait_until
 from tests import messages
 from tests.reference import assert_same_bits, normal
-from tests.servers import environment, outlast_a_lease, wait_until
+from tests.servers import outlast_a_lease
 
 
 def test_freeing_collecting_and_closing_each_release_a_tensor(server):

@@ -14,9 +14,9 @@ import gradwire
 from gradwire import ops
 from gradwire._shared import call
 from gradwire.v1.service_pb2 import RunRequest, RunResponse
+from harness.servers import environment
 from tests import messages
 from tests.reference import normal
-from tests.servers import environment
 from tests.workloads import endless
 
 Code = grpc.StatusCode

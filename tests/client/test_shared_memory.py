@@ -11,9 +11,9 @@ from gradwire import ops
 from gradwire._shared import memfd
 from gradwire.v1.service_pb2 import OpenSegmentRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness.servers import wait_until
 from tests import messages
 from tests.reference import assert_same_bits, normal
-from tests.servers import wait_until
 
 
 @pytest.mark.parametrize("address", ["address", "unix"])

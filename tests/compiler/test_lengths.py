@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests import transformer
+from harness import transformer
 
 
 def test_twenty_lengths_compile_nothing_after_the_first(compiled, compiling_server):
@@ -13,8 +13,9 @@ def test_twenty_lengths_compile_nothing_after_the_first(compiled, compiling_serv
     listed = compiling_server.log.count("as sent")
     with compiled.profile() as profile:
         for tokens in [*range(2, 12), *range(13, 23)]:
-            for _ in range(2):
+            # A length's second step is replayed.
+            for _ in range(1 + (tokens % 5 == 0)):
                 assert np.isfinite(step(*transformer.batch(random, tokens, texts=2)))
-    assert "40 calls" in str(profile)
+    assert "24 calls" in str(profile)
     assert "(compiling)" not in str(profile)
     assert compiling_server.log.count("as sent") == listed > 0

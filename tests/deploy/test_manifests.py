@@ -4,7 +4,7 @@ import subprocess
 import kubernetes_validate
 import yaml
 
-from tests.servers import ROOT
+from harness.servers import ROOT
 
 
 def test_compose_is_valid_and_publishes_only_on_loopback():

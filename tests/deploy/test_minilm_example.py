@@ -8,8 +8,8 @@ import sys
 import numpy as np
 
 import gradwire.onnx
-from tests import encoder
-from tests.servers import ROOT
+from harness import encoder
+from harness.servers import ROOT
 
 
 def test_it_learns_with_no_framework(tmp_path):

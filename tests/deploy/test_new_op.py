@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
+from harness.servers import ROOT
 from tests import docs
-from tests.servers import ROOT
 
 
 @pytest.mark.timeout(1800)
@@ -37,7 +37,7 @@ def test_one_entry_makes_an_activation_that_is_served_documented_and_tested(tmp_
         ):
             assert test in passed
     python = "env", "PYTHONPATH=client:server", ".venvs/test/bin/python"
-    checked = run(*python, "-m", "tests.emulator", "selfcheck", "--device=cuda:0", "--op=InvGrad")
+    checked = run(*python, "-m", "harness.emulator", "selfcheck", "--device=cuda:0", "--op=InvGrad")
     assert "All 4 kernels agree" in checked
     draw = "f = Fuzzer(random.Random(0)); print({f.call()[0] for _ in range(5000)})"
     fuzzed = run(*python, "-c", f"import random; from tests.wire.fuzzing import Fuzzer; {draw}")

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.servers import ROOT
+from harness.servers import ROOT
 
 X, LABELS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), [0, 1, 1, 0]
 

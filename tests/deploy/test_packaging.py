@@ -11,8 +11,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from harness.servers import ROOT
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, saved
-from tests.servers import ROOT
 
 pytestmark = pytest.mark.timeout(900)
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

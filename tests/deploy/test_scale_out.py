@@ -21,10 +21,10 @@ from prometheus_client.parser import text_string_to_metric_families
 import gradwire
 from gradwire import ops
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness.servers import GRADWIRE, ROOT, environment, free_port, wait_until
 from tests import onnx_files
 from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import GRADWIRE, ROOT, environment, free_port, wait_until
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from tests.servers import ROOT, environment
+from harness.servers import ROOT, environment
 
 TORCHRUN = ROOT / ".venvs" / "peers" / "bin" / "torchrun"
 

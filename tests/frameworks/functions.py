@@ -7,9 +7,9 @@ import pytest
 
 import gradwire
 from gradwire import nn, ops, optim
+from harness.relays import Relay
 from tests import reference
 from tests.reference import normal
-from tests.relays import Relay
 
 IMAGE, TABLE = normal((2, 1, 2, 5), "float64"), normal((5, 3), "float64")
 ENTRIES = [np.array([4, 0, 4, 1]), np.array([0, 0, 0, 2])]

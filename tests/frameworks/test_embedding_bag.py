@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 import gradwire
 from gradwire import optim
 from gradwire.torch import EmbeddingBag
-from tests.relays import Relay
-from tests.servers import wait_until
+from harness.relays import Relay
+from harness.servers import wait_until
 
 ROWS, WIDTH, RATE = 40, 6, 0.1
 IDS = torch.tensor([[1, 2, 2], [7, 1, 0]])

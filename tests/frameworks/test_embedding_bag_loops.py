@@ -16,8 +16,8 @@ import gradwire
 from gradwire import optim
 from gradwire._adapters.pytorch import table_state
 from gradwire.torch import EmbeddingBag
+from harness.servers import ROOT, environment
 from tests.frameworks.tables import RATE, ROWS, WIDTH, assert_alike, batches, loss_of, twins
-from tests.servers import ROOT, environment
 
 IDS = batches(1)[0]
 

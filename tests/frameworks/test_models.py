@@ -8,7 +8,7 @@ import gradwire
 import gradwire.torch
 from gradwire import nn, ops
 from gradwire._shared.structure import leaves
-from tests import convnet, models
+from harness import convnet, models
 from tests.reference import assert_close, normal
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 import gradwire.onnx
 from gradwire import ops, optim
-from tests import encoder
+from harness import encoder
 from tests.onnx_files import normal, steps_of
 
 

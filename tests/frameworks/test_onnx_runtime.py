@@ -12,8 +12,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import gradwire.onnx
+from harness.servers import GRADWIRE, environment
 from tests.onnx_files import mlp, normal, parsed, saved
-from tests.servers import GRADWIRE, Server, environment
+from tests.servers import Server
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
 

@@ -12,9 +12,9 @@ from torch.nn import functional
 
 import gradwire.torch
 from gradwire import nn, ops, optim
+from harness.servers import ROOT
 from tests import docs
 from tests.reference import assert_close, normal
-from tests.servers import ROOT
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from examples import quantization_aware_training as example
-from tests.servers import environment
+from harness.servers import environment
 
 STEPS = 1000
 

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from examples import text_classifier
-from tests.servers import environment
+from harness.servers import environment
 
 
 def test_the_text_classifier_follows_pytorch(owner):

@@ -17,6 +17,7 @@ import gradwire
 import gradwire.torch
 from gradwire import ops
 from gradwire._connection import transport
+from harness.servers import environment, wait_until
 from tests import reference
 from tests.frameworks.functions import (
     ENTRIES,
@@ -29,7 +30,6 @@ from tests.frameworks.functions import (
     keeping_what_it_gets,
     sparse_sum,
 )
-from tests.servers import environment, wait_until
 
 
 def leaf(array):

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import gradwire.torch
 from gradwire import ops
 from gradwire.torch import remote
+from harness.servers import wait_until
 from tests.frameworks.functions import (
     ENTRIES,
     MATRIX,
@@ -31,7 +32,6 @@ from tests.frameworks.functions import (
     loss_of,
     sending_little,
 )
-from tests.servers import wait_until
 
 
 @pytest.fixture(autouse=True)

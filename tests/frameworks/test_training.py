@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from gradwire import nn, ops, optim
-from tests import models
+from harness import models
 from tests.reference import normal
 
 STEPS = 50

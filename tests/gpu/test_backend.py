@@ -17,10 +17,10 @@ from gradwire import ops
 from gradwire._shared.errors import DeviceLostError
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire_server.runtime import devices as select
+from harness.servers import ROOT, environment, wait_until
 from tests import devices
 from tests.messages import lrn_of, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import ROOT, environment, wait_until
 
 pytestmark = pytest.mark.skipif(bool(devices.why_missing("emulated")), reason="needs CuPy and g++")
 
@@ -239,7 +239,7 @@ def test_a_missing_card_is_one_sentence():
 
 LAUNCHES = """
 import os
-from tests.emulator.installing import install
+from harness.emulator.installing import install
 install()
 import numpy as np
 from gradwire._shared.tensors import FLOAT32, INT64

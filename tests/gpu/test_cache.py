@@ -19,15 +19,15 @@ from gradwire._shared.tensors import FLOAT32
 from gradwire_server import ops as families
 from gradwire_server.cli.precompile import precompile
 from gradwire_server.cuda import launch, nvrtc
+from harness.servers import GRADWIRE, ROOT, environment
 from tests import devices
-from tests.servers import GRADWIRE, ROOT, environment
 
 SOURCE = 'extern "C" __global__ void one(float* x) { *x = 1; }'
 # The real command, with binaries from the other tests' cache in place of a minute of g++.
 PRECOMPILE = """
 import os, sys
 from unittest import mock
-from tests.emulator.installing import install
+from harness.emulator.installing import install
 install()
 from gradwire_server.cuda import nvrtc
 from gradwire_server.cli.precompile import precompile

@@ -10,11 +10,12 @@ import pytest
 import gradwire
 from benchmarks.host_time import WORKLOADS
 from gradwire import InvalidArgumentError, constant, keep, ops, optim
+from harness.servers import wait_until
 from tests import devices
 from tests.compiler.test_replay import chain
 from tests.gpu.cards import started
 from tests.reference import assert_same_bits, normal
-from tests.servers import forget_everything, wait_until
+from tests.servers import forget_everything
 
 pytestmark = pytest.mark.skipif(bool(devices.why_missing("emulated")), reason="needs CuPy and g++")
 

@@ -5,8 +5,8 @@ import pytest
 
 import gradwire
 from gradwire import ops
+from harness.emulator.cublas import in_tf32
 from tests import devices
-from tests.emulator.cublas import in_tf32
 from tests.gpu.cards import started
 from tests.reference import assert_same_bits, normal
 

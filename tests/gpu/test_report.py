@@ -12,8 +12,8 @@ import pytest
 from benchmarks.gpu_report import supervisor
 from benchmarks.gpu_report.journal import Journal
 from benchmarks.gpu_report.protocol import Order
+from harness.servers import ROOT, environment, wait_until
 from tests import devices
-from tests.servers import ROOT, environment, wait_until
 
 emulates = pytest.mark.skipif(bool(devices.why_missing("emulated")), reason="needs CuPy and g++")
 # The report must run on a machine that lacks any of these.

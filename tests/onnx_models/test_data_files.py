@@ -14,7 +14,7 @@ from gradwire import InvalidArgumentError
 from gradwire._onnx.tuning import data_files
 from gradwire._onnx.tuning.batches import shuffled_rows
 from gradwire._onnx.tuning.data_files import DataFile
-from tests.servers import environment
+from harness.servers import environment
 
 SAVERS = {
     "stored.npz": np.savez,
@@ -86,7 +86,7 @@ def test_memory_stays_small_for_a_large_file(tmp_path):
 import os, pathlib
 from gradwire._onnx.tuning.batches import shuffled_rows
 from gradwire._onnx.tuning.data_files import DataFile
-from tests.servers import resident_bytes
+from harness.servers import resident_bytes
 before = resident_bytes(os.getpid())
 with DataFile(pathlib.Path("large.npz")) as file:
     column = file.column("x")

@@ -13,8 +13,8 @@ from onnx import helper
 import gradwire.onnx
 from gradwire import InvalidArgumentError, ops
 from gradwire._onnx import files
+from harness.servers import environment
 from tests.onnx_files import loaded, mlp, mlp_weights, normal, parsed, saved
-from tests.servers import environment
 
 UNARY = "(float[n, 2] x) => (float[n, 2] y)"
 

@@ -13,9 +13,10 @@ import psutil
 import pytest
 
 from gradwire._onnx.tuning.batches import shuffled_rows
+from harness.servers import GRADWIRE, environment, wait_until
 from tests.onnx_files import mlp, normal, parsed, saved
 from tests.onnx_models.test_train import FILES, LABELS, X, assert_tuned, by_formula
-from tests.servers import GRADWIRE, Server, environment, wait_until
+from tests.servers import Server
 
 ENDLESS = "--optimizer=sgd --lr=0.01 --batch-size=11 --epochs=1000000"
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 import torch
 
+from harness.servers import ROOT, environment
 from tests import docs
 from tests.releases import storing
-from tests.servers import ROOT, Server, environment
+from tests.servers import Server
 
 RELEASES = ["984334c"]
 

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 from gradwire_server.cli.group import gradwire as command
 from gradwire_server.cli.values import parse_duration, parse_size
+from harness.servers import GRADWIRE, environment, wait_until
 from tests import devices, reference
-from tests.servers import GRADWIRE, environment, wait_until
 
 
 def invoke(*arguments):

@@ -14,9 +14,9 @@ import gradwire
 from gradwire import ops
 from gradwire._connection import routes
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness.servers import environment, wait_until
 from tests.messages import OpenStream, lrn_of, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import environment, wait_until
 from tests.workloads import slow
 
 INTERRUPTED = """

@@ -14,8 +14,8 @@ from gradwire import ops
 from gradwire._shared.wire import field
 from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness import http2
 from harness.servers import Server, wait_until
-from tests import http2
 from tests.messages import LEASE, OpenStream, refusal, request, shaped, to_array
 from tests.reference import assert_same_bits, normal
 

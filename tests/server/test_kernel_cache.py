@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gradwire import ops
-from tests.servers import ROOT, environment
+from harness.servers import ROOT, environment
 
 KERNEL = """
 from gradwire_server.cpu import jit

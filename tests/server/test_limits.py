@@ -11,7 +11,7 @@ from gradwire import ResourceExhaustedError, ops
 from gradwire.v1.service_pb2 import RunStreamRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire_server.device import host
-from tests import http2
+from harness import http2
 from tests.messages import OpenStream, lrn_of, refusal, request, shaped
 from tests.reference import assert_same_bits, normal
 from tests.servers import Server

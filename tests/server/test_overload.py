@@ -12,10 +12,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import gradwire
 from gradwire import ops
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness.servers import ROOT, wait_until
 from tests import docs
 from tests.messages import OpenStream, lrn_of, refusal, shaped
 from tests.reference import assert_same_bits, normal
-from tests.servers import ROOT, Server, wait_until
+from tests.servers import Server
 from tests.workloads import endless
 
 # It needs 48 MiB.

@@ -12,9 +12,10 @@ from gradwire import constant, keep, ops
 from gradwire._graph.encoding import encode_program
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
+from harness.servers import wait_until
 from tests import messages
 from tests.reference import assert_same_bits, normal
-from tests.servers import Server, wait_until
+from tests.servers import Server
 
 NOTING = """
 import os, sys, time

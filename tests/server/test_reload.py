@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import gradwire
 from gradwire import ops
 from gradwire_server.cli.group import gradwire as command
-from tests.servers import wait_until
+from harness.servers import wait_until
 
 
 def issue(folder):

@@ -15,8 +15,8 @@ import gradwire
 from gradwire import optim
 from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.folder import DamagedError, StateFolder
+from harness.servers import wait_until
 from tests import devices
-from tests.servers import wait_until
 
 # Written once by a server, and never again: every later release must open it.
 FORMAT_1 = Path(__file__).parent / "format-1"

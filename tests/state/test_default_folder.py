@@ -11,7 +11,7 @@ from gradwire_server.cli.group import gradwire as command
 from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.default_folder import default_folder
 from gradwire_server.storage.folder import StateFolder
-from tests.servers import free_port
+from harness.servers import free_port
 
 
 def test_the_same_command_comes_back_with_what_it_trained(start, tmp_path):

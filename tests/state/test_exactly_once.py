@@ -19,10 +19,10 @@ from gradwire.v1.state_pb2 import (
     DeleteFunctionRequest,
     DeleteVariableRequest,
 )
+from harness.relays import Relay
+from harness.servers import ROOT
 from tests import docs
 from tests.messages import OpenStream, refusal, shaped, tensor, to_array
-from tests.relays import Relay
-from tests.servers import ROOT
 
 CLIENTS, UPDATES = 8, 200
 # Too large for one message.

@@ -10,10 +10,10 @@ import gradwire
 from gradwire import ops, optim
 from gradwire.v1 import state_pb2
 from gradwire.v1.service_pb2 import RunRequest
-from tests import models
+from harness import models
+from harness.relays import Relay
 from tests.messages import OpenStream, refusal, shaped, tensor, to_array
 from tests.reference import normal
-from tests.relays import Relay
 
 
 def test_one_trace_for_each_set_of_dtypes_ranks_and_plain_values(cpu):

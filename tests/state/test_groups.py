@@ -14,8 +14,9 @@ from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire_server.device.interface import StartupError
 from gradwire_server.rpc.access import read_tokens
 from gradwire_server.state.groups import Caller
+from harness.servers import free_port, wait_until
 from tests.messages import refusal, shaped
-from tests.servers import Server, forget_everything, free_port, wait_until
+from tests.servers import Server, forget_everything
 
 TOKENS = (
     "red-1 group=red\nred-2 group=red\nviewer group=red read-only\nblue group=blue\nsolo\nother"

@@ -14,8 +14,8 @@ import gradwire
 from gradwire import ops, optim
 from gradwire.v1.service_pb2_grpc import GradientServiceStub
 from gradwire.v1.state_pb2 import CallRequest
+from harness.servers import free_port, wait_until
 from tests.messages import refusal, shaped, to_array
-from tests.servers import free_port, wait_until
 from tests.state.test_exactly_once import increment
 
 KILLS = int(os.environ.get("FUZZ_KILLS", 4))

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 
 import gradwire.onnx
-from tests.frameworks.zoo.architectures import ZOO
+from harness.zoo.architectures import ZOO
+from harness.zoo.exporting import cached_path, export, free_axes
 from tests.frameworks.zoo.comparing import compare
-from tests.frameworks.zoo.exporting import cached_path, export, free_axes
 
 QUICK = {"bert-script-free", "llama-script-free", "unet-script-free", "gnn-dynamo-free"}
 

@@ -59,7 +59,7 @@ async def serve():
 
 if __name__ == "__main__":
     if "--emulated" in sys.argv:
-        from tests.emulator.installing import install
+        from harness.emulator.installing import install
 
         install()
     # Steps are timed on this server, so it has the real one's event loop if it can.

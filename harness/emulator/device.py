@@ -12,7 +12,7 @@ from ctypes import c_int, c_size_t, c_ssize_t, c_uint, c_void_p, py_object
 
 from cupy_backends.cuda.api import driver, runtime
 
-from tests.emulator.captures import CAPTURED_EVENT, INVALID_VALUE, ISOLATION, Captures
+from harness.emulator.captures import CAPTURED_EVENT, INVALID_VALUE, ISOLATION, Captures
 
 libc = ctypes.CDLL(None)
 libc.memalign.restype = c_void_p

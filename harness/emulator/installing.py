@@ -19,8 +19,8 @@ import sys
 import time
 from pathlib import Path
 
-from tests.emulator import compiler, cublas
-from tests.emulator.device import Device
+from harness.emulator import compiler, cublas
+from harness.emulator.device import Device
 
 OUT_OF_MEMORY = 2
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradwire import ops, optim
-from tests.models import layers, through, through_pytorch
+from harness.models import layers, through, through_pytorch
 
 SIDE, CHANNELS, BATCH, RATE, MOMENTUM = 32, 64, 64, 0.01, 0.9
 LRN = {"depth_radius": 4, "bias": 1.0, "alpha": 0.001 / 9, "beta": 0.75}

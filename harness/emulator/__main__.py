@@ -1,7 +1,7 @@
 import os
 import sys
 
-from tests.emulator.installing import install
+from harness.emulator.installing import install
 
 if __name__ == "__main__":
     install()

@@ -1,0 +1,1 @@
+"""A stand-in for a GPU. `python -m harness.emulator ARGS` is `gradwire ARGS` on that device."""

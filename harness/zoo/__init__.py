@@ -1,0 +1,1 @@
+"""Tiny forms of real architectures in PyTorch, and their ONNX exports."""
