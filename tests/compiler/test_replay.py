@@ -10,7 +10,7 @@ import pytest
 import gradwire
 from gradwire import constant, keep, ops
 from gradwire._shared.structure import leaves
-from tests import models
+from harness import models
 from tests.declared import builder, each_op, examples, float_inputs
 from tests.reference import assert_same_bits, normal
 from tests.servers import Server, forget_everything
