@@ -54,7 +54,8 @@ def test_check_numerics_names_the_first_op_that_goes_wrong(client, dtype):
 
 
 def test_a_profile_has_every_call_in_its_block(client, tmp_path):
-    x = constant(normal((600, 512)))
+    # Too small to be fused, which tests/compiler has.
+    x = constant(normal((200, 512)))
     y, line = ops.tanh(x), here()
     with client.profile() as profile:
         client.run(grad(y, x))
@@ -68,7 +69,7 @@ def test_a_profile_has_every_call_in_its_block(client, tmp_path):
     assert sum(float(row[2].rstrip("%")) for row in rows.values()) == pytest.approx(100, abs=0.5)
     # The ones, the output and its gradient.
     assert re.fullmatch(
-        r"2 calls in [\d.]+ ms; peak memory 3.52 MiB", str(profile).splitlines()[-1]
+        r"2 calls in [\d.]+ ms; peak memory 1.17 MiB", str(profile).splitlines()[-1]
     )
 
     profile.save(tmp_path / "trace.json")
