@@ -32,6 +32,13 @@ def _polynomial(x: Lanes, terms: Sequence[float]) -> Lanes:
     return total
 
 
+def _excess(x: Lanes, n: Lanes) -> Lanes:
+    """e^r - 1, where x is n ln 2 + r for a small r."""
+    r = n.intrinsic("fmuladd", -_LN2_LOW, n.intrinsic("fmuladd", -_LN2_HIGH, x))
+    series = [1 / math.factorial(k) for k in range(2, 8 if x.width == 32 else 14)]
+    return (r * r).intrinsic("fmuladd", _polynomial(r, series), r)
+
+
 def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Where x is n ln 2 + r for a small r: n, e^r - 1, and e^x."""
     fraction, bias = _FRACTION[x.width], _BIAS[x.width]
@@ -41,10 +48,7 @@ def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     # Adding this leaves the nearest integer in the low bits.
     magic = x.like(1.5 * 2.0**fraction)
     shifted = x.intrinsic("fmuladd", 1 / math.log(2), magic)
-    whole, n = shifted - magic, shifted.bits() - magic.bits()
-    r = whole.intrinsic("fmuladd", -_LN2_LOW, whole.intrinsic("fmuladd", -_LN2_HIGH, x))
-    series = [1 / math.factorial(k) for k in range(2, 8 if x.width == 32 else 14)]
-    excess = (r * r).intrinsic("fmuladd", _polynomial(r, series), r)
+    n, excess = shifted.bits() - magic.bits(), _excess(x, shifted - magic)
     # In two factors, since 2^n itself may be out of range.
     first, second = (((part + bias) << fraction).bits() for part in (n >> 1, n - (n >> 1)))
     return n, excess, where(vanishes, 0, excess.intrinsic("fmuladd", first, first) * second)
@@ -57,6 +61,14 @@ def exp(x: Lanes) -> Lanes:
 def expm1(x: Lanes) -> Lanes:
     n, excess, power = _exp_parts(x)
     return where(n == 0, excess, power - 1)
+
+
+def _moderate_expm1(x: Lanes) -> Lanes:
+    """For an x whose exponential is a normal number, which saves half of the work."""
+    magic = x.like(1.5 * 2.0 ** _FRACTION[x.width] + _BIAS[x.width])
+    shifted = x.intrinsic("fmuladd", 1 / math.log(2), magic)
+    scale = (shifted.bits() << _FRACTION[x.width]).bits()
+    return _excess(x, shifted - magic).intrinsic("fmuladd", scale, scale - 1)
 
 
 def _log_parts(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -90,7 +102,7 @@ def log1p(x: Lanes) -> Lanes:
 
 def tanh(x: Lanes) -> Lanes:
     size = abs(x)
-    grown = expm1(2 * where(size > 20, 20, size))
+    grown = _moderate_expm1(2 * where(size > 20, 20, size))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
@@ -110,16 +122,23 @@ def erf(x: Lanes) -> Lanes:
     if x.width == 64:
         return x.through_libm("erf")
     size = where(abs(x) > _ERF_END, _ERF_END, abs(x))
-    return expm1(size * _polynomial(size, _erf_terms())).intrinsic("copysign", x)
+    return _moderate_expm1(size * _polynomial(size, _erf_terms())).intrinsic("copysign", x)
 
 
 def power(x: Lanes, y: Lanes) -> Lanes:
-    # A square is the commonest power by far.
-    return branch(
-        (y != 2).any(),
-        lambda: where(y == 2, x * x, x.through_libm("pow", y) if x.width == 64 else _power32(x, y)),
-        lambda: x * x,
-    )
+    """Squares, cubes and the powers in their gradients are by far the commonest."""
+
+    def any_other() -> Lanes:
+        return x.through_libm("pow", y) if x.width == 64 else _power32(x, y)
+
+    def seldom() -> Lanes:
+        wide = x if x.width == 64 else x.convert("fpext", DOUBLE)
+        cube = wide * wide * wide
+        cube = cube if x.width == 64 else cube.convert("fptrunc", FLOAT)
+        return where(is_low, low, where(y == 3, cube, branch((y != 3).any(), any_other, lambda: x)))
+
+    is_low, low = (y == 1) | (y == 2), where(y == 1, x, x * x)
+    return branch((~is_low).any(), seldom, lambda: low)
 
 
 def _positive_power32(x: Lanes, y: Lanes) -> Lanes:

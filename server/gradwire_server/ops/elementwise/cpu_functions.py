@@ -7,7 +7,7 @@ from typing import Any
 from gradwire._shared.tensors import BFLOAT16, BOOL, FLOAT16, DType
 from gradwire_server.cpu import elementary, halves
 from gradwire_server.cpu.generated import stored_type
-from gradwire_server.cpu.lanes import DOUBLE, FLOAT, INT8, Lanes, branch, where
+from gradwire_server.cpu.lanes import DOUBLE, FLOAT, INT8, Lanes, where
 
 
 def widened(stored: Lanes, dtype: DType) -> Lanes:
@@ -63,21 +63,9 @@ def _remainder(x: Lanes, y: Lanes) -> Lanes:
     return where(_wraps(rest, y), rest + y, rest)
 
 
-def _float_power(x: Lanes, y: Lanes) -> Lanes:
-    """Squares, cubes and the powers in their gradients are by far the commonest."""
-
-    def seldom() -> Lanes:
-        wide = as_type(x, DOUBLE)
-        cube = as_type(wide * wide * wide, x.element)
-        other = branch((y != 3).any(), lambda: elementary.power(x, y), lambda: cube)
-        return where(y == 1, x, where(y == 3, cube, other))
-
-    return branch(((y != 1) & (y != 2)).any(), seldom, lambda: where(y == 1, x, x * x))
-
-
 def _power(x: Lanes, y: Lanes) -> Lanes:
     if x.is_float:
-        return _float_power(x, y)
+        return elementary.power(x, y)
     code, before = x.code, x.code.block
     body, after = code.append_basic_block(), code.append_basic_block()
     code.branch(body)
