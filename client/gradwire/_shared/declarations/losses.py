@@ -25,8 +25,8 @@ def _log_softmax(logits: Array) -> Array:
     return result
 
 
-def _cost(logits: Spec, copies: int = 2) -> Cost:
-    return Cost(4 * copies * logits.size * (logits.dtype.itemsize == 2), 3 * logits.size)
+def _cost(logits: Spec, scratch: int = 0) -> Cost:
+    return Cost(scratch, 3 * logits.size)
 
 
 def _logits_shape(u: Use) -> Any:
@@ -154,7 +154,7 @@ OPS = [
             + [{"features": draw(3, 4), "labels": draw.of(np.diag([0, 2.5, 1, 0])[:3])}]
         ),
         reference=_dense_loss,
-        cost=lambda u: _cost(u.features, 3),
+        cost=lambda u: _cost(u.features),
         broadcasts=True,
     ),
     Op(
@@ -173,6 +173,6 @@ OPS = [
             {"features": draw(0, 2), "labels": []},
         ],
         reference=_sparse_loss,
-        cost=lambda u: _cost(u.features),
+        cost=lambda u: _cost(u.features, INT64.itemsize * u.labels.size),
     ),
 ]
