@@ -53,11 +53,20 @@ def test_so_does_every_op_on_every_device(client, op):
     compare_with_the_interpreter(client, op)
 
 
+def alike(example, inputs):
+    """Another seed may draw another number of a sparse tensor's values."""
+
+    def shapes(value):
+        return list(map(np.shape, leaves(value)))
+
+    return {name: x for name, x in inputs.items() if shapes(x) == shapes(example[name])}
+
+
 def compare_with_the_interpreter(client, op):
     """Alone, an op is always interpreted."""
     dtype = op.dtypes[0]
     found, others = examples(op, dtype, size=200), examples(op, dtype, size=200, seed=1)
-    changed = [x | float_inputs(op, y) for x, y in zip(found, others, strict=True)]
+    changed = [x | alike(x, float_inputs(op, y)) for x, y in zip(found, others, strict=True)]
 
     def among_others(uses):
         return client.run([[builder(op)(**x) for x in uses], ops.exp(ops.neg(1.0))])[0]
