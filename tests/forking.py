@@ -123,11 +123,9 @@ def _import_the_server():
     import gradwire_server.cli.embedded
     import gradwire_server.cli.group
     from gradwire_server.cpu import sharing
-    from tests import machine_code
 
     with contextlib.suppress(ImportError):
         import gradwire.onnx  # noqa: F401
-    machine_code.keep_on_disk()
     gradwire_server.ops.kernels_of("cpu")
     sharing.prepare()
     cpu_target.target_context.refresh()

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from gradwire import ops
+from gradwire_server.device import binary_cache
 from harness.servers import ROOT, environment
+from tests.servers import ROOT, environment
 
 KERNEL = """
 from gradwire_server.cpu import jit
@@ -119,3 +121,26 @@ def test_a_fresh_kernel_adds_in_the_order_of_a_cached_one(start, tmp_path):
             bits.add(client.run(sums).tobytes())
     assert len(bits) == 1
     assert any(tmp_path.rglob("*.nbc"))
+
+
+def test_generated_kernels_are_kept_and_a_damaged_one_is_compiled_again(start, tmp_path):
+    def stored():
+        with start(env={"NUMBA_CACHE_DIR": str(tmp_path)}).client() as client:
+            assert client.run(ops.neg(np.float32([1, -2]))).tolist() == [-1, 2]
+        return {x: (x.stat().st_ino, x.read_bytes()) for x in (tmp_path / "generated").iterdir()}
+
+    first = stored()
+    assert first
+    assert stored() == first
+    for path, (_, binary) in first.items():
+        path.write_bytes(binary[:-200] + bytes(200))
+    assert [x[1] for _, x in sorted(stored().items())] == [x[1] for _, x in sorted(first.items())]
+
+
+def test_the_oldest_binaries_make_room(tmp_path):
+    paths = [binary_cache.path_for(tmp_path, number) for number in range(5)]
+    for age, path in enumerate([*paths, other := tmp_path / "another program's"]):
+        binary_cache.store(path, b"code")
+        os.utime(path, (100 - age, 100 - age))
+    binary_cache.prune(tmp_path, 2)
+    assert set(tmp_path.iterdir()) == {*paths[:2], other}

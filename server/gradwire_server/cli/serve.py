@@ -30,7 +30,7 @@ _COUNT = click.IntRange(min=1)
     "--device", type=values.DEVICE, default="auto", help="auto takes a GPU if there is one."
 )
 @click.option(
-    "--warm", is_flag=True, help="Compile every kernel before serving, not when it is first needed."
+    "--warm", is_flag=True, help="Compile each op's kernels before serving, not on first use."
 )
 @click.option(
     "--optimize",

@@ -1,15 +1,24 @@
 """Functions that are written straight in LLVM, which compiles far more quickly than Numba."""
 
+import hashlib
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from llvmlite import binding, ir
 from numba.core import cgutils
 
 from gradwire_server.cpu.lanes import Lanes
+from gradwire_server.device import binary_cache
+from gradwire_server.device.cache_warning import unwritable_cache_warns
+
+# Read now, since an upgrade may replace the file while the server runs.
+_SOURCE = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 class MachineCode:
@@ -17,18 +26,49 @@ class MachineCode:
 
     def __init__(self, module: Any) -> None:
         module.triple = binding.get_process_triple()
-        parsed = binding.parse_assembly(str(module), binding.create_context())
-        parsed.verify()
-        machine = _target_machine()
-        # Loops are written as they should run, so they need only their variables in registers.
-        passes = binding.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(parsed, _pass_builder())
-        self._engine = binding.create_mcjit_compiler(parsed, machine)
+        text, machine = str(module), _target_machine()
+        path = binary_cache.path_for(_cache_folder(), text, _compiler())
+        if (binary := binary_cache.load(path)) is None:
+            binary = _compile(text, machine)
+            with unwritable_cache_warns("NUMBA_CACHE_DIR"):
+                binary_cache.store(path, binary)
+        nothing = binding.parse_assembly("", binding.create_context())
+        self._engine = binding.create_mcjit_compiler(nothing, machine)
+        self._engine.add_object_file(binding.ObjectFileRef.from_data(binary))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
         return int(self._engine.get_function_address(name))
+
+
+def _compile(text: str, machine: Any) -> bytes:
+    parsed = binding.parse_assembly(text, binding.create_context())
+    parsed.data_layout = str(machine.target_data)
+    parsed.verify()
+    # Loops are written as they should run, so they need only their variables in registers.
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(
+        parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+    )
+    return bytes(machine.emit_object(parsed))
+
+
+def _cache_folder() -> Path:
+    if numba.config.CACHE_DIR:
+        return Path(numba.config.CACHE_DIR, "generated")
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(caches, "gradwire", "kernels")
+
+
+@cache
+def _compiler() -> tuple[object, ...]:
+    """All that decides a module's machine code, besides its text."""
+    return _cpu_name(), features(), llvmlite.__version__, _SOURCE
+
+
+def _cpu_name() -> str:
+    return str(numba.config.CPU_NAME or binding.get_host_cpu_name())
 
 
 def _target_machine() -> Any:
@@ -36,15 +76,8 @@ def _target_machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.Target.from_default_triple().create_target_machine(
-        numba.config.CPU_NAME or binding.get_host_cpu_name(), features(), jit=True
+        _cpu_name(), features(), jit=True
     )
-
-
-def _pass_builder() -> Any:
-    return binding.create_pass_builder(_shared_machine(), binding.create_pipeline_tuning_options())
-
-
-_shared_machine = cache(_target_machine)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Compiles CUDA sources, which needs no driver, and caches the binaries."""
 
-import hashlib
 import os
 from functools import cache
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple
 
 from cupy.cuda import nvrtc, runtime
 
-from gradwire._shared.atomic_files import replacing
+from gradwire_server.device import binary_cache
 from gradwire_server.device.cache_warning import unwritable_cache_warns
 
 # CuPy's own compile step always flushes denormals, and fused multiply-adds would change the bits.
@@ -70,43 +69,27 @@ def cache_folder() -> Path:
 def cached_binary(source: str, target: str) -> bytes:
     """A binary that is in the cache needs no right to write there."""
     path = _cache_path(source, target)
-    if (binary := _load(path)) is None:
+    if (binary := binary_cache.load(path)) is None:
         binary = compile_source(source, target).binary
         with unwritable_cache_warns("CUPY_CACHE_DIR"):
-            _store(path, binary)
+            binary_cache.store(path, binary)
     return binary
 
 
 def fill_cache(source: str, target: str) -> bool:
     """Whether it had to compile. Here a cache that cannot be written is an error."""
     path = _cache_path(source, target)
-    if is_missing := _load(path) is None:
-        _store(path, compile_source(source, target).binary)
+    if is_missing := binary_cache.load(path) is None:
+        binary_cache.store(path, compile_source(source, target).binary)
     return is_missing
 
 
 def _cache_path(source: str, target: str) -> Path:
     # NVRTC is given no headers, so a source is whole.
-    key = hashlib.sha256(repr((source, target, _OPTIONS, _compiler_build())).encode())
-    return cache_folder() / f"gradwire-{key.hexdigest()}"
+    return binary_cache.path_for(cache_folder(), source, target, _OPTIONS, _compiler_build())
 
 
 @cache
 def _compiler_build() -> bytes:
     """The banner on its PTX. `getVersion` leaves out the patch release, which may fix a bug."""
     return compile_source("", f"compute_{oldest_capability()}").binary
-
-
-def _load(path: Path) -> bytes | None:
-    try:
-        stored = path.read_bytes()
-    except OSError:
-        return None
-    # A damaged binary could crash the driver.
-    return stored[32:] if stored[:32] == hashlib.sha256(stored[32:]).digest() else None
-
-
-def _store(path: Path, binary: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as (file,):
-        file.write(hashlib.sha256(binary).digest() + binary)

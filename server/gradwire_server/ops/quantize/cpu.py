@@ -85,7 +85,8 @@ def _require_ranges(
     try:
         space.launch(low.size, jit.STEP, _check_ranges, low, high, *cleared)
     except IndexError:
-        is_bad = ~((input_min <= input_max) | ((input_min > input_max) & bool(gradients)))
+        with np.errstate(invalid="ignore"):
+            is_bad = ~((input_min <= input_max) | ((input_min > input_max) & bool(gradients)))
         raise bad_range(input_min, input_max, int(np.argmax(is_bad))) from None
 
 
