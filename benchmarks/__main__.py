@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import click
-from threadpoolctl import threadpool_info
 
 from benchmarks.runs import Tables, repeat, runs_option
 from gradwire_server.cpu.backend import CpuBackend
@@ -54,9 +53,7 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
     tables = repeat(lambda: _measure(part, only, isolated), runs)
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{usable_cores()} cores, {model[1] if model else os.uname().machine}"
-    # OPENBLAS_CORETYPE can force a slow one.
-    blas = {x["architecture"] for x in threadpool_info() if x.get("architecture")}
-    machine += f", OpenBLAS's {' and '.join(sorted(blas))} kernels"
+    machine += ", AVX-512" if "avx512f" in Path("/proc/cpuinfo").read_text() else ", no AVX-512"
     packages = ("gradwire", "grpcio", "numba", "tensorflow-cpu", "torch", "jax", "fbgemm-gpu-cpu")
     versions = {name: importlib.metadata.version(name) for name in packages}
     out.mkdir(parents=True, exist_ok=True)

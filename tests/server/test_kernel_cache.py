@@ -11,7 +11,6 @@ import pytest
 from gradwire import ops
 from gradwire_server.device import binary_cache
 from harness.servers import ROOT, environment
-from tests.servers import ROOT, environment
 
 KERNEL = """
 from gradwire_server.cpu import jit

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
 from gradwire_server.cpu import elementary, halves
-from gradwire_server.cpu.lanes import INT32, Lanes, where
+from gradwire_server.cpu.lanes import Lanes, where
 
 LINE_BYTES = 64
 
@@ -87,20 +86,6 @@ def line_length(typing: Any, array: Any) -> Any:
         return context.get_constant(types.int64, 8 * LINE_BYTES // array.dtype.bitwidth)
 
     return types.int64(array), build
-
-
-@operation
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Asks for the cache line of array[index]. An index out of range is harmless."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        shape = ir.FunctionType(ir.VoidType(), [address.type, INT32, INT32, INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], shape)
-        builder.call(function, [address, INT32(0), INT32(3), INT32(1)])
-
-    return types.void(array, types.int64), build
 
 
 @operation

@@ -6,6 +6,7 @@ Description, which it then fills in and runs nothing.
 """
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -14,8 +15,8 @@ from numba.core import cgutils
 
 from gradwire_server.cpu import native
 from gradwire_server.cpu.lanes import INT32, INT64, Lanes, call, where
-from gradwire_server.cpu.native import Variable, repeat
-from gradwire_server.cpu.team import SLICES_A_STEP, STEPS_A_ROUND, Team
+from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.team import MOST_SHARES, SLICES_A_STEP, STEPS_A_ROUND, Share, Team
 
 ENTRY = ir.FunctionType(INT64, [INT64] * 3)
 _LEAD = "gradwire_lead"
@@ -74,19 +75,28 @@ def prepare() -> Shared:
     module = ir.Module("sharing")
     leading, code = native.new_function(module, "lead", ir.FunctionType(INT64, [INT64] * 7))
     _emit_lead(leading, code)
-    _emit_serve(*native.new_function(module, "serve", ir.FunctionType(ir.VoidType(), [INT64] * 3)))
+    _emit_serve(*native.new_function(module, "serve", ir.FunctionType(ir.VoidType(), [INT64] * 4)))
     _emit_replay(leading, *native.new_function(module, "replay", leading.ftype))
     compiled = native.MachineCode(module)
     binding.add_symbol(_LEAD, compiled.address("lead"))
-    Team.serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(compiled.address("serve"))
+    Team.serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(compiled.address("serve"))
     return Shared(compiled, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(compiled.address("replay")))
 
 
 class _Fields:
     """Every access is atomic, and all threads see them in one order."""
 
-    def __init__(self, code: Any, address: Any) -> None:
-        self._code, self._address = code, Lanes(code, address)
+    def __init__(self, code: Any, address: Any, layout: type = Team) -> None:
+        self._code, self._address, self._layout = code, Lanes(code, address), layout
+
+    def share(self, number: Lanes) -> "_Fields":
+        address = self._address + Team.shares.offset + number * ctypes.sizeof(Share)
+        return _Fields(self._code, address.raw, Share)
+
+    def prepare(self, **values: Any) -> None:
+        """Quicker stores, which others are sure to see only after the next ordinary one."""
+        for name, value in values.items():
+            self._code.store_atomic(value, self._place(name), "monotonic", 8)
 
     def __getitem__(self, name: str) -> Lanes:
         return self._address.wrap(self._code.load_atomic(self._place(name), "seq_cst", 8))
@@ -100,7 +110,7 @@ class _Fields:
         return self._address.wrap(self._code.atomic_rmw(operation, place, value, "seq_cst"))
 
     def _place(self, name: str) -> Any:
-        address = self._address + getattr(Team, name).offset
+        address = self._address + getattr(self._layout, name).offset
         return self._code.inttoptr(address.raw, INT64.as_pointer())
 
 
@@ -108,15 +118,23 @@ def _run(code: Any, entry: Any, *operands: Any) -> Any:
     return code.call(code.inttoptr(entry, ENTRY.as_pointer()), operands)
 
 
-def _take_slice(code: Any, team: _Fields) -> None:
-    step, stop = team["step"], team["stop"]
-    steps = code.sdiv((stop - team["next"]).raw, (step * team["parts"]).raw)
-    length = step * step.wrap(steps).intrinsic("smax", step.wrap(INT64(1)))
-    start = team.update("next", "add", length.raw)
-    with code.if_then((start < stop).raw):
-        end = (start + length).intrinsic("smin", stop)
-        failed = _run(code, team["entry"].raw, team["arguments"].raw, start.raw, end.raw)
-        team.update("failed", "or", failed)
+def _take_slices(code: Any, team: _Fields, seat: Lanes, may_go_on: Callable[[], Lanes]) -> None:
+    """From the share at that seat, and then from what the others have left of theirs."""
+    entry, arguments, step = team["entry"], team["arguments"], team["step"]
+    members = team["members"].intrinsic("smin", MOST_SHARES)
+    with count(seat, seat + members) as turn:
+        share = team.share(turn % members)
+        stop = share["stop"]
+        with repeat(code, lambda: (share["next"] < stop) & may_go_on()):
+            # Half of what is left: long slices suit the prefetcher, and short last ones keep
+            # anyone from waiting.
+            length = step * ((stop - share["next"]) / (2 * step)).intrinsic("smax", 1)
+            start = share.update("next", "add", length.raw)
+            with code.if_then((start < stop).raw):
+                end = (start + length).intrinsic("smin", stop)
+                failed = _run(code, entry.raw, arguments.raw, start.raw, end.raw)
+                with code.if_then((start.wrap(failed) != 0).raw, likely=False):
+                    team["failed"] = failed
 
 
 def _give_way(code: Any) -> None:
@@ -165,7 +183,7 @@ def _emit_replay(lead: Any, function: Any, code: Any) -> None:
         members = ((size - start.get() + step - 1) / step).intrinsic("smin", workers)
         stop = (start.get() + STEPS_A_ROUND * members * step).intrinsic("smin", size)
         with code.if_then((members > 1).raw):
-            team["parts"] = (2 * members).raw
+            team.prepare(members=members.raw)
         finer = (step + SLICES_A_STEP - 1) / SLICES_A_STEP
         span = where(members > 1, address, 0), start.get(), stop, finer
         operands = entry, words + 8 * first_word, row.like(0), *span
@@ -190,28 +208,37 @@ def _emit_lead(function: Any, code: Any) -> None:
     with code.if_then((Lanes(code, address) == 0).raw):
         code.ret(_run(code, entry, arguments, start, stop))
     team = _Fields(code, address)
-    team["entry"], team["arguments"], team["failed"] = entry, arguments, INT64(0)
-    team["next"], team["stop"], team["step"] = start, stop, step
-    team["is_open"] = INT64(1)
-    with repeat(code, lambda: team["next"] < team["stop"]):
-        _take_slice(code, team)
-    team["is_open"], team["offer"] = INT64(0), INT64(0)
+    first, last, length = (Lanes(code, x) for x in (start, stop, step))
+    members, steps = (
+        team["members"].intrinsic("smin", MOST_SHARES),
+        (last - first + length - 1) / length,
+    )
+    with count(first.like(0), members) as seat:
+        begin, end = (first + steps * x / members * length for x in (seat, seat + 1))
+        team.share(seat).prepare(next=begin.raw, stop=end.intrinsic("smin", last).raw)
+    number = (team["launches"] + 1).raw
+    team.prepare(entry=entry, arguments=arguments, step=step, failed=INT64(0), launches=number)
+    team["open_launch"] = number
+    _take_slices(code, team, first.like(0), lambda: first == first)
+    team.prepare(offer=INT64(0))
+    team["open_launch"] = INT64(0)
     with repeat(code, lambda: team["active"] != 0):
         _give_way(code)
     code.ret(team["failed"].raw)
 
 
 def _emit_serve(function: Any, code: Any) -> None:
-    address, recalls, patience = (Lanes(code, x) for x in function.args)
-    team, looks = _Fields(code, address.raw), Variable(patience)
+    address, recalls, patience, seat = (Lanes(code, x) for x in function.args)
+    team, looks, finished = _Fields(code, address.raw), Variable(patience), Variable(seat.like(0))
     with repeat(code, lambda: (team["recalls"] == recalls) & (looks.get() > 0)):
-        has_work = (team["is_open"] != 0) & (team["next"] < team["stop"])
-        with code.if_else(has_work.raw) as (working, idle):
+        offered = team["open_launch"]
+        with code.if_else(((offered != 0) & (offered != finished.get())).raw) as (working, idle):
             with working:
                 team.update("active", "add", INT64(1))
                 # Either the leader sees this helper and waits, or the helper sees it has closed.
-                with code.if_then((team["is_open"] != 0).raw):
-                    _take_slice(code, team)
+                finished.set(team["open_launch"])
+                with code.if_then((finished.get() != 0).raw):
+                    _take_slices(code, team, seat, lambda: team["recalls"] == recalls)
                 team.update("active", "sub", INT64(1))
                 looks.set(patience)
             with idle:

@@ -13,31 +13,39 @@ from typing import ClassVar
 STEPS_A_ROUND = 8
 # Finer slices keep workers from waiting for the last one.
 SLICES_A_STEP = 4
+MOST_SHARES = 64
+
+
+class Share(ctypes.Structure):
+    """What is left of one worker's part of a launch. No other shares its cache line."""
+
+    _fields_ = (("before", ctypes.c_int64 * 14), ("next", ctypes.c_int64), ("stop", ctypes.c_int64))
+
+
+_NUMBERS = (
+    # Not 0 while a launch is on offer, and new for each.
+    "open_launch",
+    *("launches", "entry", "arguments", "step", "failed"),
+    # How many shares the launch is cut into. A worker starts with the one at its own seat, so that
+    # it meets the elements that the kernel before has left in its cache.
+    "members",
+    # The number of the kernel that is being made ready or run, or 0.
+    "offer",
+    # Helpers that may be inside the kernel.
+    "active",
+    # A helper leaves when this changes.
+    "recalls",
+    # Whether the next kernel follows at once, so that a helper should stay.
+    "is_replaying",
+)
 
 
 class Team(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_int64)
-        for name in (
-            # The kernel on offer, and its slices.
-            *("is_open", "entry", "arguments", "next", "stop", "step", "failed"),
-            # A slice is this part of what is left, in whole steps: long ones suit the prefetcher,
-            # and short last ones keep anyone from waiting.
-            "parts",
-            # The number of the kernel that is being made ready or run, or 0.
-            "offer",
-            # Helpers that may be inside the kernel.
-            "active",
-            # A helper leaves when this changes.
-            "recalls",
-            # Whether the next kernel follows at once, so that a helper should stay.
-            "is_replaying",
-        )
-    )
+    _fields_ = (*[(name, ctypes.c_int64) for name in _NUMBERS], ("shares", Share * MOST_SHARES))
 
-    # Takes a team's address, its count of recalls, and how often to look for work before leaving.
-    # It is set when the first kernel is compiled.
-    serve: ClassVar[Callable[[int, int, int], None] | None] = None
+    # Takes a team's address, its count of recalls, how often to look for work before leaving, and
+    # a seat. It is set when the first kernel is compiled.
+    serve: ClassVar[Callable[[int, int, int, int], None] | None] = None
 
     def __init__(self) -> None:
         self.address = ctypes.addressof(self)

@@ -94,7 +94,7 @@ class WorkerPool:
     def gather(self, helpers: int) -> Team:
         """The calling worker's team. Idle workers join it, until it has that many."""
         team: Team = self._thread.team
-        team.parts, team.offer = 2 * (helpers + 1), next(team.offers)
+        team.members, team.offer = helpers + 1, next(team.offers)
         if team.helpers < helpers:
             with self._changed:
                 self._invitations += [team] * (helpers - team.helpers)
@@ -161,12 +161,13 @@ class WorkerPool:
     def _join(self, team: Team) -> partial[None]:
         self._serving.append(team)
         # A waiting task is a better use of a worker than waiting for a kernel.
-        return partial(self._serve, team, team.recalls, 1 if self._large else _PATIENCE)
+        patience = 1 if self._large else _PATIENCE
+        return partial(self._serve, team, team.recalls, patience, self._serving.count(team))
 
-    def _serve(self, team: Team, recalls: int, patience: int) -> None:
+    def _serve(self, team: Team, recalls: int, patience: int, seat: int) -> None:
         served = 0
         while Team.serve is not None:
-            Team.serve(team.address, recalls, patience)
+            Team.serve(team.address, recalls, patience, seat)
             # While this worker waited for the GIL, its leader may have counted on it again.
             if team.offer in (0, served) or team.recalls != recalls:
                 break
