@@ -88,19 +88,6 @@ def line_length(typing: Any, array: Any) -> Any:
     return types.int64(array), build
 
 
-@operation
-def add_in_any_order(typing: Any, total: Any, value: Any) -> Any:
-    """Lets a sum vectorise. The compiler picks the order of the additions, but picks it once."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        term = context.cast(builder, arguments[1], value, total)
-        if isinstance(total, types.Float):
-            return builder.fadd(arguments[0], term, flags=("reassoc", "nsz"))
-        return builder.add(arguments[0], term)
-
-    return total(total, value), build
-
-
 def _on_lanes(
     function: Callable[[Lanes], Lanes], result: Callable[[Any], Any] = lambda t: t
 ) -> Any:
@@ -124,16 +111,6 @@ sort_key = _on_lanes(
     lambda x: _flip_negative(x.bits()) if x.is_float else x,
     lambda t: types.Integer.from_bitwidth(t.bitwidth),
 )
-
-
-@operation
-def from_sort_key(typing: Any, key: Any, model: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        same_size = types.Integer.from_bitwidth(model.bitwidth)
-        bits = Lanes(builder, context.cast(builder, arguments[0], key, same_size))
-        return (_flip_negative(bits).bits() if isinstance(model, types.Float) else bits).raw
-
-    return model(key, model), build
 
 
 def _choosing(instruction: str) -> Any:
