@@ -10,8 +10,10 @@ from tests.reference import TOLERANCE
 
 _MORE = int(os.environ.get("FUZZ_PROGRAMS", 0))
 _FIRST = int(os.environ.get("FUZZ_SEED", 0))
+# The emulator runs a GPU's threads one by one, and a few of its blocks hold the second.
+_LARGE, _LARGE_EMULATED = (9, 70, 130), (2, 19, 70)
 # Sizes that are alike, that differ, that are 1 or empty, and that pass a vector or a slice.
-_SIZES = [(5, 5, 5), (3, 7, 20), (2, 1, 33), (0, 3, 4), (9, 70, 130), (4, 6, 1), (2, 17, 16)]
+_SIZES = [(5, 5, 5), (3, 7, 20), (2, 1, 33), (0, 3, 4), _LARGE, (4, 6, 1), (2, 17, 16)]
 
 
 def outcome(client, seed, sizes, is_exact, values_seed):
@@ -27,6 +29,8 @@ def test_the_passes_change_no_result(compiled, plain, device, is_exact):
         # Other sizes may reuse the passes' work, and a size's second and third calls are replayed.
         last = _SIZES[(3 * seed + 1) % len(_SIZES)]
         for turn, sizes in enumerate([_SIZES[seed % len(_SIZES)], last, last, last]):
+            if sizes == _LARGE and device in ("emulated", "sanitized"):
+                sizes = _LARGE_EMULATED
             dtype, came = outcome(compiled, seed, sizes, is_exact, turn)
             _, right = outcome(plain, seed, sizes, is_exact, turn)
             for a, b in zip(came, right, strict=True):

@@ -21,7 +21,8 @@ def checked(
 
     If it `drops` negative ones, they are no fault, and become `limit`.
     """
-    copy, least = space.scratch((indices.size,), INT64), least_index(drops)
+    copy: Array = space.scratch((indices.size,), INT64)
+    least = least_index(drops)
     try:
         space.launch(copy.size, jit.STEP, _copy_within(), copy, indices, least, limit)
     except IndexError:

@@ -104,7 +104,7 @@ class _Rewriter:
         self._twins: dict[int, int] = {}
 
     def in_format(self, step: Step) -> None:
-        attrs = vars(step.attrs) | {"data_format": "NHWC"}
+        attrs: dict[str, Any] = vars(step.attrs) | {"data_format": "NHWC"}
         for name in attrs.keys() & {"ksize", "strides", "dilations", "explicit_paddings"}:
             attrs[name] = _by_axis(attrs[name])
         inputs: list[Slots] = []

@@ -101,7 +101,7 @@ def _repeats(size: int, channels: int, run: int) -> int:
 def _spread(space: Workspace, per_channel: Array, run: int, repeats: int) -> Array:
     """One column for each element of `repeats` periods."""
     *rows, channels = per_channel.shape
-    spread = space.scratch((*rows, repeats, channels, run), per_channel.dtype)
+    spread: Array = space.scratch((*rows, repeats, channels, run), per_channel.dtype)
     copy(space, per_channel.reshape(*rows, 1, channels, 1), spread)
     return spread.reshape(*rows, -1)
 
