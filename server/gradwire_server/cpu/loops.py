@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gradwire_server.cpu.generated import Memory
 from gradwire_server.cpu.lanes import INT32, INT64, Lanes, where
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.cpu.scalars import LINE_BYTES
 
 
@@ -13,7 +13,7 @@ def in_vectors(start: Lanes, stop: Lanes, lengths: Sequence[int]) -> Iterator[tu
 
     The caller emits each body, given its position and its length. The last length should be 1.
     """
-    position = Variable(start)
+    position = Local(start)
     for length in lengths:
         with count(position.get(), stop - (length - 1), length) as at:
             yield at, length
@@ -32,7 +32,7 @@ def in_bands(start: Lanes, stop: Lanes, span: Lanes) -> Iterator[tuple[Lanes, La
 
 def first_where(is_reached: Callable[[Lanes], Lanes], length: Lanes) -> Lanes:
     """A binary search in range(length). It gives `length` if no position is reached."""
-    low, high = Variable(length.like(0)), Variable(length)
+    low, high = Local(length.like(0)), Local(length)
     with repeat(length.code, lambda: low.get() < high.get()):
         middle = (low.get() + high.get()) >> 1
         reached = is_reached(middle)

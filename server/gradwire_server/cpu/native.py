@@ -104,7 +104,7 @@ def new_function(module: Any, name: str, shape: Any) -> tuple[Any, Any]:
     return function, ir.IRBuilder(function.append_basic_block())
 
 
-class Variable:
+class Local:
     def __init__(self, first: Lanes) -> None:
         self._first, self._place = first, cgutils.alloca_once_value(first.code, first.raw)
 
@@ -130,7 +130,7 @@ def repeat(code: Any, condition: Callable[[], Lanes]) -> Iterator[None]:
 @contextmanager
 def count(start: Lanes, stop: Lanes | int, step: Lanes | int = 1) -> Iterator[Lanes]:
     """A loop over range(start, stop, step), for a positive step."""
-    index = Variable(start)
+    index = Local(start)
     with repeat(start.code, lambda: index.get() < stop):
         yield (at := index.get())
         index.set(at + step)

@@ -15,7 +15,7 @@ from numba.core import cgutils
 
 from gradwire_server.cpu import native
 from gradwire_server.cpu.lanes import INT32, INT64, Lanes, call, where
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.cpu.team import MOST_SHARES, SLICES_A_STEP, STEPS_A_ROUND, Share, Team
 
 ENTRY = ir.FunctionType(INT64, [INT64] * 3)
@@ -44,7 +44,7 @@ class Launch(NamedTuple):
     step: int
 
 
-class Shared(NamedTuple):
+class SharingCode(NamedTuple):
     code: native.MachineCode
     # Takes a team's address or 0, the workers, the addresses of the launches, of the words and of
     # each launch's nanoseconds, the launch to stop before, and the address of a cursor: a launch,
@@ -70,7 +70,7 @@ def new_entry(module: Any, name: str, like: list[Any]) -> tuple[Any, Any, list[A
 
 
 @cache
-def prepare() -> Shared:
+def prepare() -> SharingCode:
     """Must come before any kernel that leads is compiled or loaded."""
     module = ir.Module("sharing")
     leading, code = native.new_function(module, "lead", ir.FunctionType(INT64, [INT64] * 7))
@@ -80,7 +80,9 @@ def prepare() -> Shared:
     compiled = native.MachineCode(module)
     binding.add_symbol(_LEAD, compiled.address("lead"))
     Team.serve = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(compiled.address("serve"))
-    return Shared(compiled, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(compiled.address("replay")))
+    return SharingCode(
+        compiled, ctypes.CFUNCTYPE(*[ctypes.c_int64] * 8)(compiled.address("replay"))
+    )
 
 
 class _Fields:
@@ -166,8 +168,8 @@ def _now(code: Any) -> Lanes:
 def _emit_replay(lead: Any, function: Any, code: Any) -> None:
     address, workers, table, words, times, end, cursor = (Lanes(code, x) for x in function.args)
     team, began = _Fields(code, address.raw), _now(code)
-    index, start = (Variable(cursor.wrap(code.load(_word(cursor, at)))) for at in (0, 1))
-    clock, failed = Variable(began), Variable(began.like(0))
+    index, start = (Local(cursor.wrap(code.load(_word(cursor, at)))) for at in (0, 1))
+    clock, failed = Local(began), Local(began.like(0))
 
     def goes_on() -> Lanes:
         is_in_time = clock.get() - began < _NANOSECONDS_A_TURN
@@ -229,7 +231,7 @@ def _emit_lead(function: Any, code: Any) -> None:
 
 def _emit_serve(function: Any, code: Any) -> None:
     address, recalls, patience, seat = (Lanes(code, x) for x in function.args)
-    team, looks, finished = _Fields(code, address.raw), Variable(patience), Variable(seat.like(0))
+    team, looks, finished = _Fields(code, address.raw), Local(patience), Local(seat.like(0))
     with repeat(code, lambda: (team["recalls"] == recalls) & (looks.get() > 0)):
         offered = team["open_launch"]
         with code.if_else(((offered != 0) & (offered != finished.get())).raw) as (working, idle):

@@ -25,7 +25,7 @@ class _Streams(threading.local):
 _streams = _Streams()
 
 
-class Graph:
+class CudaGraph:
     """Any thread may launch it. It holds addresses, and keeps no memory alive."""
 
     def __init__(self) -> None:

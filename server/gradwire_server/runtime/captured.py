@@ -7,7 +7,7 @@ import numpy as np
 
 from gradwire._shared.tensors import BYTE, Array
 from gradwire_server.compiler.plan import Plan
-from gradwire_server.cuda.graphs import Graph, IdleGraphs
+from gradwire_server.cuda.graphs import CudaGraph, IdleGraphs
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.reports import Expected
 
@@ -26,7 +26,7 @@ class GraphStretch:
     steps: range
     # Whether the host first waits for the graphs before it.
     waits: bool
-    graph: Graph = field(default_factory=Graph)
+    graph: CudaGraph = field(default_factory=CudaGraph)
     # Slots and their places in the arena: those copied in before it, and those copied out after.
     taken: list[tuple[int, DeviceArray]] = field(default_factory=list)
     made: list[tuple[int, DeviceArray]] = field(default_factory=list)
@@ -60,7 +60,7 @@ class CapturedPlan:
     reports: list[Expected] = field(default_factory=list)
     table: DeviceArray = None
     # The updates in place, and whether all their kernels hold back once a report has a fault.
-    commit: Graph | None = None
+    commit: CudaGraph | None = None
     obeys_veto: bool = False
     # Whether graphs run all of it, and its results are small enough to come down with the table.
     waits_once: bool = False

@@ -20,7 +20,7 @@ from gradwire_server.compiler.program import Step
 from gradwire_server.compiler.references import ASSIGN
 from gradwire_server.cuda.arena import ALIGNMENT, Arena, Uncapturable
 from gradwire_server.cuda.backend import CudaBackend
-from gradwire_server.cuda.graphs import Graph
+from gradwire_server.cuda.graphs import CudaGraph
 from gradwire_server.cuda.launch import set_bytes
 from gradwire_server.cuda.memory import array_at
 from gradwire_server.cuda.thread import THREAD, on_this_thread
@@ -280,7 +280,7 @@ class _Capture(Execution):
 
     def _record_commit(self) -> None:
         captured = self.captured
-        captured.commit, veto = Graph(), self._arena.empty_in_queue((1,), INT64)
+        captured.commit, veto = CudaGraph(), self._arena.empty_in_queue((1,), INT64)
         table = Arena.nowhere((1,), INT64) if captured.table is None else captured.table
         with captured.commit.capturing():
             if table.size:

@@ -26,7 +26,7 @@ _LARGE_DOMAIN, _LEAST_RUN, _LEAST_ROWS, _LONG_ROW = 1 << 16, 8, 16, 1 << 16
 
 
 @dataclass(slots=True)
-class Group:
+class FusedGroup:
     members: list[Member]
     # By slot.
     made: dict[int, Extent]
@@ -38,7 +38,7 @@ class Group:
     loops: int
 
     @classmethod
-    def of(cls, member: Member, viewed: Mapping[int, int]) -> "Group":
+    def of(cls, member: Member, viewed: Mapping[int, int]) -> "FusedGroup":
         operands = [
             x._replace(slot=viewed[x.slot]) if x.slot in viewed else x for x in member.operands
         ]
@@ -50,7 +50,9 @@ class Group:
     def broadcasts(self) -> list[Broadcast]:
         return [x.broadcast for x in self.inputs if x.broadcast]
 
-    def followed_by(self, later: "Group", shared: Operand, shapes: Shapes) -> "Group | None":
+    def followed_by(
+        self, later: "FusedGroup", shared: Operand, shapes: Shapes
+    ) -> "FusedGroup | None":
         """`shared` is an input of the later one. This one makes it, or takes all its elements."""
         first, own = self, self.made.get(shared.slot, Extent.FULL)
         is_by_row = shared.extent is Extent.ROW or (shared.rows and later.rows)
@@ -98,7 +100,7 @@ class Group:
         """Whether it only takes each element to one of its own."""
         return not (self.rows or self.broadcasts or Extent.TOTAL in self.made.values())
 
-    def _on_rows_of(self, other: "Group") -> "Group":
+    def _on_rows_of(self, other: "FusedGroup") -> "FusedGroup":
         """Each of its elements becomes the value of one of the other's rows."""
 
         def by_row(operand: Operand) -> Operand:
@@ -113,7 +115,7 @@ class Group:
             rows=other.rows,
         )
 
-    def _joined(self, later: "Group", shapes: Shapes) -> "Group | None":
+    def _joined(self, later: "FusedGroup", shapes: Shapes) -> "FusedGroup | None":
         inputs, every_rows = dict(self.inputs), [self.rows, later.rows]
         for operand in later.inputs:
             if (extent := self.made.get(operand.slot)) is None:
@@ -126,7 +128,7 @@ class Group:
         rows = known_rows[0] if known_rows else None
         members, made = self.members + later.members, self.made | later.made
         cost, loops = self.cost + later.cost, self.loops + later.loops
-        joined = Group(members, made, inputs, self.domain, rows, cost, loops)
+        joined = FusedGroup(members, made, inputs, self.domain, rows, cost, loops)
         broadcasts = joined.broadcasts
         if (
             len(members) > _MOST_STEPS

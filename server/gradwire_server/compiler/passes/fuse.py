@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gradwire_server.compiler.fusion.groups import Group
+from gradwire_server.compiler.fusion.groups import FusedGroup
 from gradwire_server.compiler.fusion.members import Operand, as_member, viewed_slots
 from gradwire_server.compiler.program import Program, Step
 from gradwire_server.compiler.references import ONES_LIKE
@@ -24,8 +24,8 @@ _MOST_SCALARS_PASSED = 16
 def fuse(program: Program, shapes: Shapes) -> Program:
     viewed = viewed_slots(program.steps, shapes)
     views = {x.outputs[0]: x for x in program.steps if x.outputs and x.outputs[0] in viewed}
-    units: list[Group | Step] = [
-        step if (member := as_member(step, shapes)) is None else Group.of(member, viewed)
+    units: list[FusedGroup | Step] = [
+        step if (member := as_member(step, shapes)) is None else FusedGroup.of(member, viewed)
         for step in program.steps
         if not (step.outputs and step.outputs[0] in viewed)
     ]
@@ -47,7 +47,7 @@ def fuse(program: Program, shapes: Shapes) -> Program:
                 steps.append(view)
 
     for unit in units:
-        if isinstance(unit, Group):
+        if isinstance(unit, FusedGroup):
             unit = unit.as_step(needed, shapes) if _is_fused(unit) else unit.members[0].step
         add_views(unit.input_slots)
         steps.append(unit)
@@ -55,15 +55,15 @@ def fuse(program: Program, shapes: Shapes) -> Program:
     return program.with_steps(steps)
 
 
-def _is_fused(unit: Group | Step) -> bool:
+def _is_fused(unit: FusedGroup | Step) -> bool:
     """ones_like must not stay, since the tensor that it measures may never be stored."""
-    return isinstance(unit, Group) and (
+    return isinstance(unit, FusedGroup) and (
         len(unit.members) > 1 or unit.members[0].step.op is ONES_LIKE
     )
 
 
-def _reads(unit: Group | Step, viewed: dict[int, int]) -> list[int]:
-    if isinstance(unit, Group):
+def _reads(unit: FusedGroup | Step, viewed: dict[int, int]) -> list[int]:
+    if isinstance(unit, FusedGroup):
         return [operand.slot for operand in unit.inputs]
     return [viewed.get(slot, slot) for slot in unit.input_slots]
 
@@ -72,14 +72,14 @@ def _reads(unit: Group | Step, viewed: dict[int, int]) -> list[int]:
 class _Place:
     position: int
     # None once its group has moved on.
-    unit: Group | Step | None
+    unit: FusedGroup | Step | None
     is_read: bool = False
 
 
 class _Sweep:
     def __init__(
         self,
-        units: list[Group | Step],
+        units: list[FusedGroup | Step],
         viewed: dict[int, int],
         lasting: set[int],
         rises_far: bool,
@@ -96,20 +96,20 @@ class _Sweep:
         self._ends |= dict.fromkeys(lasting, math.inf)
         for position, unit in enumerate(units):
             place = _Place(position, unit)
-            if isinstance(unit, Group):
+            if isinstance(unit, FusedGroup):
                 place = self._joined(unit, position)
             if place.position == position:
                 self._places.append(place)
             self._settle(place)
 
-    def units(self) -> list[Group | Step]:
+    def units(self) -> list[FusedGroup | Step]:
         return [place.unit for place in self._places if place.unit is not None]
 
-    def _joined(self, group: Group, position: int) -> _Place:
+    def _joined(self, group: FusedGroup, position: int) -> _Place:
         """With the nearest first, so that the next one may then be a neighbour too."""
         for place, slot in self._candidates(group):
             earlier, shared = place.unit, self._shared(group, place, slot)
-            if not isinstance(earlier, Group) or shared is None:
+            if not isinstance(earlier, FusedGroup) or shared is None:
                 continue
             is_near = self._is_near(place)
             sinks = not place.is_read and (is_near or self._may_sink(earlier, position))
@@ -123,16 +123,16 @@ class _Sweep:
             group, place.unit = joined, None
         return _Place(position, group)
 
-    def _candidates(self, group: Group) -> list[tuple[_Place, int]]:
+    def _candidates(self, group: FusedGroup) -> list[tuple[_Place, int]]:
         """The places that make its inputs or have just read them, each with such an input."""
         slots = [x.slot for x in group.inputs if x.extent is not Extent.SCALAR]
         found = {self._readers[slot]: slot for slot in slots if slot in self._readers}
         found |= {self._makers[slot]: slot for slot in slots if slot in self._makers}
         return sorted(found.items(), key=lambda entry: -entry[0].position)
 
-    def _shared(self, group: Group, place: _Place, slot: int) -> Operand | None:
+    def _shared(self, group: FusedGroup, place: _Place, slot: int) -> Operand | None:
         """It is looked up late, since joining may have changed the group's operands."""
-        if not isinstance(earlier := place.unit, Group):
+        if not isinstance(earlier := place.unit, FusedGroup):
             return None
         if slot in earlier.made:
             return next(x for x in group.inputs if x.slot == slot)
@@ -150,15 +150,15 @@ class _Sweep:
                 return False
         return False
 
-    def _is_large(self, group: Group) -> bool:
+    def _is_large(self, group: FusedGroup) -> bool:
         return MANY in self._shapes.form(group.domain).shape
 
-    def _may_sink(self, group: Group, position: int) -> bool:
+    def _may_sink(self, group: FusedGroup, position: int) -> bool:
         """Its inputs would be held in place of its outputs."""
         dying = (slot for slot in _whole_inputs(group) if self._ends[slot] < position)
         return self._bytes(dying) <= self._output_bytes(group, position)
 
-    def _may_rise(self, group: Group, position: int, place: _Place, is_near: bool) -> bool:
+    def _may_rise(self, group: FusedGroup, position: int, place: _Place, is_near: bool) -> bool:
         """Its outputs would be held in place of the inputs that nothing else still needs."""
         makers = (self._makers.get(operand.slot, place) for operand in group.inputs)
         if any(maker.position > place.position for maker in makers):
@@ -172,7 +172,7 @@ class _Sweep:
         freed = self._bytes(dying) if self._rises_far else 0
         return is_near or self._output_bytes(group, position + 1) <= freed
 
-    def _output_bytes(self, group: Group, position: int) -> int:
+    def _output_bytes(self, group: FusedGroup, position: int) -> int:
         """Of those that are needed from there on."""
         whole = (slot for slot, extent in group.made.items() if extent is Extent.FULL)
         return self._bytes(slot for slot in whole if self._ends.get(slot, 0) >= position)
@@ -189,8 +189,10 @@ class _Sweep:
                 maker.is_read = True
             if self._readers.get(slot, place).position <= place.position:
                 self._readers[slot] = place
-        self._makers |= dict.fromkeys(unit.made if isinstance(unit, Group) else unit.outputs, place)
+        self._makers |= dict.fromkeys(
+            unit.made if isinstance(unit, FusedGroup) else unit.outputs, place
+        )
 
 
-def _whole_inputs(group: Group) -> Iterator[int]:
+def _whole_inputs(group: FusedGroup) -> Iterator[int]:
     return (operand.slot for operand in group.inputs if operand.extent is Extent.FULL)

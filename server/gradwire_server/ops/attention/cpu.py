@@ -3,7 +3,7 @@
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.attention.cpu_tiles import MOST_ROW_BYTES, attend_in_tiles
 from gradwire_server.ops.attention.kernels import Problem, zero_sums
-from gradwire_server.ops.attention.recipe import DEPTH, KEY, QUERY, Source
+from gradwire_server.ops.attention.recipe import DEPTH, KEY, QUERY, OperandSource
 from gradwire_server.ops.reductions.kernels import reduce_into
 from gradwire_server.ops.shapes.kernels import copy
 
@@ -50,7 +50,7 @@ def _in_tasks(space: Workspace, problem: Problem) -> None:
         arrays[view] = space.scratch((parts, arrays[view].size), arrays[view].dtype)
     zero_sums(space, problem._replace(arrays=arrays))
 
-    factors = [x.by_key for x in recipe.numbered(Source).values()]
+    factors = [x.by_key for x in recipe.numbered(OperandSource).values()]
     factors += [sink.factor for sink in recipe.sinks]
     work = rows * problem.sizes[KEY] * sum(map(problem.depth, factors))
     in_task = min(-(-in_group // parts), max(1, _MOST_WORK // work))

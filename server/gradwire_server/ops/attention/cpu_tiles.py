@@ -16,18 +16,18 @@ from gradwire._shared.tensors import FLOAT64, DType
 from gradwire_server.cpu.elementary import exp
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import DOUBLE, INT32, Lanes, where
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.ops.attention import kernels
 from gradwire_server.ops.attention.cpu_product import multiply
 from gradwire_server.ops.attention.recipe import (
     MOST_DEPTH,
     Evaluator,
-    Operand,
+    OperandSource,
     Recipe,
     RowSum,
+    ScoreOperand,
     Sink,
     Softmax,
-    Source,
 )
 from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, as_type, widened
 from gradwire_server.ops.products.cpu_tile import Matrix, least, tile_for
@@ -105,7 +105,7 @@ class _Block:
     def _place_tiles(self) -> None:
         """A tile is written over once nothing needs what it held."""
         recipe, dtype = self._recipe, self._dtype
-        self._sources = recipe.numbered(Source)
+        self._sources = recipe.numbered(OperandSource)
         ((self._softmax, softmax),) = recipe.numbered(Softmax).items()
         self._logits = softmax.operand
         weights = list(dict.fromkeys(sink.weights for sink in recipe.sinks))
@@ -124,7 +124,7 @@ class _Block:
         # A row may be too long for a float32 sum.
         self._totals = self._on_stack(FLOAT64, 2 * MOST_ROW_BYTES)
 
-    def _pack(self, source: Source, packed: Matrix) -> None:
+    def _pack(self, source: OperandSource, packed: Matrix) -> None:
         """The queries, scaled and transposed."""
         view = source.by_query
         scales = {x.view: self._spread(x.view) for x in source.scalings}
@@ -136,7 +136,7 @@ class _Block:
                 )
                 packed.at(at, lane).store(value)
 
-    def _multiply_source(self, source: Source, packed: Matrix, tile: Matrix) -> None:
+    def _multiply_source(self, source: OperandSource, packed: Matrix, tile: Matrix) -> None:
         view, width = source.by_key, _ceiling(self._height, self._lanes) * self._lanes
         keys = self._by_key(view)._replace(column_stride=self._of(view, kernels.ALONG_DEPTH))
         multiply(keys, packed, tile, (self._keys, self._of(view, kernels.DEPTH_LENGTH), width))
@@ -144,14 +144,14 @@ class _Block:
     def _exponentiate(self, lane: Lanes, total: Lanes) -> Lanes:
         """Leaves the softmax but for its divisor, and gives the rows' sums so far."""
         tile, before = self._tiles[self._softmax], (self._peaks + lane).load(self._lanes)
-        peak = Variable(before)
+        peak = Local(before)
         for key, known in self._each_key(lane, [self._logits]):
             logits = self._evaluate(self._logits, known)
             tile.at(key, lane).store(logits)
             peak.set(where(logits > (so_far := peak.get()), logits, so_far))
         (self._peaks + lane).store(peak.get())
         shift = _shift(peak.get())
-        sums = Variable(total * as_type(exp(before - shift), DOUBLE))
+        sums = Local(total * as_type(exp(before - shift), DOUBLE))
         with count(self._zero, self._keys) as key:
             power = exp(tile.at(key, lane).load(self._lanes) - shift)
             tile.at(key, lane).store(power)
@@ -160,7 +160,7 @@ class _Block:
 
     def _recompute_softmax(self, lane: Lanes, total: Lanes) -> Lanes:
         """Leaves the softmax, and gives the RowSum so far."""
-        read, sums = self._gatherer(-1, lane), Variable(total)
+        read, sums = self._gatherer(-1, lane), Local(total)
         shift, share = read(self._zero), read(self._of(-1, kernels.ALONG_DEPTH))
         terms = [x.operand for x in self._recipe.numbered(RowSum).values()]
         for key, known in self._each_key(lane, [self._logits, *terms]):
@@ -211,7 +211,7 @@ class _Block:
     def _each_key(self, lane: Lanes, wanted: Iterable[int]) -> Iterator[tuple[Lanes, Any]]:
         """Emits a loop over the tile's keys, with the sources and operands that are needed."""
         needed, fixed, moving = self._recipe.reached(wanted), {}, {}
-        for at, operand in self._recipe.numbered(Operand).items():
+        for at, operand in self._recipe.numbered(ScoreOperand).items():
             if at in needed:
                 view = operand.view
                 read = (
@@ -259,8 +259,8 @@ class _Block:
 
     def _located(self, arrays: tuple[Memory, ...], square: Lanes, top: Lanes) -> Iterator[Memory]:
         """Where each view's part starts, for the block that has this first query."""
-        rest, views = Variable(square), self._views
-        offsets = [Variable(top * self._of(view, kernels.ALONG_QUERIES)) for view in views]
+        rest, views = Local(square), self._views
+        offsets = [Local(top * self._of(view, kernels.ALONG_QUERIES)) for view in views]
         with count(square.like(kernels.ALONG_BATCH), kernels.TABLE_WIDTH) as axis:
             index = rest.get() % self._table[axis]
             rest.set(rest.get() / self._table[axis])

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from gradwire_server.ops.attention.recipe import (
     Evaluator,
-    Operand,
+    OperandSource,
     Recipe,
     RowSum,
     Scaling,
+    ScoreOperand,
     Softmax,
-    Source,
 )
 
 _ELEMENT = "const Tile& tile, const Square* sources, int row, int column"
@@ -41,7 +41,10 @@ extern "C" __global__ void by_key({parameters}, const T* statistics, const i64* 
 
 def source_of(recipe: Recipe, are_flags: Sequence[bool]) -> str:
     """`are_flags` has an entry for each view but the statistics."""
-    written, sources = {sink.result for sink in recipe.sinks}, recipe.numbered(Source).values()
+    written, sources = (
+        {sink.result for sink in recipe.sinks},
+        recipe.numbered(OperandSource).values(),
+    )
     members = [
         f"{'const ' * (at not in written)}{'Flag' if is_flag else 'T'}* view{at}"
         for at, is_flag in enumerate(are_flags)
@@ -94,10 +97,12 @@ def _scale(scalings: Sequence[Scaling]) -> str:
 
 def _statements(recipe: Recipe, wanted: Mapping[str, int]) -> str:
     """Computes each node, and ends with a statement for each that starts with its key."""
-    known = {x: f"sources[{at}].at[row][column]" for at, x in enumerate(recipe.numbered(Source))}
+    known = {
+        x: f"sources[{at}].at[row][column]" for at, x in enumerate(recipe.numbered(OperandSource))
+    }
     known |= dict.fromkeys(recipe.numbered(Softmax), "softmax")
     known |= dict.fromkeys(recipe.numbered(RowSum), "sum")
-    for at, operand in recipe.numbered(Operand).items():
+    for at, operand in recipe.numbered(ScoreOperand).items():
         known[at] = f"widen(view{operand.view}[tile.place({operand.view}, row, column)])"
     lines: list[str] = []
     ends = [f"{start} {_writing_to(lines).node(recipe, x, known)};" for start, x in wanted.items()]

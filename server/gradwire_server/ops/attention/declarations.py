@@ -27,15 +27,15 @@ from gradwire_server.ops.attention.recipe import (
     KEY,
     MOST_SINKS,
     Evaluator,
-    Formula,
-    Operand,
+    HeadView,
+    OperandSource,
     Recipe,
     RowSum,
     Scaling,
+    ScoreFormula,
+    ScoreOperand,
     Sink,
     Softmax,
-    Source,
-    View,
     lettered,
     recipe_of,
 )
@@ -51,7 +51,7 @@ def _result_shapes(u: Use) -> list[Any]:
 
 def _cost(u: Use) -> Cost:
     axes, depths = lettered(u.sizes.elements), 0
-    views = [x.by_key for x in u.recipe.numbered(Source).values()]
+    views = [x.by_key for x in u.recipe.numbered(OperandSource).values()]
     for tensor, letters in (u.views[at] for at in views + [x.factor for x in u.recipe.sinks]):
         depths += u.values[tensor].size // math.prod([axes.get(x, 1) for x in letters])
     return Cost(0, math.prod(axes.values()) * (3 + depths // PRODUCTS_PER_ELEMENT))
@@ -71,12 +71,12 @@ def _reference(u: Use) -> list[Array]:
 
     for at, node in enumerate(u.recipe.nodes):
         match node:
-            case Source(by_query, by_key, scalings):
+            case OperandSource(by_query, by_key, scalings):
                 product = (read(by_query) * read(by_key)).sum(-1, keepdims=True)
                 known[at] = _IN_NUMPY.scaled(product, scalings, read)
-            case Operand(view):
+            case ScoreOperand(view):
                 known[at] = read(view)
-            case Formula():
+            case ScoreFormula():
                 _IN_NUMPY.node(u.recipe, at, known)
             case RowSum(operand):
                 known[at] = known[operand].sum(order.index(KEY), keepdims=True)
@@ -106,12 +106,16 @@ def _examples(is_backward: bool, draw: Draw) -> Iterator[Example]:
     q, upstream, k, v, scale, bias, mask, first, second, third = range(10)
     values[scale] = draw.of(depth**-0.5)
     scaled = (Scaling("Mul", scale),)
-    nodes: list[Any] = [Source(q, k, scaled), Operand(bias, by_key=True), Formula("AddV2", (0, 1))]
-    nodes += [Operand(mask, True, True), Formula("SelectV2", (3, 2, 1)), Softmax(4)]
+    nodes: list[Any] = [
+        OperandSource(q, k, scaled),
+        ScoreOperand(bias, by_key=True),
+        ScoreFormula("AddV2", (0, 1)),
+    ]
+    nodes += [ScoreOperand(mask, True, True), ScoreFormula("SelectV2", (3, 2, 1)), Softmax(4)]
     example: Example = {"values": values, "flags": [draw.indices(2, queries, keys, dtype=BOOL)]}
     if is_backward:
-        nodes += [Source(upstream, v), Formula("MulNoNan", (5, 6)), RowSum(7)]
-        nodes += [Formula("Sub", (6, 8)), Formula("MulNoNan", (5, 9))]
+        nodes += [OperandSource(upstream, v), ScoreFormula("MulNoNan", (5, 6)), RowSum(7)]
+        nodes += [ScoreFormula("Sub", (6, 8)), ScoreFormula("MulNoNan", (5, 9))]
         sinks = [Sink(10, k, first, False, scaled), Sink(10, q, second, True, scaled)]
         sinks.append(Sink(5, upstream, third, True))
         letters += ["qAd", "dk", "kd"]
@@ -121,7 +125,7 @@ def _examples(is_backward: bool, draw: Draw) -> Iterator[Example]:
         sinks, example[_SHAPES[0]] = [Sink(5, v, first)], by_query
         letters.append("qAd")
     recipe = recipe_of(nodes, sinks, is_backward)
-    views = tuple(View(at, axes) for at, axes in enumerate(letters))
+    views = tuple(HeadView(at, axes) for at, axes in enumerate(letters))
     yield example | {"sizes": [2, queries, keys], "recipe": recipe, "views": views}
 
 

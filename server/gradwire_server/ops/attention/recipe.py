@@ -25,7 +25,7 @@ MOST_DEPTH, MOST_SOURCES, MOST_SINKS = 512, 2, 3
 SCALINGS = {"Mul": 0, "RealDiv": 0, "Xdivy": 0, "MulNoNan": 1}
 
 
-class View(NamedTuple):
+class HeadView(NamedTuple):
     """How a contiguous tensor is read or written. It broadcasts along the axes that it lacks."""
 
     # Its position among the step's values, flags and results.
@@ -40,7 +40,7 @@ class Scaling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class OperandSource:
     """The product of a tensor that has a row for each query and one that has a row for each key."""
 
     by_query: int
@@ -49,7 +49,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Operand:
+class ScoreOperand:
     """A mask, a bias or a number."""
 
     view: int
@@ -58,7 +58,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Formula:
+class ScoreFormula:
     op: str
     operands: tuple[int, ...]
 
@@ -75,7 +75,7 @@ class RowSum:
     operand: int
 
 
-Node: TypeAlias = Source | Operand | Formula | Softmax | RowSum
+Node: TypeAlias = OperandSource | ScoreOperand | ScoreFormula | Softmax | RowSum
 
 
 class Sink(NamedTuple):
@@ -103,7 +103,7 @@ class Recipe:
     def reached(self, wanted: Iterable[int]) -> set[int]:
         """The nodes that these need, once the softmax and the row sum are known."""
         found = set(wanted)
-        for at, formula in reversed(self.numbered(Formula).items()):
+        for at, formula in reversed(self.numbered(ScoreFormula).items()):
             if at in found:
                 found.update(formula.operands)
         return found
@@ -134,7 +134,7 @@ class Evaluator(NamedTuple):
         """`known` has each node that this needs but for the formulas, and gains those."""
         if at not in known:
             formula = recipe.nodes[at]
-            assert isinstance(formula, Formula)
+            assert isinstance(formula, ScoreFormula)
             operands = [self.node(recipe, x, known) for x in formula.operands]
             known[at] = self.apply(formula.op, *operands)
         return known[at]

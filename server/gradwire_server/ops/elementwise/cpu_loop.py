@@ -16,7 +16,7 @@ from gradwire_server.cpu import native
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import DOUBLE, INT32, INT64, Lanes
 from gradwire_server.cpu.loops import store_uncached
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, as_type, narrowed, widened
 from gradwire_server.ops.elementwise.cpu_reductions import Running
 from gradwire_server.ops.elementwise.cpu_sweep import Place, Stream, choose, lane_numbers, sweep
@@ -101,10 +101,10 @@ class _Kernel:
         """Along the first axis, a stride is 1 or 0."""
         code, columns, span = self._code, self._depth, self._header.span
         rows, *row_steps = self._axis(span.like(1))
-        position = Variable(first_block * span)
+        position = Local(first_block * span)
         stop = (last_block * span).intrinsic("smin", self._header.size)
         with repeat(code, lambda: position.get() < stop):
-            column, row = Variable(position.get() % columns), Variable(position.get() / columns)
+            column, row = Local(position.get() % columns), Local(position.get() / columns)
             offsets = self._offsets(row.get())
             plane_end = row.get() - row.get() % rows + rows
             # Divisions are slow, so the rows of one plane follow each other by addition.
@@ -221,7 +221,7 @@ class _Kernel:
             length = (self._stop * SUMS_ALIGNMENT).intrinsic("smin", columns) - first
             with sweep(length, lanes, [], [Stream(output + first)]) as place:
                 sums = self._partial_sums + (self._offset_of(at) + first + place.column)
-                total = Variable(self._zeros(DOUBLE, lanes))
+                total = Local(self._zeros(DOUBLE, lanes))
                 with count(end.like(0), end, header.width) as row:
                     total.set(total.get() + (sums + row).load(lanes))
                 self._set_reduced(at, total.get(), header.size / columns)
@@ -233,9 +233,9 @@ class _Kernel:
         offset: Lanes = self._header.columns * earlier.count(Extent.COLUMN)
         return offset + SUMS_ALIGNMENT * earlier.count(Extent.TOTAL)
 
-    def _offsets(self, row: Lanes) -> list[Variable]:
+    def _offsets(self, row: Lanes) -> list[Local]:
         """Where the part of that row starts, in each input that is broadcast."""
-        rest, offsets = Variable(row), [Variable(row.like(0)) for _ in self._graph.broadcasts]
+        rest, offsets = Local(row), [Local(row.like(0)) for _ in self._graph.broadcasts]
         if offsets:
             with count(row.like(1), self._header.axis_count) as axis:
                 size, *steps = self._axis(axis)

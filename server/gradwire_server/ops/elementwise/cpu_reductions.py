@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from gradwire._shared.tensors import compute_dtype
 from gradwire_server.cpu.lanes import DOUBLE, INT32, Lanes, where
-from gradwire_server.cpu.native import Variable
+from gradwire_server.cpu.native import Local
 from gradwire_server.ops.elementwise.cpu_functions import as_type
 from gradwire_server.ops.elementwise.graph import Kind, Node
 
@@ -20,7 +20,7 @@ class Running:
         zeros = Lanes(
             code, ir.VectorType(DOUBLE if self._is_sum else ir.IntType(width), lanes)(None)
         )
-        self._lanes = Variable(zeros if self._is_sum else zeros.like(self._bottom))
+        self._lanes = Local(zeros if self._is_sum else zeros.like(self._bottom))
 
     def add(self, terms: Lanes, is_inside: Lanes) -> None:
         if self._is_sum:

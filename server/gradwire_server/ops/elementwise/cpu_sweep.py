@@ -13,7 +13,7 @@ from numba.core import cgutils
 from gradwire_server.cpu.generated import Memory
 from gradwire_server.cpu.lanes import INT32, Lanes, where
 from gradwire_server.cpu.loops import in_vectors
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 
 
 class Stream(NamedTuple):
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 def sweep(
     length: Lanes, lanes: int, reads: Sequence[Stream], writes: Sequence[Stream]
 ) -> Iterator[Place]:
-    code, done, streams = length.code, Variable(length.like(0)), [*reads, *writes]
+    code, done, streams = length.code, Local(length.like(0)), [*reads, *writes]
     buffers = [Memory.on_stack(code, x.start.dtype, lanes) for x in streams]
     # It turns once for the whole vectors, and once for the rest.
     with repeat(code, lambda: done.get() < length):

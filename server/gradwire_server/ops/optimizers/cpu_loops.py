@@ -8,7 +8,7 @@ from typing import Any
 from gradwire_server.cpu.generated import Memory, fail_if, generated
 from gradwire_server.cpu.lanes import DOUBLE, Lanes, where
 from gradwire_server.cpu.loops import in_bands, in_vectors
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
 from gradwire_server.ops.optimizers.rules import Rule
 from gradwire_server.ops.products.cpu_tile import least
@@ -88,7 +88,7 @@ def update_loop(
         with code.if_then((phase == Phase.COUNT).raw):
             step[0] += 1
     rate = as_type(lr[0], DOUBLE)
-    is_harmless = Variable((flag_count > 0) & (rate >= 0) & (rate <= harmless_rate))
+    is_harmless = Local((flag_count > 0) & (rate >= 0) & (rate <= harmless_rate))
     with count(phase.like(0), flag_count) as at:
         is_harmless.set(is_harmless.get() & (flags[at] == 0))
     writes = phase == Phase.WRITE
@@ -117,7 +117,7 @@ def _update_rows(
     """Takes the rows whose first entries lie between `start` and `stop`."""
     previous = where(start > 0, entries.keys[(start - 1).intrinsic("smax", 0)], -1)
     wanted = least(columns[1] - columns[0], _MOST_PREFETCHED_COLUMNS)
-    entry, fetched = Variable(entries.first_from(previous + 1)), Variable(start)
+    entry, fetched = Local(entries.first_from(previous + 1)), Local(start)
     with repeat(width.code, lambda: entry.get() < stop):
         key = entries.keys[first := entry.get()]
         with width.code.if_then((fetched.get() < first + _LEAST_AHEAD).raw):

@@ -8,12 +8,12 @@ from llvmlite import ir
 from gradwire._shared.tensors import DType
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import INT64, Lanes, where
-from gradwire_server.cpu.native import Variable, count, new_function
+from gradwire_server.cpu.native import Local, count, new_function
 from gradwire_server.ops.products.cpu_layout import (
     Block,
-    Job,
-    Layout,
     Order,
+    ProductLayout,
+    Task,
     either,
     with_adjacent_columns,
 )
@@ -73,17 +73,17 @@ class _Packer:
 @generated
 def matrix_by_matrix(*arguments: Any) -> None:
     """Sizes decide which jobs a product needs. One kernel has all, so no new size compiles."""
-    layout = Layout(*arguments)
+    layout = ProductLayout(*arguments)
     packer = _Packer(layout.code.module, layout.dtype)
-    with layout.code.if_then((layout.cut.job == Job.PACK).raw):
+    with layout.code.if_then((layout.cut.job == Task.PACK).raw):
         _pack(layout, packer)
-    with layout.code.if_then((layout.cut.job == Job.ADD_PARTS).raw):
+    with layout.code.if_then((layout.cut.job == Task.ADD_PARTS).raw):
         _add_parts(layout)
-    with layout.code.if_then((layout.cut.job == Job.MULTIPLY).raw):
+    with layout.code.if_then((layout.cut.job == Task.MULTIPLY).raw):
         _multiply(layout, packer)
 
 
-def _pack(layout: Layout, packer: _Packer) -> None:
+def _pack(layout: ProductLayout, packer: _Packer) -> None:
     block, start, stop = layout.matrix(0), layout.start, layout.stop
     by_rows, width = layout.b_order == Order.ROWS, block.a.row_stride
     corner = where(by_rows, start, 0), where(by_rows, 0, start * width)
@@ -93,19 +93,19 @@ def _pack(layout: Layout, packer: _Packer) -> None:
     packer.pack(layout.b_order, source, target, rows, columns)
 
 
-def _add_parts(layout: Layout) -> None:
+def _add_parts(layout: ProductLayout) -> None:
     block, tile = layout.matrix(0), tile_for(layout.dtype)._replace(vectors=1)
     size = block.rows * block.columns
     with count(layout.start, layout.stop) as row:
         for _, column, left in strips(tile, block.columns):
             first = with_adjacent_columns(block.a).at(row, column)
-            total = Variable(first.load(tile.lanes, left))
+            total = Local(first.load(tile.lanes, left))
             with count(size, layout.matrices * size, size) as offset:
                 total.set(total.get() + (first + offset).load(tile.lanes, left))
             block.finish(row, column, total.get(), left)
 
 
-def _multiply(layout: Layout, packer: _Packer) -> None:
+def _multiply(layout: ProductLayout, packer: _Packer) -> None:
     """Each operand that needs it is packed on the stack, a block at a time."""
     code, dtype, cut, tile = layout.code, layout.dtype, layout.cut, tile_for(layout.dtype)
     a_room, b_room = (Memory.on_stack(code, dtype, ROOM_BYTES // dtype.itemsize) for _ in range(2))
@@ -172,7 +172,7 @@ def _multiply_tiles(block: Block, is_a_in_place: Lanes) -> None:
 @generated
 def vector_by_rows(*arguments: Any) -> None:
     """For one row of `a`. It reads `b` in place, a few rows at a time."""
-    layout = Layout(*arguments)
+    layout = ProductLayout(*arguments)
     tile, depth = tile_for(layout.dtype)._replace(rows=1, vectors=4), layout.cut.block_depth
     with layout.each_block() as whole, count(depth.like(0), whole.depth, depth) as start:
         block = whole.layer(start, depth)
@@ -183,7 +183,7 @@ def vector_by_rows(*arguments: Any) -> None:
 @generated
 def vector_by_columns(*arguments: Any) -> None:
     """For one row of `a` and a transposed `b`. Both run along the depth, and so do the lanes."""
-    layout = Layout(*arguments)
+    layout = ProductLayout(*arguments)
     code, zero, lanes = layout.code, layout.start.like(0), tile_for(layout.dtype).lanes
     with layout.each_block() as block, count(zero, block.columns, _COLUMNS_AT_ONCE) as column:
         b, whole = with_adjacent_columns(block.b.transposed()), block.depth & -lanes
@@ -194,7 +194,7 @@ def vector_by_columns(*arguments: Any) -> None:
                 factor = (block.a.data + at).load(width)
                 for start, total in zip(starts, sums, strict=True):
                     total.set(multiply_add(factor, (start + at).load(width), total.get()))
-            sums = [Variable(_sum_of_lanes(total.get())) for total in sums]
+            sums = [Local(_sum_of_lanes(total.get())) for total in sums]
         for more, total in enumerate(sums):
             with code.if_then((column + more < block.columns).raw):
                 block.finish(zero, column + more, total.get(), None)

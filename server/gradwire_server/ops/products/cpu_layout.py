@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gradwire_server.cpu.generated import Memory
 from gradwire_server.cpu.lanes import Lanes, where
-from gradwire_server.cpu.native import Variable, repeat
+from gradwire_server.cpu.native import Local, repeat
 from gradwire_server.ops.products.cpu_tile import Matrix, Size, as_lanes, least
 
 # A product's arrays.
@@ -24,7 +24,7 @@ class Order(IntEnum):
     STRIPS = 2
 
 
-class Job(IntEnum):
+class Task(IntEnum):
     MULTIPLY = 0
     # Copies `b` into strips, in the place of `a`. A unit is a row, or a strip if `b` is transposed.
     PACK = 1
@@ -64,7 +64,7 @@ class Cut(NamedTuple):
     last_shortfall: Any = 0
     # Whether the tiles read `b` where it lies, since it is packed already or need not be.
     is_b_ready: Any = False
-    job: Any = Job.MULTIPLY
+    job: Any = Task.MULTIPLY
 
 
 class Product(NamedTuple):
@@ -160,13 +160,13 @@ class Block(NamedTuple):
         )
 
     def finish(self, row: Lanes, column: Lanes, sums: Lanes, left: Lanes | None) -> None:
-        total = Variable(sums)
+        total = Local(sums)
         with sums.code.if_then(self.has_addend.raw):
             total.set(sums + self.addend.at(row, column).load(sums.raw.type.count, left))
         self.output.at(row, column).store(total.get(), left)
 
 
-class Layout:
+class ProductLayout:
     """Reads a launch's arguments."""
 
     def __init__(self, words: Memory, *rest: Any) -> None:
@@ -194,7 +194,7 @@ class Layout:
         """A loop over the slice's units. Those that make a rectangle come as one block."""
         (rows, _, columns), (height, width) = self._sizes, self.cut[:2]
         down, across = (rows + height - 1) / height, (columns + width - 1) / width
-        unit = Variable(self.start)
+        unit = Local(self.start)
         with repeat(self.code, lambda: unit.get() < self.stop):
             at = unit.get()
             row, column = at / across % down, at % across

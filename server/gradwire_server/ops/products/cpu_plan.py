@@ -15,9 +15,9 @@ from gradwire_server.ops.products.cpu_layout import (
     SCRATCH,
     A,
     Cut,
-    Job,
     Order,
     Product,
+    Task,
     View,
 )
 from gradwire_server.ops.products.cpu_tile import tile_for
@@ -50,7 +50,7 @@ _MATRIX = cpu_blocks.matrix_by_matrix()
 _BY_ROWS, _BY_COLUMNS = cpu_blocks.vector_by_rows(), cpu_blocks.vector_by_columns()
 
 
-class Launch(NamedTuple):
+class ProductLaunch(NamedTuple):
     size: int
     step: int
     kernel: Callable[..., Any]
@@ -58,14 +58,14 @@ class Launch(NamedTuple):
     arrays: list[int]
 
 
-class Plan(NamedTuple):
-    launches: list[Launch]
+class ProductPlan(NamedTuple):
+    launches: list[ProductLaunch]
     # In elements.
     scratch: int
 
 
 @lru_cache(maxsize=2048)
-def plan_for(dtype: DType, *arrays: tuple[Shape, Shape]) -> Plan:
+def plan_for(dtype: DType, *arrays: tuple[Shape, Shape]) -> ProductPlan:
     """It takes the shape and the strides of a, b, the output, and any addend."""
     views: list[Any] = [None] * 4
     for array, (shape, strides) in enumerate(arrays):
@@ -77,7 +77,7 @@ def plan_for(dtype: DType, *arrays: tuple[Shape, Shape]) -> Plan:
         product = product.transposed()
     planner = _Planner(dtype, _kernel_for(product))
     planner.add(product)
-    return Plan(planner.launches, planner.scratch)
+    return ProductPlan(planner.launches, planner.scratch)
 
 
 def _kernel_for(product: Product) -> Callable[..., Any]:
@@ -89,7 +89,7 @@ def _kernel_for(product: Product) -> Callable[..., Any]:
 class _Planner:
     def __init__(self, dtype: DType, kernel: Callable[..., Any]) -> None:
         self._dtype, self._tile, self._kernel = dtype, tile_for(dtype), kernel
-        self.launches: list[Launch] = []
+        self.launches: list[ProductLaunch] = []
         self.scratch = 0
 
     def add(self, product: Product) -> None:
@@ -133,7 +133,7 @@ class _Planner:
             self._add_units(batch, last_shortfall=-layer.depth % part)
         step = _ceil(_LEAST_STEP, _MOVE_WORK * parts * _ceil(columns, self._tile.lanes))
         total = Product(parts, rows, 0, columns, sums, sums, output, addend)
-        self._launch(rows, step, total, Cut(job=Job.ADD_PARTS))
+        self._launch(rows, step, total, Cut(job=Task.ADD_PARTS))
 
     def _add_layer(self, product: Product) -> None:
         """Workers share out the larger operand. Each reads all of the other, packed beforehand."""
@@ -163,7 +163,7 @@ class _Planner:
         units = depth if order is Order.ROWS else _ceil(columns, width)
         work = 2 * _MOVE_WORK * depth * _ceil(columns, self._tile.lanes)
         step = _ceil(units * _LEAST_STEP, work)
-        self._launch(units, step, product._replace(a=strips), Cut(job=Job.PACK))
+        self._launch(units, step, product._replace(a=strips), Cut(job=Task.PACK))
         return strips
 
     def _add_units(self, product: Product, last_shortfall: int | None = None) -> None:
@@ -181,8 +181,8 @@ class _Planner:
         self._launch(units, step, product, cut)
 
     def _launch(self, units: int, step: int, product: Product, cut: Cut) -> None:
-        kernel = self._kernel if cut.job is Job.MULTIPLY else _MATRIX
-        self.launches.append(Launch(units, step, kernel, *product.arguments(cut)))
+        kernel = self._kernel if cut.job is Task.MULTIPLY else _MATRIX
+        self.launches.append(ProductLaunch(units, step, kernel, *product.arguments(cut)))
 
     def _cut(self, product: Product, is_part: bool) -> Cut:
         _, rows, depth, columns = product[:4]

@@ -19,7 +19,7 @@ from gradwire._shared.tensors import DType
 from gradwire_server.cpu import native
 from gradwire_server.cpu.generated import Memory, stored_type
 from gradwire_server.cpu.lanes import INT32, INT64, Lanes, call
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 
 # An int64 that the kernel computes, or one that is compiled in.
 Size: TypeAlias = Lanes | int
@@ -77,7 +77,7 @@ class Sums:
     def __init__(self, code: Any, dtype: DType, tile: Tile) -> None:
         zeros = Lanes(code, ir.VectorType(stored_type(dtype), tile.lanes)(None))
         self.tile = tile
-        self.vectors = [[Variable(zeros) for _ in range(tile.vectors)] for _ in range(tile.rows)]
+        self.vectors = [[Local(zeros) for _ in range(tile.vectors)] for _ in range(tile.rows)]
 
     def add_product(
         self,
@@ -148,7 +148,7 @@ def strips(
 
     The caller emits each loop's body, given its tile, its column and the lanes that are inside.
     """
-    column = Variable(columns.like(0))
+    column = Local(columns.like(0))
     for vectors in [tile.vectors] + [2] * (tile.vectors > 2 and not whole_tiles):
         strip = tile._replace(vectors=vectors)
         with count(column.get(), columns - (strip.columns - 1), strip.columns) as at:

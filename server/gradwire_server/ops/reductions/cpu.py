@@ -11,7 +11,7 @@ from gradwire._shared.tensors import FLOAT64, INT64, Array, DType
 from gradwire_server.cpu import jit
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import INT32, Lanes, where
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import as_type
 from gradwire_server.ops.elementwise.cpu_reductions import ranked, unranked
@@ -88,13 +88,13 @@ def _rows(name: str, values: Memory, results: Memory, *numbers: Lanes) -> None:
     terms, _, length, parts, divisor, start, stop = numbers
     fold, code = _fold(name, values.dtype, divisor), start.code
     nothing = start.wrap(stored_type(fold.dtype)(None)).like(fold.first)
-    outer, part = Variable(start / parts), Variable(start % parts)
+    outer, part = Local(start / parts), Local(start % parts)
     with count(start, stop) as block:
         row = values + (outer.get() * terms + part.get() * length)
         width = length.intrinsic("smin", terms - part.get() * length)
-        whole, result = width & -_LANES, Variable(nothing)
+        whole, result = width & -_LANES, Local(nothing)
         with code.if_then((whole > 0).raw):
-            running = Variable(nothing.spread(_LANES))
+            running = Local(nothing.spread(_LANES))
             with count(start.like(0), whole, _LANES) as at:
                 running.set(fold.combine(running.get(), fold.lift((row + at).load(_LANES))))
             lanes = [

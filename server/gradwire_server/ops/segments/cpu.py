@@ -3,7 +3,7 @@ from gradwire_server.cpu import jit
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import Lanes
 from gradwire_server.cpu.loops import in_vectors
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, as_type
 from gradwire_server.ops.products.cpu_tile import least
@@ -43,13 +43,13 @@ def _reduce(
         key = keys[first]
         is_first = (first == 0) | (keys[(first - 1).intrinsic("smax", 0)] != key)
         with code.if_then((is_first & (key < segments)).raw):
-            end = Variable(first + 1)
+            end = Local(first + 1)
             with repeat(
                 code, lambda: (end.get() < length) & (keys[least(end.get(), length - 1)] == key)
             ):
                 end.set(end.get() + 1)
             for column, lanes in in_vectors(first.like(0), width, (16, 4, 1)):
-                found = Variable(as_type((rows + order[first] * width + column).load(lanes), wide))
+                found = Local(as_type((rows + order[first] * width + column).load(lanes), wide))
                 with count(first + 1, end.get()) as entry:
                     row = as_type((rows + order[entry] * width + column).load(lanes), wide)
                     found.set(_COMBINE[kind](row, found.get()))

@@ -11,7 +11,7 @@ from gradwire._shared.tensors import INT64, Array, Shape
 from gradwire_server.cpu import jit
 from gradwire_server.cpu.generated import Memory, generated
 from gradwire_server.cpu.lanes import INT32, Lanes
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.strides import copy_axes
 
@@ -59,9 +59,9 @@ def _axis(layout: Memory, number: Lanes | int) -> list[Lanes]:
     return [layout[3 * number + entry] for entry in (1, 2, 3)]
 
 
-def _offsets(layout: Memory, position: Lanes, first_axis: int) -> tuple[Variable, Variable]:
+def _offsets(layout: Memory, position: Lanes, first_axis: int) -> tuple[Local, Local]:
     """In the source and the target, for a position among the axes from that one on."""
-    rest, read, written = map(Variable, (position, position.like(0), position.like(0)))
+    rest, read, written = map(Local, (position, position.like(0), position.like(0)))
     with count(position.like(first_axis), layout[0]) as axis:
         length, step, stride = _axis(layout, axis)
         place = rest.get() % length
@@ -82,9 +82,9 @@ def _copy(
 ) -> None:
     """With a known step of 0 or 1 in the source, the target's rows are contiguous."""
     (columns, step, stride), (rows, row_step, row_stride) = _axis(layout, 0), _axis(layout, 1)
-    position = Variable(start)
+    position = Local(start)
     with repeat(start.code, lambda: position.get() < stop):
-        column, row = Variable(position.get() % columns), Variable(position.get() / columns % rows)
+        column, row = Local(position.get() % columns), Local(position.get() / columns % rows)
         read, written = _offsets(layout, position.get() / columns, 1)
         # Divisions are slow, so the rows of one plane follow each other by addition.
         with repeat(start.code, lambda: (row.get() < rows) & (position.get() < stop)):

@@ -6,7 +6,7 @@ from gradwire_server.cpu import jit
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import INT32, Lanes, where
 from gradwire_server.cpu.loops import in_vectors
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import checked, first_disorder, first_outside, within
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, widened
@@ -142,7 +142,7 @@ def _by_index(
 @generated
 def _rank(keys: Memory, distinct: Memory, size: Lanes, *_: Lanes) -> None:
     """Lists the distinct keys, and replaces each key with its place in that list."""
-    rank, previous = Variable(size.like(-1)), Variable(size.like(-1))
+    rank, previous = Local(size.like(-1)), Local(size.like(-1))
     with count(size.like(0), size) as at:
         key = keys[at]
         rank.set(rank.get() + as_type(key != previous.get(), key.element))
@@ -202,7 +202,7 @@ def _dots(
     code = width.code
     zero = width.wrap(stored_type(compute_dtype(output.dtype))(0))
     with count(start, stop) as entry:
-        sums = {lanes: Variable(zero.spread(lanes)) for lanes in (8, 1)}
+        sums = {lanes: Local(zero.spread(lanes)) for lanes in (8, 1)}
         for at, lanes in in_vectors(entry.like(0), width, list(sums)):
             a, b = (
                 widened((x + places[entry] * width + at).load(lanes), x.dtype)

@@ -10,7 +10,7 @@ from gradwire_server.cpu import uncached
 from gradwire_server.cpu.generated import Memory, stored_type
 from gradwire_server.cpu.lanes import Lanes
 from gradwire_server.cpu.loops import first_where
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.cpu.scalars import LINE_BYTES
 from gradwire_server.ops.elementwise.cpu_functions import widened
 from gradwire_server.ops.products.cpu_tile import least, prefetch
@@ -71,14 +71,14 @@ class Entries(NamedTuple):
         """
         code, last = first.code, self.length - 1
         zeros = first.wrap(ir.VectorType(stored_type(self.weights.dtype), lanes)(None))
-        entry, total = Variable(first), Variable(zeros)
+        entry, total = Local(first), Local(zeros)
 
         def has_key(end: Lanes) -> Lanes:
             is_same: Lanes = self.keys[least(entry.get(), last)] == key
             return (entry.get() < end) & is_same
 
         with repeat(code, lambda: has_key(self.length)):
-            end, batch = least(entry.get() + _BATCH, self.length), Variable(zeros)
+            end, batch = least(entry.get() + _BATCH, self.length), Local(zeros)
             with repeat(code, lambda: has_key(end)):
                 at = entry.get()
                 ahead = least(at + _PREFETCH_AHEAD, last)

@@ -11,7 +11,7 @@ from gradwire_server.cpu import jit, uncached
 from gradwire_server.cpu.generated import Memory, generated
 from gradwire_server.cpu.lanes import Lanes, where
 from gradwire_server.cpu.loops import first_where, in_bands, store_uncached
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed
 from gradwire_server.ops.products.cpu_tile import least
@@ -69,7 +69,7 @@ def _sum_bands(
     lengths = [x for x in _LENGTHS if x * size <= _MOST_BYTES_IN_REGISTERS]
     for number, *ends in in_bands(start, stop, rows + entries.length):
         first, end = (_row_at_cost(entries, cost) for cost in ends)
-        left, entry = number * band, Variable(entries.first_from(first))
+        left, entry = number * band, Local(entries.first_from(first))
         right = least(left + band, width)
         for lanes, longer in zip(lengths, [2**62, *lengths], strict=False):
             fits = (right - left >= lanes) & (right - left < longer)
@@ -91,7 +91,7 @@ def _row_at_cost(entries: Entries, cost: Lanes) -> Lanes:
 
 def _divided(sums: Lanes, terms: Lanes, divide: Lanes) -> Lanes:
     assert sums.count is not None
-    result = Variable(sums)
+    result = Local(sums)
     with sums.code.if_then((divide != Reduction.Sum).raw):
         result.set(sums / divisor(terms, divide, sums.element).spread(sums.count))
     return result.get()

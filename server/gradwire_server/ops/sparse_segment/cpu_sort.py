@@ -10,7 +10,7 @@ from gradwire._shared.tensors import INT64, Array
 from gradwire_server.cpu import jit
 from gradwire_server.cpu.generated import Memory, generated
 from gradwire_server.cpu.lanes import Lanes, where
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.cpu_indices import checked, first_outside, least_index, within
 from gradwire_server.ops.products.cpu_tile import least
@@ -114,7 +114,7 @@ def _deal(
     code, zero, starts = size.code, size.like(0), counts + parts * (buckets + 1)
     places = Memory.on_stack(code, INT64, 1 << _LONGEST_DIGIT)
     with count(start, stop) as part:
-        before = Variable(zero)
+        before = Local(zero)
         with count(zero, buckets) as bucket, count(zero, parts) as other:
             with code.if_then((other == part).raw):
                 places[bucket] = before.get()
@@ -152,7 +152,7 @@ def _finish(
             _zeroed(places, mask + 1)
             with count(*ends) as at:
                 places[words[at] >> shift & mask] += 1
-            before = Variable(ends[0])
+            before = Local(ends[0])
             with count(size.like(0), mask + 1) as digit:
                 found, places[digit] = places[digit], before.get()
                 before.set(before.get() + found)

@@ -6,7 +6,7 @@ from gradwire._shared.tensors import INT64, Array
 from gradwire_server.cpu import lanes as types
 from gradwire_server.cpu.generated import Memory, generated
 from gradwire_server.cpu.lanes import Lanes, where
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.products.cpu_tile import Matrix, Tile, least, multiply_add, multiply_block
 from gradwire_server.ops.windows.cpu_panels import Panels, panels_of
@@ -118,7 +118,7 @@ class _Windows:
         layout, (image, top, left), length = self._layout, corner, self._length
         line, lanes = layout.width * layout.channels, self._fill.count
         assert lanes is not None
-        (down, across), copied = map(Variable, self._first), Variable(length.like(0))
+        (down, across), copied = map(Local, self._first), Local(length.like(0))
         with up_to(self._count) as number:
             row = top + down.get() * layout.row_dilation
             start = (left + across.get() * layout.column_dilation) * layout.channels + self._channel
@@ -150,15 +150,15 @@ def _by_products(tile: Tile, shared: Any, is_wanted: Memory, *operands: Any) -> 
     upstream = Memory.on_stack(code, x.dtype, (_PIXELS + 1) * _COLUMNS)
     with each_unit(tile, shared, start, stop) as (panels, unit):
         windows = _Windows(layout, _Stretches(*cut), panels, unit, x, fill)
-        corners, pixel = Corners(layout, unit.start), Variable(unit.start)
+        corners, pixel = Corners(layout, unit.start), Local(unit.start)
         columns = g + (unit.group * panels.columns + unit.first_column)
         with repeat(code, lambda: pixel.get() < unit.stop):
-            is_first, kept = unit.is_first & (pixel.get() == unit.start), Variable(start.like(0))
+            is_first, kept = unit.is_first & (pixel.get() == unit.start), Local(start.like(0))
             with repeat(code, lambda: (pixel.get() < unit.stop) & (kept.get() < _PIXELS)):
                 is_inside = windows.copy(corners.next(), copies.at(kept.get()))
                 source, target = columns + pixel.get() * layout.filters, kept.get() * tile.columns
                 # A window that is all padding adds nothing, unless it makes a NaN.
-                terms = Variable(zeros(x, lanes) != 0)
+                terms = Local(zeros(x, lanes) != 0)
                 with up_to(unit.columns, tile.columns) as column:
                     for at in range(0, tile.columns, lanes):
                         values = load_part(source + column + at, lanes, unit.columns - column - at)
@@ -205,7 +205,7 @@ def _by_elements(tile: Tile, taps: int, is_ragged: bool, multiplies: bool, *oper
                     place = either(is_inside, corner + offset, padding)
                     addresses.at(pixel)[at] = first.wrap(code.ptrtoint(place.raw, types.INT64))
             with up_to(unit.columns, lanes) as channel:
-                totals = [Variable(zeros(x, lanes)) for _ in numbers]
+                totals = [Local(zeros(x, lanes)) for _ in numbers]
                 inside = unit.columns - channel if is_ragged else None
                 upstream = g + (first * layout.filters + which)
                 upstream += (unit.first_column + channel) * panels.depth

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from gradwire._shared.tensors import Array, DType
 from gradwire_server.cpu.generated import Memory, generated
 from gradwire_server.cpu.lanes import INT32, Lanes, branch, where
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.products.cpu_tile import Tile, least, multiply_add, prefetch, tile_for
 from gradwire_server.ops.windows.cpu_pixels import gathered, pieces, return_unless, up_to, zeros
@@ -109,7 +109,7 @@ class _Strip:
 
     @contextmanager
     def each_tap(self, row: Lanes) -> Iterator[tuple[Lanes, Memory]]:
-        panels, tap = self._panels, Variable(row.like(0))
+        panels, tap = self._panels, Local(row.like(0))
         with up_to(panels.window_height) as down, up_to(panels.window_width) as across:
             place = self._first + (row * panels.row_stride + down * panels.down)
             place += across * panels.across
@@ -193,7 +193,7 @@ def unpack(tile: Tile, side: int, sizes: Any, first: Lanes, *operands: Any) -> N
     check = FiniteCheck(zeros(filter, lanes))
 
     def total(place: Memory) -> Lanes:
-        value = Variable(place.load(lanes))
+        value = Local(place.load(lanes))
         with count(parts.like(1), parts) as part:
             value.set(value.get() + (place + part * part_size).load(lanes))
         return value.get()

@@ -10,7 +10,7 @@ from llvmlite import ir
 from gradwire._shared.tensors import INT64, Array, DType
 from gradwire_server.cpu.generated import Memory, stored_type
 from gradwire_server.cpu.lanes import INT32, Lanes, branch, where
-from gradwire_server.cpu.native import Variable, count
+from gradwire_server.cpu.native import Local, count
 from gradwire_server.ops.products.cpu_tile import Size, least
 
 
@@ -90,7 +90,7 @@ class Cursor:
 
     def __init__(self, number: Lanes, rows: Lanes, columns: Lanes) -> None:
         self._rows, self._columns, line = rows, columns, number / columns
-        self._parts = list(map(Variable, (line / rows, line % rows, number % columns)))
+        self._parts = list(map(Local, (line / rows, line % rows, number % columns)))
 
     def next(self) -> tuple[Lanes, Lanes, Lanes]:
         """Gives the image, the row and the column, and then moves on."""

@@ -10,7 +10,7 @@ from llvmlite import ir
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import DOUBLE, INT32, INT64, Lanes, where
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.cpu.team import SLICES_A_STEP
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.products.cpu_tile import least
@@ -57,7 +57,7 @@ class _Window:
     def at_maximum(self, x: Memory, value_at: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
         """A tie does not win, and nothing beats a NaN."""
         corner = self.rows[0], self.columns[0]
-        best, found = Variable(self.load(x, *corner)), Variable(value_at(*corner))
+        best, found = Local(self.load(x, *corner)), Local(value_at(*corner))
         with self.each_place() as place:
             value = self.load(x, *place)
             wins = ~(value <= best.get()) & (best.get() == best.get())
@@ -75,7 +75,7 @@ def _from_maxima(window: _Window, x: Memory, g: Memory) -> Lanes:
 
 
 def _mean(window: _Window, x: Memory) -> Lanes:
-    total = Variable(Lanes(x.code, ir.VectorType(DOUBLE, _LANES)(None)))
+    total = Local(Lanes(x.code, ir.VectorType(DOUBLE, _LANES)(None)))
     with window.each_place() as place:
         total.set(total.get() + window.load(x, *place).convert("fpext", DOUBLE))
     return (total.get() / window.size(DOUBLE)).convert("fptrunc", stored_type(x.dtype))
@@ -111,7 +111,7 @@ def _scattering(shares: Any, is_ragged: bool, is_huge: bool, sizes: Any, *operan
     """It is shared over the input's rows. A slice sees every window that meets its own rows."""
     *inputs, g, dx, start, stop = operands
     layout: Any = Layout(*sizes)
-    line, row = layout.width * layout.channels, Variable(start)
+    line, row = layout.width * layout.channels, Local(start)
     with repeat(start.code, lambda: row.get() < stop):
         image, low = row.get() / layout.height, row.get() % layout.height
         origin, high = image * layout.height, least(low + (stop - row.get()), layout.height)

@@ -14,7 +14,7 @@ from llvmlite import ir
 from gradwire._shared.tensors import INT64
 from gradwire_server.cpu.generated import Memory, generated
 from gradwire_server.cpu.lanes import INT32, Lanes, where
-from gradwire_server.cpu.native import Variable, count, repeat
+from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.ops.products.cpu_packing import shuffled
 from gradwire_server.ops.products.cpu_tile import Matrix, Sums, Tile, least, multiply_add, prefetch
 from gradwire_server.ops.windows.cpu_panels import Panels
@@ -27,7 +27,7 @@ from gradwire_server.ops.windows.cpu_pixels import (
     up_to,
     zeros,
 )
-from gradwire_server.ops.windows.cpu_runs import Run
+from gradwire_server.ops.windows.cpu_runs import PixelRun
 
 MOST_PIXELS = 144
 # The channels in a strip of `ByDots`.
@@ -73,7 +73,7 @@ class Variant:
         )
 
     def emit(self, start: Lanes, stop: Lanes) -> None:
-        task, unit = self._task, Variable(start)
+        task, unit = self._task, Local(start)
         with repeat(start.code, lambda: unit.get() < stop):
             block, first = unit.get() / task.strips, unit.get() % task.strips
             end = least(first + (stop - unit.get()), task.strips)
@@ -81,7 +81,7 @@ class Variant:
             regions = self._list_pixels(block * task.block_pixels)
             with count(first, end) as strip:
                 self._begin_strip(strip)
-                pixel = Variable(start.like(0))
+                pixel = Local(start.like(0))
                 with up_to(regions) as region:
                     runs = (self._run(axis, self._runs[axis][region]) for axis in (0, 1))
                     self._rows, self._columns = runs
@@ -91,19 +91,19 @@ class Variant:
     def _begin_strip(self, strip: Lanes) -> None:
         raise NotImplementedError
 
-    def _emit_region(self, pixel: Variable, stop: Lanes) -> None:
+    def _emit_region(self, pixel: Local, stop: Lanes) -> None:
         raise NotImplementedError
 
-    def _run(self, axis: int, number: Lanes) -> Run:
-        fields = self._tables[axis] + number * len(Run._fields)
-        return Run(*[fields[at] for at in range(len(Run._fields))])
+    def _run(self, axis: int, number: Lanes) -> PixelRun:
+        fields = self._tables[axis] + number * len(PixelRun._fields)
+        return PixelRun(*[fields[at] for at in range(len(PixelRun._fields))])
 
     def _find(self, axis: int, pixel: Lanes, each: Lanes) -> tuple[Lanes, Lanes]:
         """The number of a pixel's run, if each place has so many pixels, and its number in that."""
-        number, rest = Variable(pixel.like(0)), Variable(pixel)
+        number, rest = Local(pixel.like(0)), Local(pixel)
 
         def size() -> Any:
-            return self._tables[axis][number.get() * len(Run._fields)] * each
+            return self._tables[axis][number.get() * len(PixelRun._fields)] * each
 
         with repeat(pixel.code, lambda: rest.get() >= size()):
             rest.set(rest.get() - size())
@@ -114,8 +114,8 @@ class Variant:
         """Gives the count of regions."""
         source, to, sweep = self._from, self._to, self._task.sweep_images
         listed, regions, area = (
-            Variable(first.like(0)),
-            Variable(first.like(0)),
+            Local(first.like(0)),
+            Local(first.like(0)),
             to.height * to.width,
         )
         size = least(to.batch * area - first, self._task.block_pixels)
@@ -145,7 +145,7 @@ class Variant:
             regions.set(region + 1)
         return regions.get()
 
-    def _take(self, pixel: Variable, stop: Lanes, height: int) -> list[Lanes]:
+    def _take(self, pixel: Local, stop: Lanes, height: int) -> list[Lanes]:
         """The pixels of a tile. The last of the region stands in for those after it."""
         pixels = [least(pixel.get() + at, stop - 1) for at in range(height)]
         pixel.set(pixel.get() + height)
@@ -171,7 +171,7 @@ class ByProducts(Variant):
         self._outputs = self._target + (group * panels.columns + self._column)
         self._left = panels.columns - self._column
 
-    def _emit_region(self, pixel: Variable, stop: Lanes) -> None:
+    def _emit_region(self, pixel: Local, stop: Lanes) -> None:
         padding, most = self._padding(), self._tile.rows
 
         def takes_a_whole_tile() -> Lanes:
@@ -186,7 +186,7 @@ class ByProducts(Variant):
     def _padding(self) -> list[Lanes]:
         """What the skipped taps add to each sum."""
         tile, panels, rows, columns = self._tile, self._panels, self._rows, self._columns
-        totals = [Variable(zeros(self._packed, tile.lanes)) for _ in range(tile.vectors)]
+        totals = [Local(zeros(self._packed, tile.lanes)) for _ in range(tile.vectors)]
         skips = (self._task.is_padded != 0) & (rows.taps * columns.taps < panels.taps)
         with up_to(where(skips, panels.window_height, 0)) as i, up_to(panels.window_width) as j:
             is_taken = is_within(i - rows.tap, rows.taps) & is_within(j - columns.tap, columns.taps)
@@ -219,7 +219,7 @@ class ByProducts(Variant):
 class ByElements(ByProducts):
     """For a depthwise filter. It waits for memory, so it asks for that a block ahead."""
 
-    def _emit_region(self, pixel: Variable, stop: Lanes) -> None:
+    def _emit_region(self, pixel: Local, stop: Lanes) -> None:
         rows, source, to = self._rows, self._from, self._to
         lines = (self._task.block_pixels + self._columns.length - 1) / self._columns.length
         self._read_ahead = lines * rows.source_step * source.width * source.channels
@@ -261,7 +261,7 @@ class ByDots(Variant):
     def _begin_strip(self, strip: Lanes) -> None:
         self._channels = [least(strip * DOTS + at, self._panels.depth - 1) for at in range(DOTS)]
 
-    def _emit_region(self, pixel: Variable, stop: Lanes) -> None:
+    def _emit_region(self, pixel: Local, stop: Lanes) -> None:
         tile, lanes = self._tile, self._tile.lanes
         with repeat(stop.code, lambda: pixel.get() < stop):
             pixels = self._take(pixel, stop, _SHORT_ROWS)

@@ -16,7 +16,7 @@ from gradwire._shared.declarations.windows import Slide
 from gradwire._shared.tensors import INT64
 
 
-class Run(NamedTuple):
+class PixelRun(NamedTuple):
     """Its i-th place is `target + i * target_step`. There the j-th of its taps, which is number
     `tap + j * tap_step`, reads the place `source + i * source_step + j * spacing`.
     """
@@ -44,7 +44,7 @@ def runs_along(slide: Slide, back: bool) -> Runs:
     return Runs(np.array(runs, INT64).tobytes(), sum([run.length * run.taps for run in runs]))
 
 
-def _forward(slide: Slide) -> Iterator[Run]:
+def _forward(slide: Slide) -> Iterator[PixelRun]:
     size, window, stride, dilation, before, windows = slide
     starts = np.arange(windows) * stride - before
     firsts, stops = (np.clip(-((starts - end) // dilation), 0, window) for end in (0, size))
@@ -52,10 +52,10 @@ def _forward(slide: Slide) -> Iterator[Run]:
     for start, stop in pairwise([0, *changes.tolist(), windows]):
         tap, taps = int(firsts[start]), int(stops[start] - firsts[start])
         source = int(starts[start]) + tap * dilation if taps else 0
-        yield Run(stop - start, start, 1, source, stride, dilation, taps, tap, 1)
+        yield PixelRun(stop - start, start, 1, source, stride, dilation, taps, tap, 1)
 
 
-def _backward(slide: Slide) -> Iterator[Run]:
+def _backward(slide: Slide) -> Iterator[PixelRun]:
     size, window, stride, dilation, before, windows = slide
     shared = math.gcd(stride, dilation)
     tap_step, spacing = stride // shared, dilation // shared
@@ -64,7 +64,7 @@ def _backward(slide: Slide) -> Iterator[Run]:
     for phase in range(min(stride, size)):
         length = len(range(phase, size, stride))
         if (last := lasts.get((phase + before) % stride)) is None:
-            yield Run(length, phase, stride, 0, 0, 0, 0, 0, 0)
+            yield PixelRun(length, phase, stride, 0, 0, 0, 0, 0, 0)
             continue
         ahead = (last * dilation - phase - before) // stride
         for run in _forward(Slide(windows, last // tap_step + 1, 1, spacing, ahead, length)):

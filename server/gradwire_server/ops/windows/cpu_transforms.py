@@ -15,11 +15,11 @@ from numpy.polynomial.polynomial import polyfromroots
 from gradwire._shared.tensors import Array
 from gradwire_server.cpu.generated import Memory
 from gradwire_server.cpu.lanes import Lanes
-from gradwire_server.cpu.native import Variable
+from gradwire_server.cpu.native import Local
 from gradwire_server.ops.products.cpu_tile import multiply_add
 
 
-class Matrices(NamedTuple):
+class TransformMatrices(NamedTuple):
     """Each has a row for each point along one axis."""
 
     b: Array
@@ -27,7 +27,7 @@ class Matrices(NamedTuple):
     a: Array
 
 
-def _matrices(*points: float) -> Matrices:
+def _matrices(*points: float) -> TransformMatrices:
     """Polynomials are multiplied by their values at these points, and at infinity."""
 
     def powers(count: int) -> Array:
@@ -36,7 +36,7 @@ def _matrices(*points: float) -> Matrices:
     others = [np.delete(points, i) for i in range(len(points))]
     b = np.array([*(np.append(polyfromroots(x), 0) for x in others), polyfromroots(points)])
     scales = [np.prod(point - rest) for point, rest in zip(points, others, strict=True)]
-    return Matrices(b, powers(len(points)) / np.c_[[*scales, 1]], powers(2))
+    return TransformMatrices(b, powers(len(points)) / np.c_[[*scales, 1]], powers(2))
 
 
 # By the window's side. These points round a third as much as 0, 1, -1, 2 and -2.
@@ -69,7 +69,7 @@ class FiniteCheck:
     """A transform can turn an infinity into NaN, so such a result must be computed without."""
 
     def __init__(self, zeros: Lanes) -> None:
-        self._zeros, self._total = zeros, Variable(zeros)
+        self._zeros, self._total = zeros, Local(zeros)
 
     def add(self, values: Sequence[Lanes]) -> None:
         # A sum that overflows only asks for the slower way.

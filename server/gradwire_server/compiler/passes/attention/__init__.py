@@ -8,7 +8,12 @@ transposes, broadcasts and scales around the products become the kernel's stride
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from gradwire_server.compiler.passes.attention.kernels import Kernel, Product, Reader, is_by_key
+from gradwire_server.compiler.passes.attention.kernels import (
+    FoundProduct,
+    Kernel,
+    Reader,
+    is_by_key,
+)
 from gradwire_server.compiler.passes.attention.regions import Region, RegionFinder
 from gradwire_server.compiler.passes.attention.views import Route, Router
 from gradwire_server.compiler.program import Program, Step
@@ -38,7 +43,7 @@ class _Rewriter:
         )
         for region, products in routed:
             if not self._replace(region, through_moves, products):
-                direct = [Product(x, Route.direct(x.outputs[0]), [x]) for x in region.sinks]
+                direct = [FoundProduct(x, Route.direct(x.outputs[0]), [x]) for x in region.sinks]
                 self._replace(region, Reader(Route.direct, Route.direct), direct)
         if not self._changes:
             return self._program
@@ -52,18 +57,18 @@ class _Rewriter:
                 taken.update(region.steps + region.sinks)
                 yield region
 
-    def _routed(self, region: Region) -> Iterator[Product]:
+    def _routed(self, region: Region) -> Iterator[FoundProduct]:
         """Each sink, with the longest route that needs no number that is made after it."""
         squares = {step.outputs[0] for step in region.steps}
         for sink in region.sinks:
             may_sum = is_by_key(sink, int(sink.input_slots[1] in squares))
-            longest = Product(sink, Route.direct(sink.outputs[0]), [sink])
+            longest = FoundProduct(sink, Route.direct(sink.outputs[0]), [sink])
             for route, step in self._router.from_result(sink, may_sum):
                 if self._are_ready([slot for _, slot in route.scalings], sink):
-                    longest = Product(sink, route, [*longest.absorbed, step])
+                    longest = FoundProduct(sink, route, [*longest.absorbed, step])
             yield longest
 
-    def _replace(self, region: Region, reader: Reader, products: list[Product]) -> bool:
+    def _replace(self, region: Region, reader: Reader, products: list[FoundProduct]) -> bool:
         """A kernel runs where its first product did, so that its results only come earlier."""
         forward, *backward = self._kernels(region, reader, products)
         statistics, changes = self._shapes.new_slot(), dict[Step, list[Step]]()
@@ -78,7 +83,9 @@ class _Rewriter:
         self._changes |= changes
         return True
 
-    def _kernels(self, region: Region, reader: Reader, products: list[Product]) -> list[Kernel]:
+    def _kernels(
+        self, region: Region, reader: Reader, products: list[FoundProduct]
+    ) -> list[Kernel]:
         """The first gives the statistics, even if nothing needs attention's own result."""
         kernel = partial(Kernel, region, reader)
         first = int(kernel(products[:1]).can_run_forward)

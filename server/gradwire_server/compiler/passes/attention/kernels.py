@@ -16,15 +16,15 @@ from gradwire_server.ops.attention.recipe import (
     KEY,
     MOST_SINKS,
     QUERY,
-    Formula,
+    HeadView,
     Node,
-    Operand,
+    OperandSource,
     RowSum,
     Scaling,
+    ScoreFormula,
+    ScoreOperand,
     Sink,
     Softmax,
-    Source,
-    View,
     recipe_of,
 )
 
@@ -36,7 +36,7 @@ class Reader(NamedTuple):
     plain: Callable[[int], Route]
 
 
-class Product(NamedTuple):
+class FoundProduct(NamedTuple):
     """A sink of a region, and where the kernel writes its result."""
 
     step: Step
@@ -46,7 +46,7 @@ class Product(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, region: Region, reader: Reader, products: Sequence[Product]) -> None:
+    def __init__(self, region: Region, reader: Reader, products: Sequence[FoundProduct]) -> None:
         self._makers, self._reader = {step.outputs[0]: step for step in region.steps}, reader
         self._numbers: dict[int, int] = {}
         self._nodes: list[Node] = []
@@ -76,13 +76,13 @@ class Kernel:
         values = [slot for slot in self.inputs if slot not in flags]
         tensors = [(values + flags + self._results).index(x.route.memory) for x in self._uses]
         nodes = [
-            Operand(x.view, QUERY in letters[x.view], KEY in letters[x.view])
-            if isinstance(x, Operand)
+            ScoreOperand(x.view, QUERY in letters[x.view], KEY in letters[x.view])
+            if isinstance(x, ScoreOperand)
             else x
             for x in self._nodes
         ]
         attrs = {
-            "views": tuple(map(View, tensors, letters)),
+            "views": tuple(map(HeadView, tensors, letters)),
             "recipe": recipe_of(nodes, self._sinks, is_backward),
         }
         spare = (MOST_SINKS if is_backward else 1) - len(self._results)
@@ -93,7 +93,7 @@ class Kernel:
         op = ATTENTION_GRAD if is_backward else ATTENTION
         return shapes.step(op, inputs, attrs, outputs, replaces)
 
-    def _sink(self, product: Product) -> Sink:
+    def _sink(self, product: FoundProduct) -> Sink:
         step = product.step
         at = int(step.input_slots[1] in self._makers)
         square, other = step.input_slots[at], step.input_slots[1 - at]
@@ -122,20 +122,20 @@ class Kernel:
             )
         if name not in FLIPS:
             return _place(
-                self._nodes, Formula(name, tuple([self._input(x, square) for x in inputs]))
+                self._nodes, ScoreFormula(name, tuple([self._input(x, square) for x in inputs]))
             )
         left, right = (
             Use(self._reader.scaled(inputs[at]), square, _as_stored(step, at, axes))
             for at, axes in enumerate((QUERY + DEPTH, DEPTH + KEY))
         )
-        source = Source(self._view(left), self._view(right), self._scalings(left, right))
+        source = OperandSource(self._view(left), self._view(right), self._scalings(left, right))
         return _place(self._nodes, source)
 
     def _input(self, slot: int, square: int) -> int:
         if slot in self._makers:
             return self._node(slot)
         view = self._view(Use(self._reader.plain(slot), square, QUERY + KEY))
-        return _place(self._nodes, Operand(view))
+        return _place(self._nodes, ScoreOperand(view))
 
     def _scalings(self, *uses: Use) -> tuple[Scaling, ...]:
         return tuple(
