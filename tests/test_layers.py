@@ -1,6 +1,7 @@
 """Imports point one way."""
 
 import ast
+import functools
 import graphlib
 
 import pytest
@@ -15,15 +16,20 @@ SERVER += ["storage", "monitoring", "rpc", "loadtest", "cli"]
 SHARED = {"v1", "_shared"}
 
 
+@functools.cache
+def imports_of(path):
+    nodes = ast.walk(ast.parse(path.read_text()))
+    return [node for node in nodes if isinstance(node, (ast.Import, ast.ImportFrom))]
+
+
 def imported(folder, package):
     """What the folder's modules take from the top level of a package, with the file of each."""
     for path in folder.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for parts in ((prefix + alias.name).split(".") for alias in node.names):
-                    if parts[0] == package:
-                        yield parts[1] if parts[1:] else None, path.name
+        for node in imports_of(path):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for parts in ((prefix + alias.name).split(".") for alias in node.names):
+                if parts[0] == package:
+                    yield parts[1] if parts[1:] else None, path.name
 
 
 def assert_only(folder, package, allowed):
@@ -58,7 +64,7 @@ def test_no_modules_import_each_other(package):
     root, imports = ROOT / package.partition("/")[0], {}
     for path in (ROOT / package).rglob("[!_]*.py"):
         name = ".".join(path.relative_to(root).with_suffix("").parts)
-        nodes = [x for x in ast.walk(ast.parse(path.read_text())) if isinstance(x, ast.ImportFrom)]
+        nodes = [x for x in imports_of(path) if isinstance(x, ast.ImportFrom)]
         imports[name] = [x.module for x in nodes]
         imports[name] += [f"{x.module}.{alias.name}" for x in nodes for alias in x.names]
     assert set(imports) <= set(graphlib.TopologicalSorter(imports).static_order())

@@ -14,7 +14,7 @@ from gradwire._shared.structure import leaves
 from gradwire_server.cpu.backend import CpuBackend
 from gradwire_server.runtime.direct import DirectOp
 from gradwire_server.runtime.kernels import unchecked_kernels
-from tests import declared, machine_code
+from tests import declared
 from tests.declared import builder, describe, each_op, examples
 from tests.reference import FLOATS, TOLERANCE, assert_close
 
@@ -110,7 +110,6 @@ def test_large_tensors_are_right_and_their_bits_ignore_the_worker_count(by_worke
 @each_op([name for name, op in OPS.items() if not op.views])
 def test_no_kernel_gives_an_input_as_its_output(op):
     """The engine writes over a step's outputs, and makes them variables."""
-    machine_code.keep_on_disk()
     for example in examples(op, op.dtypes[0]):
         kernel = DirectOp(op, example, CpuBackend(), unchecked_kernels("cpu"))
         for output in kernel():
