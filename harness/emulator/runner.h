@@ -43,8 +43,15 @@ struct Launch {
 };
 
 struct Barrier { unsigned arrived, round; };
+// Where a fiber or the scheduler goes on. Unlike swapcontext, a switch makes no system call.
+struct Context { void* buffer[5]; };
+[[gnu::noipa, gnu::no_sanitize_address]] void jump(Context& to) { __builtin_longjmp(to.buffer, 1); }
+[[gnu::noipa]] void switch_to(Context& from, Context& to) {
+  if (!__builtin_setjmp(from.buffer)) jump(to);
+}
+
 struct Fiber {
-  ucontext_t context;
+  Context context;
   Barrier* waits_at;
   unsigned round, thread;
 };
@@ -52,9 +59,10 @@ struct Fiber {
 constexpr unsigned MOST_THREADS = 1024, STACK_BYTES = 32 << 10;
 Launch* launch;
 bool backwards;
-unsigned started, finished;
-ucontext_t scheduler;
-Fiber fibers[MOST_THREADS], *current;
+unsigned started, finished, made_fibers;
+Context scheduler;
+// No fiber before `earliest` can go on.
+Fiber fibers[MOST_THREADS], *current, *earliest;
 char stacks[MOST_THREADS][STACK_BYTES];
 Barrier block_barrier, warp_barriers[MOST_THREADS / 32];
 // What each lane offers its warp. Rounds alternate, so a fast lane cannot overwrite what a slow one needs.
@@ -64,39 +72,56 @@ void wait_at(Barrier& barrier, unsigned parties) {
   current->waits_at = &barrier;
   current->round = barrier.round;
   current->thread = threadIdx.x;
-  if (++barrier.arrived == parties) barrier = {0, barrier.round + 1};
-  swapcontext(&current->context, &scheduler);
+  if (++barrier.arrived == parties) {
+    barrier = {0, barrier.round + 1};
+    earliest = fibers;
+  }
+  switch_to(current->context, scheduler);
 }
 
 // A fiber whose thread ends takes the next one, so a kernel with no barrier needs just one.
 void run_threads() {
-  while (started < blockDim.x) {
-    threadIdx.x = backwards ? blockDim.x - 1 - started : started;
-    ++started;
-    launch->run_thread();
-    ++finished;
+  for (;;) {
+    while (started < blockDim.x) {
+      threadIdx.x = backwards ? blockDim.x - 1 - started : started;
+      ++started;
+      launch->run_thread();
+      ++finished;
+    }
+    current->waits_at = nullptr;
+    switch_to(current->context, scheduler);
   }
-  current->waits_at = nullptr;
+}
+
+// A fiber is made when a block first needs it, and then serves every later block.
+[[gnu::noipa]] void make_fiber() {
+  static ucontext_t start;
+  getcontext(&start);
+  start.uc_stack = {stacks[made_fibers++], 0, STACK_BYTES};
+  makecontext(&start, run_threads, 0);
+  if (!__builtin_setjmp(scheduler.buffer)) setcontext(&start);
 }
 
 void run_block() {
   started = finished = 0;
+  earliest = fibers;
   for (unsigned used = 0; finished < blockDim.x;) {
     // The earliest fiber that can go on always does, which takes each warp as far ahead as it may get.
-    current = fibers;
+    current = earliest;
     while (current < fibers + used && !(current->waits_at && current->waits_at->round != current->round)) ++current;
+    earliest = current;
     if (current < fibers + used) {
       threadIdx.x = current->thread;
     } else if (started < blockDim.x) {
-      getcontext(&current->context);
-      current->context.uc_stack = {stacks[used++], 0, STACK_BYTES};
-      current->context.uc_link = &scheduler;
-      makecontext(&current->context, run_threads, 0);
+      if (used++ == made_fibers) {
+        make_fiber();
+        continue;
+      }
     } else {
       fputs("emulator: some threads wait at a barrier that others never reach\n", stderr);
       abort();
     }
-    swapcontext(&scheduler, &current->context);
+    switch_to(scheduler, current->context);
   }
 }
 
