@@ -25,7 +25,7 @@ from gradwire_server.compiler.passes.slice_gradients import join_slice_gradients
 from gradwire_server.compiler.passes.sparse_updates import merge_sparse_updates
 from gradwire_server.compiler.plan import Plan, Signature, make_plan
 from gradwire_server.compiler.program import Program
-from gradwire_server.compiler.shapes import Assumptions, Shapes
+from gradwire_server.compiler.shapes import Assumptions, Shapes, Target
 
 Pass: TypeAlias = Callable[[Program, Shapes], Program]
 
@@ -47,6 +47,9 @@ _FUSING_PASSES: list[Pass] = [
 ]
 # In elements. Only shapes decide, so that a call's bits never depend on the calls before it.
 _LEAST_FUSED_WORK = 1 << 20
+# A fused kernel need not store a tensor, so memory would no longer bound a call's work. With one of
+# this many times the memory limit, a program stays unfused and is refused for its memory.
+_MOST_UNSTORED = 64
 _MOST_VERSIONS = 8
 # About what a step, or a tensor that one names, takes in a plan and its bound launches.
 _BYTES_PER_ITEM = 384
@@ -75,11 +78,8 @@ class _Known(NamedTuple):
 
 
 class Compiler:
-    def __init__(
-        self, device: str, cache_bytes: int, derived_bytes: int, options: CompilerOptions
-    ) -> None:
-        self._device = device
-        self._derived_bytes = derived_bytes
+    def __init__(self, target: Target, cache_bytes: int, options: CompilerOptions) -> None:
+        self._target = target
         self.options = options
         # A training loop sends the same program again and again, often with the same shapes.
         self._programs: SizedCache[_Known] = SizedCache(cache_bytes)
@@ -100,8 +100,10 @@ class Compiler:
 
     def _optimized(self, sent: Program, signature: Signature) -> Plan:
         known = self._programs.get(sent.token) or _Known(measure_early(share_repeats(sent)), [])
-        shapes = Shapes(known.program, signature, self._device, self._derived_bytes)
+        shapes = Shapes(known.program, signature, self._target)
         is_fused = self.options.optimize == "always" or shapes.work >= _LEAST_FUSED_WORK
+        if is_fused and shapes.largest_bytes() > _MOST_UNSTORED * self._target.memory_limit:
+            is_fused = False
         for version in known.versions:
             if version.is_fused == is_fused and shapes.fit(version.assumptions):
                 return make_plan(version.program, signature, shapes.specs)

@@ -23,6 +23,14 @@ Guard: TypeAlias = Callable[[dict[int, Spec]], bool]
 MANY = 2
 
 
+class Target(NamedTuple):
+    # "cpu" or "cuda".
+    device: str
+    memory_limit: int
+    # The room for frozen weights in other layouts.
+    derived_bytes: int
+
+
 class Form(NamedTuple):
     """What a pass may know of any tensor without asking."""
 
@@ -34,14 +42,9 @@ class Form(NamedTuple):
 
 
 class Shapes:
-    def __init__(
-        self, program: Program, arguments: Signature, device: str, derived_bytes: int
-    ) -> None:
+    def __init__(self, program: Program, arguments: Signature, target: Target) -> None:
         """Raises the first fault that shapes show."""
-        # "cpu" or "cuda".
-        self.device = device
-        # The room for frozen weights in other layouts.
-        self.derived_bytes = derived_bytes
+        self.device, self.derived_bytes = target.device, target.derived_bytes
         self.slot_count = program.slot_count
         # Not for passes, since nothing would record what they saw.
         self.specs = specs = dict(
@@ -132,6 +135,10 @@ class Shapes:
         assert is_sound, f"{op.name} does not give what the steps that it replaces did"
         self._guards.append(partial(_gives_the_same, step, self._outline(step)))
         return step
+
+    def largest_bytes(self) -> int:
+        """Not for passes either."""
+        return max([spec.nbytes for spec in set(self.specs.values())], default=0)
 
     def assumptions(self) -> "Assumptions":
         return Assumptions(self._forms, self._ways, self._guards)

@@ -7,6 +7,7 @@ from gradwire._shared.errors import DeviceLostError
 from gradwire_server.compiler.compiler import Compiler, CompilerOptions
 from gradwire_server.compiler.plan import Plan, Signature
 from gradwire_server.compiler.program import Program
+from gradwire_server.compiler.shapes import Target
 from gradwire_server.device.interface import Backend
 from gradwire_server.runtime.kernel_loader import KernelLoader
 from gradwire_server.scheduling.limits import Limits
@@ -29,12 +30,8 @@ class Engine:
         self.limits = limits
         self.kernels = KernelLoader(backend)
         self.derived_memory = DerivedMemory.of(backend)
-        self.compiler = Compiler(
-            backend.kind,
-            limits.cache_bytes,
-            self.derived_memory.limit,
-            options or CompilerOptions(),
-        )
+        target = Target(backend.kind, backend.memory_limit, self.derived_memory.limit)
+        self.compiler = Compiler(target, limits.cache_bytes, options or CompilerOptions())
         self.scheduler = Scheduler(backend, limits)
         self.budget, self.pool = self.scheduler.budget, self.scheduler.pool
         self.residents = Residents(self.budget, limits)

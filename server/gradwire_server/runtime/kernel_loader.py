@@ -8,6 +8,7 @@ from typing import Any
 
 from gradwire._shared.errors import GradwireError
 from gradwire._shared.tensors import DType
+from gradwire_server import ops
 from gradwire_server.cuda.thread import on_this_thread
 from gradwire_server.device.compiling import DECLARED, Uncompiled
 from gradwire_server.device.interface import Backend
@@ -40,10 +41,11 @@ class KernelLoader:
             compile()
 
     def warm(self) -> None:
-        """Readies every kernel now, on the calling thread."""
+        """Readies each op's kernels now, on the calling thread. Fused ones wait for a program."""
         self.compile_declared()
         # The examples also compile the kernels that are generated.
-        for op in EVERY_OP.values():
+        made_by_passes = ops.compiler_ops()
+        for op in (op for name, op in EVERY_OP.items() if name not in made_by_passes):
             for dtype in op.dtypes:
                 self._check((op.name, dtype))
                 if verdict := self._verdicts[op.name, dtype]:
