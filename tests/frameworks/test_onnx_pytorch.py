@@ -10,7 +10,7 @@ from torch import nn
 import gradwire.onnx
 from gradwire import ops, optim
 from harness import encoder
-from tests.onnx_files import normal, steps_of
+from tests.onnx_files import normal
 
 
 class Only(nn.Module):
@@ -182,7 +182,6 @@ def test_minilm(cpu):
     @cpu.function
     def gradients(inputs, upstream):
         y = model(dict(zip(model.inputs, inputs, strict=True)), weights)[encoder.OUTPUT]
-        assert (len(steps_of(y, "FusedBatchNormV3")), len(steps_of(y, "Gelu"))) == (13, 6)
         return {"y": y} | gradwire.grad(y, weights, upstream)
 
     for sizes in (8, 64), (3, 11):
@@ -191,4 +190,10 @@ def test_minilm(cpu):
         y = module(*map(torch.from_numpy, inputs)).last_hidden_state
         y.backward(torch.from_numpy(upstream))
         expected = by_values(model.weights, list(module.parameters()))
-        assert_same(gradients(inputs, upstream), expected | {"y": y.detach().numpy()})
+        with cpu.profile() as profile:
+            assert_same(gradients(inputs, upstream), expected | {"y": y.detach().numpy()})
+        by_op = str(profile).partition("\n\n")[0].splitlines()[1:]
+        counts = {row.rsplit(None, 3)[0]: row.split()[-3] for row in by_op}
+        assert counts["Attention"] == counts["AttentionGrad"] == "6", by_op
+        # Its norms and GELUs are spelled out, and none of their parts runs alone.
+        assert counts.keys().isdisjoint(["Erf", "Sqrt", "Pow", "Softmax"]), by_op
