@@ -23,8 +23,11 @@ def test_a_deep_network_holds_one_activation_a_layer(cpu):
         came = gradients(x, weights)
     assert LAYERS * x.nbytes < profile._peak_bytes < (LAYERS + 5) * x.nbytes
     # The server moves the steps that only measure, and must not give them the others' times.
-    seconds = {row[0]: float(row[2]) for row in map(str.split, str(profile).splitlines()[1:-1])}
-    assert seconds.get("Shape", 0) == 0 < seconds["Tanh"]
+    by_op = str(profile).partition("\n\n")[0].splitlines()[1:]
+    seconds = {row.rsplit(None, 3)[0]: float(row.split()[-2]) for row in by_op}
+    assert seconds.get("Shape", 0) == 0 < sum(x for name, x in seconds.items() if "Tanh" in name), (
+        by_op
+    )
 
     layers = [x.astype(float)]
     for w in weights:
