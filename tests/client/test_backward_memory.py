@@ -25,9 +25,7 @@ def test_a_deep_network_holds_one_activation_a_layer(cpu):
     # The server moves the steps that only measure, and must not give them the others' times.
     by_op = str(profile).partition("\n\n")[0].splitlines()[1:]
     seconds = {row.rsplit(None, 3)[0]: float(row.split()[-2]) for row in by_op}
-    assert seconds.get("Shape", 0) == 0 < sum(x for name, x in seconds.items() if "Tanh" in name), (
-        by_op
-    )
+    assert seconds.get("Shape", 0) == 0 < seconds["Fused"]
 
     layers = [x.astype(float)]
     for w in weights:
