@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+# The key of a replay's arena, which no slot has.
+ARENA = -(1 << 62)
+
 
 class Ledger:
     __slots__ = ("_buffers", "used")

@@ -11,6 +11,7 @@ from typing import cast
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import DeviceLostError
 from gradwire._shared.tensors import Array, bytes_of
+from gradwire_server.compiler.ledger import ARENA
 from gradwire_server.cuda.backend import CudaBackend
 from gradwire_server.cuda.launch import set_bytes
 from gradwire_server.device.compiling import Uncompiled
@@ -21,9 +22,6 @@ from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.reports import raise_first_fault
 
 _log = logging.getLogger(__name__)
-
-# Its key in the ledger, which no slot has.
-_ARENA = -(1 << 62)
 
 
 class GraphReplay(Execution):
@@ -104,7 +102,7 @@ class GraphReplay(Execution):
         if not space.try_require(owned + captured.arena.nbytes + made):
             idle.put(captured, len(plan.steps))
             return
-        space.ledger.add(_ARENA, captured.arena.nbytes)
+        space.ledger.add(ARENA, captured.arena.nbytes)
         self._captured, self._resident = captured, dict(inputs.resident)
         self._uploads = {
             slot: inputs.pending.pop(slot)

@@ -7,15 +7,13 @@ import numpy as np
 
 from gradwire._shared.errors import GradwireError
 from gradwire._shared.tensors import INT64
+from gradwire_server.compiler.ledger import ARENA
 from gradwire_server.cpu import sharing
 from gradwire_server.cpu.generated import address_of
 from gradwire_server.device.compiling import compiling_here
 from gradwire_server.runtime.binding import Binder
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.linking import Bound, Stretch
-
-# Its key in the ledger, which no slot has.
-_ARENA = -(1 << 62)
 
 
 class Replay(Execution):
@@ -42,7 +40,7 @@ class Replay(Execution):
         if bound.stretches and space.try_require(space.ledger.used + bound.arena_bytes + sum(made)):
             self._bound = bound
             self._arena = space.backend.arena(bound.arena_bytes)
-            space.ledger.add(_ARENA, bound.arena_bytes)
+            space.ledger.add(ARENA, bound.arena_bytes)
             # Calls on one plan may run at once, so each has its own.
             self._words, self._bases = bound.words.copy(), bound.offsets + address_of(self._arena)
             self._nanoseconds = np.zeros(len(bound.launches), INT64)
