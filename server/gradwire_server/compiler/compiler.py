@@ -51,7 +51,7 @@ _LEAST_FUSED_WORK = 1 << 20
 # this many times the memory limit, a program stays unfused and is refused for its memory.
 _MOST_UNSTORED = 64
 _MOST_VERSIONS = 8
-# About what a step, or a tensor that one names, takes in a plan and its bound launches.
+# About what a step, or a tensor that one names, takes in a plan or a version, with its launches.
 _BYTES_PER_ITEM = 384
 
 
@@ -95,7 +95,7 @@ class Compiler:
         else:
             plan = self._optimized(program, signature)
         if program.cached_bytes:
-            self._plans.put((program.token, signature, as_sent), plan, _weight(plan))
+            self._plans.put((program.token, signature, as_sent), plan, _weight(plan.program))
         return plan
 
     def _optimized(self, sent: Program, signature: Signature) -> Plan:
@@ -112,7 +112,8 @@ class Compiler:
         if sent.cached_bytes:
             versions = [_Version(is_fused, shapes.assumptions(), program), *known.versions]
             known = _Known(known.program, versions[:_MOST_VERSIONS])
-            self._programs.put(sent.token, known, sent.cached_bytes)
+            size = sent.cached_bytes + sum([_weight(x.program) for x in known.versions])
+            self._programs.put(sent.token, known, size)
         return make_plan(program, signature, shapes.specs)
 
     def _after_passes(self, program: Program, shapes: Shapes, is_fused: bool) -> Program:
@@ -131,7 +132,6 @@ class Compiler:
             print(listing(title, program, shapes.specs), file=sys.stderr, flush=True)
 
 
-def _weight(plan: Plan) -> int:
-    program = plan.program
+def _weight(program: Program) -> int:
     items = [2 + len(x.input_slots) + len(x.outputs) + 2 * len(x.parts) for x in program.steps]
     return _BYTES_PER_ITEM * (4 + sum(items) + len(program.argument_slots) + len(program.fetch))

@@ -2,9 +2,11 @@
 
 A batch of bags has a new number of ids at every call, and so a new plan. But only the lookup and
 the table's update see that number, so the plans can share the launches of all the other steps.
+Where the batch's own length changes, they still share the optimizer's.
 """
 
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,8 +17,8 @@ from gradwire_server.runtime.binding import Binder
 from gradwire_server.runtime.linking import Bound
 from gradwire_server.runtime.replay import Replay
 
-# Each interpreted step splits the replay, which costs about as much as a step.
-_LEAST_STEADY_FOR_EACH_OTHER = 3
+# Going from the interpreter to a replay and back costs about as much as a step.
+_LEAST_NEIGHBOURS = 3
 
 
 @dataclass
@@ -26,6 +28,7 @@ class SteadySteps:
     specs: dict[int, Spec]
     idle: set[int]
     varying: set[int]
+    positions: set[int]
     bound: Bound | None = None
 
 
@@ -40,7 +43,7 @@ _histories: WeakKeyDictionary[Program, _History] = WeakKeyDictionary()
 
 
 def steady_steps(plan: Plan) -> SteadySteps | None:
-    """For a plan's first call. None unless most of its steps were the same in an earlier plan."""
+    """For a plan's first call. None unless enough of its steps were the same in an earlier plan."""
     if (history := _histories.get(plan.program)) is None:
         _histories[plan.program] = _History(plan.specs)
         return None
@@ -50,9 +53,8 @@ def steady_steps(plan: Plan) -> SteadySteps | None:
     changed = _changed(plan, last)
     # Inputs that take turns to change should not be bound again at each turn.
     for varying in [changed | steady.varying, changed] if steady else [changed]:
-        others = len(_unsteady(plan, varying))
-        if len(plan.steps) - len(plan.idle) - others >= _LEAST_STEADY_FOR_EACH_OTHER * others > 0:
-            history.steady = SteadySteps(plan.specs, plan.idle, varying)
+        if positions := _steady_positions(plan, varying):
+            history.steady = SteadySteps(plan.specs, plan.idle, varying, positions)
             return history.steady
     return None
 
@@ -62,12 +64,16 @@ def _changed(plan: Plan, specs: dict[int, Spec]) -> set[int]:
     return differing.union(specs.keys() - plan.specs.keys())
 
 
-def _unsteady(plan: Plan, varying: set[int]) -> set[int]:
-    return {
-        at
-        for at, step in enumerate(plan.program.steps)
-        if not (varying.isdisjoint(step.input_slots) and varying.isdisjoint(step.outputs))
-    } - plan.idle
+def _steady_positions(plan: Plan, varying: set[int]) -> set[int]:
+    steps, positions = plan.program.steps, set[int]()
+
+    def is_steady(at: int) -> bool:
+        return at in plan.idle or varying.isdisjoint([*steps[at].input_slots, *steps[at].outputs])
+
+    for are_steady, group in groupby(range(len(steps)), is_steady):
+        if are_steady and len((neighbours := set(group)) - plan.idle) >= _LEAST_NEIGHBOURS:
+            positions |= neighbours
+    return positions
 
 
 class SteadyReplay(Replay):
@@ -80,8 +86,7 @@ class SteadyReplay(Replay):
         if steady.bound is None:
             if self._binder is None:
                 # The binder leaves a step with no check to the interpreter.
-                others = _unsteady(plan, steady.varying)
-                steps = [None if at in others else x for at, x in enumerate(plan.steps)]
+                steps = [x if at in steady.positions else None for at, x in enumerate(plan.steps)]
                 self._binder = Binder(replace(plan, steps=steps), self._kernels, space.workers)
             steady.bound = self._binder.bind(space.pause)
         # The plan itself stays unbound, so that its second call binds all of it.

@@ -101,5 +101,7 @@ def in_ops(ops: Any, formula: str, names: Mapping[str, Any], dtype: DType) -> An
 
 
 def names_in(formula: str) -> list[str]:
-    found = {node.id for node in ast.walk(_parsed(formula)) if isinstance(node, ast.Name)}
-    return sorted(found - NUMPY.keys())
+    """Of its operands, which may be those of functions too."""
+    nodes = list(ast.walk(_parsed(formula)))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    return sorted({node.id for node in nodes if isinstance(node, ast.Name) and node not in called})

@@ -164,7 +164,7 @@ class _Frame:
 
     def suits_a_kernel(self, *specs: Spec) -> bool:
         size, depth, broadcasts = self._sizes(specs)
-        if (domain := find_domain(size, depth, broadcasts)) is None:
+        if (domain := find_domain(size, depth, *broadcasts)) is None:
             return False
         has_few_rows = depth > _LONG_ROW and size < depth * _LEAST_ROWS
         return size < _LARGE_DOMAIN or (domain.depth >= _LEAST_RUN and not has_few_rows)

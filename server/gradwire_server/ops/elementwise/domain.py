@@ -1,8 +1,7 @@
 """The sizes that a graph's kernel is launched with."""
 
-from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from math import prod
 from operator import mul
 from typing import NamedTuple
@@ -22,7 +21,8 @@ class Domain(NamedTuple):
         return self.axes[0][0]
 
 
-def find_domain(size: int, depth: int, broadcasts: Sequence[tuple[Shape, Shape]]) -> Domain | None:
+@lru_cache(maxsize=1024)
+def find_domain(size: int, depth: int, *broadcasts: tuple[Shape, Shape]) -> Domain | None:
     """`depth` is 0 for no rows. Each input has a shape, and one of that size to broadcast to.
 
     Reshapes may have come between those. None if no axes then suit them all.
@@ -43,7 +43,7 @@ def find_domain(size: int, depth: int, broadcasts: Sequence[tuple[Shape, Shape]]
 @lru_cache(maxsize=1024)
 def domain_of(shape: Shape, has_rows: bool, *broadcast: Shape) -> Domain:
     """For inputs that broadcast to one shape, which is not empty. A row is its last axis."""
-    found = find_domain(prod(shape), shape[-1] if has_rows else 0, [(x, shape) for x in broadcast])
+    found = find_domain(prod(shape), shape[-1] if has_rows else 0, *zip(broadcast, repeat(shape)))
     assert found is not None
     return found
 

@@ -37,7 +37,7 @@ def unpacked_sizes(packed: tuple[int, ...]) -> Sizes:
     shapes, at = [], 3
     while at < len(packed):
         shapes.append(packed[at + 1 : (at := at + 1 + packed[at])])
-    domain = find_domain(size, depth, [*zip(shapes[count::2], shapes[count + 1 :: 2], strict=True)])
+    domain = find_domain(size, depth, *zip(shapes[count::2], shapes[count + 1 :: 2], strict=True))
     assert domain is not None
     return Sizes(domain, shapes[:count])
 

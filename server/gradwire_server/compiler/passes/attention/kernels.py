@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import BOOL
 from gradwire_server.compiler.passes.attention.regions import FLIPS, Region
-from gradwire_server.compiler.passes.attention.views import Layouts, Route, Use, lay_out, slots_of
+from gradwire_server.compiler.passes.attention.views import Route, Use, lay_out, renumbered
 from gradwire_server.compiler.program import Slots, Step
 from gradwire_server.compiler.shapes import Shapes
 from gradwire_server.ops.attention.declarations import ATTENTION, ATTENTION_GRAD
@@ -68,9 +68,8 @@ class Kernel:
         self, shapes: Shapes, statistics: int, is_backward: bool, replaces: Sequence[Step]
     ) -> Step | None:
         """None if strides cannot describe its tensors."""
-        slots = slots_of(self._uses)
-        layouts = partial(_layouts, self._uses, slots)
-        if (letters := shapes.ask(partial(_letters, layouts), *slots)) is None:
+        uses, slots = renumbered(self._uses)
+        if (letters := shapes.ask(partial(_letters, uses), *slots)) is None:
             return None
         flags = [slot for slot in self.inputs if shapes.form(slot).dtype == BOOL]
         values = [slot for slot in self.inputs if slot not in flags]
@@ -86,7 +85,7 @@ class Kernel:
             "recipe": recipe_of(nodes, self._sinks, is_backward),
         }
         spare = (MOST_SINKS if is_backward else 1) - len(self._results)
-        inputs: list[Slots] = [values, flags, shapes.constant(partial(_sizes, layouts), *slots)]
+        inputs: list[Slots] = [values, flags, shapes.constant(partial(_sizes, uses), *slots)]
         inputs += [*map(shapes.shape_of, self._results), *[None] * spare]
         outputs = self._results + [shapes.new_slot() for _ in range(spare)]
         (inputs if is_backward else outputs).append(statistics)
@@ -163,15 +162,12 @@ def _place(entries: list[Any], entry: Any) -> int:
     return entries.index(entry)
 
 
-def _layouts(uses: Sequence[Use], slots: Sequence[int], *specs: Spec) -> Layouts | None:
-    return lay_out(uses, {slot: spec.dims for slot, spec in zip(slots, specs, strict=True)})
-
-
-def _letters(layouts: Callable[..., Any], *specs: Spec) -> tuple[str, ...] | None:
-    found: Layouts | None = layouts(*specs)
+def _letters(uses: tuple[Use, ...], *specs: Spec) -> tuple[str, ...] | None:
+    found = lay_out(uses, *[spec.dims for spec in specs])
     return found and found.letters
 
 
-def _sizes(layouts: Callable[..., Any], *specs: Spec) -> Sequence[int]:
-    found: Layouts = layouts(*specs)
+def _sizes(uses: tuple[Use, ...], *specs: Spec) -> Sequence[int]:
+    found = lay_out(uses, *[spec.dims for spec in specs])
+    assert found is not None
     return found.sizes

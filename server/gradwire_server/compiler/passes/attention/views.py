@@ -6,7 +6,8 @@ wherever any tensor's runs are, which gives the axes that all of the kernel's vi
 """
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import NamedTuple, TypeAlias
@@ -135,13 +136,26 @@ class _TangledError(Exception):
     """No strides describe it, as when a transposed [2, 3] is reshaped to [2, 3]."""
 
 
-def slots_of(uses: Sequence[Use]) -> list[int]:
-    """Those whose shapes `lay_out` needs."""
-    ends = [slot for use in uses for slot in (use.square, *use.route[:2])]
-    return sorted({*ends, *(slot for use in uses for move in use.route.moves for slot in move[:2])})
+def renumbered(uses: Sequence[Use]) -> tuple[tuple[Use, ...], list[int]]:
+    """The slots whose shapes `lay_out` needs, after the uses with positions among those for slots.
+
+    Layers that are alike then have equal uses, and are laid out once.
+    """
+    positions: dict[int, int] = {}
+
+    def at(slot: int) -> int:
+        return positions.setdefault(slot, len(positions))
+
+    def again(use: Use) -> Use:
+        route = use.route
+        moves = tuple([Move(at(x.before), at(x.after), x.order) for x in route.moves])
+        return Use(Route(at(route.memory), at(route.used), moves), at(use.square), use.last_axes)
+
+    return tuple(map(again, uses)), list(positions)
 
 
-def lay_out(uses: Sequence[Use], dims: Mapping[int, Shape]) -> Layouts | None:
+@lru_cache(maxsize=256)
+def lay_out(uses: tuple[Use, ...], *dims: Shape) -> Layouts | None:
     try:
         parts = [_parts(use, dims) for use in uses]
         cuts = {1} | {n for rows, _ in parts for n in accumulate([x[0] for x in rows[::-1]], mul)}
@@ -162,7 +176,7 @@ def lay_out(uses: Sequence[Use], dims: Mapping[int, Shape]) -> Layouts | None:
     return Layouts(every, tuple(letters))
 
 
-def _parts(use: Use, dims: Mapping[int, Shape]) -> tuple[_Runs, dict[str, _Runs]]:
+def _parts(use: Use, dims: Sequence[Shape]) -> tuple[_Runs, dict[str, _Runs]]:
     """Its runs along the square's rows, and those along the keys and the depth."""
     route, square = use.route, dims[use.square]
     runs = [(math.prod(dims[route.memory]), 1)]
