@@ -12,8 +12,8 @@ from gradwire_server.cpu.team import Team
 # A task reports its own outcome, and never raises.
 Task: TypeAlias = Callable[[], None]
 
-# How often a helper looks for its leader's next kernel before it sleeps: about 0.2 ms in all.
-_PATIENCE = 300
+# How often a helper looks for its leader's next kernel before it sleeps: about 0.6 ms in all.
+_PATIENCE = 900
 
 
 class _Slices:
