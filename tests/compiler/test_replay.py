@@ -170,7 +170,8 @@ def test_a_plan_whose_arena_would_crowd_the_budget_is_interpreted(telling):
             assert "Transpose" in interpreted(telling, lambda: client.run(total))
 
 
-def test_steps_that_keep_their_shapes_are_replayed_while_the_number_of_ids_changes(telling):
+@pytest.mark.parametrize("sizes", [(9, 9, 9, 9, 5, 9, 9), (7, 4, 9, 9, 5, 6, 9)])
+def test_steps_that_keep_their_shapes_are_replayed_while_the_number_of_ids_changes(telling, sizes):
     def train(client, prefix, batches):
         head = models.layers((models.HEAD_WIDTHS[0], 8, 8, 1), np.random.default_rng(1))
         step = models.recommender_step(client, normal((50, models.ROW_WIDTH)), head, prefix)
@@ -180,12 +181,14 @@ def test_steps_that_keep_their_shapes_are_replayed_while_the_number_of_ids_chang
         return step, names, losses, [state[name].tobytes() for name in sorted(state)]
 
     chance = np.random.default_rng(0)
-    batches = [models.recommender_batch(chance, 50, size) for size in (9, 9, 9, 9, 5, 9, 9)]
+    batches = [models.recommender_batch(chance, 50, size) for size in sizes]
     with telling.client() as client, Server("--optimize=never") as plain, plain.client() as other:
         step, names, *results = train(client, "bags", batches)
         assert results == list(train(other, "bags", batches)[2:])
         lookups = ["SparseSegmentWeightedSum", "SortEntries", "SummingAdagradUpdate"]
-        assert names[3] == names[-1] == lookups and "MatMul" in names[4]
+        assert names[3] == names[-1] == lookups
+        # A batch of another length leaves only the dense updates as they were.
+        assert "MatMul" in names[4] and "AdagradUpdate" not in names[4]
         ids, bags, weights, labels = batches[0]
         with pytest.raises(gradwire.InvalidArgumentError, match="would write a NaN"):
             step(ids[1:], bags[1:], weights[1:], labels * np.nan)

@@ -64,29 +64,30 @@ class DeviceMemory:
 
     def allocate(self, needed: int, *, in_queue: bool = False) -> cupy.cuda.MemoryPointer:
         """The block comes back when its last array goes."""
-        size = max(size_class(needed), _SMALLEST_BLOCK) if _REUSES else max(needed, 1)
+        size = max(size_class(needed), _SMALLEST_BLOCK)
+        usable = size if _REUSES else max(needed, 1)
         with self._lock:
             if not _REUSES:
                 self._free_unused(0)
             own = self._queues[threading.get_ident()].freed[size] if in_queue else None
             blocks = own or self._idle[size]
-            address = blocks.pop() if blocks else self._new_block(size)
+            address = blocks.pop() if blocks and _REUSES else self._new_block(size, usable)
         loan = Loan(partial(self._take_back, size, address))
         return cupy.cuda.MemoryPointer(
-            cupy.cuda.UnownedMemory(address, size, loan, self._device), 0
+            cupy.cuda.UnownedMemory(address, usable, loan, self._device), 0
         )
 
     def _take_back(self, size: int, address: int) -> None:
         queue = self._queues.get(threading.get_ident())
         (self._idle if queue is None else queue.freed)[size].append(address)
 
-    def _new_block(self, size: int) -> int:
+    def _new_block(self, size: int, usable: int) -> int:
         self._shrink_to(self._most_bytes - size)
         try:
-            address = _malloc(size)
+            address = _malloc(usable)
         except MemoryError:
             self._shrink_to(0)
-            address = _malloc(size)
+            address = _malloc(usable)
         self._allocated += size
         return address
 

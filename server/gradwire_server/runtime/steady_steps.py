@@ -5,7 +5,7 @@ the table's update see that number, so the plans can share the launches of all t
 Where the batch's own length changes, they still share the optimizer's.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,11 +19,13 @@ from gradwire_server.runtime.replay import Replay
 
 # Going from the interpreter to a replay and back costs about as much as a step.
 _LEAST_NEIGHBOURS = 3
+# Each takes a binding, which is wasted if its shapes never come again.
+_MOST_SETS = 4
 
 
 @dataclass
 class SteadySteps:
-    """It serves each plan that has these specs, but for the varying slots."""
+    """For each plan that has these specs, but for the varying slots."""
 
     specs: dict[int, Spec]
     idle: set[int]
@@ -31,11 +33,14 @@ class SteadySteps:
     positions: set[int]
     bound: Bound | None = None
 
+    def serves(self, plan: Plan) -> bool:
+        return plan.idle == self.idle and _changed(plan, self.specs) <= self.varying
+
 
 @dataclass
 class _History:
     last_specs: dict[int, Spec]
-    steady: SteadySteps | None = None
+    sets: list[SteadySteps] = field(default_factory=list)
 
 
 # No value refers to its program. Workers share it, and a race costs only a binding.
@@ -47,16 +52,17 @@ def steady_steps(plan: Plan) -> SteadySteps | None:
     if (history := _histories.get(plan.program)) is None:
         _histories[plan.program] = _History(plan.specs)
         return None
-    last, history.last_specs, steady = history.last_specs, plan.specs, history.steady
-    if steady and plan.idle == steady.idle and _changed(plan, steady.specs) <= steady.varying:
-        return steady
-    changed = _changed(plan, last)
-    # Inputs that take turns to change should not be bound again at each turn.
-    for varying in [changed | steady.varying, changed] if steady else [changed]:
-        if positions := _steady_positions(plan, varying):
-            history.steady = SteadySteps(plan.specs, plan.idle, varying, positions)
-            return history.steady
-    return None
+    last, history.last_specs, sets = history.last_specs, plan.specs, history.sets
+    best = max([x for x in sets if x.serves(plan)], key=lambda x: len(x.positions), default=None)
+    # With no change, an earlier call has made the variables, and this plan will come again.
+    if len(sets) < _MOST_SETS and (varying := _changed(plan, last)):
+        if best is None:
+            # Inputs that take turns to change should not be bound again at each turn.
+            varying = varying.union(*[x.varying for x in sets])
+        positions = _steady_positions(plan, varying)
+        if len(positions) > len(best.positions if best else ()):
+            sets.append(best := SteadySteps(plan.specs, plan.idle, varying, positions))
+    return best
 
 
 def _changed(plan: Plan, specs: dict[int, Spec]) -> set[int]:
