@@ -62,6 +62,7 @@ def pytest_collection_finish():
     # Otherwise each full collection would walk thousands of tests and all that they import.
     gc.collect()
     gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,8 @@ def normal(shape, dtype="float32", seed=0):
 def assert_same_bits(came, expected):
     """Any NaN equals any other, but zeros must agree in sign."""
     assert (came.dtype, came.shape) == (expected.dtype, expected.shape)
+    if came.tobytes() == expected.tobytes():
+        return
     if came.dtype.name in FLOATS:
         with np.errstate(invalid="ignore"):
             came, expected = came.astype(float), expected.astype(float)
@@ -37,7 +39,11 @@ def assert_close(came, expected, dtype=None):
     largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
     # Below its normal range float16 has a fixed spacing.
     allowed = TOLERANCE.get(dtype, 0) * largest + (6e-8 if dtype == "float16" else 0)
-    np.testing.assert_allclose(came.astype(float), expected, rtol=0, atol=allowed)
+    with np.errstate(invalid="ignore"):
+        is_close = (np.abs(came.astype(float) - expected) <= allowed).all()
+    # NumPy's own check knows about NaNs and infinities, but takes ten times as long.
+    if not is_close:
+        np.testing.assert_allclose(came.astype(float), expected, rtol=0, atol=allowed)
 
 
 def _along(bound, x, axis):

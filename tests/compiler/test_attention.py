@@ -106,7 +106,10 @@ def test_random_sizes(agree):
     [(2, 40, 7000, 2, 1, 8, 8), (1, 2100, 900, 2, 1, 64, 64)],
     ids=["keys in three tiles", "queries in several tasks and launches"],
 )
-def test_long_texts(agree, sizes):
+def test_long_texts(agree, device, sizes):
+    if device in ("emulated", "sanitized"):
+        # A GPU has no tasks and its tiles have 64 rows, so these still span several and end in one.
+        sizes = [size // 5 if size > 500 else size for size in sizes]
     assert "AttentionGrad" in agree(exported_case(*sizes))
 
 

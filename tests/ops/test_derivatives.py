@@ -40,20 +40,24 @@ def assert_derivatives(client, outputs, inputs, orders=3):
     """Each order's function is a weighted sum of the gradients of the one before."""
     tensors = [ops.tanh(0.3 * y) for y in outputs]
     shapes = client.run([ops.shape(x) for x in tensors])
+    functions, gradients = [], []
     for order in range(1, orders + 1):
-        function = weighted_sum(tensors, shapes, 100 * order)
-        gradients = gradwire.grad(function, inputs)
-        found = client.run(gradients)
-        for position, (x, gradient) in enumerate(zip(inputs, found, strict=True)):
+        functions.append(weighted_sum(tensors, shapes, 100 * order))
+        gradients.append(tensors := gradwire.grad(functions[-1], inputs))
+        shapes = [x.shape for x in inputs]
+    # The orders share their steps, so each call takes all of them.
+    by_input = zip(*client.run(gradients), strict=True)
+    for position, (x, by_order) in enumerate(zip(inputs, by_input, strict=True)):
+        direction, start, ends = normal(x.shape, "float64", 1000 + position), x.array.copy(), []
+        for sign in (1, -1):
+            x.array[...] = start + sign * STEP * direction
+            ends.append(client.run(functions))
+        x.array[...] = start
+        for order, (gradient, after, before) in enumerate(zip(by_order, *ends, strict=True), 1):
             assert gradient.shape == x.shape
-            direction, start, ends = normal(x.shape, "float64", order), x.array.copy(), []
-            for sign in (1, -1, 0):
-                x.array[...] = start + sign * STEP * direction
-                ends += [client.run(function)] if sign else []
-            slope, terms = (ends[0] - ends[1]) / (2 * STEP), gradient * direction
-            allowed = 1e-6 * (1 + np.abs(terms).sum() + abs(ends[0]))
+            slope, terms = (after - before) / (2 * STEP), gradient * direction
+            allowed = 1e-6 * (1 + np.abs(terms).sum() + abs(after))
             assert abs(terms.sum() - slope) <= allowed, f"order {order}, input {position}"
-        tensors, shapes = gradients, [x.shape for x in found]
 
 
 @pytest.mark.parametrize("is_hidden", [False, True], ids=["known sizes", "unknown sizes"])

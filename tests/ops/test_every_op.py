@@ -32,8 +32,9 @@ def assert_right(op, example, results):
     for came, right in zip(leaves(results), expected(op, example), strict=True):
         assert (came.dtype, came.shape) == (right.dtype, right.shape)
         if op.exact or came.dtype.name not in FLOATS:
-            wide = float if came.dtype.name in FLOATS else came.dtype
-            np.testing.assert_array_equal(came.astype(wide), right.astype(wide))
+            if came.tobytes() != right.tobytes():
+                wide = float if came.dtype.name in FLOATS else came.dtype
+                np.testing.assert_array_equal(came.astype(wide), right.astype(wide))
         elif right.size < 4:
             # A sum's terms are about 1, however small it turns out.
             allowed = TOLERANCE[came.dtype.name]

@@ -49,8 +49,9 @@ def test_eight_clients_lose_no_increment_and_repeat_none(owner, server, path, cu
     def read():
         seen = set()
         while not done.wait(0.002):
-            (value,) = np.unique(owner.run([replaced, changed]))
-            seen.add(value)
+            first, second = owner.run([replaced, changed])
+            assert first.min() == first.max() == second.min() == second.max()
+            seen.add(first[0])
         return seen
 
     with Relay(server.address) as relay, ThreadPoolExecutor(CLIENTS + 1) as threads:
