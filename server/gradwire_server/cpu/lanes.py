@@ -1,6 +1,6 @@
 """Arithmetic on LLVM values, alike for one number and for a vector of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -133,21 +133,36 @@ def branch(condition: Lanes, then: Callable[[], Lanes], otherwise: Callable[[], 
 def load_first(place: Any, count: Lanes) -> Lanes:
     """Part of a vector. Its other lanes hold 1, which sends no function down a slow path."""
     ones = count.wrap(place.type.pointee(None)).like(1)
-    operands = place, INT32(1), _first_lanes(count, ones), ones.raw
+    operands = place, INT32(1), first_lanes(count, ones).raw, ones.raw
     return ones.wrap(
         call(count.code, f"llvm.masked.load.{ones.suffix}.p0", ones.raw.type, *operands)
     )
 
 
 def store_first(value: Lanes, place: Any, count: Lanes) -> None:
-    operands = value.raw, place, INT32(1), _first_lanes(count, value)
+    operands = value.raw, place, INT32(1), first_lanes(count, value).raw
     call(count.code, f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
 
 
-def _first_lanes(count: Lanes, model: Lanes) -> Any:
+def first_lanes(count: Lanes, model: Lanes) -> Lanes:
+    """Flags for a vector like `model`. The count must fit 32 bits."""
     assert model.count is not None
     numbers = count.wrap(model.type_of(INT32)(list(range(model.count))))
-    return (numbers < count.convert("trunc", INT32).spread(model.count)).raw
+    return numbers < count.convert("trunc", INT32).spread(model.count)
+
+
+def shuffled(first: Lanes, second: Lanes, order: Sequence[int]) -> Lanes:
+    """`order` numbers the lanes of the first, and then those of the second."""
+    mask = ir.VectorType(INT32, len(order))(list(order))
+    return first.wrap(first.code.shuffle_vector(first.raw, second.raw, mask))
+
+
+def sum_of_lanes(vector: Lanes) -> Lanes:
+    """As a vector of one lane."""
+    while half := (vector.count or 0) // 2:
+        low, high = (shuffled(vector, vector, range(at, at + half)) for at in (0, half))
+        vector = low + high
+    return vector
 
 
 def call(code: Any, name: str, result: Any, *operands: Any) -> Any:

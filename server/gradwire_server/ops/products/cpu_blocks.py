@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from gradwire._shared.tensors import DType
 from gradwire_server.cpu.generated import Memory, generated, stored_type
-from gradwire_server.cpu.lanes import INT64, Lanes, where
+from gradwire_server.cpu.lanes import INT64, Lanes, sum_of_lanes, where
 from gradwire_server.cpu.native import Local, count, new_function
 from gradwire_server.ops.products.cpu_layout import (
     Block,
@@ -17,7 +17,7 @@ from gradwire_server.ops.products.cpu_layout import (
     either,
     with_adjacent_columns,
 )
-from gradwire_server.ops.products.cpu_packing import copy_to_strips, shuffled, transpose_to_strips
+from gradwire_server.ops.products.cpu_packing import copy_to_strips, transpose_to_strips
 from gradwire_server.ops.products.cpu_tile import (
     Matrix,
     Size,
@@ -194,14 +194,7 @@ def vector_by_columns(*arguments: Any) -> None:
                 factor = (block.a.data + at).load(width)
                 for start, total in zip(starts, sums, strict=True):
                     total.set(multiply_add(factor, (start + at).load(width), total.get()))
-            sums = [Local(_sum_of_lanes(total.get())) for total in sums]
+            sums = [Local(sum_of_lanes(total.get())) for total in sums]
         for more, total in enumerate(sums):
             with code.if_then((column + more < block.columns).raw):
                 block.finish(zero, column + more, total.get(), None)
-
-
-def _sum_of_lanes(vector: Lanes) -> Lanes:
-    while (half := vector.raw.type.count // 2) > 0:
-        low, high = (shuffled(vector, vector, range(at, at + half)) for at in (0, half))
-        vector = low + high
-    return vector

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from llvmlite import ir
-
-from gradwire_server.cpu.lanes import INT32, Lanes
+from gradwire_server.cpu.lanes import Lanes, shuffled
 from gradwire_server.cpu.native import count
 from gradwire_server.ops.products.cpu_tile import Matrix, Size, as_lanes, least, prefetch, tile_for
 
@@ -56,11 +54,6 @@ def transpose_block(source: Matrix, target: Matrix, rows: Size, columns: Size) -
                 strip.at(column + at).store(vector)
         with count(whole, end) as column:
             strip.at(column).store(_joined([(start + column).load(1) for start in starts]))
-
-
-def shuffled(first: Lanes, second: Lanes, order: Sequence[int]) -> Lanes:
-    mask = ir.VectorType(INT32, len(order))(list(order))
-    return first.wrap(first.code.shuffle_vector(first.raw, second.raw, mask))
 
 
 def _joined(parts: Sequence[Lanes]) -> Lanes:

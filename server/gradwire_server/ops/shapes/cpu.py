@@ -4,13 +4,12 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba.core import cgutils
 
 from gradwire._shared.tensors import INT64, Array, Shape
 from gradwire_server.cpu import jit
 from gradwire_server.cpu.generated import Memory, generated
-from gradwire_server.cpu.lanes import INT32, Lanes
+from gradwire_server.cpu.lanes import Lanes, shuffled
 from gradwire_server.cpu.native import Local, count, repeat
 from gradwire_server.device.interface import Workspace
 from gradwire_server.ops.strides import copy_axes
@@ -135,15 +134,11 @@ def _transpose(source: Memory, target: Memory, layout: Memory, start: Lanes, sto
 
 def transposed(lines: list[Lanes]) -> list[Lanes]:
     """A square of vectors. Each round swaps one bit of an element's row with that of its column."""
-    side, code = len(lines), lines[0].code
-    lines = list(lines)
+    side, lines = len(lines), list(lines)
     for bit in (1 << n for n in range(side.bit_length() - 1)):
         low = [side + (i ^ bit) if i & bit else i for i in range(side)]
         high = [side + i if i & bit else i ^ bit for i in range(side)]
         for row in (row for row in range(side) if not row & bit):
             a, b = lines[row], lines[row | bit]
-            lines[row], lines[row | bit] = (
-                a.wrap(code.shuffle_vector(a.raw, b.raw, ir.VectorType(INT32, side)(mask)))
-                for mask in (low, high)
-            )
+            lines[row], lines[row | bit] = shuffled(a, b, low), shuffled(a, b, high)
     return lines

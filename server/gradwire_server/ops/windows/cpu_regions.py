@@ -9,13 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-
 from gradwire._shared.tensors import INT64
 from gradwire_server.cpu.generated import Memory, generated
-from gradwire_server.cpu.lanes import INT32, Lanes, where
+from gradwire_server.cpu.lanes import Lanes, first_lanes, sum_of_lanes, where
 from gradwire_server.cpu.native import Local, count, repeat
-from gradwire_server.ops.products.cpu_packing import shuffled
 from gradwire_server.ops.products.cpu_tile import Matrix, Sums, Tile, least, multiply_add, prefetch
 from gradwire_server.ops.windows.cpu_panels import Panels
 from gradwire_server.ops.windows.cpu_pixels import (
@@ -270,14 +267,14 @@ class ByDots(Variant):
             with self._each_vector() as (offset, weights, left):
                 factors = [(weights + x * tile.columns).load(lanes) for x in self._channels]
                 if left is not None:
-                    factors = [where(_first_lanes(left, lanes), x, 0) for x in factors]
+                    factors = [where(first_lanes(least(left, lanes), x), x, 0) for x in factors]
                 for start, vectors in zip(starts, sums.vectors, strict=True):
                     values = (start + offset).load(lanes, left)
                     for factor, total in zip(factors, vectors, strict=True):
                         total.set(multiply_add(values, factor, total.get()))
             for at, vectors in zip(pixels, sums.vectors, strict=True):
                 for channel, total in zip(self._channels, vectors, strict=True):
-                    (self._target + self._writes[at] + channel).store(_across_lanes(total.get()))
+                    (self._target + self._writes[at] + channel).store(sum_of_lanes(total.get()))
 
     @contextmanager
     def _each_vector(self) -> Iterator[tuple[Lanes, Memory, Lanes | None]]:
@@ -290,16 +287,3 @@ class ByDots(Variant):
                     rows + panel * panels.size + (column & (tile.columns - 1))
                 )
                 yield offset + column, weights, panels.columns - column if self._is_ragged else None
-
-
-def _first_lanes(count: Lanes, lanes: int) -> Lanes:
-    numbers = count.wrap(ir.VectorType(INT32, lanes)(list(range(lanes))))
-    return numbers < least(count, lanes).convert("trunc", INT32).spread(lanes)
-
-
-def _across_lanes(vector: Lanes) -> Lanes:
-    """Their sum, as a vector of one lane."""
-    while half := (vector.count or 0) // 2:
-        low, high = (shuffled(vector, vector, range(at, at + half)) for at in (0, half))
-        vector = low + high
-    return vector
