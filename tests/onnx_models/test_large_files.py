@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 from safetensors.numpy import load_file
 
@@ -46,6 +47,26 @@ def test_a_weight_of_several_chunks_is_sent_whole(owner, tmp_path):
     text, w = "(float[n, 1024] x) => (float[n, 1025] y) { y = MatMul(x, w) }", normal(0, 1024, 1025)
     model = gradwire.onnx.load(saved(tmp_path, parsed(text, w=w)))
     np.testing.assert_equal(owner.run(owner.variable("w", model.weights["w"])), w)
+
+
+def test_loading_holds_only_a_few_of_the_files_pages(tmp_path, monkeypatch):
+    layers = 512
+    nodes = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(layers))
+    text = f"(float[n, 128] x0) => (float[n, 128] x{layers}) {{ {nodes} }}"
+    path = saved(tmp_path, parsed(text, **{f"w{i}": normal(i, 128, 128) for i in range(layers)}))
+    # This brings in the libraries' own pages.
+    gradwire.onnx.load(path)
+    process, release, held = psutil.Process(), mapped.MappedFile.release, []
+
+    def count_and_release(file):
+        held.append(process.memory_info().shared)
+        release(file)
+
+    monkeypatch.setattr(mapped.MappedFile, "release", count_and_release)
+    monkeypatch.setattr(mapped.MappedFile, "__del__", count_and_release, raising=False)
+    before = process.memory_info().shared
+    gradwire.onnx.load(path)
+    assert max(held) - before < path.stat().st_size / 2
 
 
 def test_a_file_that_is_written_to_is_an_error(tmp_path):

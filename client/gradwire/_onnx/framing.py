@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from onnx import GraphProto, ModelProto, TensorProto
 
+from gradwire._shared.mapped import MappedFile
 from gradwire._shared.wire import DELIMITED, FIXED_BYTES, VARINT, field, field_prefix, read_varint
 
 _GRAPH = ModelProto.GRAPH_FIELD_NUMBER
@@ -25,7 +26,7 @@ def refer_to(tensor: TensorProto, location: str, offset: int, length: int) -> No
         tensor.external_data.add(key=key, value=str(value))
 
 
-def without_weights(data: Any, location: str, dtypes: Collection[int]) -> bytes:
+def without_weights(data: MappedFile, location: str, dtypes: Collection[int]) -> bytes:
     """The model in `data`, whose initializers of these dtypes refer to it as external data."""
 
     def graph(start: int, end: int) -> bytes:
@@ -39,6 +40,7 @@ def without_weights(data: Any, location: str, dtypes: Collection[int]) -> bytes:
             return b""
 
         tensor = TensorProto.FromString(_rewritten(data, start, end, _RAW_DATA, note))
+        data.release()
         if not spans or tensor.data_type not in dtypes or tensor.external_data:
             return bytes(data[start:end])
         refer_to(tensor, location, *spans[-1])

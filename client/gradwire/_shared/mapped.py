@@ -30,7 +30,10 @@ class MappedFile(mmap.mmap):
         return np.ndarray((count,), dtype, self, offset)
 
     def release(self) -> None:
-        """Gives back the pages that have been read. They come again when they are needed."""
+        """Gives back the pages that have been read. They come again when they are needed.
+
+        Even a glance needs this, since Linux may map 2 MiB around each byte that is read.
+        """
         if hasattr(mmap, "MADV_DONTNEED"):
             self.madvise(mmap.MADV_DONTNEED)
 

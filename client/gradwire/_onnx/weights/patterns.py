@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gradwire._shared import mapped
 from gradwire._shared.tensors import Array
 
 # Swin's masks hold this, and most others far less.
@@ -22,9 +23,12 @@ _SPECIAL_ROWS = 1024
 
 def _blocks(array: Array) -> Iterator[Array]:
     flat, start, length = array.reshape(-1), 0, _SAMPLE
-    while start < len(flat):
-        yield flat[start : start + length]
-        start, length = start + length, min(2 * length, _BLOCK)
+    try:
+        while start < len(flat):
+            yield flat[start : start + length]
+            start, length = start + length, min(2 * length, _BLOCK)
+    finally:
+        mapped.release(array)
 
 
 def is_uniform(array: Array) -> bool:

@@ -13,6 +13,7 @@ from gradwire._onnx.tensors import Tensor, constant
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import is_made_up, module_of
 from gradwire._onnx.weights.roles import Role, Roles
+from gradwire._shared import mapped
 from gradwire._shared.tensors import Array
 
 # The older exporter numbers a module's later calls.
@@ -108,4 +109,6 @@ def repeated_part(array: Array, weight: str) -> tuple[Array, Copy] | None:
 
 def _glance(array: Array) -> tuple[tuple[int, ...], bytes]:
     """Equal for equal arrays. It reads only the ends, which spares a mapped file's other pages."""
-    return array.shape, array.flat[:16].tobytes() + array.flat[-16:].tobytes()
+    ends = array.flat[:16].tobytes() + array.flat[-16:].tobytes()
+    mapped.release(array)
+    return array.shape, ends
