@@ -18,6 +18,7 @@ from gradwire_server.cpu.backend import CpuBackend
 from gradwire_server.device.host import usable_cores
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.limits import Limits
+from harness import encoder
 
 _CALLS = "Calls, in milliseconds"
 _PARTS = ["steps", "memory", "compiling"]
@@ -26,7 +27,7 @@ _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
-def _isolate() -> bool:
+def _isolate(*, needs_encoder: bool) -> bool:
     """Moves to a loopback-only network namespace, since TensorFlow's server binds everything."""
     namespace = os.readlink("/proc/self/ns/net")
     if os.environ.get("BENCH_OUTER_NAMESPACE", namespace) != namespace:
@@ -38,9 +39,12 @@ def _isolate() -> bool:
     except (OSError, subprocess.CalledProcessError):
         print("Skipping TensorFlow remote: this system allows no private network namespace.")
         return False
-    os.execvpe(
-        "unshare", [*_UNSHARE, *sys.orig_argv], os.environ | {"BENCH_OUTER_NAMESPACE": namespace}
-    )
+    if needs_encoder:
+        # The hub cannot be reached from inside.
+        encoder.load()
+        encoder.load_in_pytorch()
+    inside = {"BENCH_OUTER_NAMESPACE": namespace, "HF_HUB_OFFLINE": "1"}
+    os.execvpe("unshare", [*_UNSHARE, *sys.orig_argv], os.environ | inside)
 
 
 @click.command(help=__doc__)
@@ -49,7 +53,7 @@ def _isolate() -> bool:
 @click.option("--out", type=click.Path(path_type=Path), default="build/bench", show_default=True)
 @runs_option
 def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
-    isolated = _isolate()
+    isolated = _isolate(needs_encoder=part in (None, "steps") and (not only or "encoder" in only))
     tables = repeat(lambda: _measure(part, only, isolated), runs)
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{usable_cores()} cores, {model[1] if model else os.uname().machine}"
