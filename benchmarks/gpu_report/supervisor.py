@@ -108,6 +108,8 @@ class _Worker:
         self._resources.close()
 
     def _listen(self) -> None:
+        # Read first, so that a row's output is never taken in before the news of its start.
+        output = self._output.read()
         *lines, self._partial_event = (self._partial_event + self._events.read()).split("\n")
         for event in map(json.loads, lines):
             self._heard_at = time.monotonic()
@@ -121,7 +123,7 @@ class _Worker:
                     self._record(Result(**fields | {"outcome": Outcome(fields["outcome"])}))
                 case {"finished": True}:
                     self._is_finished = True
-        self._all_output += (output := self._output.read())
+        self._all_output += output
         self._journal.log(output)
 
     def _record(self, result: Result) -> None:

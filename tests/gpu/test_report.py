@@ -58,6 +58,23 @@ def test_it_goes_on_past_an_error_and_a_crash(stage):
     assert re.search(r"(?s)Segmentation fault.* in _crashes", rows["crashes"]["note"])
 
 
+def test_a_crash_between_two_reads_keeps_its_traceback(stage, monkeypatch):
+    start = supervisor._Worker.__init__
+
+    def start_and_stall(worker, *arguments):
+        start(worker, *arguments)
+        read = worker._output.read
+
+        def read_late():
+            worker._process.wait()
+            return read()
+
+        worker._output.read = read_late
+
+    monkeypatch.setattr(supervisor._Worker, "__init__", start_and_stall)
+    assert " in _crashes" in stage("every_kind")["crashes"]["note"]
+
+
 def test_a_hang_is_ended_with_all_that_it_started(stage):
     rows = stage("hang", patience=4)
     assert outcomes(rows) == {"hangs": "FAILED", "after a hang": "passed"}
