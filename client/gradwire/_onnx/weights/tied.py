@@ -59,13 +59,14 @@ class Ties:
         names = sorted(self._varied, key=lambda x: (role_of(x) is not Role.TABLE, is_made_up(x)))
         for name in names:
             array = self._arrays[name]
+            alike = seen[_glance(array)]
             # The latest few will do, since copied layers tie with none of each other.
             copies = [Copy(x, True) for x in seen[_glance(array.T)][:8] if array.ndim == 2]
-            copies += [Copy(x) for x in seen[_glance(array)][-8:]]
+            copies += [Copy(x) for x in alike[-8:]]
             if copy := next((x for x in copies if self._is_tied(name, x)), None):
                 yield name, copy
             else:
-                seen[_glance(array)].append(name)
+                alike.append(name)
 
     def _is_tied(self, name: str, copy: Copy) -> bool:
         array, weight = self._arrays[name], self._arrays[copy.weight]
