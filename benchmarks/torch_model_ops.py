@@ -21,7 +21,7 @@ _SAME_NAME = """
     not_equal logical_and logical_or logical_not select_v2:where relu selu sigmoid tanh sqrt rsqrt
     reciprocal bias_add:add batch_mat_mul_v2:matmul expm1 sin cos tan asin acos atan sinh cosh asinh
     acosh atanh bitwise_and prod cumsum cumprod cumulative_logsumexp:logcumsumexp where:nonzero
-    matrix_determinant:det
+    matrix_determinant:det atan2 ceil truncate_mod:fmod bitwise_or bitwise_xor invert:bitwise_not
 """
 _BY_SNAKE_NAME = {op.snake_name: name for name, op in OPS.items()}
 
@@ -136,6 +136,8 @@ EQUIVALENTS: dict[str, Callable[..., Any]] = {
     "UnsortedSegmentMax": partial(_by_segment, "amax", torch.finfo().min),
     "UnsortedSegmentMin": partial(_by_segment, "amin", torch.finfo().max),
     "UnsortedSegmentProd": partial(_by_segment, "prod", 1),
+    "LowerBound": partial(torch.searchsorted, out_int32=True),
+    "UpperBound": partial(torch.searchsorted, out_int32=True, right=True),
     "TopKV2": lambda x, k: x.topk(k).values,
     "StatelessRandomUniform": lambda shape, seed, dtype: torch.rand(shape, device=seed.device),
     "StatelessRandomNormal": lambda shape, seed, dtype: torch.randn(shape, device=seed.device),

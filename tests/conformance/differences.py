@@ -18,6 +18,7 @@ _FINITE = [0.0, -0.0, 1.0, -1.0]
 # The special values that TensorFlow treats alike, if not all. test_pytorch.py has the others.
 ALIKE_IN_VALUES = {
     "CumulativeLogsumexp": [-np.inf, *_FINITE],
+    **dict.fromkeys(("LowerBound", "UpperBound"), (np.inf, -np.inf, *_FINITE)),
     "MatrixDeterminant": [np.nan, *_FINITE],
     "NonMaxSuppressionV3": _FINITE,
     "TopKV2": [np.inf, -np.inf, *_FINITE],
@@ -26,6 +27,7 @@ ALIKE_IN_VALUES = {
 }
 ALIKE_IN_GRADIENTS = ALIKE_IN_VALUES | {
     **dict.fromkeys(("CumulativeLogsumexp", "Prod", "UnsortedSegmentProd"), _FINITE),
+    "Atan2": [np.nan, *_FINITE],
     **dict.fromkeys(("Cumprod", "MatrixDeterminant"), (1.0, -1.0)),
 }
 

@@ -27,6 +27,7 @@ STEERS_ONLY_TENSORFLOW = ("name", "grad_a", "grad_b", "grad_x", "grad_y", "use_c
 NO_GRADIENT_THERE = {
     *(name for name in THEIRS if name.startswith("Sparse") and "Grad" in name),
     *("LRNGrad", "SoftsignGrad", "QuantizeAndDequantizeV4Grad", "Range", "OneHot"),
+    "TruncateMod",
 }
 
 

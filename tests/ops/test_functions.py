@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import gradwire
 from gradwire import InvalidArgumentError, ops
 from tests.reference import assert_same_bits
 
@@ -93,6 +94,24 @@ def test_powers_and_remainders(client, dtype):
         np.testing.assert_array_equal(remainders, x % y)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_angles_and_truncated_remainders(client, dtype):
+    ends = everywhere(dtype)[4000:4022]
+    x = np.concatenate([everywhere(dtype), np.repeat(ends, ends.size)])
+    y = np.concatenate([everywhere(dtype, 1), np.tile(ends, ends.size)])
+    angles, remainders = client.run([ops.atan2(y, x), ops.truncate_mod(x, y)])
+    with np.errstate(all="ignore"):
+        assert_within_ulps(angles, np.arctan2(y.astype(np.longdouble), x))
+        np.testing.assert_array_equal(remainders, np.fmod(x, y))
+
+
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+def test_an_angle_has_its_gradient_where_the_squares_do_not_fit(cpu, scale):
+    y, x = (gradwire.constant(np.float32(side * scale)) for side in (3, -4))
+    came = cpu.run(gradwire.grad(ops.atan2(y, x), [y, x]))
+    np.testing.assert_allclose(came, np.array([-4, -3]) / 25 / scale, 1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_integers_wrap_and_never_trap(client, dtype):
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -108,8 +127,9 @@ def test_integers_wrap_and_never_trap(client, dtype):
             came, [x // y, x % y, x * abs(y), x ** (abs(y[:4]) * 21)], strict=True
         ):
             assert_same_bits(result, right)
+    assert_same_bits(client.run(ops.truncate_mod(x, y)), np.fmod(x, y))
     zeros = np.array([[3, 1], [0, 0]], dtype)
-    for builder in (ops.floor_div, ops.floor_mod):
+    for builder in (ops.floor_div, ops.floor_mod, ops.truncate_mod):
         with pytest.raises(InvalidArgumentError, match=r"y\[1, 0\] is 0, expected an integer that"):
             client.run(builder(7, zeros))
     with pytest.raises(InvalidArgumentError, match=r"^Pow: y\[1, 0\] is -1, expected 0 or more"):

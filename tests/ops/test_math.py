@@ -72,6 +72,18 @@ def test_top_k_of_ties_and_ends_in_short_and_long_rows(client, dtype):
     run_all(client, OPS["TopKV2"], found)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_bounds_are_those_of_searchsorted(client, dtype):
+    bounds = (np.iinfo if dtype == "int64" else np.finfo)(dtype)
+    pool = [bounds.min, bounds.max, -2, -1, 0, 1, 2]
+    pool += [np.nan, -np.nan, np.inf, -np.inf, -0.0] if dtype != "int64" else []
+    values = np.array([pool], dtype)
+    row = np.sort(np.random.default_rng(0).choice(values[0], (1, 40)))
+    came = client.run([ops.lower_bound(row, values), ops.upper_bound(row, values)])
+    for places, side in zip(came, ("left", "right"), strict=True):
+        np.testing.assert_array_equal(places, np.searchsorted(row[0], values, side))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 def test_empty_segments_differ_from_those_of_infinities(client, dtype):
     x, most = np.array([np.inf, 5, 7], dtype), float(ml_dtypes.finfo(dtype).max)
@@ -111,6 +123,8 @@ def test_the_determinant_of_a_matrix_that_takes_several_rounds(cpu):
         (ops.top_kv2(X, 4), "k is 4, expected at most 3"),
         (ops.top_kv2(X, -1), "k is -1, expected 0 or more"),
         (ops.top_kv2(1.0, 1), "input has rank 0"),
+        (ops.lower_bound(X, X.T), r"values has shape \[3, 2\], expected \[2, 2\] to match"),
+        (ops.upper_bound(X[0], X), "sorted_inputs has rank 1"),
         (ops.unsorted_segment_max(X, [-1, 2], 2), r"segment_ids\[1\] is 2, outside \[0, 2\)"),
         (ops.unsorted_segment_prod(X, [0, 0], 0), r"segment_ids\[0\] is 0, outside \[0, 0\)"),
         (ops.matrix_determinant(X), r"input has shape \[2, 3\], expected square matrices"),

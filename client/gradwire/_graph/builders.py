@@ -22,6 +22,7 @@ __all__ = [
     "asin",
     "asinh",
     "atan",
+    "atan2",
     "atanh",
     "avg_pool",
     "avg_pool_grad",
@@ -30,8 +31,11 @@ __all__ = [
     "bias_add_grad",
     "bitcast",
     "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
     "broadcast_to",
     "cast",
+    "ceil",
     "concat_v2",
     "conv2d",
     "conv2d_backprop_filter",
@@ -69,6 +73,7 @@ __all__ = [
     "gelu_grad",
     "greater",
     "greater_equal",
+    "invert",
     "leaky_relu",
     "leaky_relu_grad",
     "less",
@@ -80,6 +85,7 @@ __all__ = [
     "logical_and",
     "logical_not",
     "logical_or",
+    "lower_bound",
     "lrn",
     "lrn_grad",
     "lrn_window_sum",
@@ -171,10 +177,12 @@ __all__ = [
     "tanh_grad",
     "top_kv2",
     "transpose",
+    "truncate_mod",
     "unsorted_segment_max",
     "unsorted_segment_min",
     "unsorted_segment_prod",
     "unsorted_segment_sum",
+    "upper_bound",
     "where",
     "xdivy",
 ]
@@ -982,6 +990,23 @@ def floor_mod(
     return build("FloorMod", (x, y,), ())[0]
 
 
+def truncate_mod(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """The remainder with the sign of x. An integer divisor of 0 is an error. Each element is
+    `fmod(x, y)`.
+
+    Args:
+        x: The inputs' shapes broadcast. Float32, float64, float16, bfloat16, int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("TruncateMod", (x, y,), ())[0]
+
+
 def pow(
     x: Operand,
     y: Operand,
@@ -1084,6 +1109,20 @@ def floor(
         y: Shaped like the inputs. In the dtype of x.
     """
     return build("Floor", (x,), ())[0]
+
+
+def ceil(
+    x: Operand,
+) -> Expression:
+    """Each element is `ceil(x)`.
+
+    Args:
+        x: Any shape. Float32, float64, float16 or bfloat16.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Ceil", (x,), ())[0]
 
 
 def round(
@@ -1348,6 +1387,52 @@ def bitwise_and(
         z: Shaped like the inputs. In the dtype of x.
     """
     return build("BitwiseAnd", (x, y,), ())[0]
+
+
+def bitwise_or(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `bitwise_or(x, y)`.
+
+    Args:
+        x: The inputs' shapes broadcast. Int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("BitwiseOr", (x, y,), ())[0]
+
+
+def bitwise_xor(
+    x: Operand,
+    y: Operand,
+) -> Expression:
+    """Each element is `bitwise_xor(x, y)`.
+
+    Args:
+        x: The inputs' shapes broadcast. Int32 or int64.
+        y: The inputs' shapes broadcast. In the dtype of x.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of x.
+    """
+    return build("BitwiseXor", (x, y,), ())[0]
+
+
+def invert(
+    x: Operand,
+) -> Expression:
+    """Each element is `invert(x)`.
+
+    Args:
+        x: Any shape. Int32 or int64.
+
+    Returns:
+        y: Shaped like the inputs. In the dtype of x.
+    """
+    return build("Invert", (x,), ())[0]
 
 
 def select_v2(
@@ -3178,6 +3263,22 @@ def atan(
     return build("Atan", (x,), ())[0]
 
 
+def atan2(
+    y: Operand,
+    x: Operand,
+) -> Expression:
+    """The angle of the point (x, y), in [-pi, pi]. Each element is `arctan2(y, x)`.
+
+    Args:
+        y: The inputs' shapes broadcast. Float32, float64, float16 or bfloat16.
+        x: The inputs' shapes broadcast. In the dtype of y.
+
+    Returns:
+        z: Shaped like the inputs. In the dtype of y.
+    """
+    return build("Atan2", (y, x,), ())[0]
+
+
 def sinh(
     x: Operand,
 ) -> Expression:
@@ -3373,6 +3474,50 @@ def where(
         index: [count, rank], in row-major order. Int64.
     """
     return build("Where", (condition,), ())[0]
+
+
+def lower_bound(
+    sorted_inputs: Operand,
+    values: Operand,
+    *,
+    out_type: DTypeLike = np.int32,
+) -> Expression:
+    """How many elements of a sorted row are below each value.
+
+    A NaN is greater than any number. The order of a row is not checked.
+
+    Args:
+        sorted_inputs: [rows, length], each row in rising order. Float32, float64, float16,
+            bfloat16, int32 or int64.
+        values: [rows, count]. In the dtype of sorted_inputs.
+        out_type: The result's dtype. One of int32 or int64. Default int32.
+
+    Returns:
+        output: Shaped like values. In the dtype of out_type.
+    """
+    return build("LowerBound", (sorted_inputs, values,), (out_type,))[0]
+
+
+def upper_bound(
+    sorted_inputs: Operand,
+    values: Operand,
+    *,
+    out_type: DTypeLike = np.int32,
+) -> Expression:
+    """How many elements of a sorted row are at most each value.
+
+    A NaN is greater than any number. The order of a row is not checked.
+
+    Args:
+        sorted_inputs: [rows, length], each row in rising order. Float32, float64, float16,
+            bfloat16, int32 or int64.
+        values: [rows, count]. In the dtype of sorted_inputs.
+        out_type: The result's dtype. One of int32 or int64. Default int32.
+
+    Returns:
+        output: Shaped like values. In the dtype of out_type.
+    """
+    return build("UpperBound", (sorted_inputs, values,), (out_type,))[0]
 
 
 def unsorted_segment_max(

@@ -131,6 +131,20 @@ class FloorModResponse(_message.Message):
     z: _tensor_pb2.Tensor
     def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class TruncateModRequest(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: _tensor_pb2.Tensor
+    y: _tensor_pb2.Tensor
+    def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class TruncateModResponse(_message.Message):
+    __slots__ = ("z",)
+    Z_FIELD_NUMBER: _ClassVar[int]
+    z: _tensor_pb2.Tensor
+    def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class PowRequest(_message.Message):
     __slots__ = ("x", "y")
     X_FIELD_NUMBER: _ClassVar[int]
@@ -216,6 +230,18 @@ class FloorRequest(_message.Message):
     def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class FloorResponse(_message.Message):
+    __slots__ = ("y",)
+    Y_FIELD_NUMBER: _ClassVar[int]
+    y: _tensor_pb2.Tensor
+    def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class CeilRequest(_message.Message):
+    __slots__ = ("x",)
+    X_FIELD_NUMBER: _ClassVar[int]
+    x: _tensor_pb2.Tensor
+    def __init__(self, x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class CeilResponse(_message.Message):
     __slots__ = ("y",)
     Y_FIELD_NUMBER: _ClassVar[int]
     y: _tensor_pb2.Tensor

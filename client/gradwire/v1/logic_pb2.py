@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from gradwire.v1 import tensor_pb2 as gradwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gradwire/v1/logic.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"M\n\x0bLessRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0cLessResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"R\n\x10LessEqualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11LessEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"P\n\x0eGreaterRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"1\n\x0fGreaterResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"U\n\x13GreaterEqualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"6\n\x14GreaterEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x92\x01\n\x0c\x45qualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12%\n\x18incompatible_shape_error\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x1b\n\x19_incompatible_shape_error\"/\n\rEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x95\x01\n\x0fNotEqualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12%\n\x18incompatible_shape_error\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x1b\n\x19_incompatible_shape_error\"2\n\x10NotEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"S\n\x11LogicalAndRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12LogicalAndResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"R\n\x10LogicalOrRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11LogicalOrResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11LogicalNotRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12LogicalNotResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"S\n\x11\x42itwiseAndRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12\x42itwiseAndResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"y\n\x0fSelectV2Request\x12&\n\tcondition\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01t\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01\x65\x18\x03 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"7\n\x10SelectV2Response\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x84\x01\n\x0b\x43\x61stRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12(\n\x04\x44stT\x18\x02 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x12\x15\n\x08Truncate\x18\x03 \x01(\x08H\x01\x88\x01\x01\x42\x07\n\x05_DstTB\x0b\n\t_Truncate\".\n\x0c\x43\x61stResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"g\n\x0e\x42itcastRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12(\n\x04type\x18\x02 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x42\x07\n\x05_type\"6\n\x0f\x42itcastResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"9\n\x13StopGradientRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\";\n\x14StopGradientResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17gradwire/v1/logic.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"M\n\x0bLessRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0cLessResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"R\n\x10LessEqualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11LessEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"P\n\x0eGreaterRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"1\n\x0fGreaterResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"U\n\x13GreaterEqualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"6\n\x14GreaterEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x92\x01\n\x0c\x45qualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12%\n\x18incompatible_shape_error\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x1b\n\x19_incompatible_shape_error\"/\n\rEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x95\x01\n\x0fNotEqualRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12%\n\x18incompatible_shape_error\x18\x03 \x01(\x08H\x00\x88\x01\x01\x42\x1b\n\x19_incompatible_shape_error\"2\n\x10NotEqualResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"S\n\x11LogicalAndRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12LogicalAndResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"R\n\x10LogicalOrRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11LogicalOrResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11LogicalNotRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12LogicalNotResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"S\n\x11\x42itwiseAndRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12\x42itwiseAndResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"R\n\x10\x42itwiseOrRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\x11\x42itwiseOrResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"S\n\x11\x42itwiseXorRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01y\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"4\n\x12\x42itwiseXorResponse\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rInvertRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"0\n\x0eInvertResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"y\n\x0fSelectV2Request\x12&\n\tcondition\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01t\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01\x65\x18\x03 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"7\n\x10SelectV2Response\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x84\x01\n\x0b\x43\x61stRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12(\n\x04\x44stT\x18\x02 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x12\x15\n\x08Truncate\x18\x03 \x01(\x08H\x01\x88\x01\x01\x42\x07\n\x05_DstTB\x0b\n\t_Truncate\".\n\x0c\x43\x61stResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"g\n\x0e\x42itcastRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12(\n\x04type\x18\x02 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x42\x07\n\x05_type\"6\n\x0f\x42itcastResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"9\n\x13StopGradientRequest\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\";\n\x14StopGradientResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -63,20 +63,32 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_BITWISEANDREQUEST']._serialized_end=1474
   _globals['_BITWISEANDRESPONSE']._serialized_start=1476
   _globals['_BITWISEANDRESPONSE']._serialized_end=1528
-  _globals['_SELECTV2REQUEST']._serialized_start=1530
-  _globals['_SELECTV2REQUEST']._serialized_end=1651
-  _globals['_SELECTV2RESPONSE']._serialized_start=1653
-  _globals['_SELECTV2RESPONSE']._serialized_end=1708
-  _globals['_CASTREQUEST']._serialized_start=1711
-  _globals['_CASTREQUEST']._serialized_end=1843
-  _globals['_CASTRESPONSE']._serialized_start=1845
-  _globals['_CASTRESPONSE']._serialized_end=1891
-  _globals['_BITCASTREQUEST']._serialized_start=1893
-  _globals['_BITCASTREQUEST']._serialized_end=1996
-  _globals['_BITCASTRESPONSE']._serialized_start=1998
-  _globals['_BITCASTRESPONSE']._serialized_end=2052
-  _globals['_STOPGRADIENTREQUEST']._serialized_start=2054
-  _globals['_STOPGRADIENTREQUEST']._serialized_end=2111
-  _globals['_STOPGRADIENTRESPONSE']._serialized_start=2113
-  _globals['_STOPGRADIENTRESPONSE']._serialized_end=2172
+  _globals['_BITWISEORREQUEST']._serialized_start=1530
+  _globals['_BITWISEORREQUEST']._serialized_end=1612
+  _globals['_BITWISEORRESPONSE']._serialized_start=1614
+  _globals['_BITWISEORRESPONSE']._serialized_end=1665
+  _globals['_BITWISEXORREQUEST']._serialized_start=1667
+  _globals['_BITWISEXORREQUEST']._serialized_end=1750
+  _globals['_BITWISEXORRESPONSE']._serialized_start=1752
+  _globals['_BITWISEXORRESPONSE']._serialized_end=1804
+  _globals['_INVERTREQUEST']._serialized_start=1806
+  _globals['_INVERTREQUEST']._serialized_end=1853
+  _globals['_INVERTRESPONSE']._serialized_start=1855
+  _globals['_INVERTRESPONSE']._serialized_end=1903
+  _globals['_SELECTV2REQUEST']._serialized_start=1905
+  _globals['_SELECTV2REQUEST']._serialized_end=2026
+  _globals['_SELECTV2RESPONSE']._serialized_start=2028
+  _globals['_SELECTV2RESPONSE']._serialized_end=2083
+  _globals['_CASTREQUEST']._serialized_start=2086
+  _globals['_CASTREQUEST']._serialized_end=2218
+  _globals['_CASTRESPONSE']._serialized_start=2220
+  _globals['_CASTRESPONSE']._serialized_end=2266
+  _globals['_BITCASTREQUEST']._serialized_start=2268
+  _globals['_BITCASTREQUEST']._serialized_end=2371
+  _globals['_BITCASTRESPONSE']._serialized_start=2373
+  _globals['_BITCASTRESPONSE']._serialized_end=2427
+  _globals['_STOPGRADIENTREQUEST']._serialized_start=2429
+  _globals['_STOPGRADIENTREQUEST']._serialized_end=2486
+  _globals['_STOPGRADIENTRESPONSE']._serialized_start=2488
+  _globals['_STOPGRADIENTRESPONSE']._serialized_end=2547
 # @@protoc_insertion_point(module_scope)

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from gradwire.v1 import tensor_pb2 as gradwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgradwire/v1/searching.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"\xb2\x01\n\rTopKV2Request\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01k\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x13\n\x06sorted\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12.\n\nindex_type\x18\x04 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x01\x88\x01\x01\x42\t\n\x07_sortedB\r\n\x0b_index_type\"[\n\x0eTopKV2Response\x12#\n\x06values\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12$\n\x07indices\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"6\n\x0cWhereRequest\x12&\n\tcondition\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\rWhereResponse\x12\"\n\x05index\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgradwire/v1/searching.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\"\xb2\x01\n\rTopKV2Request\x12\"\n\x05input\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01k\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x13\n\x06sorted\x18\x03 \x01(\x08H\x00\x88\x01\x01\x12.\n\nindex_type\x18\x04 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x01\x88\x01\x01\x42\t\n\x07_sortedB\r\n\x0b_index_type\"[\n\x0eTopKV2Response\x12#\n\x06values\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12$\n\x07indices\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"6\n\x0cWhereRequest\x12&\n\tcondition\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"3\n\rWhereResponse\x12\"\n\x05index\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x9f\x01\n\x11LowerBoundRequest\x12*\n\rsorted_inputs\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12#\n\x06values\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12,\n\x08out_type\x18\x03 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x42\x0b\n\t_out_type\"9\n\x12LowerBoundResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"\x9f\x01\n\x11UpperBoundRequest\x12*\n\rsorted_inputs\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12#\n\x06values\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12,\n\x08out_type\x18\x03 \x01(\x0e\x32\x15.gradwire.v1.DataTypeH\x00\x88\x01\x01\x42\x0b\n\t_out_type\"9\n\x12UpperBoundResponse\x12#\n\x06output\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -31,4 +31,12 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_WHEREREQUEST']._serialized_end=398
   _globals['_WHERERESPONSE']._serialized_start=400
   _globals['_WHERERESPONSE']._serialized_end=451
+  _globals['_LOWERBOUNDREQUEST']._serialized_start=454
+  _globals['_LOWERBOUNDREQUEST']._serialized_end=613
+  _globals['_LOWERBOUNDRESPONSE']._serialized_start=615
+  _globals['_LOWERBOUNDRESPONSE']._serialized_end=672
+  _globals['_UPPERBOUNDREQUEST']._serialized_start=675
+  _globals['_UPPERBOUNDREQUEST']._serialized_end=834
+  _globals['_UPPERBOUNDRESPONSE']._serialized_start=836
+  _globals['_UPPERBOUNDRESPONSE']._serialized_end=893
 # @@protoc_insertion_point(module_scope)

@@ -36,3 +36,35 @@ class WhereResponse(_message.Message):
     INDEX_FIELD_NUMBER: _ClassVar[int]
     index: _tensor_pb2.Tensor
     def __init__(self, index: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class LowerBoundRequest(_message.Message):
+    __slots__ = ("sorted_inputs", "values", "out_type")
+    SORTED_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    OUT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    sorted_inputs: _tensor_pb2.Tensor
+    values: _tensor_pb2.Tensor
+    out_type: _tensor_pb2.DataType
+    def __init__(self, sorted_inputs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., out_type: _Optional[_Union[_tensor_pb2.DataType, str]] = ...) -> None: ...
+
+class LowerBoundResponse(_message.Message):
+    __slots__ = ("output",)
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    output: _tensor_pb2.Tensor
+    def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class UpperBoundRequest(_message.Message):
+    __slots__ = ("sorted_inputs", "values", "out_type")
+    SORTED_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    OUT_TYPE_FIELD_NUMBER: _ClassVar[int]
+    sorted_inputs: _tensor_pb2.Tensor
+    values: _tensor_pb2.Tensor
+    out_type: _tensor_pb2.DataType
+    def __init__(self, sorted_inputs: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., values: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., out_type: _Optional[_Union[_tensor_pb2.DataType, str]] = ...) -> None: ...
+
+class UpperBoundResponse(_message.Message):
+    __slots__ = ("output",)
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    output: _tensor_pb2.Tensor
+    def __init__(self, output: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...

@@ -286,6 +286,11 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModResponse.FromString,
                 )
+        self.TruncateMod = channel.unary_unary(
+                '/gradwire.v1.GradientService/TruncateMod',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.TruncateModRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.TruncateModResponse.FromString,
+                )
         self.Pow = channel.unary_unary(
                 '/gradwire.v1.GradientService/Pow',
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.PowRequest.SerializeToString,
@@ -320,6 +325,11 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/Floor',
                 request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorResponse.FromString,
+                )
+        self.Ceil = channel.unary_unary(
+                '/gradwire.v1.GradientService/Ceil',
+                request_serializer=gradwire_dot_v1_dot_arithmetic__pb2.CeilRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.CeilResponse.FromString,
                 )
         self.Round = channel.unary_unary(
                 '/gradwire.v1.GradientService/Round',
@@ -405,6 +415,21 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/BitwiseAnd',
                 request_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndResponse.FromString,
+                )
+        self.BitwiseOr = channel.unary_unary(
+                '/gradwire.v1.GradientService/BitwiseOr',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseOrRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseOrResponse.FromString,
+                )
+        self.BitwiseXor = channel.unary_unary(
+                '/gradwire.v1.GradientService/BitwiseXor',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseXorRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseXorResponse.FromString,
+                )
+        self.Invert = channel.unary_unary(
+                '/gradwire.v1.GradientService/Invert',
+                request_serializer=gradwire_dot_v1_dot_logic__pb2.InvertRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_logic__pb2.InvertResponse.FromString,
                 )
         self.SelectV2 = channel.unary_unary(
                 '/gradwire.v1.GradientService/SelectV2',
@@ -856,6 +881,11 @@ class GradientServiceStub(object):
                 request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanResponse.FromString,
                 )
+        self.Atan2 = channel.unary_unary(
+                '/gradwire.v1.GradientService/Atan2',
+                request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.Atan2Request.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.Atan2Response.FromString,
+                )
         self.Sinh = channel.unary_unary(
                 '/gradwire.v1.GradientService/Sinh',
                 request_serializer=gradwire_dot_v1_dot_trigonometry__pb2.SinhRequest.SerializeToString,
@@ -910,6 +940,16 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/Where',
                 request_serializer=gradwire_dot_v1_dot_searching__pb2.WhereRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_searching__pb2.WhereResponse.FromString,
+                )
+        self.LowerBound = channel.unary_unary(
+                '/gradwire.v1.GradientService/LowerBound',
+                request_serializer=gradwire_dot_v1_dot_searching__pb2.LowerBoundRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_searching__pb2.LowerBoundResponse.FromString,
+                )
+        self.UpperBound = channel.unary_unary(
+                '/gradwire.v1.GradientService/UpperBound',
+                request_serializer=gradwire_dot_v1_dot_searching__pb2.UpperBoundRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_searching__pb2.UpperBoundResponse.FromString,
                 )
         self.UnsortedSegmentMax = channel.unary_unary(
                 '/gradwire.v1.GradientService/UnsortedSegmentMax',
@@ -1306,6 +1346,14 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TruncateMod(self, request, context):
+        """The remainder with the sign of x. An integer divisor of 0 is an error. Each element is `fmod(x,
+        y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Pow(self, request, context):
         """A negative integer exponent is an error. Each element is `x ** y`.
         """
@@ -1350,6 +1398,13 @@ class GradientServiceServicer(object):
 
     def Floor(self, request, context):
         """Each element is `floor(x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Ceil(self, request, context):
+        """Each element is `ceil(x)`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1469,6 +1524,27 @@ class GradientServiceServicer(object):
 
     def BitwiseAnd(self, request, context):
         """Each element is `bitwise_and(x, y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BitwiseOr(self, request, context):
+        """Each element is `bitwise_or(x, y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BitwiseXor(self, request, context):
+        """Each element is `bitwise_xor(x, y)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Invert(self, request, context):
+        """Each element is `invert(x)`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -2119,6 +2195,13 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Atan2(self, request, context):
+        """The angle of the point (x, y), in [-pi, pi]. Each element is `arctan2(y, x)`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Sinh(self, request, context):
         """Each element is `sinh(x)`.
         """
@@ -2191,6 +2274,20 @@ class GradientServiceServicer(object):
 
     def Where(self, request, context):
         """The positions of the elements that are not 0. SelectV2 is the op that chooses values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LowerBound(self, request, context):
+        """How many elements of a sorted row are below each value.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpperBound(self, request, context):
+        """How many elements of a sorted row are at most each value.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -2497,6 +2594,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorModResponse.SerializeToString,
             ),
+            'TruncateMod': grpc.unary_unary_rpc_method_handler(
+                    servicer.TruncateMod,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.TruncateModRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.TruncateModResponse.SerializeToString,
+            ),
             'Pow': grpc.unary_unary_rpc_method_handler(
                     servicer.Pow,
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.PowRequest.FromString,
@@ -2531,6 +2633,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.Floor,
                     request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.FloorResponse.SerializeToString,
+            ),
+            'Ceil': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ceil,
+                    request_deserializer=gradwire_dot_v1_dot_arithmetic__pb2.CeilRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_arithmetic__pb2.CeilResponse.SerializeToString,
             ),
             'Round': grpc.unary_unary_rpc_method_handler(
                     servicer.Round,
@@ -2616,6 +2723,21 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.BitwiseAnd,
                     request_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseAndResponse.SerializeToString,
+            ),
+            'BitwiseOr': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseOr,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseOrRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseOrResponse.SerializeToString,
+            ),
+            'BitwiseXor': grpc.unary_unary_rpc_method_handler(
+                    servicer.BitwiseXor,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.BitwiseXorRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.BitwiseXorResponse.SerializeToString,
+            ),
+            'Invert': grpc.unary_unary_rpc_method_handler(
+                    servicer.Invert,
+                    request_deserializer=gradwire_dot_v1_dot_logic__pb2.InvertRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_logic__pb2.InvertResponse.SerializeToString,
             ),
             'SelectV2': grpc.unary_unary_rpc_method_handler(
                     servicer.SelectV2,
@@ -3067,6 +3189,11 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.AtanResponse.SerializeToString,
             ),
+            'Atan2': grpc.unary_unary_rpc_method_handler(
+                    servicer.Atan2,
+                    request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.Atan2Request.FromString,
+                    response_serializer=gradwire_dot_v1_dot_trigonometry__pb2.Atan2Response.SerializeToString,
+            ),
             'Sinh': grpc.unary_unary_rpc_method_handler(
                     servicer.Sinh,
                     request_deserializer=gradwire_dot_v1_dot_trigonometry__pb2.SinhRequest.FromString,
@@ -3121,6 +3248,16 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.Where,
                     request_deserializer=gradwire_dot_v1_dot_searching__pb2.WhereRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_searching__pb2.WhereResponse.SerializeToString,
+            ),
+            'LowerBound': grpc.unary_unary_rpc_method_handler(
+                    servicer.LowerBound,
+                    request_deserializer=gradwire_dot_v1_dot_searching__pb2.LowerBoundRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_searching__pb2.LowerBoundResponse.SerializeToString,
+            ),
+            'UpperBound': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpperBound,
+                    request_deserializer=gradwire_dot_v1_dot_searching__pb2.UpperBoundRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_searching__pb2.UpperBoundResponse.SerializeToString,
             ),
             'UnsortedSegmentMax': grpc.unary_unary_rpc_method_handler(
                     servicer.UnsortedSegmentMax,
@@ -3988,6 +4125,23 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def TruncateMod(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/TruncateMod',
+            gradwire_dot_v1_dot_arithmetic__pb2.TruncateModRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.TruncateModResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def Pow(request,
             target,
             options=(),
@@ -4103,6 +4257,23 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Floor',
             gradwire_dot_v1_dot_arithmetic__pb2.FloorRequest.SerializeToString,
             gradwire_dot_v1_dot_arithmetic__pb2.FloorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Ceil(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Ceil',
+            gradwire_dot_v1_dot_arithmetic__pb2.CeilRequest.SerializeToString,
+            gradwire_dot_v1_dot_arithmetic__pb2.CeilResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -4392,6 +4563,57 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BitwiseAnd',
             gradwire_dot_v1_dot_logic__pb2.BitwiseAndRequest.SerializeToString,
             gradwire_dot_v1_dot_logic__pb2.BitwiseAndResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BitwiseOr(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BitwiseOr',
+            gradwire_dot_v1_dot_logic__pb2.BitwiseOrRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.BitwiseOrResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def BitwiseXor(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/BitwiseXor',
+            gradwire_dot_v1_dot_logic__pb2.BitwiseXorRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.BitwiseXorResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Invert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Invert',
+            gradwire_dot_v1_dot_logic__pb2.InvertRequest.SerializeToString,
+            gradwire_dot_v1_dot_logic__pb2.InvertResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -5926,6 +6148,23 @@ class GradientService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def Atan2(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Atan2',
+            gradwire_dot_v1_dot_trigonometry__pb2.Atan2Request.SerializeToString,
+            gradwire_dot_v1_dot_trigonometry__pb2.Atan2Response.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def Sinh(request,
             target,
             options=(),
@@ -6109,6 +6348,40 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Where',
             gradwire_dot_v1_dot_searching__pb2.WhereRequest.SerializeToString,
             gradwire_dot_v1_dot_searching__pb2.WhereResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LowerBound(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LowerBound',
+            gradwire_dot_v1_dot_searching__pb2.LowerBoundRequest.SerializeToString,
+            gradwire_dot_v1_dot_searching__pb2.LowerBoundResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def UpperBound(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/UpperBound',
+            gradwire_dot_v1_dot_searching__pb2.UpperBoundRequest.SerializeToString,
+            gradwire_dot_v1_dot_searching__pb2.UpperBoundResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

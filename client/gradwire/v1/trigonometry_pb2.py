@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from gradwire.v1 import tensor_pb2 as gradwire_dot_v1_dot_tensor__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egradwire/v1/trigonometry.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\",\n\nSinRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0bSinResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\",\n\nCosRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x43osResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\",\n\nTanRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0bTanResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x41sinRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41sinResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x41\x63osRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41\x63osResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x41tanRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41tanResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0bSinhRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0cSinhResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x43oshRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x43oshResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41sinhRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAsinhResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41\x63oshRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAcoshResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41tanhRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAtanhResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1egradwire/v1/trigonometry.proto\x12\x0bgradwire.v1\x1a\x18gradwire/v1/tensor.proto\",\n\nSinRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0bSinResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\",\n\nCosRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x43osResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\",\n\nTanRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0bTanResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x41sinRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41sinResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x41\x63osRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41\x63osResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x41tanRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41tanResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"N\n\x0c\x41tan2Request\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\x12\x1e\n\x01x\x18\x02 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAtan2Response\x12\x1e\n\x01z\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0bSinhRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0cSinhResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"-\n\x0b\x43oshRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x43oshResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41sinhRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAsinhResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41\x63oshRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAcoshResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\".\n\x0c\x41tanhRequest\x12\x1e\n\x01x\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.Tensor\"/\n\rAtanhResponse\x12\x1e\n\x01y\x18\x01 \x01(\x0b\x32\x13.gradwire.v1.TensorB\'\n\x0bgradwire.v1P\x01Z\x16gradwire/v1;gradwirev1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,24 +47,28 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_ATANREQUEST']._serialized_end=587
   _globals['_ATANRESPONSE']._serialized_start=589
   _globals['_ATANRESPONSE']._serialized_end=635
-  _globals['_SINHREQUEST']._serialized_start=637
-  _globals['_SINHREQUEST']._serialized_end=682
-  _globals['_SINHRESPONSE']._serialized_start=684
-  _globals['_SINHRESPONSE']._serialized_end=730
-  _globals['_COSHREQUEST']._serialized_start=732
-  _globals['_COSHREQUEST']._serialized_end=777
-  _globals['_COSHRESPONSE']._serialized_start=779
-  _globals['_COSHRESPONSE']._serialized_end=825
-  _globals['_ASINHREQUEST']._serialized_start=827
-  _globals['_ASINHREQUEST']._serialized_end=873
-  _globals['_ASINHRESPONSE']._serialized_start=875
-  _globals['_ASINHRESPONSE']._serialized_end=922
-  _globals['_ACOSHREQUEST']._serialized_start=924
-  _globals['_ACOSHREQUEST']._serialized_end=970
-  _globals['_ACOSHRESPONSE']._serialized_start=972
-  _globals['_ACOSHRESPONSE']._serialized_end=1019
-  _globals['_ATANHREQUEST']._serialized_start=1021
-  _globals['_ATANHREQUEST']._serialized_end=1067
-  _globals['_ATANHRESPONSE']._serialized_start=1069
-  _globals['_ATANHRESPONSE']._serialized_end=1116
+  _globals['_ATAN2REQUEST']._serialized_start=637
+  _globals['_ATAN2REQUEST']._serialized_end=715
+  _globals['_ATAN2RESPONSE']._serialized_start=717
+  _globals['_ATAN2RESPONSE']._serialized_end=764
+  _globals['_SINHREQUEST']._serialized_start=766
+  _globals['_SINHREQUEST']._serialized_end=811
+  _globals['_SINHRESPONSE']._serialized_start=813
+  _globals['_SINHRESPONSE']._serialized_end=859
+  _globals['_COSHREQUEST']._serialized_start=861
+  _globals['_COSHREQUEST']._serialized_end=906
+  _globals['_COSHRESPONSE']._serialized_start=908
+  _globals['_COSHRESPONSE']._serialized_end=954
+  _globals['_ASINHREQUEST']._serialized_start=956
+  _globals['_ASINHREQUEST']._serialized_end=1002
+  _globals['_ASINHRESPONSE']._serialized_start=1004
+  _globals['_ASINHRESPONSE']._serialized_end=1051
+  _globals['_ACOSHREQUEST']._serialized_start=1053
+  _globals['_ACOSHREQUEST']._serialized_end=1099
+  _globals['_ACOSHRESPONSE']._serialized_start=1101
+  _globals['_ACOSHRESPONSE']._serialized_end=1148
+  _globals['_ATANHREQUEST']._serialized_start=1150
+  _globals['_ATANHREQUEST']._serialized_end=1196
+  _globals['_ATANHRESPONSE']._serialized_start=1198
+  _globals['_ATANHRESPONSE']._serialized_end=1245
 # @@protoc_insertion_point(module_scope)

@@ -77,6 +77,20 @@ class AtanResponse(_message.Message):
     y: _tensor_pb2.Tensor
     def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
+class Atan2Request(_message.Message):
+    __slots__ = ("y", "x")
+    Y_FIELD_NUMBER: _ClassVar[int]
+    X_FIELD_NUMBER: _ClassVar[int]
+    y: _tensor_pb2.Tensor
+    x: _tensor_pb2.Tensor
+    def __init__(self, y: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., x: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
+class Atan2Response(_message.Message):
+    __slots__ = ("z",)
+    Z_FIELD_NUMBER: _ClassVar[int]
+    z: _tensor_pb2.Tensor
+    def __init__(self, z: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ...) -> None: ...
+
 class SinhRequest(_message.Message):
     __slots__ = ("x",)
     X_FIELD_NUMBER: _ClassVar[int]

@@ -41,6 +41,11 @@ def _quotient_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     return {"x": ops.xdivy(g, u.y), "y": ops.mul_no_nan(-u.z / u.y, g)}
 
 
+def _truncated_remainder_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
+    # From the remainder, since x / y may round up to a whole number.
+    return {"x": g, "y": ops.mul_no_nan(ops.round((u.z - u.x) / u.y), g)}
+
+
 def _choice(ops: Ops, takes_x: Any, g: Any) -> dict[str, Any]:
     return {"x": ops.select_v2(takes_x, g, 0), "y": ops.select_v2(takes_x, 0, g)}
 
@@ -82,6 +87,13 @@ OPS = [
         **_DIVIDES,
     ),
     binary(
+        "TruncateMod",
+        "fmod(x, y)",
+        _truncated_remainder_gradient,
+        **_PLAIN,
+        **_DIVIDES | {"doc": f"The remainder with the sign of x. {_DIVIDES['doc']}"},
+    ),
+    binary(
         "Pow",
         "x ** y",
         _pow_gradient,
@@ -98,6 +110,7 @@ OPS = [
     ),
     elementwise("Sign", "sign(x)", **_PLAIN),
     elementwise("Floor", "floor(x)", exact=True),
+    elementwise("Ceil", "ceil(x)", exact=True),
     elementwise("Round", "rint(x)", doc="Halves go to even.", dtypes=NUMBERS, exact=True),
     elementwise("Square", "x * x", lambda ops, u, g: {"x": ops.mul_no_nan(u.x * 2, g)}, **_PLAIN),
     elementwise("Exp", "exp(x)", lambda ops, u, g: {"x": ops.mul_no_nan(u.y, g)}),

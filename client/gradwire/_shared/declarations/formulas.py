@@ -35,6 +35,7 @@ _OPERATORS: dict[type, str] = {
 }
 _FUNCTIONS = "abs sign floor rint sqrt exp expm1 log log1p tanh maximum minimum where bitwise_and"
 _FUNCTIONS += " sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
+_FUNCTIONS += " arctan2 ceil fmod bitwise_or bitwise_xor invert"
 
 NUMPY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in (*_OPERATORS.values(), *_FUNCTIONS.split())},

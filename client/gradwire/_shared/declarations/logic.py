@@ -114,6 +114,9 @@ OPS = [
     binary("LogicalOr", "x or y", dtypes=(BOOL,), fold=fold_computed),
     elementwise("LogicalNot", "not x", dtypes=(BOOL,), fold=fold_computed),
     binary("BitwiseAnd", "bitwise_and(x, y)", dtypes=INTEGERS, fold=fold_computed),
+    binary("BitwiseOr", "bitwise_or(x, y)", dtypes=INTEGERS, fold=fold_computed),
+    binary("BitwiseXor", "bitwise_xor(x, y)", dtypes=INTEGERS, fold=fold_computed),
+    elementwise("Invert", "invert(x)", dtypes=INTEGERS, fold=fold_computed),
     elementwise(
         "SelectV2",
         "t if condition else e",

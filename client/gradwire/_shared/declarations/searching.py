@@ -7,7 +7,13 @@ import numpy as np
 
 from gradwire._shared.declarations.drawing import Draw
 from gradwire._shared.declarations.op import Attr, Cost, Example, Input, Op, Ops, Output, Use, sizes
-from gradwire._shared.declarations.spec import PartialShape, require, require_count, require_rank
+from gradwire._shared.declarations.spec import (
+    PartialShape,
+    require,
+    require_count,
+    require_rank,
+    require_shape,
+)
 from gradwire._shared.tensors import EVERY_DTYPE, INT32, INT64, INTEGERS, NUMBERS, Array
 
 
@@ -54,6 +60,65 @@ def _where_examples(draw: Draw) -> Iterator[Example]:
         yield {"condition": draw.of(draw(*shape) * draw.indices(2, *shape))}
 
 
+def _bound_shape(u: Use) -> PartialShape:
+    require_rank("sorted_inputs", u.sorted_inputs, 2)
+    require_rank("values", u.values, 2)
+    (rows, length), most = u.sorted_inputs.shape, np.iinfo(u.out_type).max
+    require((length or 0) <= most, "the length of sorted_inputs' rows", length, f"at most {most}")
+    return require_shape("values", u.values, (rows, u.values.shape[1]), "to match sorted_inputs")
+
+
+def _bound_examples(draw: Draw) -> Iterator[Example]:
+    yield {"sorted_inputs": _sorted(draw, *draw.matrix), "values": draw(*draw.matrix)}
+    ties = draw.of(np.sort(draw.indices(5, 3, 11)))
+    yield {"sorted_inputs": ties, "values": draw.of(draw.indices(7, 3, 9) - 1), "out_type": INT64}
+    for rows, length, count in ((1, 1, 5), (2, 0, 3), (2, 3, 0)):
+        yield {"sorted_inputs": _sorted(draw, rows, length), "values": draw(rows, count)}
+
+
+def _sorted(draw: Draw, *shape: int) -> Array:
+    return draw.of(np.sort(draw(*shape).astype(float)))
+
+
+def _bisect(u: Use, after_ties: bool) -> Array:
+    def less(a: Array, b: Array) -> Any:
+        return (a < b) | ((a == a) & (b != b))
+
+    low, high = (np.full(u.values.shape, end) for end in (0, u.sorted_inputs.shape[1]))
+    while (is_open := low < high).any():
+        middle = np.where(is_open, (low + high) // 2, 0)
+        met = np.take_along_axis(u.sorted_inputs, middle, 1)
+        is_later = ~less(u.values, met) if after_ties else less(met, u.values)
+        low = np.where(is_open & is_later, middle + 1, low)
+        high = np.where(is_open & ~is_later, middle, high)
+    return low
+
+
+def _bound(name: str, after_ties: bool) -> Op:
+    return Op(
+        name,
+        f"""How many elements of a sorted row are {"at most" if after_ties else "below"} each value.
+
+        A NaN is greater than any number. The order of a row is not checked.
+        """,
+        [
+            Input("sorted_inputs", "[rows, length], each row in rising order."),
+            Input("values", "[rows, count]."),
+        ],
+        [Output("output", "Shaped like values.", "out_type")],
+        attrs=[Attr("out_type", INT32, "The result's dtype.", INTEGERS)],
+        dtypes=NUMBERS,
+        shape=_bound_shape,
+        examples=_bound_examples,
+        reference=lambda u: _bisect(u, after_ties),
+        cost=lambda u: Cost(
+            12 * u.values.size + 4 * u.sorted_inputs.size * (u.values.dtype.itemsize == 2),
+            4 * u.values.size * (u.sorted_inputs.shape[1] or 0).bit_length(),
+        ),
+        exact=True,
+    )
+
+
 OPS = [
     Op(
         "TopKV2",
@@ -89,4 +154,6 @@ OPS = [
         reference=lambda u: np.argwhere(u.condition),
         cost=lambda u: Cost(9 * u.condition.size),
     ),
+    _bound("LowerBound", after_ties=False),
+    _bound("UpperBound", after_ties=True),
 ]

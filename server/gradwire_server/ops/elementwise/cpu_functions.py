@@ -58,8 +58,12 @@ def _floor_divide(x: Lanes, y: Lanes) -> Lanes:
     return where(_wraps(rest, y), quotient - 1, quotient)
 
 
+def _fmod(x: Lanes, y: Lanes) -> Lanes:
+    return elementary.fmod(x, y) if x.is_float else _divided(x, y)[1]
+
+
 def _remainder(x: Lanes, y: Lanes) -> Lanes:
-    rest = elementary.fmod(x, y) if x.is_float else _divided(x, y)[1]
+    rest = _fmod(x, y)
     return where(_wraps(rest, y), rest + y, rest)
 
 
@@ -97,6 +101,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "divide": operator.truediv,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
+    "fmod": _fmod,
     "power": _power,
     "negative": operator.neg,
     "less": operator.lt,
@@ -109,14 +114,18 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "logical_or": operator.or_,
     "logical_not": operator.invert,
     "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
     "where": where,
     "abs": abs,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, where(x == 0, 0, x))),
     "maximum": lambda x, y: where((x > y) | (x != x), x, y),
     "minimum": lambda x, y: where((x < y) | (x != x), x, y),
-    **{name: _on_floats(name) for name in ("floor", "rint", "sqrt")},
+    **{name: _on_floats(name) for name in ("floor", "ceil", "rint", "sqrt")},
     **{name: getattr(elementary, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf")},
     "sin": elementary.sin,
     "cos": elementary.cos,
+    "arctan2": lambda y, x: y.through_libm("atan2", x),
     **{name: _in_libm(name.replace("arc", "a")) for name in _RARE.split()},
 }

@@ -142,12 +142,12 @@ class Builder:
 
 
 _COSTS = {"divide": 4, "sqrt": 4, "erf": 30} | dict.fromkeys(
-    ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "remainder"], 20
+    ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power", "remainder", "fmod"], 20
 )
 # The CPU has no vector version of these.
 _COSTS |= dict.fromkeys(
     ["tan", "sinh", "cosh", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"], 100
-)
+) | {"arctan2": 100}
 
 
 @cache

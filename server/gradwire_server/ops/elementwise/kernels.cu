@@ -28,6 +28,7 @@ FUNCTION N minimum(N x, N y) { return x < y || x != x ? x : y; }
 FUNCTION N sign(N x) { return x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x; }
 FUNCTION N abs(N x) { return x <= 0 ? subtract((N)0, x) : x; }
 FUNCTION N floor(N x) { return ::floor(x); }
+FUNCTION N ceil(N x) { return ::ceil(x); }
 FUNCTION N rint(N x) { return is_integer(x) ? x : (N)::rint(REAL(x)); }
 FUNCTION N sqrt(N x) { return ::sqrt(x); }
 FUNCTION N exp(N x) { return ::exp(x); }
@@ -42,26 +43,30 @@ FUNCTION N tan(N x) { return ::tan(x); }
 FUNCTION N arcsin(N x) { return ::asin(x); }
 FUNCTION N arccos(N x) { return ::acos(x); }
 FUNCTION N arctan(N x) { return ::atan(x); }
+FUNCTION N arctan2(N y, N x) { return ::atan2(y, x); }
 FUNCTION N sinh(N x) { return ::sinh(x); }
 FUNCTION N cosh(N x) { return ::cosh(x); }
 FUNCTION N arcsinh(N x) { return ::asinh(x); }
 FUNCTION N arccosh(N x) { return ::acosh(x); }
 FUNCTION N arctanh(N x) { return ::atanh(x); }
 FUNCTION N bitwise_and(N x, N y) { return x & y; }
+FUNCTION N bitwise_or(N x, N y) { return x | y; }
+FUNCTION N bitwise_xor(N x, N y) { return x ^ y; }
+FUNCTION N invert(N x) { return ~x; }
 
 // A divisor of 0 is reported apart, and must only do no harm.
-FUNCTION N rest_of(N x, N y) {
+FUNCTION N fmod(N x, N y) {
   if (!is_integer(x)) return ::fmod(REAL(x), REAL(y));
   return y == 0 || y == -1 ? 0 : x - x / y * y;
 }
 FUNCTION bool wraps(N rest, N y) { return rest != 0 && (rest < 0) != (y < 0); }
 FUNCTION N remainder(N x, N y) {
-  const N rest = rest_of(x, y);
+  const N rest = fmod(x, y);
   return wraps(rest, y) ? rest + y : rest;
 }
 FUNCTION N floor_divide(N x, N y) {
   if (!is_integer(x)) return ::floor(REAL(x) / y);
-  return y == 0 || y == -1 ? negative(x) : x / y - wraps(rest_of(x, y), y);
+  return y == 0 || y == -1 ? negative(x) : x / y - wraps(fmod(x, y), y);
 }
 FUNCTION N power(N x, N y) {
   if (!is_integer(x)) return ::pow(REAL(x), REAL(y));

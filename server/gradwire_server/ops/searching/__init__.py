@@ -1,1 +1,1 @@
-"""TopKV2 and Where."""
+"""TopKV2, Where, LowerBound and UpperBound."""

@@ -5,7 +5,7 @@ from numba import types
 
 from gradwire._shared.tensors import INT64, Array
 from gradwire_server.cpu import jit
-from gradwire_server.cpu.jit import reads, writes
+from gradwire_server.cpu.jit import FLAG, SIZE, reads, writes
 from gradwire_server.cpu.scalars import like, sort_key
 from gradwire_server.device.interface import Workspace
 
@@ -21,6 +21,12 @@ def true_places(space: Workspace, flags: Array) -> Array:
 def top_places(space: Workspace, rows: Array, places: Array) -> None:
     keys, work = space.scratch(places.shape, INT64), 4 * rows.shape[1] + 64 * places.shape[1]
     space.launch(len(rows), max(1, jit.STEP // work), _top_places, rows, keys, places)
+
+
+def bisect(space: Workspace, after_ties: bool, rows: Array, values: Array, places: Array) -> None:
+    step = jit.STEP // (8 + 8 * rows.shape[1].bit_length())
+    arguments = rows, values.ravel(), places.ravel(), values.shape[1], after_ties
+    space.launch(values.size, step, _bisect, *arguments)
 
 
 @jit.inlined_exactly
@@ -63,3 +69,23 @@ def _top_places(rows: Array, all_keys: Array, all_places: Array, start: int, sto
             least = places[0]
             _sink(keys, places, size, 0, keys[size], places[size])
             places[size] = least
+
+
+@jit.shared(
+    (reads(t, 2), reads(t), writes(types.int64), SIZE, FLAG)
+    for t in (*jit.WIDE_FLOAT_TYPES, *jit.INDEX_TYPES)
+)
+def _bisect(
+    rows: Array, values: Array, places: Array, count: int, after_ties: bool, start: int, stop: int
+) -> None:
+    for at in range(start, stop):
+        row, key = rows[at // count], _key(values[at])
+        low, high = 0, len(row)
+        while low < high:
+            middle = (low + high) // 2
+            met = _key(row[middle])
+            if (met < key) | (after_ties & (met == key)):
+                low = middle + 1
+            else:
+                high = middle
+        places[at] = low

@@ -31,3 +31,10 @@ def top_places(space: Workspace, rows: DeviceArray, places: DeviceArray) -> None
         limit = len(rows) if shift == _BY_ROW else 1 << _WORD_BITS
         keys, order = cuda_indices.sort_pairs(space, keys, order, limit)
     _KERNELS.launch("take_first", dtype, places.size, order, places, places.size, length, k)
+
+
+def bisect(
+    space: Workspace, after_ties: bool, rows: DeviceArray, values: DeviceArray, places: DeviceArray
+) -> None:
+    sizes = values.size, rows.shape[1], values.shape[1]
+    _KERNELS.launch("bisect", rows.dtype, values.size, rows, values, places, *sizes, after_ties)

@@ -54,3 +54,20 @@ extern "C" __global__ void take_first(const i64* order, i64* places, i64 size, i
   const i64 i = thread_number();
   if (i < size) places[i] = order[i / k * length + i % k] % length;
 }
+
+// ---- LowerBound and UpperBound
+
+extern "C" __global__ void bisect(const T* __restrict__ rows, const T* __restrict__ values, i64* __restrict__ places,
+                                  i64 size, i64 length, i64 count, bool after_ties) {
+  const i64 i = thread_number();
+  if (i >= size) return;
+  const auto key = key_of(values[i]);
+  i64 low = 0, high = length;
+  while (low < high) {
+    const i64 middle = (low + high) / 2;
+    const auto met = key_of(rows[i / count * length + middle]);
+    if (met < key || (after_ties && met == key)) low = middle + 1;
+    else high = middle;
+  }
+  places[i] = low;
+}

@@ -37,4 +37,22 @@ def _where(space: Workspace, condition: DeviceArray, attrs: Any) -> tuple[Device
     return (evaluate(space, COORDINATE, [places.reshape(places.size, 1), *layout], output),)
 
 
-KERNELS = {"TopKV2": _top_k, "Where": _where}
+def _bound(
+    after_ties: bool, space: Workspace, rows: DeviceArray, values: DeviceArray, attrs: Any
+) -> tuple[DeviceArray]:
+    output = space.result()
+    if output.size:
+        places = output if output.dtype == INT64 else space.scratch(output.shape, INT64)
+        find = partial(part("searching", space.kind).bisect, space, after_ties)
+        in_float32(space, find, [rows, values], [places])
+        if places is not output:
+            cast_into(space, places, output)
+    return (output,)
+
+
+KERNELS = {
+    "TopKV2": _top_k,
+    "Where": _where,
+    "LowerBound": partial(_bound, False),
+    "UpperBound": partial(_bound, True),
+}
