@@ -1,7 +1,8 @@
 """Puts a model's weights and functions on a server."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,6 +13,7 @@ from gradwire._graph.encoding import EncodedProgram
 from gradwire._graph.nodes import Kept, Stored
 from gradwire._graph.operands import require_text
 from gradwire._graph.updates import require_like
+from gradwire._onnx.chosen_gradients import ChosenGradients, weights_among
 from gradwire._onnx.functions import FUNCTIONS, Functions, Traced
 from gradwire._onnx.held import Held, new_layers_in, source_of
 from gradwire._onnx.model import Model
@@ -83,17 +85,18 @@ class Publisher:
 
     def with_constants(self, only: Collection[str] = FUNCTIONS) -> list[str]:
         """The functions share one copy of the weights."""
-        model, session = self.model, self.client._session
-        settings = model._settings()
-        kept = {k: Kept(constant(x)) for k, x in model.weights.items() if k not in settings}
-        copies = session.run(kept, session.long_call(None)) if kept else {}
-        functions = self._traced(model, copies, only)
-        for name, x in functions.items():
-            publication = partial(publication_of, x.trace, name, x.parameters, self._digest)
-            send_labelled(session, publication, session.long_call(None))
-        for copy in copies.values():
-            copy.free()
+        with self._uploaded(self.model._settings()) as weights:
+            functions = self._traced(self.model, weights, only)
+            for name, x in functions.items():
+                self._send_alone(name, x)
         return [f"published {name}" for name in functions]
+
+    def with_gradients_for(self, tensors: Sequence[str]) -> None:
+        """Just "gradients", on constants, and for these tensors of the graph."""
+        built_in = self.model._settings() - weights_among(self.model, tensors)
+        with self._uploaded(built_in) as weights:
+            functions = ChosenGradients(self.model, weights, self.name, self.recipe, tensors)
+            self._send_alone(self._own("gradients"), functions.gradients())
 
     def delete(self) -> None:
         """The model's functions, its weights, and all that training has added to those."""
@@ -219,6 +222,20 @@ class Publisher:
 
         session = self.client._session
         send_labelled(session, publication, session.long_call(None))
+
+    @contextmanager
+    def _uploaded(self, built_in: Collection[str]) -> Iterator[dict[str, Any]]:
+        session = self.client._session
+        kept = {k: Kept(constant(x)) for k, x in self.model.weights.items() if k not in built_in}
+        copies = session.run(kept, session.long_call(None)) if kept else {}
+        yield copies
+        for copy in copies.values():
+            copy.free()
+
+    def _send_alone(self, name: str, function: Traced) -> None:
+        session = self.client._session
+        read = partial(publication_of, function.trace, name, function.parameters, self._digest)
+        send_labelled(session, read, session.long_call(None))
 
     def _held(self) -> Held:
         return Held(self.client, self.model, self.name)

@@ -142,6 +142,13 @@ def publish(file: Path, name: str | None, recipe: Recipe, replace: bool, **conne
 @click.command()
 @FILE
 @click.argument("assignments", nargs=-1, metavar="INPUT=VALUE...")
+@click.option(
+    "--wrt",
+    multiple=True,
+    metavar="TENSOR",
+    help="Any tensor of the graph, to get its gradient. It repeats. Default: the float inputs and "
+    "the weights that train.",
+)
 @recipe_options
 @array_files.OUT
 @click.option("--device", type=values.DEVICE, default="auto", help="The embedded server's device.")
@@ -149,6 +156,7 @@ def publish(file: Path, name: str | None, recipe: Recipe, replace: bool, **conne
 def grad(
     file: Path,
     assignments: tuple[str, ...],
+    wrt: tuple[str, ...],
     recipe: Recipe,
     out: Path | None,
     device: str,
@@ -159,15 +167,24 @@ def grad(
     \b
     gradwire grad model.onnx x=images.npy labels=[3,7] --loss cross-entropy --out gradients.npz
     gradwire grad model.onnx x=images.npy upstream=dy.npy --out gradients.safetensors
+    gradwire grad model.onnx x=images.npy upstream=dy.npy --wrt relu_16 --out slopes.npy
     """
     if recipe.optimizer is not None:
         raise click.UsageError("--optimizer has no effect on `grad`; `train` takes steps")
+    if wrt and recipe.clip is not None:
+        raise click.UsageError("--clip and --wrt exclude each other")
+    if wrt and (recipe.train or recipe.freeze) and not recipe.lora:
+        raise click.UsageError("--train and --freeze have no effect with --wrt")
     require_effect(dataclasses.replace(recipe, clip=None))
     model, function = read_model(file, recipe), "model/gradients"
     hint = "" if recipe.loss else "; or --loss, with labels in place of upstream"
     array_files.require_writable(out, [])
     with start_local(device, print_passes=print_passes) as client:
-        publisher_of(client, model, "model", recipe).with_constants(only=["gradients"])
+        publisher = publisher_of(client, model, "model", recipe)
+        if wrt:
+            publisher.with_gradients_for(wrt)
+        else:
+            publisher.with_constants(only=["gradients"])
         info = connect.describe_function(client, function)
         array_files.require_writable(out, [x.name for x in info.outputs])
         inputs = read_for_function(file.name, info, assignments, hint)
