@@ -15,7 +15,7 @@ RUN python -m venv /opt/gradwire \
     && chmod -R a+rX /opt/gradwire/kernels
 
 FROM build AS build-cuda
-# The wheels bring NVRTC, cuBLAS and the CUDA runtime, and the container runtime mounts the driver.
+# The wheels bring NVRTC, cuBLAS, cuSOLVER and the CUDA runtime, and the container runtime mounts the driver.
 ARG CUDA=13
 COPY deploy/cuda${CUDA}.txt cuda.txt
 RUN /opt/gradwire/bin/pip install --no-cache-dir -c constraints.txt -r cuda.txt

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations import FAMILIES, OPS
 from gradwire._shared.declarations.drawing import Draw
 from gradwire._shared.declarations.op import Role
 from gradwire._shared.structure import leaves, map_leaves
@@ -47,6 +47,11 @@ def float_inputs(op, example):
 def with_specials(op, example, seed=0, specials=SPECIALS):
     """About a fifth of each float tensor becomes NaN, an infinity, a zero or 1."""
     random = np.random.default_rng(seed)
+    if op in FAMILIES["linear_algebra"]:
+        # Another number could make a matrix singular, which is an error.
+        specials = [x for x in specials if not np.isfinite(x)]
+    if not specials:
+        return example
 
     def spoiled(array):
         chosen = random.random(array.shape) < (0.2 if array.ndim else 0)

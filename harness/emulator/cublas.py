@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 from ml_dtypes import bfloat16
 
+from harness.emulator import solvers
+
 ALLOCATION_FAILED, INVALID_VALUE, ARCH_MISMATCH, NOT_SUPPORTED = 3, 7, 8, 15
 DISALLOW_REDUCED_PRECISION_REDUCTION = 16
 TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: bfloat16}
@@ -94,7 +96,7 @@ class Cublas:
 
 
 def install(device):
-    from gradwire_server.cuda import cublas as caller
+    from gradwire_server.cuda import libraries
 
     cublas = Cublas(device)
     functions = {
@@ -105,6 +107,7 @@ def install(device):
             ("cublasSetStream_v2", cublas.set_stream, [c_void_p, c_void_p]),
             ("cublasSetWorkspace_v2", cublas.set_workspace, [c_void_p, c_void_p, c_size_t]),
             ("cublasGemmStridedBatchedEx", cublas.gemm, GEMM),
+            *solvers.functions(cublas),
         ]
     }
-    caller.address_of = lambda name: ctypes.cast(functions[name], c_void_p).value
+    libraries.Library.address_of = lambda _, name: ctypes.cast(functions[name], c_void_p).value

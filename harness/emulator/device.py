@@ -58,6 +58,7 @@ class Device:
             "graph launches",
             "graph nodes",
             "products of 16 bits",
+            "calls of cuSOLVER",
         )
         self.seen = dict.fromkeys(kinds, 0)
 

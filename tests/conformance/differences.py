@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from gradwire._shared.declarations import activations
+from gradwire._shared.declarations import activations, linear_algebra
 
 # These pass no gradient on where none comes in. Each has the name of its upstream gradient.
 _ACTIVATION_GRADS = {
@@ -19,6 +19,7 @@ _FINITE = [0.0, -0.0, 1.0, -1.0]
 ALIKE_IN_VALUES = {
     "CumulativeLogsumexp": [-np.inf, *_FINITE],
     **dict.fromkeys(("LowerBound", "UpperBound"), (np.inf, -np.inf, *_FINITE)),
+    **dict.fromkeys([op.name for op in linear_algebra.OPS], ()),
     "MatrixDeterminant": [np.nan, *_FINITE],
     "NonMaxSuppressionV3": _FINITE,
     "TopKV2": [np.inf, -np.inf, *_FINITE],

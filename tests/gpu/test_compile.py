@@ -18,7 +18,7 @@ from cuda import pathfinder  # noqa: E402
 from gradwire._shared.declarations.drawing import Draw  # noqa: E402
 from gradwire._shared.tensors import FLOAT32  # noqa: E402
 from gradwire_server import ops  # noqa: E402
-from gradwire_server.cuda import cublas, launch, nvrtc  # noqa: E402
+from gradwire_server.cuda import cublas, cusolver, launch, nvrtc  # noqa: E402
 from gradwire_server.ops.elementwise.graph import Builder, Extent, Result  # noqa: E402
 from tests.caching import remembered  # noqa: E402
 
@@ -117,11 +117,18 @@ def test_formulas_move_16_bytes_at_once():
         assert re.search(rf"{access}(\.global)?(\.nc)?\.(v4\.[fub]32|v2\.[fub]64)", body)
 
 
-@pytest.mark.parametrize("name", cublas.SIGNATURES)
-def test_the_real_cublas_loads_and_declares_the_arguments_that_it_is_given(name):
-    assert cublas.address_of(name)
-    header = Path(pathfinder.find_nvidia_header_directory("cublas"), "cublas_api.h").read_text()
-    declared = re.search(rf"CUBLASWINAPI\s+{name}\(([^)]*)\)", header)[1].split(",")
+@pytest.mark.parametrize(
+    ("library", "file", "name"),
+    [
+        pytest.param(module.LIBRARY, file, name, id=name)
+        for module, file in ((cublas, "cublas_api.h"), (cusolver, "cusolverDn.h"))
+        for name in module.LIBRARY.signatures
+    ],
+)
+def test_the_real_library_loads_and_declares_the_arguments_that_it_is_given(library, file, name):
+    assert library.address_of(name)
+    header = Path(pathfinder.find_nvidia_header_directory(library.title.lower()), file).read_text()
+    declared = re.search(rf"API\s+{name}\(([^)]*)\)", header)[1].split(",")
     # All other types are `int` or enums.
     types = {
         r"\*|Handle_t|Stream_t": c_void_p,
@@ -130,7 +137,7 @@ def test_the_real_cublas_loads_and_declares_the_arguments_that_it_is_given(name)
         "": c_int,
     }
     found = [next(x for words, x in types.items() if re.search(words, text)) for text in declared]
-    assert tuple(found) == cublas.SIGNATURES[name]
+    assert tuple(found) == library.signatures[name]
 
 
 def test_quantization_neither_fuses_nor_flushes():

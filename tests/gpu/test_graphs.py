@@ -63,6 +63,20 @@ def test_a_repeated_step_waits_once_and_gives_the_interpreters_bits(card, gpu, n
     assert state(gpu) == replayed
 
 
+def test_cublas_solves_inside_a_graph_and_cusolver_between_graphs(card, gpu):
+    def around(op):
+        return gpu.function(lambda x: ops.cumsum(ops.cumsum(ops.cumsum(op(x), 0), 0), 1))
+
+    x = 4 * np.eye(3)
+    for op, plain, calls in (ops.matrix_inverse, np.linalg.inv, 0), (ops.cholesky, np.sqrt, 1):
+        function = around(op)
+        for _ in range(3):
+            assert_same_bits(function(x), plain(x).cumsum(0).cumsum(0).cumsum(1))
+        counts = card.counts(function, x)
+        assert (counts["graph launches"], counts["calls of cuSOLVER"]) == (1, calls)
+        assert bool(counts["launches"]) == bool(calls)
+
+
 def test_a_fault_in_a_graph_names_its_op_and_line_and_changes_nothing(card, gpu):
     table, w = gpu.variable("table", normal((9, 8))), gpu.variable("w", normal((8,)))
     total = gpu.variable("total", np.float32([0, np.inf]), trainable=False)

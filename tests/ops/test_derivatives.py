@@ -16,6 +16,8 @@ STEP = 1e-6
 # Their gradients are not their slopes, on purpose. tests/client/test_grad.py has them.
 NOT_SLOPES = (
     "StopGradient",
+    # Only along symmetric matrices, as in test_compositions.
+    "Cholesky",
     "QuantizeAndDequantizeV2",
     "QuantizeAndDequantizeV3",
     "QuantizeAndDequantizeV4",
@@ -104,6 +106,8 @@ IDS, BAGS = [4, 0, 4, 2, 1], [0, 0, 0, 2, 2]
         (nn.silu, [(7,)]),
         (lambda x: nn.dropout(x, 0.3, 5), [(17,)]),
         (lambda a, b: nn.clip_by_global_norm([a, b], 0.5), [(3,), (2, 2)]),
+        (lambda a: ops.cholesky(ops.batch_mat_mul_v2(a, a, adj_y=True) + np.eye(4)), [(2, 4, 4)]),
+        (lambda a, b: ops.matrix_solve(a + 4 * np.eye(3), b), [(2, 1, 3, 3), (2, 3, 2)]),
         (lambda a, b: a @ b @ a[0], [(2, 3), (4, 3, 3)]),
         (lambda x: ops.lrn(ops.lrn(x, depth_radius=1, beta=0.75), alpha=0.3), [(1, 2, 1, 9)]),
     ],

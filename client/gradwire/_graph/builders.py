@@ -36,6 +36,7 @@ __all__ = [
     "broadcast_to",
     "cast",
     "ceil",
+    "cholesky",
     "concat_v2",
     "conv2d",
     "conv2d_backprop_filter",
@@ -81,6 +82,7 @@ __all__ = [
     "linear_recurrence",
     "log",
     "log1p",
+    "log_matrix_determinant",
     "log_softmax",
     "logical_and",
     "logical_not",
@@ -92,6 +94,9 @@ __all__ = [
     "mat_mul",
     "matrix_cofactors",
     "matrix_determinant",
+    "matrix_inverse",
+    "matrix_solve",
+    "matrix_triangular_solve",
     "max",
     "max_pool",
     "max_pool_grad",
@@ -253,6 +258,11 @@ class FakeQuantWithMinMaxVarsPerChannelGradient(NamedTuple):
 class TopKV2(NamedTuple):
     values: Expression
     indices: Expression
+
+
+class LogMatrixDeterminant(NamedTuple):
+    sign: Expression
+    log_abs_determinant: Expression
 
 
 class MomentumUpdate(NamedTuple):
@@ -3609,6 +3619,96 @@ def matrix_cofactors(
         output: Shaped like input. In the dtype of input.
     """
     return build("MatrixCofactors", (input,), ())[0]
+
+
+def matrix_solve(
+    matrix: Operand,
+    rhs: Operand,
+    *,
+    adjoint: bool = False,
+) -> Expression:
+    """The x for which `matrix @ x` is `rhs`. A singular matrix is an error.
+
+    Args:
+        matrix: [..., n, n]. Float32 or float64.
+        rhs: [..., n, k]. The leading dimensions of the two broadcast. In the dtype of matrix.
+        adjoint: Whether each matrix is transposed first. Default false.
+
+    Returns:
+        output: [..., n, k]. In the dtype of matrix.
+    """
+    return build("MatrixSolve", (matrix, rhs,), (adjoint,))[0]
+
+
+def matrix_triangular_solve(
+    matrix: Operand,
+    rhs: Operand,
+    *,
+    lower: bool = True,
+    adjoint: bool = False,
+) -> Expression:
+    """MatrixSolve for one triangle of each matrix. A 0 on the diagonal is an error.
+
+    Args:
+        matrix: [..., n, n]. Float32 or float64.
+        rhs: [..., n, k]. The leading dimensions of the two broadcast. In the dtype of matrix.
+        lower: Whether the lower triangle is read, or the upper. Default true.
+        adjoint: Whether each matrix is transposed first. Default false.
+
+    Returns:
+        output: [..., n, k]. In the dtype of matrix.
+    """
+    return build("MatrixTriangularSolve", (matrix, rhs,), (lower, adjoint,))[0]
+
+
+def matrix_inverse(
+    input: Operand,
+    *,
+    adjoint: bool = False,
+) -> Expression:
+    """The inverse of each matrix. A singular one is an error.
+
+    Args:
+        input: [..., n, n]. Float32 or float64.
+        adjoint: Whether each matrix is transposed first. Default false.
+
+    Returns:
+        output: Shaped like input. In the dtype of input.
+    """
+    return build("MatrixInverse", (input,), (adjoint,))[0]
+
+
+def cholesky(
+    input: Operand,
+) -> Expression:
+    """The lower triangular L for which `L @ L.T` is each symmetric matrix.
+
+    Only the lower triangle is read, and the gradient is symmetric. A matrix that is not positive
+    definite is an error.
+
+    Args:
+        input: [..., n, n]. Float32 or float64.
+
+    Returns:
+        output: Shaped like input, with zeros above the diagonal. In the dtype of input.
+    """
+    return build("Cholesky", (input,), ())[0]
+
+
+def log_matrix_determinant(
+    input: Operand,
+) -> LogMatrixDeterminant:
+    """The sign of each matrix's determinant, and the logarithm of its absolute value.
+
+    Args:
+        input: [..., n, n]. Float32 or float64.
+
+    Returns:
+        sign: Shaped like input, without its last two axes. 0 if it is singular. In the dtype of
+            input.
+        log_abs_determinant: Like sign. Minus infinity if it is singular. In the dtype of input.
+    """
+    return LogMatrixDeterminant(*build("LogMatrixDeterminant", (input,), ()))
 
 
 def sgd_update(

@@ -11,6 +11,7 @@ from gradwire.v1 import convolution_pb2 as gradwire_dot_v1_dot_convolution__pb2
 from gradwire.v1 import determinants_pb2 as gradwire_dot_v1_dot_determinants__pb2
 from gradwire.v1 import fake_quant_pb2 as gradwire_dot_v1_dot_fake__quant__pb2
 from gradwire.v1 import indexing_pb2 as gradwire_dot_v1_dot_indexing__pb2
+from gradwire.v1 import linear_algebra_pb2 as gradwire_dot_v1_dot_linear__algebra__pb2
 from gradwire.v1 import logic_pb2 as gradwire_dot_v1_dot_logic__pb2
 from gradwire.v1 import losses_pb2 as gradwire_dot_v1_dot_losses__pb2
 from gradwire.v1 import lrn_pb2 as gradwire_dot_v1_dot_lrn__pb2
@@ -975,6 +976,31 @@ class GradientServiceStub(object):
                 '/gradwire.v1.GradientService/MatrixCofactors',
                 request_serializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsRequest.SerializeToString,
                 response_deserializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsResponse.FromString,
+                )
+        self.MatrixSolve = channel.unary_unary(
+                '/gradwire.v1.GradientService/MatrixSolve',
+                request_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixSolveRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixSolveResponse.FromString,
+                )
+        self.MatrixTriangularSolve = channel.unary_unary(
+                '/gradwire.v1.GradientService/MatrixTriangularSolve',
+                request_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixTriangularSolveRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixTriangularSolveResponse.FromString,
+                )
+        self.MatrixInverse = channel.unary_unary(
+                '/gradwire.v1.GradientService/MatrixInverse',
+                request_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixInverseRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixInverseResponse.FromString,
+                )
+        self.Cholesky = channel.unary_unary(
+                '/gradwire.v1.GradientService/Cholesky',
+                request_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.CholeskyRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.CholeskyResponse.FromString,
+                )
+        self.LogMatrixDeterminant = channel.unary_unary(
+                '/gradwire.v1.GradientService/LogMatrixDeterminant',
+                request_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.LogMatrixDeterminantRequest.SerializeToString,
+                response_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.LogMatrixDeterminantResponse.FromString,
                 )
         self.SgdUpdate = channel.unary_unary(
                 '/gradwire.v1.GradientService/SgdUpdate',
@@ -2328,6 +2354,41 @@ class GradientServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def MatrixSolve(self, request, context):
+        """The x for which `matrix @ x` is `rhs`. A singular matrix is an error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MatrixTriangularSolve(self, request, context):
+        """MatrixSolve for one triangle of each matrix. A 0 on the diagonal is an error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MatrixInverse(self, request, context):
+        """The inverse of each matrix. A singular one is an error.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Cholesky(self, request, context):
+        """The lower triangular L for which `L @ L.T` is each symmetric matrix.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LogMatrixDeterminant(self, request, context):
+        """The sign of each matrix's determinant, and the logarithm of its absolute value.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SgdUpdate(self, request, context):
         """Gradient descent: `var - lr * grad`.
         """
@@ -3283,6 +3344,31 @@ def add_GradientServiceServicer_to_server(servicer, server):
                     servicer.MatrixCofactors,
                     request_deserializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsRequest.FromString,
                     response_serializer=gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsResponse.SerializeToString,
+            ),
+            'MatrixSolve': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatrixSolve,
+                    request_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixSolveRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixSolveResponse.SerializeToString,
+            ),
+            'MatrixTriangularSolve': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatrixTriangularSolve,
+                    request_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixTriangularSolveRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixTriangularSolveResponse.SerializeToString,
+            ),
+            'MatrixInverse': grpc.unary_unary_rpc_method_handler(
+                    servicer.MatrixInverse,
+                    request_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixInverseRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.MatrixInverseResponse.SerializeToString,
+            ),
+            'Cholesky': grpc.unary_unary_rpc_method_handler(
+                    servicer.Cholesky,
+                    request_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.CholeskyRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.CholeskyResponse.SerializeToString,
+            ),
+            'LogMatrixDeterminant': grpc.unary_unary_rpc_method_handler(
+                    servicer.LogMatrixDeterminant,
+                    request_deserializer=gradwire_dot_v1_dot_linear__algebra__pb2.LogMatrixDeterminantRequest.FromString,
+                    response_serializer=gradwire_dot_v1_dot_linear__algebra__pb2.LogMatrixDeterminantResponse.SerializeToString,
             ),
             'SgdUpdate': grpc.unary_unary_rpc_method_handler(
                     servicer.SgdUpdate,
@@ -6467,6 +6553,91 @@ class GradientService(object):
         return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatrixCofactors',
             gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsRequest.SerializeToString,
             gradwire_dot_v1_dot_determinants__pb2.MatrixCofactorsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MatrixSolve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatrixSolve',
+            gradwire_dot_v1_dot_linear__algebra__pb2.MatrixSolveRequest.SerializeToString,
+            gradwire_dot_v1_dot_linear__algebra__pb2.MatrixSolveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MatrixTriangularSolve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatrixTriangularSolve',
+            gradwire_dot_v1_dot_linear__algebra__pb2.MatrixTriangularSolveRequest.SerializeToString,
+            gradwire_dot_v1_dot_linear__algebra__pb2.MatrixTriangularSolveResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def MatrixInverse(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/MatrixInverse',
+            gradwire_dot_v1_dot_linear__algebra__pb2.MatrixInverseRequest.SerializeToString,
+            gradwire_dot_v1_dot_linear__algebra__pb2.MatrixInverseResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Cholesky(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/Cholesky',
+            gradwire_dot_v1_dot_linear__algebra__pb2.CholeskyRequest.SerializeToString,
+            gradwire_dot_v1_dot_linear__algebra__pb2.CholeskyResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LogMatrixDeterminant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/gradwire.v1.GradientService/LogMatrixDeterminant',
+            gradwire_dot_v1_dot_linear__algebra__pb2.LogMatrixDeterminantRequest.SerializeToString,
+            gradwire_dot_v1_dot_linear__algebra__pb2.LogMatrixDeterminantResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -13,6 +13,7 @@ from gradwire._shared.declarations import (
     determinants,
     fake_quant,
     indexing,
+    linear_algebra,
     logic,
     losses,
     lrn,
@@ -36,7 +37,7 @@ _MODULES = (
     *(quantize, lrn, sparse_segment, sparse_fill, add),
     *(arithmetic, logic, activations, products, reductions, losses, shapes, indexing, random),
     *(convolution, pooling, batch_norm, fake_quant, boxes),
-    *(trigonometry, scans, searching, segments, determinants),
+    *(trigonometry, scans, searching, segments, determinants, linear_algebra),
     optimizers,
 )
 FAMILIES: dict[str, list[Op]] = {

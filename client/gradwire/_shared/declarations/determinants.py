@@ -7,32 +7,31 @@ import numpy as np
 
 from gradwire._shared.declarations.drawing import Draw
 from gradwire._shared.declarations.op import Cost, Example, Input, Op, Ops, Output, Use
-from gradwire._shared.declarations.spec import PartialShape, agree, require_rank, wrong_shape
+from gradwire._shared.declarations.spec import PartialShape, Spec, agree, require_rank, wrong_shape
 from gradwire._shared.tensors import Array
 
 _MATRICES = [Input("input", "[..., n, n].")]
 
 
-def _square_shape(u: Use) -> PartialShape:
-    require_rank("input", u.input, 2, or_more=True)
-    shape: PartialShape = u.input.shape
-    if not agree(*shape[-2:]):
-        raise wrong_shape("input", u.input, "square matrices on the last two axes")
-    return shape
+def square_shape(name: str, matrices: Spec) -> PartialShape:
+    require_rank(name, matrices, 2, or_more=True)
+    if not agree(*matrices.shape[-2:]):
+        raise wrong_shape(name, matrices, "square matrices on the last two axes")
+    return matrices.shape
 
 
-def _as_matrices(ops: Ops, x: Any) -> Any:
+def as_matrices(ops: Ops, x: Any) -> Any:
     return ops.expand_dims(ops.expand_dims(x, -1), -1)
 
 
 def _determinant_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
-    return {"input": ops.mul_no_nan(ops.matrix_cofactors(u.input), _as_matrices(ops, g))}
+    return {"input": ops.mul_no_nan(ops.matrix_cofactors(u.input), as_matrices(ops, g))}
 
 
 def _cofactors_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
     along = u.output * ops.sum(u.output * g, [-2, -1], keep_dims=True)
     across = ops.batch_mat_mul_v2(u.output, g, adj_y=True) @ u.output
-    return {"input": (along - across) / _as_matrices(ops, ops.matrix_determinant(u.input))}
+    return {"input": (along - across) / as_matrices(ops, ops.matrix_determinant(u.input))}
 
 
 def _determinants(x: Array) -> Array:
@@ -62,7 +61,7 @@ OPS = [
         "The determinant of each matrix, computed in float64. An infinity in one gives NaN.",
         _MATRICES,
         [Output("output", "Shaped like input, without its last two axes.")],
-        shape=lambda u: _square_shape(u)[:-2],
+        shape=lambda u: square_shape("input", u.input)[:-2],
         gradient=_determinant_gradient,
         examples=_examples,
         reference=lambda u: _determinants(u.input),
@@ -76,7 +75,7 @@ OPS = [
         """,
         _MATRICES,
         [Output("output", "Shaped like input.")],
-        shape=_square_shape,
+        shape=lambda u: square_shape("input", u.input),
         gradient=_cofactors_gradient,
         examples=_examples,
         reference=_cofactors,

@@ -1,0 +1,1 @@
+"""Linear systems, inverses, Cholesky factors and logarithms of determinants."""
