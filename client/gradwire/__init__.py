@@ -6,6 +6,7 @@ from gradwire import nn, ops, optim
 from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor, AsyncVariable
 from gradwire._connection.client import Client, RemoteTensor, Variable
 from gradwire._connection.local import local
+from gradwire._graph.forward import jvp
 from gradwire._graph.grad import grad
 from gradwire._graph.nodes import Expression
 from gradwire._graph.operands import constant, keep
@@ -40,6 +41,7 @@ __all__ = [
     "Variable",
     "constant",
     "grad",
+    "jvp",
     "keep",
     "local",
     "nn",

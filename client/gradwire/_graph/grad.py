@@ -1,7 +1,8 @@
 """The chain rule: one walk over the graph, which knows no op's rule."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from gradwire._graph import builders, rule_kit
@@ -19,11 +20,12 @@ from gradwire._graph.nodes import (
 )
 from gradwire._graph.operands import Operand, to_expression
 from gradwire._graph.origins import building_for
+from gradwire._graph.regions import in_order_after
 from gradwire._graph.sums import Gradient, dense, repeated, total
 from gradwire._shared.declarations.spec import shapes_agree
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.structure import leaves, map_leaves
-from gradwire._shared.tensors import FLOATS, INT64
+from gradwire._shared.structure import leaves, with_leaves
+from gradwire._shared.tensors import FLOATS
 
 
 def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
@@ -34,18 +36,39 @@ def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
     differentiated again. A tensor that is read only by ops built with `sparse_gradient=True` gets a
     pair of rows and their indices.
     """
-    output = _float_expression("output", output)
-    labelled = [
-        ("wrt" if isinstance(wrt, Expression) else f"wrt[{position}]", leaf)
-        for position, leaf in enumerate(leaves(wrt))
-    ]
-    targets = [_float_expression(label, leaf) for label, leaf in labelled]
-    seed = OnesLike(output) if upstream is None else _checked_upstream(upstream, output)
+    output = _float_expression("grad", "output", output)
+    labelled = float_leaves("grad", "wrt", wrt)
+    targets = list(labelled.values())
+    seed = (
+        OnesLike(output)
+        if upstream is None
+        else shaped_like("grad: upstream", upstream, "output", output)
+    )
     gradients = backpropagate([(output, seed)], targets)
+    faults = [_no_path("grad", label) for label in labelled]
+    found = _marking_repeats(_with_zeros(gradients, output, targets, faults), targets)
+    return with_leaves(wrt, found)
+
+
+def float_leaves(caller: str, name: str, nesting: Any) -> dict[str, Expression]:
+    """By what errors call them."""
+    found = {
+        name if isinstance(nesting, Expression) else f"{name}[{position}]": leaf
+        for position, leaf in enumerate(leaves(nesting))
+    }
+    return {label: _float_expression(caller, label, leaf) for label, leaf in found.items()}
+
+
+def require_paths(caller: str, outputs: list[Expression], targets: dict[str, Expression]) -> None:
+    reached = set(map(value_of, in_order(outputs)))
+    for label, target in targets.items():
+        if value_of(target) not in reached:
+            raise InvalidArgumentError(_no_path(caller, label))
+
+
+def _no_path(caller: str, label: str) -> str:
     advice = "pass the same expression that output was built from"
-    faults = [f"grad: output does not depend on {label}; {advice}" for label, _ in labelled]
-    remaining = _marking_repeats(_with_zeros(gradients, output, targets, faults), targets)
-    return map_leaves(lambda _: next(remaining), wrt)
+    return f"{caller}: output does not depend on {label}; {advice}"
 
 
 def _marking_repeats(gradients: list[Gradient], targets: list[Expression]) -> Iterator[Gradient]:
@@ -86,8 +109,7 @@ def _with_zeros(
     def zeros(target: Expression, fault: str) -> Expression:
         if value_of(target) not in reached:
             raise InvalidArgumentError(fault)
-        # Through its shape these zeros depend on the target, and so have a gradient in turn.
-        return builders.fill(builders.shape(target, out_type=INT64), target.dtype.type(0))
+        return rule_kit.measured_zeros(target)
 
     return [
         zeros(target, fault) if gradient is None else gradient
@@ -99,13 +121,14 @@ def backpropagate(
     seeds: Sequence[tuple[Expression, Expression]],
     targets: list[Expression],
     tables: Collection[object] = (),
+    given: Collection[Node] = (),
 ) -> list[Gradient | None]:
     """The gradient for each target, or None where nothing flows to it.
 
     Each seed is an output and its upstream gradient. Every lookup in one of `tables`, which are
-    values, counts as built with `sparse_gradient`.
+    values, counts as built with `sparse_gradient`. The walk stops at the `given` nodes.
     """
-    nodes = list(in_order([output for output, _ in seeds]))
+    nodes = list(in_order_after([output for output, _ in seeds], given))
     # The values through which some target reaches an output.
     live = {value_of(target) for target in targets}
     for node in nodes:
@@ -118,13 +141,17 @@ def backpropagate(
         terms[value_of(output)].append(upstream)
     for step in reversed(nodes):
         if isinstance(step, Step) and step in live:
-            origin = step.origin
-            if origin is not None and origin.gradient_of is None:
-                origin = origin._replace(gradient_of=step.op.name)
-            with building_for(origin):
+            with chain_rule_for(step):
                 for operand, gradient in _through(step, terms, live, tables):
                     terms[value_of(operand)].append(gradient)
     return [total(terms[value_of(target)], target) for target in targets]
+
+
+def chain_rule_for(step: Step) -> AbstractContextManager[None]:
+    origin = step.origin
+    if origin is not None and origin.gradient_of is None:
+        origin = origin._replace(gradient_of=step.op.name)
+    return building_for(origin)
 
 
 def value_of(node: Node) -> object:
@@ -144,24 +171,39 @@ def _through(
     if all(gradient is None for gradient in flowing):
         return
     upstream = [None if g is None else dense(g, y) for g, y in zip(flowing, outputs, strict=True)]
+    gradients = gradients_of(
+        step, upstream, lambda x: value_of(x) in live, value_of(step.inputs[0]) in tables
+    )
+    for operand, gradient in zip(step.inputs, gradients, strict=True):
+        if gradient is not None and value_of(operand) in live:
+            if op.broadcasts and (not op.formula or may_stretch(operand, step.inputs)):
+                gradient = rule_kit.sum_like(gradient, operand)
+            yield operand, gradient
+
+
+def gradients_of(
+    step: Step,
+    upstream: list[Expression | None],
+    is_wanted: Callable[[Expression], bool],
+    is_sparse: bool = False,
+) -> list[Any]:
+    """What its op's rule gives for each operand, before any broadcast is undone."""
+    op = step.op
     given = [attr for attr in op.attrs if attr.name in step.attrs]
     attrs = {attr.name: attr.on_the_wire(step.attrs[attr.name]) for attr in given}
     use = op.use(step.by_input(step.inputs), attrs)
-    if value_of(step.inputs[0]) in tables:
+    if is_sparse:
         use.sparse_gradient = True
-    for declared, output in zip(op.outputs, outputs, strict=True):
+    for declared, output in zip(op.outputs, outputs_of(step), strict=True):
         setattr(use, declared.name, output)
-    for name, found in op.gradient(rule_kit, use, *upstream).items():
-        operands = getattr(use, name)
-        pairs = zip(operands, found, strict=True) if type(operands) is list else [(operands, found)]
-        for operand, gradient in pairs:
-            if value_of(operand) in live:
-                if op.broadcasts and (not op.formula or _may_stretch(operand, step.inputs)):
-                    gradient = rule_kit.sum_like(gradient, operand)
-                yield operand, gradient
+    found = {
+        name: iter(entry if type(getattr(use, name)) is list else [entry])
+        for name, entry in op.gradient(rule_kit, use, *upstream).items()
+    }
+    return [next(found[name]) if name in found else None for name in step.names]
 
 
-def _may_stretch(operand: Expression, all_operands: Iterable[Expression]) -> bool:
+def may_stretch(operand: Expression, all_operands: Iterable[Expression]) -> bool:
     """Whether a broadcast with the others could make it larger, whatever its Nones turn out as."""
     own = partial_shape(operand)
     return any(
@@ -171,32 +213,34 @@ def _may_stretch(operand: Expression, all_operands: Iterable[Expression]) -> boo
     )
 
 
-def _float_expression(label: str, value: object) -> Expression:
+def _float_expression(caller: str, label: str, value: object) -> Expression:
     if not isinstance(value, Expression):
         raise InvalidArgumentError(
-            f"grad: {label} is {type(value).__name__}, expected an expression or a RemoteTensor; "
-            "wrap an array in gradwire.constant() before building on it"
+            f"{caller}: {label} is {type(value).__name__}, expected an expression or a "
+            "RemoteTensor; wrap an array in gradwire.constant() before building on it"
         )
     if value.dtype not in FLOATS:
         raise InvalidArgumentError(
-            f"grad: {label} is {value.dtype.name}, expected a float: integers have no gradient"
+            f"{caller}: {label} is {value.dtype.name}, expected a float: integers have no gradient"
         )
     return to_expression(label, value)
 
 
-def _checked_upstream(value: Operand, output: Expression) -> Expression:
-    # Some gradient ops never see the forward output, so they could not tell a wrong shape.
-    upstream = to_expression("grad: upstream", value, output.dtype)
-    if upstream.dtype != output.dtype:
+def shaped_like(label: str, value: Operand, name: str, model: Expression) -> Expression:
+    """Some gradient ops never see the forward output, so they could not tell a wrong shape."""
+    tensor = to_expression(label, value, model.dtype)
+    if tensor.dtype != model.dtype:
         raise InvalidArgumentError(
-            f"grad: upstream is {upstream.dtype.name}, expected {output.dtype.name} like output"
+            f"{label} is {tensor.dtype.name}, expected {model.dtype.name} like {name}"
         )
-    came, expected = known_shape(upstream), known_shape(output)
+    came, expected = known_shape(tensor), known_shape(model)
     if came is not None and expected is not None:
         if not shapes_agree(came, expected):
             raise InvalidArgumentError(
-                f"grad: upstream has shape {list(came)}, expected {list(expected)} like output"
+                f"{label} has shape {list(came)}, expected {list(expected)} like {name}"
             )
         if None not in came and None not in expected:
-            return upstream
-    return Upstream(upstream, output)
+            return tensor
+    if name == "output" or expected is None:
+        return Upstream(tensor, model)
+    return builders.require_shape(tensor, rule_kit.shape_of(model), label=label)

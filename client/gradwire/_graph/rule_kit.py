@@ -69,6 +69,11 @@ def zeros_like(x: Expression) -> Expression:
     return builders.fill(shape_of(x), x.dtype.type(0))
 
 
+def measured_zeros(x: Expression) -> Expression:
+    """Through its shape they depend on `x`, and so have a gradient by it in turn."""
+    return builders.fill(builders.shape(x, out_type=INT64), x.dtype.type(0))
+
+
 def zero_with(factor: Expression, product: Expression) -> Expression:
     """The product, with 0 in place of a NaN where that factor of it is 0.
 

@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from gradwire._shared.errors import InvalidArgumentError
@@ -59,6 +59,42 @@ def leaves(structure: Any) -> list[Any]:
     found: list[Any] = []
     walk(structure, lambda _, leaf: found.append(leaf), lambda *_: None)
     return found
+
+
+def with_leaves(structure: Any, values: Iterable[Any]) -> Any:
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), structure)
+
+
+def matching_leaves(label: str, nesting: Any, name: str, model: Any) -> list[Any]:
+    """What stands in `nesting` at each leaf of `model`. Dicts match by key, and lists as tuples."""
+    found: list[Any] = []
+
+    def visit(value: Any, like: Any, path: str) -> None:
+        if not isinstance(like, _CONTAINERS):
+            return found.append(value)
+        keys = list(like) if isinstance(like, dict) else range(len(like))
+        if isinstance(like, dict):
+            fits = isinstance(value, dict) and value.keys() == like.keys()
+        else:
+            fits = isinstance(value, (tuple, list)) and len(value) == len(like)
+        if not fits:
+            raise InvalidArgumentError(
+                f"{label}{path} is {_outline(value)}, expected {_outline(like)} like {name}{path}"
+            )
+        for key in keys:
+            visit(value[key], like[key], f"{path}[{key!r}]")
+
+    leaves(model)
+    visit(nesting, model, "")
+    return found
+
+
+def _outline(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"a dict with the keys {list(value)!r:.200}"
+    kind = type(value).__name__
+    return f"a {kind} of {len(value)}" if isinstance(value, _CONTAINERS) else kind
 
 
 def _walk(value: Any, path: KeyPath, on_leaf: Any, on_container: Any, is_leaf: Any) -> Any:

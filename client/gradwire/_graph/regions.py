@@ -1,0 +1,20 @@
+"""Parts of a graph, for the transformations that must not walk all that lies before them."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from gradwire._graph.nodes import Node
+
+
+def in_order_after(roots: Iterable[Node], given: Collection[Node]) -> Iterator[Node]:
+    """As `in_order`, without the `given` nodes and those that only they lead to."""
+    seen = set(given)
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while stack:
+        for node in stack[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                stack.append((node, iter(node._operands)))
+                break
+        else:
+            if (finished := stack.pop()[0]) is not None:
+                yield finished
