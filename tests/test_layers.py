@@ -10,7 +10,7 @@ import gradwire
 from harness.servers import ROOT
 
 # Each may import only itself and those before it.
-CLIENT = ["v1", "_shared", "_graph", "_connection", "_adapters", "_onnx"]
+CLIENT = ["v1", "_shared", "_graph", "_numpy", "_connection", "_adapters", "_onnx"]
 SERVER = ["device", "cpu", "cuda", "ops", "compiler", "scheduling", "state", "runtime", "codec"]
 SERVER += ["storage", "monitoring", "rpc", "loadtest", "cli"]
 SHARED = {"v1", "_shared"}
@@ -59,7 +59,9 @@ def test_the_server(layer):
         assert_only(folder / layer, "grpc", ())
 
 
-@pytest.mark.parametrize("package", ["client/gradwire/_graph", "server/gradwire_server"])
+@pytest.mark.parametrize(
+    "package", ["client/gradwire/_graph", "client/gradwire/_numpy", "server/gradwire_server"]
+)
 def test_no_modules_import_each_other(package):
     root, imports = ROOT / package.partition("/")[0], {}
     for path in (ROOT / package).rglob("[!_]*.py"):

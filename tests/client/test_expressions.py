@@ -116,10 +116,9 @@ def test_what_python_would_get_wrong_in_silence_is_an_error(cpu):
         (lambda: bool(x), "neither true nor false"),
         (lambda: 0 < x < 1, "neither true nor false"),
         (lambda: x in [resident], "use `is` or a set"),
-        (lambda: x[[0, 1]], "ops.gather_v2 takes several"),
         (lambda: x[True], "an index is True"),
         (lambda: x[:1.5], "an index is 1.5"),
-        (lambda: constant([1]) * 0.5, "Mul: y holds float64 values, expected int32"),
+        (lambda: ops.mul(constant([1]), 0.5), "Mul: y holds float64 values, expected int32"),
         (lambda: ops.cast(x, None), "Cast: DstT is None, expected float32"),
         (lambda: ops.cast(x, np.uint8), "Cast: DstT is .*uint8"),
     ]:

@@ -6,25 +6,49 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from gradwire._graph.origins import Origin
+from gradwire._graph.origins import Origin, find_origin, located
 from gradwire._graph.unapplied import Unapplied
 from gradwire._shared.declarations.op import Op
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64, Array, DType, Shape, byte_count
 
-# What Python's operators do to an expression. They build on the ops, which build on these classes,
-# so operators.py fills this in.
+# What operators, methods and NumPy's functions do to an expression. They build on the ops, which
+# build on these classes, so `_numpy` fills this in.
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
 
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Expression, Any], Expression]:
+    """The operator that is NumPy's function of this name."""
+
     def apply(self: Expression, other: Any) -> Expression:
         x, y = (other, self) if reflected else (self, other)
-        result: Expression = OPERATORS[name](x, y)
+        result: Expression = OPERATORS["operate"](name, x, y)
         return result
 
     return apply
+
+
+def _both_ways(name: str) -> tuple[Callable[[Expression, Any], Expression], ...]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+def _method(name: str) -> Callable[..., Expression]:
+    def apply(self: Expression, /, *args: Any, **keywords: Any) -> Expression:
+        result: Expression = OPERATORS["call"](name, self, *args, **keywords)
+        return result
+
+    apply.__doc__ = f"As `np.{name}`."
+    return apply
+
+
+def _refusal(message: str) -> Callable[..., NoReturn]:
+    """A method that an array has and that cannot work, with what to write instead."""
+
+    def refuse(self: Expression, /, *args: object, **keywords: object) -> NoReturn:
+        raise TypeError(located(f"{self!r} {message}", find_origin()))
+
+    return refuse
 
 
 class Node:
@@ -41,13 +65,13 @@ class Node:
 class Expression(Node):
     """A tensor that `Client.run` can compute.
 
-    It has `+ - * / // % ** @`, unary minus, `== != < <= > >=` and basic slicing.
+    It has an array's operators, indexing and methods, and NumPy's functions take it.
     """
 
     __slots__ = ("dtype",)
     dtype: DType
-    # So that an array on the left leaves the operator to this class.
-    __array_ufunc__ = None
+    # So that a masked array or a matrix on the left leaves the operator to this class.
+    __array_priority__ = 100
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -55,41 +79,91 @@ class Expression(Node):
         shape: tuple[Any, ...] = OPERATORS["shape"](self)
         return shape
 
-    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
-    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
-    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
-    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
-    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
-    __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
-    __matmul__, __rmatmul__ = _operator("@"), _operator("@", reflected=True)
-    __lt__, __le__, __gt__, __ge__ = (
-        _operator("<"),
-        _operator("<="),
-        _operator(">"),
-        _operator(">="),
+    @property
+    def ndim(self) -> int:
+        count: int = OPERATORS["call"]("ndim", self)
+        return count
+
+    @property
+    def size(self) -> Any:
+        """An expression, if only the run decides a dimension."""
+        return OPERATORS["call"]("size", self)
+
+    T, mT = property(_method("transpose")), property(_method("matrix_transpose"))
+    real = property(_method("real"))
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __divmod__, __rdivmod__ = _both_ways("divmod")
+    __pow__, __rpow__ = _both_ways("power")
+    __matmul__, __rmatmul__ = _both_ways("matmul")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __pos__, __abs__, __invert__ = _method("positive"), _method("absolute"), _method("invert")
+
+    sum, prod, cumsum, cumprod = map(_method, ("sum", "prod", "cumsum", "cumprod"))
+    mean, var, std, any, all = map(_method, ("mean", "var", "std", "any", "all"))
+    max, min, argmax, argmin = map(_method, ("max", "min", "argmax", "argmin"))
+    ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    take, repeat, diagonal, trace = map(_method, ("take", "repeat", "diagonal", "trace"))
+    argsort, searchsorted, nonzero = map(_method, ("argsort", "searchsorted", "nonzero"))
+    astype, copy, conj = map(_method, ("astype", "copy", "conj"))
+    clip, round, dot = map(_method, ("clip", "round", "dot"))
+
+    def reshape(self, *shape: Any, **keywords: Any) -> Expression:
+        """As `np.reshape`. The dimensions may also come one by one."""
+        return _method("reshape")(self, shape[0] if len(shape) == 1 else shape, **keywords)
+
+    def transpose(self, *axes: Any) -> Expression:
+        """As `np.transpose`. The axes may also come one by one."""
+        return _method("transpose")(self, axes[0] if len(axes) == 1 else axes or None)
+
+    __float__ = __int__ = __index__ = __complex__ = item = tolist = _refusal(
+        "has no value before it runs; client.run() fetches it. To go on building, use NumPy's "
+        "functions and not those of math, .astype() for a dtype, and gradwire.scan for a loop"
     )
-    __getitem__ = _operator("[]")
+    __setitem__ = fill = _refusal(
+        "cannot be changed in place; build another with np.where(mask, new, x), np.concatenate or "
+        "np.stack. A variable changes by its assign()"
+    )
+    sort = _refusal("cannot be sorted in place; np.sort(x) gives a sorted one")
 
     def __neg__(self) -> Expression:
-        result: Expression = OPERATORS["neg"](self)
+        result: Expression = OPERATORS["operate"]("negative", self)
         return result
+
+    def __getitem__(self, index: Any) -> Expression:
+        result: Expression = OPERATORS["index"](self, index)
+        return result
+
+    def __len__(self) -> int:
+        count: int = OPERATORS["len"](self)
+        return count
 
     def __iter__(self) -> Iterator[Expression]:
         rows: Iterator[Expression] = OPERATORS["iter"](self)
         return rows
 
     def __bool__(self) -> bool:
-        raise InvalidArgumentError(
-            f"{self!r} is neither true nor false before it runs; ops.select_v2 chooses by it. "
-            "To tell which expression you have, use `is` or a set, since == compares values"
+        message = (
+            f"{self!r} is neither true nor false before it runs; write np.where(condition, a, b) "
+            "for `if`, & | ~ for `and`, `or` and `not`, and np.maximum for max(). To tell which "
+            "expression you have, use `is` or a set, since == compares values"
         )
+        raise InvalidArgumentError(located(message, find_origin()))
 
     def __eq__(self, other: object) -> Any:
-        return OPERATORS["=="](self, other)
+        return OPERATORS["compare"]("equal", self, other)
 
     def __ne__(self, other: object) -> Any:
-        return OPERATORS["!="](self, other)
+        return OPERATORS["compare"]("not_equal", self, other)
 
     __hash__ = Node.__hash__
 
@@ -97,7 +171,18 @@ class Expression(Node):
         return f"<gradwire.Expression {self.dtype.name}>"
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise InvalidArgumentError(f"{self!r} holds no values; client.run() fetches them")
+        message = (
+            f"{self!r} holds no values; client.run() fetches them. To go on building, write "
+            "np.stack([a, b]) for np.array([a, b]), gradwire.constant(array)[i] for array[i], and "
+            "np.arange(n, like=x) for np.arange(n)"
+        )
+        raise InvalidArgumentError(located(message, find_origin()))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
+        return OPERATORS["ufunc"](ufunc, method, inputs, keywords)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+        return OPERATORS["function"](function, args, keywords)
 
 
 class Constant(Expression):
@@ -374,11 +459,10 @@ class Dimension(Untyped):
 
     __hash__ = Node.__hash__
 
-    def __index__(self) -> NoReturn:
-        raise TypeError(
-            "only the run decides this dimension, so it is an expression and not a Python integer; "
-            "ops and slices of expressions take it"
-        )
+    __float__ = __int__ = __index__ = _refusal(
+        "is no Python number, since only the run decides it. Operators, slices and NumPy's "
+        "functions of expressions take it, as np.zeros_like(x, shape=...) and np.arange(n, like=x)"
+    )
 
     def __repr__(self) -> str:
         return "<gradwire dimension>"

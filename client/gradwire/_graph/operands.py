@@ -130,7 +130,7 @@ def to_expression(label: str, value: Any, dtype: DType | None = None) -> Express
         return cast(plain, dtype)
     if (adopt := adopting.get()) and (adopted := adopt(value)) is not None:
         return adopted
-    array = _as_array(label, value)
+    array = as_array(label, value)
     if not has_dtype(value):
         array = converted_numbers(label, array, dtype)
     return Constant(array, supported_dtype(label, array.dtype), is_fixed=_is_copied(value))
@@ -146,7 +146,7 @@ def to_indices(label: str, value: Any) -> Expression:
         return Constant(np.array(value, INT32), INT32, is_fixed=True)
     if (adopt := adopting.get()) and (adopted := adopt(value)) is not None:
         return adopted
-    array = _as_array(label, value)
+    array = as_array(label, value)
     if not has_dtype(value):
         # NumPy reads an empty list as floats.
         array = converted_numbers(label, array, None if array.size else INT32)
@@ -163,7 +163,7 @@ def to_tensor(label: str, value: Any) -> Expression:
     """For an input whose use is not known yet, which may be as indices."""
     if isinstance(value, Expression):
         return to_expression(label, value)
-    array = _as_array(label, value)
+    array = as_array(label, value)
     if not has_dtype(value):
         # An empty list suits any use as integers do.
         return to_expression(label, value, None if array.size else INT32)
@@ -216,7 +216,7 @@ def require_unmasked(label: str, value: Any) -> None:
         )
 
 
-def _as_array(label: str, value: Any) -> Array:
+def as_array(label: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
     if value is None or isinstance(value, Update):
