@@ -1,4 +1,4 @@
-"""gradwire ops as a function that JAX can trace and differentiate in reverse mode."""
+"""gradwire ops as a function that JAX can trace and differentiate in both modes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +38,7 @@ def remote(
             jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(output.dtype))
             for output, shape in zip(trace.outputs, shapes, strict=True)
         ]
-        return trace.nested(jax_calls.layer(client, trace, results)(*arrays))
+        return trace.nested(jax_calls.layer(client, trace, results, arrays))
 
     return layer
 

@@ -1,6 +1,7 @@
 """Functions and checks for every adapter."""
 
 import contextlib
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -158,6 +159,12 @@ def sending_little(server):
         relay.bytes_until_pause = plenty = 10**9
         yield client
         assert relay.request_bytes + plenty - relay.bytes_until_pause < 20_000
+
+
+def calls_of(client, work):
+    with mock.patch.object(client, "run", wraps=client.run) as run:
+        work()
+    return run.call_count
 
 
 def updating(client):

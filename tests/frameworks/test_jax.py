@@ -11,7 +11,9 @@ import gradwire.jax
 from gradwire import nn, ops
 from tests import reference
 from tests.frameworks.functions import (
+    BAGS,
     ENTRIES,
+    IDS,
     IMAGE,
     MATRIX,
     PLAIN,
@@ -23,6 +25,7 @@ from tests.frameworks.functions import (
     assert_one_mask,
     assert_updates_are_refused,
     block,
+    calls_of,
     dropped_cubes,
     each_smooth_function,
     keeping_what_it_gets,
@@ -47,7 +50,7 @@ def test_check_grads(server, cpu, fn, inputs, shape, wrap):
         given = iter(floats)
         return layer(*(next(given) if x.dtype.kind == "f" else x for x in inputs))
 
-    check_grads(of_floats, [x for x in inputs if x.dtype.kind == "f"], order=2, modes=["rev"])
+    check_grads(of_floats, [x for x in inputs if x.dtype.kind == "f"], order=2)
     assert server.info().resident_tensors == 0
 
 
@@ -98,6 +101,33 @@ def gradients(f):
     return jax.grad(summed(f), (0, 1, 2))
 
 
+def along(f):
+    """The tangent depends on the point, so that it has derivatives too."""
+    return lambda *xs: jax.jvp(f, xs, tuple(map(jnp.cos, xs)))
+
+
+def transposed_twice(f):
+    def run(*xs):
+        y, back = jax.vjp(f, *xs)
+        return jax.linear_transpose(back, y)(xs)
+
+    return run
+
+
+def second_transposed(f):
+    def run(x, m, s):
+        def second(tangent):
+            return along(lambda s: jax.jvp(partial(f, x, m), (s,), (tangent,))[1])(s)[1]
+
+        return jax.linear_transpose(second, s)(x @ m)
+
+    return run
+
+
+def in_a_loop(f):
+    return lambda x, *rest: jax.lax.map(lambda row: f(row, *rest), x)
+
+
 TRANSFORMS = {
     "value": lambda f: f,
     "grad": gradients,
@@ -108,7 +138,18 @@ TRANSFORMS = {
     "vmap of grad": lambda f: lambda x, *rest: jax.vmap(gradients(f), (0, None, None))(x, *rest),
     "grad of vmap": lambda f: gradients(jax.vmap(f, (0, None, None))),
     "checkpoint": lambda f: gradients(jax.checkpoint(f)),
-    "scan": lambda f: gradients(lambda x, *rest: jax.lax.map(lambda row: f(row, *rest), x)),
+    "scan": lambda f: gradients(in_a_loop(f)),
+    "jacfwd": partial(jax.jacfwd, argnums=(0, 2)),
+    "hessian": lambda f: jax.hessian(summed(f), 2),
+    "jvp of jvp": lambda f: along(along(f)),
+    "grad of jvp": lambda f: gradients(along(f)),
+    "jvp of grad of jvp": lambda f: along(gradients(along(f))),
+    "jvp of vmap": lambda f: along(jax.vmap(f, (0, None, None))),
+    "vmap of jvp": lambda f: jax.vmap(along(f), (0, None, None)),
+    "jvp of grad of scan": lambda f: along(gradients(in_a_loop(jax.checkpoint(f)))),
+    "linearize": lambda f: lambda *xs: jax.linearize(f, *xs)[1](*xs),
+    "transpose of vjp": transposed_twice,
+    "transpose of jvp of jvp": second_transposed,
 }
 
 
@@ -205,11 +246,66 @@ def test_a_shape_error_comes_at_trace_time(cpu, fn, out_shape, message):
         jax.eval_shape(gradwire.jax.remote(cpu, fn, out_shape), TABLE, ENTRIES[1])
 
 
-@pytest.mark.parametrize("transform", [jax.jacfwd, jax.hessian])
-def test_forward_mode_is_an_error(cpu, transform):
+@each_mode
+def test_a_gradient_takes_two_calls_and_so_does_a_tangent(cpu, wrap):
     layer = gradwire.jax.remote(cpu, ops.tanh)
-    with pytest.raises(TypeError, match="forward-mode"):
-        transform(layer)(SHIFT)
+    for transform in jax.value_and_grad, along:
+        f = wrap(transform(summed(layer)))
+        assert calls_of(cpu, lambda f=f: jax.block_until_ready(f(X))) == 2
+
+
+def test_under_shard_map_a_shared_weight_gets_the_sum_of_its_gradients(cpu):
+    mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
+    rows, shared = jax.P("rows"), jax.P()
+    layer = loss_of(gradwire.jax.remote(cpu, partial(block, ops)))
+    split = jax.shard_map(layer, mesh=mesh, in_specs=(rows, shared, shared), out_specs=rows)
+    came, expected = (
+        jax.jit(along(gradients(f)))(X, MATRIX, SHIFT)
+        for f in (split, loss_of(partial(block, jnp)))
+    )
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), came, expected)
+
+
+def test_the_tangent_of_every_kind_of_output(cpu):
+    def fn(lib, x, n):
+        return x * n, x > 0, n * n, lib.tanh(x)
+
+    layers = gradwire.jax.remote(cpu, partial(fn, ops)), partial(fn, jnp)
+    x, n = jnp.float32(SHIFT), jnp.float32(3)
+    came, expected = (jax.jvp(lambda x, f=f: f(x, n), (x,), (x,))[1] for f in layers)
+    assert [x.dtype for x in came] == [x.dtype for x in expected]
+    for position in 0, 2, 3:
+        np.testing.assert_allclose(came[position], expected[position], 1e-5)
+    assert jax.jvp(lambda n: layers[0](x, n)[2], (3.0,), (1.0,)) == (9, 6)
+
+
+def test_the_tangent_of_a_sparse_gradient(cpu):
+    layer = gradwire.jax.remote(cpu, sparse_sum, lambda table, *_: (3, table[1]))
+    layers = lambda t: layer(t, *ENTRIES), lambda t: jax.ops.segment_sum(t[IDS], BAGS, 3)
+    came, expected = (along(jax.grad(summed(lambda t, f=f: f(t) ** 2)))(TABLE) for f in layers)
+    np.testing.assert_allclose(came, expected)
+
+
+def test_a_solver_takes_a_tangent_but_not_the_layer_itself(cpu):
+    layer = gradwire.jax.remote(cpu, ops.tanh)
+    slopes = jax.linearize(layer, SHIFT)[1]
+    came = jax.grad(lambda b: jax.scipy.sparse.linalg.cg(slopes, b, tol=1e-12)[0].sum())(SHIFT)
+    np.testing.assert_allclose(came, np.cosh(SHIFT) ** 2)
+    with pytest.raises(gradwire.InvalidArgumentError, match="takes fn to be linear"):
+        jax.linear_transpose(layer, SHIFT)(SHIFT)
+
+
+def test_a_tangent_has_the_variables_and_the_mask_of_its_forward_call(owner):
+    stored, found = Stored(owner), []
+    for layer in gradwire.jax.remote(owner, stored), stored.formula(jnp, jnp.asarray):
+        y, slopes = jax.linearize(jax.grad(summed(layer)), X)
+        stored.change()
+        found.append((y, slopes(X)))
+    np.testing.assert_allclose(*found)
+    layer, x = gradwire.jax.remote(owner, dropped_cubes), np.ones(100)
+    both = jax.jit(lambda x: jax.jvp(lambda x: jax.jvp(layer, (x,), (np.ones(100),)), (x,), (x,)))
+    (y, first), (_, second) = both(x)
+    assert_one_mask(y, first, second)
 
 
 def twice(f):

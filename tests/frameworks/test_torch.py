@@ -47,6 +47,9 @@ def test_gradcheck(cpu, fn, inputs, shape):
     assert layer(*tensors).shape == shape
     assert torch.autograd.gradcheck(layer, tensors)
     assert torch.autograd.gradgradcheck(layer, tensors)
+    forward = {"fast_mode": True, "check_undefined_grad": False}
+    assert torch.autograd.gradcheck(layer, tensors, check_forward_ad=True, **forward)
+    assert torch.autograd.gradgradcheck(layer, tensors, check_fwd_over_rev=True, **forward)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])

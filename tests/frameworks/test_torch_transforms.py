@@ -27,6 +27,7 @@ from tests.frameworks.functions import (
     X,
     assert_one_mask,
     block,
+    calls_of,
     dropped_cubes,
     large_lookup,
     loss_of,
@@ -77,6 +78,28 @@ def batched_upstreams(f):
     return run
 
 
+def along(f):
+    """The tangent depends on the point, so that it has derivatives too."""
+    return lambda *xs: func.jvp(f, xs, tuple(x.cos() for x in xs))
+
+
+def with_duals(f):
+    def run(*xs):
+        with forward_ad.dual_level():
+            ys = f(*(forward_ad.make_dual(x, x.cos()) for x in xs))
+            return [tuple(forward_ad.unpack_dual(y)) for y in tree_leaves(ys)]
+
+    return run
+
+
+def dual_upstream(f):
+    def run(*xs):
+        y = f(*xs)
+        return with_duals(partial(torch.autograd.grad, y, xs))(y.detach())
+
+    return run
+
+
 TRANSFORMS = {
     "backward": by_autograd,
     "second order": lambda f: by_autograd(by_autograd(f, True)),
@@ -95,6 +118,22 @@ TRANSFORMS = {
     "grad of vmap": lambda f: by_func(over_rows(f)),
     "backward of vmap": lambda f: by_autograd(over_rows(f)),
     "vmap of backward": batched_upstreams,
+    "jvp": along,
+    "jacfwd": partial(func.jacfwd, argnums=(0, 2)),
+    "hessian": lambda f: func.hessian(summed(f), 2),
+    "jacfwd twice": lambda f: func.jacfwd(func.jacfwd(summed(f), 2), 2),
+    "jacrev of jacfwd": lambda f: func.jacrev(func.jacfwd(summed(f), 2), 2),
+    "jvp three times": lambda f: along(along(along(f))),
+    "jvp of grad of jvp": lambda f: along(by_func(along(f))),
+    "jvp of vmap": lambda f: along(over_rows(f)),
+    "vmap of jvp": lambda f: over_rows(along(f)),
+    "backward of jvp": lambda f: by_autograd(along(f)),
+    "duals": with_duals,
+    "duals through backward": lambda f: with_duals(by_autograd(f)),
+    "duals through vmap": lambda f: with_duals(over_rows(f)),
+    "backward of duals": lambda f: by_autograd(with_duals(f)),
+    "dual upstream": dual_upstream,
+    "compile around jvp": lambda f: torch.compile(along(f), backend="eager"),
     "hooks that copy": lambda f: by_autograd(copying(f)),
     "hooks that copy, twice": lambda f: by_autograd(copying(by_autograd(f, True))),
     "checkpoint": lambda f: by_autograd(partial(checkpoint, f, use_reentrant=False)),
@@ -136,7 +175,7 @@ def test_a_gradient_penalty_through_lrn(cpu):
     assert_close(*(by_autograd(by_autograd(f, True))(x) for f in (layer, local)))
 
 
-@pytest.mark.parametrize("name", ["second order", "func.grad", "jacrev"])
+@pytest.mark.parametrize("name", ["second order", "func.grad", "jacrev", "hessian", "duals"])
 def test_a_sparse_gradient_under_a_transform(cpu, name):
     rows, bags = map(torch.tensor, ENTRIES)
     layer = remote(cpu, partial(ops.sparse_segment_sum, num_segments=3, sparse_gradient=True))
@@ -144,6 +183,8 @@ def test_a_sparse_gradient_under_a_transform(cpu, name):
         "second order": lambda f: by_autograd(lambda x: by_autograd(f, True)(x)[0].to_dense()),
         "func.grad": lambda f: func.grad(summed(f)),
         "jacrev": func.jacrev,
+        "hessian": lambda f: func.hessian(summed(f)),
+        "duals": lambda f: with_duals(by_autograd(f)),
     }[name]
     came = transform(lambda x: layer(x, rows, bags))(*leaves(TABLE))
     expected = transform(lambda x: x.new_zeros(3, 3).index_add(0, bags, x[rows]))(*leaves(TABLE))
@@ -236,30 +277,46 @@ def test_vmap_over_indices_that_are_closed_over(cpu):
         func.vmap(lambda i: remote(cpu, ops.sparse_segment_sum)(TABLE, i, i))(rows)
 
 
-def with_duals(f, x):
-    with forward_ad.dual_level():
-        return forward_ad.unpack_dual(f(forward_ad.make_dual(x, x))).tangent
-
-
-@pytest.mark.parametrize(
-    "ask",
-    [
-        lambda f, x: func.jvp(f, (x,), (x,)),
-        lambda f, x: func.jacfwd(f)(x),
-        lambda f, x: func.hessian(f)(x),
-        with_duals,
-        lambda f, x: with_duals(partial(torch.autograd.grad, f(x.requires_grad_()), x), x.detach()),
-    ],
-    ids=["jvp", "jacfwd", "hessian", "duals", "dual upstream"],
-)
-def test_forward_mode_is_an_error(cpu, ask):
-    with pytest.raises(Exception, match="there is no forward mode"):
-        ask(remote(cpu, ops.tanh), torch.ones(2))
-
-
 def test_a_tangent_that_is_closed_over_is_not_lost(cpu):
-    with pytest.raises(gradwire.GradwireError, match="there is no forward mode"):
-        with_duals(lambda x: remote(cpu, lambda: ops.tanh(x))(), torch.ones(2))
+    came = with_duals(lambda x: remote(cpu, lambda: ops.tanh(x))())(*leaves(X))
+    assert_close(came, with_duals(torch.tanh)(*leaves(X)))
+
+
+def test_the_tangent_of_every_kind_of_output(cpu):
+    def fn(lib, x, n):
+        return x * n, x > 0, n * n, x
+
+    x, n = torch.tensor(SHIFT).bfloat16(), torch.tensor(3.0).bfloat16()
+    layers = remote(cpu, partial(fn, ops)), partial(fn, torch)
+    assert_close(*(along(lambda x, f=f: f(x, n))(x) for f in layers))
+
+
+def test_a_gradient_takes_two_calls_and_so_does_a_tangent(cpu):
+    layer = remote(cpu, ops.tanh)
+    for transform in by_autograd, along, with_duals:
+        assert calls_of(cpu, partial(transform(layer), *leaves(X))) == 2
+
+
+@pytest.mark.parametrize("name", ["jvp", "duals", "duals through backward", "jvp of vmap"])
+def test_a_tangent_has_the_variables_of_its_forward_call(owner, monkeypatch, name):
+    stored, run = Stored(owner), owner.run
+    transform = TRANSFORMS[name] if name != "jvp of vmap" else lambda f: along(func.vmap(f))
+    x = X[None] if name == "jvp of vmap" else X
+    layer, expected = remote(owner, stored), stored.formula(torch, torch.tensor)
+
+    def run_and_change(*args):
+        monkeypatch.undo()
+        return run(*args), stored.change()
+
+    monkeypatch.setattr(owner, "run", lambda *args: run_and_change(*args)[0])
+    assert_close(transform(layer)(*leaves(x)), transform(expected)(*leaves(x)))
+    assert not torch.allclose(layer(*leaves(X)), expected(*leaves(X)))
+
+
+def test_a_tangent_has_the_mask_of_its_forward_call(cpu):
+    layer, x = remote(cpu, dropped_cubes), torch.ones(100)
+    (y, first), (_, second) = func.jvp(lambda y: func.jvp(layer, (y,), (x,)), (x,), (x,))
+    assert_one_mask(y, first, second)
 
 
 def checkpointed(f, reentrant=False):

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradwire._connection.client import Client
+from gradwire._graph.builders import SparseGradient
+from gradwire._graph.forward import push_forward
 from gradwire._graph.grad import backpropagate
 from gradwire._graph.nodes import Expression, Node, Number, rewrite
 from gradwire._graph.operands import to_tensor
@@ -66,6 +68,35 @@ class Derivative(Computation):
                 # JAX may have narrowed the output.
                 seeds.append((whole, as_dtype(upstream, whole.dtype)))
         return backpropagate(seeds, [inputs[position] for position in self.wanted])
+
+
+@dataclass(frozen=True, eq=False)
+class Tangent(Computation):
+    """From the inputs of `of`, then a tangent for each of its `moved` inputs, to the tangent of
+    each of its `wanted` outputs. It is the transpose of a `Derivative`."""
+
+    of: Computation
+    moved: Sequence[int]
+    wanted: Sequence[int]
+
+    def on(self, inputs: Sequence[Expression]) -> Sequence[Gradient | None]:
+        count = len(inputs) - len(self.moved)
+        outputs = self.of.on(inputs[:count])
+        seeds = [
+            # In JAX a tangent may be a Python number.
+            (inputs[position], as_dtype(tangent, inputs[position].dtype))
+            for position, tangent in zip(self.moved, inputs[count:], strict=True)
+        ]
+        present = {i: x for i in self.wanted if (x := outputs[i]) is not None}
+        values = [x.output if isinstance(x, SparseGradient) else x for x in present.values()]
+        found: dict[int, Gradient] = {
+            position: x._replace(output=tangent) if isinstance(x, SparseGradient) else tangent
+            for (position, x), tangent in zip(
+                present.items(), push_forward(values, seeds), strict=True
+            )
+            if tangent is not None
+        }
+        return [found.get(position) for position in self.wanted]
 
 
 def constants(arrays: Sequence[Any]) -> list[Expression]:

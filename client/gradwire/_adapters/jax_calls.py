@@ -1,16 +1,17 @@
-"""A computation as a JAX function, whose backward is another such function."""
+"""A computation as a JAX primitive, whose tangent and transpose are other such computations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from gradwire._adapters import jax_effects
-from gradwire._adapters.computations import Computation, Derivative, densified
+from gradwire._adapters import jax_effects, jax_shards
+from gradwire._adapters.computations import Computation, Derivative, Tangent, densified
 from gradwire._adapters.snapshots import Snapshot, snapshot_of
 from gradwire._adapters.tracing import LayerTrace
 from gradwire._connection.client import Client
@@ -20,25 +21,43 @@ from gradwire._graph.operands import converted_numbers
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOATS, Array, Shape, byte_count
 
-_Function = Callable[..., list[Any]]
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _RemoteCall:
+    client: Client
+    computation: Computation
+    # A shape and a dtype for each output.
+    results: Sequence[Any]
+    # If it reads variables.
+    snapshot: Snapshot | None = None
+    # How many of the last outputs are the snapshot.
+    fetched: int = 0
+
+    def __call__(self, *arrays: Any) -> list[Any]:
+        return list(_remote.bind(*jax_shards.varying_alike(arrays), call=self))
+
+    def __repr__(self) -> str:
+        return "<gradwire call>"
+
+    def run(self, arrays: Sequence[Any]) -> list[Array]:
+        pairs = zip(self.computation.run(self.client, arrays), self.results, strict=True)
+        return [_checked(densified(x, like), like) for x, like in pairs]
+
+    def fetching(self) -> "_RemoteCall":
+        """Only a call that is differentiated fetches the snapshot."""
+        if self.snapshot is None or self.fetched:
+            return self
+        sizes = [byte_count(x.dtype, _shape(x)) for x in self.snapshot.taking.outputs]
+        likes = [*self.results, *(jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes)]
+        computation = self.snapshot.with_outputs()
+        return _RemoteCall(self.client, computation, likes, self.snapshot, len(sizes))
 
 
-def layer(client: Client, trace: LayerTrace, results: Sequence[Any]) -> _Function:
+def layer(
+    client: Client, trace: LayerTrace, results: Sequence[Any], arrays: Sequence[Any]
+) -> list[Any]:
     """`results` has a shape and a dtype for each output."""
-    snapshot = snapshot_of(trace, needs_shapes=True)
-    if snapshot is None:
-        return _differentiable(client, _calling(client, trace, results), trace, results)
-
-    def reading_variables(computation: Computation, likes: Sequence[Any]) -> _Function:
-        call = _calling(client, computation, likes)
-        return lambda *arrays: jax_effects.saved(call(*arrays))
-
-    sizes = [byte_count(x.dtype, _shape(x)) for x in snapshot.taking.outputs]
-    likes = [*results, *(jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes)]
-    using, call = _FromBytes(snapshot), reading_variables(snapshot.with_outputs(), likes)
-    # Only a call that is differentiated fetches the snapshot.
-    fetching = _differentiable(client, call, using, results)
-    return _differentiable(client, reading_variables(trace, results), using, results, fetching)
+    return _RemoteCall(client, trace, results, snapshot_of(trace, needs_shapes=True))(*arrays)
 
 
 def _shape(value: Expression) -> Shape:
@@ -61,75 +80,112 @@ class _FromBytes(Computation):
         return self.snapshot.using.on([*inputs[:count], *restored])
 
 
-def _differentiable(
-    client: Client,
-    call: _Function,
-    computation: Computation,
-    results: Sequence[Any],
-    fetching: _Function | None = None,
-) -> _Function:
-    """What `call` or `fetching` gives beyond `results` is a snapshot, which `computation` takes."""
-
-    def forward(*inputs: Any) -> tuple[Any, Any]:
-        arrays = [x.value for x in inputs]
-        # A dict's keys stay Python's numbers on their way to `backward`.
-        wanted = {i: None for i, x in enumerate(inputs) if x.perturbed and x.value.dtype in FLOATS}
-        found: Any = (fetching or function)(*arrays)
-        outputs, snapshot = found[: len(results)], found[len(results) :]
-        return outputs if fetching else found, (arrays, snapshot, wanted)
-
-    def backward(saved: Any, upstreams: Sequence[Any]) -> tuple[Any, ...]:
-        arrays, snapshot, wanted = saved[0], saved[1], list(saved[2])
-        flowing = {
-            position: x
-            for position, x in enumerate(upstreams[: len(results)])
-            if not isinstance(x, SymbolicZero) and results[position].dtype in FLOATS
-        }
-        gradients = {}
-        if wanted and flowing:
-            likes = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in wanted]
-            slopes = Derivative(computation, wanted, list(flowing))
-            derivative = _differentiable(client, _calling(client, slopes, likes), slopes, likes)
-            found = derivative(*arrays, *snapshot, *flowing.values())
-            gradients = dict(zip(wanted, found, strict=True))
-        return tuple(map(gradients.get, range(len(arrays))))
-
-    function: Any = jax.custom_vjp(call)
-    function.defvjp(forward, backward, symbolic_zeros=True)
-    return function  # type: ignore[no-any-return]
+def _directly(*arrays: Any, call: _RemoteCall) -> list[Any]:
+    """Nothing is compiled, and gradwire's errors reach the caller as they are."""
+    return [jnp.asarray(result) for result in call.run(arrays)]
 
 
-def _calling(client: Client, computation: Computation, results: Sequence[Any]) -> _Function:
-    def run(arrays: Sequence[Array]) -> list[Array]:
-        found = computation.run(client, arrays)
-        return [_checked(densified(x, like), like) for x, like in zip(found, results, strict=True)]
-
-    return lambda *arrays: _called(run, results, arrays)
+def _abstractly(*inputs: Any, call: _RemoteCall) -> tuple[list[Any], set[Any]]:
+    results = [jax_shards.result_type(x, inputs) for x in call.results]
+    return results, set() if call.snapshot is None else jax_effects.READS
 
 
-def _called(run: Callable[[Any], list[Array]], results: Sequence[Any], arrays: Any) -> list[Any]:
-    # Under `jit` even this constant is traced.
-    if not any(isinstance(x, jax.core.Tracer) for x in (jax.lax.neg(0), *arrays)):
-        # Directly: nothing is compiled, and gradwire's errors reach the caller as they are.
-        return [jnp.asarray(result) for result in run(arrays)]
+def _with_tangents(
+    arrays: Sequence[Any], tangents: Sequence[Any], *, call: _RemoteCall
+) -> tuple[list[Any], list[Any]]:
+    """The tangents are a call of their own, which reverse mode only transposes and never makes."""
+    moved = {
+        position: x
+        for position, x in enumerate(tangents)
+        if not isinstance(x, ad.Zero) and jnp.result_type(arrays[position]) in FLOATS
+    }
+    wanted = {position: x for position, x in enumerate(call.results) if x.dtype in FLOATS}
+    found = {}
+    if moved and wanted:
+        whole = call.fetching()
+        outputs = whole(*arrays)
+        function = call.computation if call.snapshot is None else _FromBytes(call.snapshot)
+        snapshot = outputs[len(outputs) - whole.fetched :]
+        computation = Tangent(function, list(moved), list(wanted))
+        linear = _RemoteCall(call.client, computation, list(wanted.values()))
+        found = dict(zip(wanted, linear(*arrays, *snapshot, *moved.values()), strict=True))
+    else:
+        outputs = call(*arrays)
+    outputs = outputs[: len(call.results)]
+    return outputs, [found[i] if i in found else _no_tangent(x) for i, x in enumerate(outputs)]
 
+
+def _no_tangent(output: Any) -> Any:
+    return ad.Zero(output.aval.to_tangent_aval())
+
+
+def _transposed(upstreams: Sequence[Any], *arrays: Any, call: _RemoteCall) -> list[Any]:
+    """JAX gives no values for the inputs that it takes the call to be linear in."""
+    likes = {i: x.aval for i, x in enumerate(arrays) if ad.is_undefined_primal(x)}
+    computation = call.computation
+    if min(likes, default=len(arrays)) < _own_inputs(computation, len(arrays)):
+        raise InvalidArgumentError(
+            "remote: JAX takes fn to be linear, as linear_transpose and the solvers of "
+            "jax.scipy.sparse do; give them a jax.jvp of the layer, which is"
+        )
+    flowing = {i: x for i, x in enumerate(upstreams) if not isinstance(x, ad.Zero)}
+    if not (likes and flowing):
+        return [None] * len(arrays)
+    if isinstance(computation, Tangent) and min(likes) >= (
+        count := len(arrays) - len(computation.moved)
+    ):
+        wanted = [computation.moved[position - count] for position in likes]
+        slopes = Derivative(computation.of, wanted, [computation.wanted[i] for i in flowing])
+        given = list(arrays[:count])
+    else:
+        # A linear function has the same derivative everywhere.
+        slopes = Derivative(computation, list(likes), list(flowing))
+        zeros = {position: jnp.zeros(x.shape, x.dtype) for position, x in likes.items()}
+        given = [zeros.get(position, x) for position, x in enumerate(arrays)]
+    results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in likes.values()]
+    found = _RemoteCall(call.client, slopes, results)(*given, *flowing.values())
+    return list(map(dict(zip(likes, found, strict=True)).get, range(len(arrays))))
+
+
+def _own_inputs(computation: Computation, count: int) -> int:
+    """How many of its inputs come before the tangents and the upstream gradients."""
+    while isinstance(computation, (Tangent, Derivative)):
+        count -= len(computation.moved if isinstance(computation, Tangent) else computation.flowing)
+        computation = computation.of
+    return count
+
+
+def _for_each(arrays: Sequence[Any], axes: Sequence[Any], *, call: _RemoteCall) -> tuple[Any, Any]:
+    """One call for each element."""
+    batched = {
+        position: jnp.moveaxis(arrays[position], axis, 0)
+        for position, axis in enumerate(axes)
+        if axis is not None
+    }
+    found = jax.lax.map(lambda row: call(*(row.get(i, x) for i, x in enumerate(arrays))), batched)
+    return found, [0] * len(found)
+
+
+def _by_callback(*arrays: Any, call: _RemoteCall) -> list[Any]:
     # JAX narrows 64-bit values on a thread that lacks the caller's `enable_x64`, so they cross as
     # pairs of 32-bit words.
     dtypes = [x.dtype for x in arrays]
 
     def call_back(*words: Any) -> list[Array]:
         inputs = [_whole(np.asarray(x), dtype) for x, dtype in zip(words, dtypes, strict=True)]
-        return [x[..., None].view(np.uint32) if _is_wide(x.dtype) else x for x in run(inputs)]
+        found = call.run(inputs)
+        return [x[..., None].view(np.uint32) if _is_wide(x.dtype) else x for x in found]
 
     crossing = [
-        jax.ShapeDtypeStruct((*x.shape, 2), np.uint32) if _is_wide(x.dtype) else x for x in results
+        jax.ShapeDtypeStruct((*x.shape, 2), np.uint32) if _is_wide(x.dtype) else x
+        for x in call.results
     ]
     recast = jax.lax.bitcast_convert_type
     words = [recast(x, np.uint32) if _is_wide(x.dtype) else x for x in arrays]
-    found = jax.pure_callback(call_back, crossing, *words, vmap_method="sequential")
+    found = jax.pure_callback(call_back, crossing, *words)
     return [
         recast(x, like.dtype) if _is_wide(like.dtype) else x
-        for x, like in zip(found, results, strict=True)
+        for x, like in zip(found, call.results, strict=True)
     ]
 
 
@@ -153,3 +209,13 @@ def _checked(result: Array, like: Any) -> Array:
     if result.dtype == like.dtype:
         return result
     return converted_numbers("remote: without jax_enable_x64, a result", result, like.dtype)
+
+
+_remote = Primitive("gradwire_remote")
+_remote.multiple_results = True
+_remote.def_impl(_directly)
+_remote.def_effectful_abstract_eval(_abstractly)
+mlir.register_lowering(_remote, mlir.lower_fun(_by_callback))
+ad.primitive_jvps[_remote] = _with_tangents
+ad.primitive_transposes[_remote] = _transposed
+batching.primitive_batchers[_remote] = _for_each

@@ -1,4 +1,4 @@
-"""Two primitives whose values JAX must not compute again, since it could get others.
+"""Effects for values that JAX must not compute again, since it could get others.
 
 `jax.checkpoint` saves whatever has an effect, and XLA merges none of it. Only JAX's private lists
 can allow a new kind of effect.
@@ -37,20 +37,7 @@ find("jax._src.effects:control_flow_allowed_effects").add_type(_ReadsVariables)
 for _list in "lowerable_effects", "custom_derivatives_allowed_effects", "remat_allowed_effects":
     for _effect in _ReadsVariables, _DrawsSeed:
         find(f"jax._src.effects:{_list}").add_type(_effect)
-_READS, _DRAWS = {_ReadsVariables()}, {_DrawsSeed()}
-
-
-def saved(values: list[Any]) -> list[Any]:
-    """The same values, which came from variables."""
-    return list(_saved.bind(*values))
-
-
-_saved = Primitive("gradwire_saved")
-_saved.multiple_results = True
-_saved.def_impl(lambda *values: values)
-_saved.def_effectful_abstract_eval(lambda *values: (values, _READS))
-mlir.register_lowering(_saved, lambda _, *values: values)
-batching.primitive_batchers[_saved] = lambda values, axes: (_saved.bind(*values), axes)
+READS, _DRAWS = {_ReadsVariables()}, {_DrawsSeed()}
 
 
 def fresh_seed() -> Any:

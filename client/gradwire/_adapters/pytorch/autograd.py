@@ -1,13 +1,19 @@
-"""A computation as a node of autograd's graph, whose backward is another such node."""
+"""A computation as a node of autograd's graph, whose derivatives are other such nodes."""
 
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
-from gradwire._adapters.computations import Computation, Derivative, ExpressionGraph, constants
+from gradwire._adapters.computations import (
+    Computation,
+    Derivative,
+    ExpressionGraph,
+    Tangent,
+    constants,
+)
 from gradwire._adapters.pytorch import internals, modes
 from gradwire._adapters.pytorch.checkpointing import ActivationCheckpoints
 from gradwire._adapters.pytorch.keepalives import keepalive_for, owned_by
@@ -47,17 +53,17 @@ class _RemoteCall:
 def run(
     client: Client, function: ExpressionGraph, tensors: Sequence[torch.Tensor]
 ) -> Sequence[torch.Tensor]:
-    # The backward of torch.func is always differentiable, so it would not use a tape. What it needs
-    # must be tensors, which vmap can stack.
-    by_func = internals.is_differentiating_by_func()
-    snapshot = snapshot_of(function, needs_shapes=by_func)
-    fetched = snapshot.taking.outputs if snapshot and by_func else []
+    # The backward of torch.func is always differentiable, and in forward mode a gradient has a
+    # tangent, so neither would use a tape. What they need must be tensors, which vmap can stack.
+    is_tapeless = internals.is_differentiating_by_func() or internals.is_in_forward_mode()
+    snapshot = snapshot_of(function, needs_shapes=is_tapeless)
+    fetched = snapshot.taking.outputs if snapshot and is_tapeless else []
     device = device_of_results(tensors)
     outputs = [
         _Like(known_shape(output) or (), torch_dtype(output.dtype), device)
         for output in [*function.outputs, *fetched]
     ]
-    may_record = is_recording() and not by_func
+    may_record = is_recording() and not is_tapeless
     if may_record and not internals.is_transforming() and any(x.requires_grad for x in tensors):
         # Autograd refuses to save these.
         tensors = [x.clone() if x.is_inference() else x for x in tensors]
@@ -70,7 +76,8 @@ def is_recording() -> bool:
 
 
 def _applied(job: _RemoteCall, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
-    results: Sequence[Any] = _RemoteFunction.apply(job, internals.is_transforming(), *tensors)
+    is_dense = internals.is_transforming() or internals.is_in_forward_mode()
+    results: Sequence[Any] = _RemoteFunction.apply(job, is_dense, *tensors)
     return results[:-1]
 
 
@@ -101,6 +108,11 @@ class _RemoteFunction(torch.autograd.Function):  # type: ignore[misc]
         fetched = output[-1 - ctx.job.fetched : -1]
         ctx.mark_non_differentiable(*fetched)
         ctx.save_for_backward(*tensors, *fetched, keepalive)
+        if internals.is_in_forward_mode():
+            ctx.save_for_forward(*tensors, *fetched)
+            ctx.outputs = [
+                None if x is None else _Like(tuple(x.shape), x.dtype, x.device) for x in output
+            ]
 
     @staticmethod
     def backward(ctx: Any, *upstreams: torch.Tensor | None) -> tuple[Any, ...]:
@@ -122,8 +134,9 @@ class _RemoteFunction(torch.autograd.Function):  # type: ignore[misc]
         return (*outputs, torch.empty(0, dtype=torch.int64)), (*batched, None)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> NoReturn:
-        raise modes.no_forward_mode("remote")
+    def jvp(ctx: Any, *tangents: torch.Tensor | None) -> tuple[Any, ...]:
+        found: tuple[Any, ...] = _tangents(ctx, tangents[2:])
+        return found
 
 
 def _forward(
@@ -181,6 +194,25 @@ def _backward(ctx: Any, upstreams: Sequence[torch.Tensor | None]) -> tuple[Any, 
     job = _RemoteCall(job.client, computation, [ctx.inputs[position] for position in wanted])
     gradients = iter(_applied(job, [*inputs, *flowing.values()]))
     return None, None, *[next(gradients) if is_needed else None for is_needed in needs]
+
+
+@modes.uncompiled
+def _tangents(ctx: Any, tangents: Sequence[torch.Tensor | None]) -> tuple[Any, ...]:
+    job, own = ctx.job, ctx.outputs[: -1 - ctx.job.fetched]
+    moved = {position: x for position, x in enumerate(tangents) if x is not None}
+    wanted = {i: x for i, x in enumerate(own) if x is not None and x.dtype.is_floating_point}
+    found: Sequence[Any] = [None] * len(wanted)
+    if moved and wanted:
+        function = job.snapshot.using if job.fetched else job.computation
+        computation = Tangent(function, list(moved), list(wanted))
+        job = _RemoteCall(job.client, computation, list(wanted.values()))
+        found = _applied(job, [*ctx.saved_tensors, *moved.values()])
+    # Autograd takes None only for an output that can have no tangent.
+    whole = {
+        position: torch.zeros(like.shape, dtype=like.dtype, device=like.device) if x is None else x
+        for (position, like), x in zip(wanted.items(), found, strict=True)
+    }
+    return tuple(map(whole.get, range(len(ctx.outputs))))
 
 
 def _stacked(results: list[Any], like: _Like) -> torch.Tensor | None:

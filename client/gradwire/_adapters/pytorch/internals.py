@@ -29,6 +29,7 @@ _GRAD = find("torch:_C._functorch.TransformType.Grad")
 _has_dispatch_key = find("torch:_C._dispatch_tls_is_dispatch_key_included")
 _PRE_DISPATCH = find("torch:_C.DispatchKey.PreDispatch")
 _storage_use_count = find("torch:_C._storage_Use_Count")
+find("torch.autograd.forward_ad:_current_level")
 
 
 def is_transforming() -> bool:
@@ -39,6 +40,11 @@ def is_transforming() -> bool:
 def is_differentiating_by_func() -> bool:
     """Whether one of those transforms is grad, vjp or jacrev."""
     return any(transform.key() == _GRAD for transform in _transforms() or ())
+
+
+def is_in_forward_mode() -> bool:
+    """Inside a `dual_level`, which jvp and jacfwd enter too."""
+    return bool(torch.autograd.forward_ad._current_level >= 0)
 
 
 def is_capturing() -> bool:
