@@ -63,8 +63,9 @@ def solve_triangular(
     space: Workspace, stack: DeviceArray, columns: DeviceArray, is_lower: bool, adjoint: bool
 ) -> None:
     if _is_batched(stack):
+        _, width, side = columns.shape
         stacks = _addresses(space, stack), _addresses(space, columns)
-        cublas.solve_triangular_batch(*stacks, *columns.shape[1:], is_lower, adjoint)
+        cublas.solve_triangular_batch(*stacks, width, side, is_lower, adjoint)
     else:
         cublas.solve_triangular_each(stack, columns, is_lower, adjoint)
 

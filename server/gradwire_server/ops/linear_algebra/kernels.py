@@ -48,7 +48,7 @@ def _sum(space: Workspace, x: DeviceArray, y: DeviceArray) -> DeviceArray:
 def _refusal(name: str, own: Shape, batch: Shape, fault: str, at: int) -> InvalidArgumentError:
     """For the matrix at that place of a batch, to which the input's own has been broadcast."""
     source = np.broadcast_to(np.arange(math.prod(own)).reshape(own), batch).flat[at]
-    return InvalidArgumentError(f"{name}{position_in(own, source)} {fault}")
+    return InvalidArgumentError(f"{name}{position_in(own, int(source))} {fault}")
 
 
 def _solve(
