@@ -8,8 +8,11 @@ from gradwire._connection.client import Client, RemoteTensor, Variable
 from gradwire._connection.local import local
 from gradwire._graph.forward import jvp
 from gradwire._graph.grad import grad
+from gradwire._graph.jacobians import hessian, jacobian
+from gradwire._graph.mapping import vmap
 from gradwire._graph.nodes import Expression
 from gradwire._graph.operands import constant, keep
+from gradwire._graph.scanning import scan
 from gradwire._shared.errors import (
     AbortedError,
     DeadlineExceededError,
@@ -41,12 +44,16 @@ __all__ = [
     "Variable",
     "constant",
     "grad",
+    "hessian",
+    "jacobian",
     "jvp",
     "keep",
     "local",
     "nn",
     "ops",
     "optim",
+    "scan",
+    "vmap",
 ]
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gradwire._graph.inference import Parameter
 from gradwire._graph.nodes import (
     Constant,
     Expression,
@@ -71,6 +72,16 @@ def encode_program(roots: list[Any]) -> EncodedProgram:
         encoded = encoder.encode()
         _encodings.put(outline, encoded, _KEY_BYTES_PER_BYTE * len(encoded))
     return encoder.program(encoded, encoder.arguments)
+
+
+def encode_body(parameters: Sequence[Placeholder], results: list[Expression]) -> bytes:
+    """A loop's, as a serialized Program. Its labels let an error name the line in the body."""
+    encoder = ProgramEncoder(parameters)
+    encoder.add_roots("scan: fn returned", results)
+    positions = {parameter: at for at, parameter in enumerate(parameters)}
+    places = {at: positions[argument] for at, argument in enumerate(encoder.arguments)}
+    request = RunRequest.FromString(encoder.encode(places) + encoder.encode_labels())
+    return request.program.SerializeToString()
 
 
 class ProgramEncoder:
@@ -171,7 +182,10 @@ class ProgramEncoder:
                     continue
                 self._positions[step] = len(self._steps)
                 self._steps.append(step)
-                self._outlines.append((step.op.snake_name, step.names, inputs, *step.attrs.items()))
+                attrs = step.attrs
+                if "body" in attrs:
+                    attrs = attrs | {"body": attrs["body"].encoded}
+                self._outlines.append((step.op.snake_name, step.names, inputs, *attrs.items()))
             missing.pop()
         return self._refer(root)
 
@@ -198,6 +212,11 @@ class ProgramEncoder:
             return "fresh_seed", self._seeds.setdefault(node, len(self._seeds))
         elif kind is InFile or node in self._inputs:
             identity = id(node)
+        elif kind is Parameter:
+            raise InvalidArgumentError(
+                "an argument of the function of a scan or a vmap has no values outside it; "
+                "return what you need from the function"
+            )
         elif isinstance(node, Placeholder):
             raise InvalidArgumentError(
                 "run: an argument of a remote function has no values while the function is read"
@@ -270,6 +289,8 @@ def _encode(
         for name, value in attrs:
             if type(value) is tuple:
                 getattr(op, name).extend(value)
+            elif type(value) is bytes:
+                getattr(op, name).MergeFromString(value)
             else:
                 setattr(op, name, DTYPE_CODES[value] if isinstance(value, np.dtype) else value)
     for tensors, references in ((program.fetch, fetch), (program.keep, keep)):

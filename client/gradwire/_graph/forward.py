@@ -1,8 +1,8 @@
 """Forward mode. No op has a rule for it, since each one's is the transpose of its gradient."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
@@ -21,7 +21,10 @@ from gradwire._graph.sums import Gradient, dense, total
 from gradwire._shared.structure import matching_leaves, with_leaves
 from gradwire._shared.tensors import FLOATS
 
-Tangents = list[Expression | None]
+Tangents: TypeAlias = list[Expression | None]
+
+# By op, where a transposed gradient would be wasteful.
+OWN_RULES: dict[str, Callable[[Step, list[Expression], Tangents], Tangents]] = {}
 
 
 def jvp(output: Any, wrt: Any, tangent: Any) -> Any:
@@ -73,7 +76,7 @@ def _through(step: Step, tangents: Tangents) -> Iterator[tuple[Expression, Expre
     outputs = outputs_of(step)
     if not any(output.dtype in FLOATS for output in outputs):
         return iter(())
-    rule = _elementwise if step.op.formula else _transposed
+    rule = OWN_RULES.get(step.op.name, _elementwise if step.op.formula else _transposed)
     return zip(outputs, rule(step, outputs, tangents), strict=True)
 
 

@@ -27,6 +27,9 @@ from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.structure import leaves, with_leaves
 from gradwire._shared.tensors import FLOATS
 
+# By op: what stands in for `gradients_of`, since it needs more than a declared rule gets.
+OWN_RULES: dict[str, Callable[..., list[Any]]] = {}
+
 
 def grad(output: Expression, wrt: Any, upstream: Operand | None = None) -> Any:
     """Expressions for the gradient of `output`, which run in one round trip with the forward pass.
@@ -189,6 +192,8 @@ def gradients_of(
 ) -> list[Any]:
     """What its op's rule gives for each operand, before any broadcast is undone."""
     op = step.op
+    if op.name in OWN_RULES:
+        return OWN_RULES[op.name](step, upstream, is_wanted)
     given = [attr for attr in op.attrs if attr.name in step.attrs]
     attrs = {attr.name: attr.on_the_wire(step.attrs[attr.name]) for attr in given}
     use = op.use(step.by_input(step.inputs), attrs)

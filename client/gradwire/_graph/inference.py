@@ -24,6 +24,16 @@ from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INTEGERS
 
 
+class Parameter(Placeholder):
+    """What the function of a `scan` or a `vmap` is read on."""
+
+    __slots__ = ("spec",)
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec.dtype, spec.shape)
+        self.spec = spec
+
+
 def spec_of(expression: Expression) -> Spec:
     # With a stack of its own, so that chains of any length are fine.
     waiting = _unsettled([expression])
@@ -74,6 +84,8 @@ def _settled_spec(node: Any) -> Spec:
         if type(node) is FirstDim:
             return Spec(node.dtype, (), source.shape[:1] or None)
         return Spec(node.dtype, source.shape) if type(node) in (OnesLike, Upstream) else source
+    if type(node) is Parameter:
+        return node.spec
     if isinstance(node, Placeholder):
         if node.dims is None:
             raise UnknownRankError("an argument of the function has no known rank, expected one")

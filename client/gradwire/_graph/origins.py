@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
+from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.wire import LONGEST_LABEL, label_ending
 
 
@@ -57,10 +58,21 @@ def find_origin() -> Origin | None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package == "gradwire_server":
             return None
-        if package != "gradwire":
+        if package not in ("gradwire", "contextlib"):
             return Origin(frame.f_code.co_filename, frame.f_lineno, None, frame.f_code.co_name)
         frame = frame.f_back
     return None
+
+
+@contextmanager
+def at_callers_line(function: str) -> Iterator[None]:
+    """Has an error name the function, and the line of the user's that called it."""
+    try:
+        yield
+    except InvalidArgumentError as error:
+        if "; built " in str(error):
+            raise
+        raise type(error)(located(f"{function}: {error}", find_origin())) from None
 
 
 def located(message: object, origin: Origin | None) -> str:

@@ -61,6 +61,17 @@ def leaves(structure: Any) -> list[Any]:
     return found
 
 
+def labelled_leaves(name: str, structure: Any) -> dict[str, Any]:
+    """Each under the name that reaches it, such as `init[0]['h']`."""
+    found: dict[str, Any] = {}
+
+    def note(path: KeyPath, leaf: Any) -> None:
+        found[name + "".join([f"[{key!r}]" for key in path])] = leaf
+
+    walk(structure, note, lambda *_: None)
+    return found
+
+
 def with_leaves(structure: Any, values: Iterable[Any]) -> Any:
     remaining = iter(values)
     return map_leaves(lambda _: next(remaining), structure)
