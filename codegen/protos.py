@@ -97,10 +97,12 @@ def _service(text: str, numbers: _Numbers) -> str:
         f"  rpc {name}({name}Request) returns ({name}Response);\n"
         for name, op in OPS.items()
     )
-    steps = sorted((numbers.of("Step", op.snake_name), name) for name, op in OPS.items())
+    kinds = {op.snake_name: (name, f"{name}Request") for name, op in OPS.items()}
+    kinds["scan"] = "a loop", "Scan"
+    steps = sorted((numbers.of("Step", field), field, *kind) for field, kind in kinds.items())
     fields = "".join(
-        f"    // Runs {name}.\n    {name}Request {OPS[name].snake_name} = {number};\n"
-        for number, name in steps
+        f"    // Runs {name}.\n    {message} {field} = {number};\n"
+        for number, field, name, message in steps
     )
     text = _filled(text, "package gradwire.v1;\n\n", imports, "\noption go_package")
     text = _filled(text, "`make protos` writes the RPCs below.\n\n", rpcs, "}\n\n// One op")

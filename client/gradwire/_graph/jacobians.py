@@ -1,4 +1,4 @@
-"""Whole Jacobians: a gradient for each element of the output, or a tangent for each of the input."""
+"""Jacobians: a gradient for each element of the output, or a tangent for each of the input."""
 
 import math
 from collections.abc import Callable
@@ -59,7 +59,7 @@ def _checked(caller: str, output: Any, wrt: Any) -> tuple[Tensors, Tensors]:
 
 
 def _jacobians(outputs: Tensors, targets: Tensors, is_forward: bool = False) -> list[Tensors]:
-    """Forward mode takes a pass for each element of the input, and reverse for each of the output."""
+    """Forward mode takes a pass for each element of the input, and reverse of the output."""
     choice = is_forward or _has_fewer(targets, outputs)
     if choice is not None:
         ways = [(_forward if choice else _reverse)(outputs, targets, 1)]

@@ -108,7 +108,9 @@ def _gradients(
         dict(zip(before, parts.init, strict=True)) if in_slices else {}
     )
     for value, at in {} if in_slices else positions_of(results[count:]).items():
-        if value not in rows and value not in constants:
+        # An integer may be a size, which must stay known before the turn runs.
+        is_size = outputs[count + at].dtype not in FLOATS and not isinstance(value, Parameter)
+        if value not in rows and value not in constants and not is_size:
             rows[row := row_of(outputs[count + at])] = outputs[count + at]
             saved[value] = row
 

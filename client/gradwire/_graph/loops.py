@@ -112,10 +112,10 @@ class _Closure:
         if node in self._inside:
             return self._rebuilt.get(node, node)
         identity = value_of(node) if type(node) is Output else node
-        if type(node) is Constant and node.is_fixed and node.nbytes <= _LARGEST_MERGED:
-            # Each still gets its own gradient if it is a float, so those stay apart.
-            if node.dtype not in FLOATS:
-                identity = node.dtype, node.shape, node.array.tobytes()
+        # Equal floats stay apart, since each has a gradient of its own.
+        is_number = type(node) is Constant and node.is_fixed and node.dtype not in FLOATS
+        if is_number and node.nbytes <= _LARGEST_MERGED:
+            identity = node.dtype, node.shape, node.array.tobytes()
         if identity not in self._parameters:
             self._parameters[identity] = parameter = Parameter(spec_of(node))
             self.constants[parameter] = node

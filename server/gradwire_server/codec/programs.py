@@ -1,6 +1,7 @@
 """Reads programs and per-op requests. An op's fields are named as in its declaration."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.loops import MOST_NESTED_LOOPS
 from gradwire._shared.declarations.op import Attr, Op
 from gradwire._shared.declarations.spec import MAX_RANK, Spec, require
 from gradwire._shared.errors import InvalidArgumentError, ResourceExhaustedError, StepError
@@ -18,6 +20,7 @@ from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.codec.arguments import read_argument, read_variable
 from gradwire_server.codec.labels import add_labels
+from gradwire_server.compiler.bodies import Body, loop_op
 from gradwire_server.compiler.passes.master_copies import add_master_copies
 from gradwire_server.compiler.program import (
     Argument,
@@ -64,22 +67,19 @@ def part_of(request: service_pb2.RunStreamRequest) -> str:
 
 
 def read_program(limits: Limits, message: Any, argument_count: int) -> ParsedProgram:
-    max_steps = limits.max_steps
+    return _read(_ProgramReader(argument_count, limits), message)
+
+
+def _read(reader: "_ProgramReader", message: Any) -> ParsedProgram:
     refuse_unknown_fields(message, "the program")
-    if len(message.steps) > max_steps:
-        raise ResourceExhaustedError(
-            f"the program has {len(message.steps)} steps, more than the limit of {max_steps} "
-            "(--max-steps)"
-        )
-    reader = _ProgramReader(argument_count, limits)
+    reader.count_steps(len(message.steps))
     for number, step in enumerate(message.steps):
         refuse_unknown_fields(step, f"step {number}")
         chosen = step.WhichOneof("op")
         if chosen is None:
             raise InvalidArgumentError(f"step {number} has no op, expected one")
-        reader.add_step(
-            getattr(step, chosen), f" (step {number})" if len(message.steps) > 1 else ""
-        )
+        add = reader.add_loop if chosen == "scan" else reader.add_step
+        add(getattr(step, chosen), f" (step {number})" if len(message.steps) > 1 else "")
     fetch = [reader.slot(tensor, f"fetch[{i}]") for i, tensor in enumerate(message.fetch)]
     keep = [reader.slot(tensor, f"keep[{i}]") for i, tensor in enumerate(message.keep)]
     for number, assignment in enumerate(message.assign):
@@ -115,10 +115,15 @@ def read_reading(limits: Limits, request: ReadVariableRequest) -> ParsedProgram:
 
 
 class _ProgramReader:
-    def __init__(self, argument_count: int, limits: Limits) -> None:
+    def __init__(
+        self, argument_count: int, limits: Limits, outer: "_ProgramReader | None" = None
+    ) -> None:
+        """A loop's body has an `outer` reader, whose counts it goes on with."""
         self._limits = limits
         self._most_tensors = limits.max_tensors
-        self._tensor_count = 0
+        self._depth: int = outer._depth + 1 if outer else 0
+        self._step_count: int = outer._step_count if outer else 0
+        self._tensor_count: int = outer._tensor_count if outer else 0
         self._count_tensors(argument_count)
         self._argument_count = self._slot_count = argument_count
         self._argument_slots = list(range(argument_count))
@@ -134,6 +139,57 @@ class _ProgramReader:
         self._numbered: list[Step] = []
         self._steps: list[Step] = []
         self._current: int | None = None
+
+    def count_steps(self, count: int) -> None:
+        self._step_count += count
+        if self._step_count > self._limits.max_steps:
+            raise ResourceExhaustedError(
+                f"the program has {self._step_count} steps, more than the limit of "
+                f"{self._limits.max_steps} (--max-steps)"
+            )
+
+    def add_loop(self, request: Any, where: str) -> Step:
+        refuse_unknown_fields(request, f"Scan: the request{where}")
+        number = self._current = len(self._numbered)
+        init, xs, constants = (
+            [self.slot(x, f"Scan: {name}[{i}]") for i, x in enumerate(getattr(request, name))]
+            for name in ("init", "xs", "constants")
+        )
+        if request.HasField("length"):
+            length = self.slot(request.length, "Scan: length")
+        elif xs:
+            length = self._append(FIRST_DIM, xs[:1], {}, f" (Scan: xs[0]){where}").outputs[0]
+        else:
+            raise InvalidArgumentError(f"Scan: length is missing, expected it or some xs{where}")
+        try:
+            body = self._body(request, len(init) + len(xs) + len(constants))
+        except InvalidArgumentError as error:
+            raise StepError(f"Scan: {error}{where}", number) from None
+        constants += [self._literal(literal, "Scan: a tensor in body") for literal in body.literals]
+        program = replace(body.program, fetch=[], keep=body.program.fetch)
+        attrs = {"body": Body(program), "reverse": request.reverse, "in_slices": request.in_slices}
+        inputs: list[Slots] = [length, init, xs, constants, []]
+        self._numbered.append(self._append(loop_op(len(program.keep)), inputs, attrs, where))
+        self._current = None
+        return self._numbered[-1]
+
+    def _body(self, request: Any, argument_count: int) -> ParsedProgram:
+        message, depth, least = request.body, self._depth + 1, max(1, len(request.init))
+        require(
+            depth <= MOST_NESTED_LOOPS, "the loops' depth", depth, f"at most {MOST_NESTED_LOOPS}"
+        )
+        fetched = len(message.fetch)
+        require(fetched >= least, "the length of body.fetch", fetched, f"{least} or more")
+        if message.keep or message.assign:
+            raise InvalidArgumentError("body keeps or assigns, expected it only to fetch")
+        body = _read(inner := _ProgramReader(argument_count, self._limits, self), message)
+        if inner._variables or inner._seeds:
+            raise InvalidArgumentError(
+                "body names a variable or a fresh seed, expected those among constants or xs"
+            )
+        self._step_count, self._tensor_count = inner._step_count, inner._tensor_count
+        self._has_content |= body.has_content
+        return body
 
     def add_step(self, request: Any, where: str) -> Step:
         op = OPS[request.DESCRIPTOR.name.removesuffix("Request")]

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
+from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.sized_cache import SizedCache
+from gradwire_server.compiler.bodies import Body, with_own_results
 from gradwire_server.compiler.listing import listing
 from gradwire_server.compiler.passes.attention import find_attention
 from gradwire_server.compiler.passes.batch_norms import spell_out_batch_norms
@@ -15,6 +17,7 @@ from gradwire_server.compiler.passes.dead_steps import drop_dead_steps
 from gradwire_server.compiler.passes.frozen import hoist_frozen
 from gradwire_server.compiler.passes.fuse import fuse
 from gradwire_server.compiler.passes.isolate import isolate
+from gradwire_server.compiler.passes.loop_checkpoints import checkpoint_loops
 from gradwire_server.compiler.passes.measuring import measure_early
 from gradwire_server.compiler.passes.product_sums import fold_sums
 from gradwire_server.compiler.passes.product_transposes import fold_transposes
@@ -23,6 +26,7 @@ from gradwire_server.compiler.passes.repeats import share_repeats
 from gradwire_server.compiler.passes.simplify import simplify
 from gradwire_server.compiler.passes.slice_gradients import join_slice_gradients
 from gradwire_server.compiler.passes.sparse_updates import merge_sparse_updates
+from gradwire_server.compiler.passes.trim_loops import trim_loops
 from gradwire_server.compiler.plan import Plan, Signature, make_plan
 from gradwire_server.compiler.program import Program
 from gradwire_server.compiler.shapes import Assumptions, Shapes, Target
@@ -30,7 +34,7 @@ from gradwire_server.compiler.shapes import Assumptions, Shapes, Target
 Pass: TypeAlias = Callable[[Program, Shapes], Program]
 
 # These change no bit of any result.
-_EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, merge_sparse_updates]
+_EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, trim_loops, merge_sparse_updates]
 # These may add in another order, and their kernels take time to compile. Dead steps go after each.
 _FUSING_PASSES: list[Pass] = [
     # Patterns come first, since fusion would hide them.
@@ -50,6 +54,8 @@ _LEAST_FUSED_WORK = 1 << 20
 # A fused kernel need not store a tensor, so memory would no longer bound a call's work. With one of
 # this many times the memory limit, a program stays unfused and is refused for its memory.
 _MOST_UNSTORED = 64
+# What a launch costs a loop in each turn, in the same unit.
+_LAUNCH_WORK = 64
 _MOST_VERSIONS = 8
 # About what a step, or a tensor that one names, takes in a plan or a version, with its launches.
 _BYTES_PER_ITEM = 384
@@ -90,18 +96,38 @@ class Compiler:
 
     def plan(self, program: Program, signature: Signature, as_sent: bool) -> Plan:
         """`as_sent` keeps every step apart, as check_numerics needs."""
-        if as_sent or len(program.steps) < 2:
-            plan = make_plan(isolate(measure_early(program)), signature)
-        else:
-            plan = self._optimized(program, signature)
+        plan = self._plan(program, signature, as_sent, None)
         if program.cached_bytes:
             self._plans.put((program.token, signature, as_sent), plan, _weight(plan.program))
         return plan
 
-    def _optimized(self, sent: Program, signature: Signature) -> Plan:
-        known = self._programs.get(sent.token) or _Known(measure_early(share_repeats(sent)), [])
+    def plan_body(self, body: Body, arguments: list[Spec], as_sent: bool, repeats: int) -> Plan:
+        """For a body that runs so often in all, or 0 to have it unfused."""
+        steps = body.outline(arguments).plan.steps
+        work = repeats * sum([_LAUNCH_WORK + checked.work for checked in steps if checked])
+        is_fused = work >= (1 if self.options.optimize == "always" else _LEAST_FUSED_WORK)
+        program, signature = body.program, body.signature(arguments)
+        if (plan := self._plans.get(key := (program.token, signature, as_sent, is_fused))) is None:
+            plan = with_own_results(self._plan(program, signature, as_sent, is_fused), signature)
+            self._plans.put(key, plan, _weight(plan.program))
+        return plan
+
+    def _plan(
+        self, program: Program, signature: Signature, as_sent: bool, is_fused: bool | None
+    ) -> Plan:
+        if as_sent or len(program.steps) < 2:
+            plan = make_plan(isolate(measure_early(trim_loops(program))), signature)
+        else:
+            plan = self._optimized(program, signature, is_fused)
+        plan.compiler, plan.is_as_sent = self, as_sent
+        return plan
+
+    def _optimized(self, sent: Program, signature: Signature, is_fused: bool | None) -> Plan:
+        known = self._programs.get(sent.token)
+        known = known or _Known(measure_early(trim_loops(share_repeats(sent))), [])
         shapes = Shapes(known.program, signature, self._target)
-        is_fused = self.options.optimize == "always" or shapes.work >= _LEAST_FUSED_WORK
+        if is_fused is None:
+            is_fused = self.options.optimize == "always" or shapes.work >= _LEAST_FUSED_WORK
         if is_fused and shapes.largest_bytes() > _MOST_UNSTORED * self._target.memory_limit:
             is_fused = False
         for version in known.versions:
@@ -118,7 +144,7 @@ class Compiler:
 
     def _after_passes(self, program: Program, shapes: Shapes, is_fused: bool) -> Program:
         self._print("after share_repeats", program, shapes)
-        for run in _EXACT_PASSES + _FUSING_PASSES * is_fused + [hoist_frozen]:
+        for run in _EXACT_PASSES + _FUSING_PASSES * is_fused + [checkpoint_loops, hoist_frozen]:
             before, program = program, run(program, shapes)
             if run in _FUSING_PASSES and program is not before:
                 program = drop_dead_steps(program, shapes)

@@ -44,6 +44,11 @@ class Plan:
     # The runtime's: how many calls have begun on this plan, and its launches once they are bound.
     runs: int = 0
     bound: Any = None
+    # For its loops: who plans their bodies, and whether every step must stay apart there too.
+    compiler: Any = None
+    is_as_sent: bool = False
+    # The runtime's, if it is a loop's body: its steps as formulas on single numbers.
+    tape: Any = None
 
 
 def make_plan(program: Program, arguments: Signature, known: Mapping[int, Spec] = {}) -> Plan:

@@ -11,6 +11,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.declarations.op import Op
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import NotFiniteError, RefusedUpdateError, StepError
@@ -125,6 +126,20 @@ class Step:
         return [
             by_slot[entry] if type(entry) is int else _gather_list(by_slot, entry)
             for entry in self.inputs
+        ]
+
+    def read_constants(self) -> list[int]:
+        """For a loop: those whose elements may decide a shape in its body, or in a source's."""
+        constants, earlier = map(slots_of, self.inputs[3:])
+        groups, end = [(self.attrs.body, constants)], 0
+        for source in self.attrs.sources:
+            end += source.carries + source.xs + source.constants
+            groups.append((source.body, earlier[end - source.constants : end]))
+        return [
+            slots[at - first]
+            for body, slots in groups
+            for at in body.read_arguments
+            if at >= (first := len(body.program.argument_slots) - len(slots))
         ]
 
     def renamed(self, aliases: Mapping[int, int]) -> "Step":
@@ -279,6 +294,8 @@ class Program:
                 read.update(step.input_slots)
             for position in op.read_positions:
                 read.update(slots_of(step.inputs[position]))
+            if isinstance(op, LoopOp):
+                read.update(step.read_constants())
         return [i for i, slot in enumerate(self.argument_slots) if slot in read]
 
     @cached_property

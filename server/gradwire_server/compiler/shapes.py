@@ -45,7 +45,7 @@ class Shapes:
     def __init__(self, program: Program, arguments: Signature, target: Target) -> None:
         """Raises the first fault that shapes show."""
         self.device, self.derived_bytes = target.device, target.derived_bytes
-        self.slot_count = program.slot_count
+        self.memory_limit, self.slot_count = target.memory_limit, program.slot_count
         # Not for passes, since nothing would record what they saw.
         self.specs = specs = dict(
             zip(program.argument_slots, [x[0] for x in arguments], strict=True)

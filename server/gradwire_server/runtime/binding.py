@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.tensors import Array, DType, Shape
 from gradwire_server.compiler.checks import Checked, Way, as_array
 from gradwire_server.compiler.plan import Plan
@@ -193,7 +194,8 @@ def _end_of(position: int) -> int:
 
 def _is_late(step: Step, checked: Checked) -> bool:
     """Whether only the run can tell what memory its outputs take."""
-    return step.op is OWN or any(None in spec.shape for spec in checked.outputs)
+    is_open = any(None in spec.shape for spec in checked.outputs)
+    return is_open or step.op is OWN or isinstance(step.op, LoopOp)
 
 
 def _escaping_slots(plan: Plan) -> set[int]:

@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import BYTE, FLOATS, INT64, Array
 from gradwire_server.compiler.checks import Way
@@ -60,6 +61,8 @@ def capture(
     """
     backend = cast(CudaBackend, space.backend)
     interpreted = {at for at, x in enumerate(plan.steps) if x is None or _is_late(x.outputs)}
+    # A loop's body has graphs of its own.
+    interpreted |= {at for at, x in enumerate(plan.program.steps) if isinstance(x.op, LoopOp)}
     while True:
         arena = Arena()
         measuring = _Capture(plan, backend, kernels, addresses, interpreted, arena)

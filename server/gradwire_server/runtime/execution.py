@@ -7,6 +7,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import DeviceLostError, InvalidArgumentError
 from gradwire_server.compiler.checks import Checked, Way, as_array, check, is_readable, with_values
@@ -242,13 +243,27 @@ class Execution:
             self._space.ledger.add(slot, array.nbytes)
 
     def _compute(self, step: Step, checked: Checked) -> Any:
-        kernel, inputs = self._kernels(checked.kernel), step.gather(self._tensors)
-        for position, elements in checked.read:
-            inputs[position] = elements
+        if isinstance(step.op, LoopOp):
+            compute = partial(self._run_loop, step)
+        else:
+            kernel, inputs = self._kernels(checked.kernel), step.gather(self._tensors)
+            for position, elements in checked.read:
+                inputs[position] = elements
+            compute = partial(kernel, self._space, *inputs, step.attrs)
         if self._inspector is None:
-            return kernel(self._space, *inputs, step.attrs)
-        compute = partial(kernel, self._space, *inputs, step.attrs)
+            return compute()
         return self._inspector.run(self._space, step, compute, self._tensors, self._kernels)
+
+    def _run_loop(self, step: Step) -> list[DeviceArray]:
+        # Not at the top, since a turn is an Execution itself.
+        from gradwire_server.runtime.loops.running import run_loop
+        from gradwire_server.runtime.loops.turns import Setting
+
+        checks_numerics = bool(self._inspector and self._inspector.checks_numerics)
+        setting = Setting(self._space, self._kernels, self._plan, checks_numerics)
+        read = {step.input_slots[0], *step.read_constants()}
+        specs = {slot: self._spec(slot, slot in read) for slot in step.input_slots}
+        return run_loop(setting, step, specs, self._tensors)
 
     def _check_late(self, step: Step) -> Checked:
         pairs = zip(step.op.inputs, step.inputs, strict=True)

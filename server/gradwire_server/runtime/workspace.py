@@ -35,6 +35,8 @@ class Outgrown(Exception):
 class CallWorkspace:
     _step: Step
     _outputs: list[Spec]
+    # How often the loops around its program run that.
+    repeats = 1
 
     def __init__(
         self,
@@ -125,6 +127,15 @@ class CallWorkspace:
         self.peak_bytes = max(self.peak_bytes, needed)
         return True
 
+    @property
+    def held(self) -> int:
+        return self.ledger.used + self._step_bytes
+
+    @property
+    def room(self) -> int:
+        """The most that it could still get."""
+        return self._budget.room - self.held
+
     def lift_limits(self) -> None:
         """For a failed call that runs one step again to word its error, and cannot start over."""
         self._reservation, self._work_left = Reservation("", 1 << 62), math.inf
@@ -171,6 +182,9 @@ class CallWorkspace:
 
     def charge(self, size: int) -> None:
         self.spend(size // 4)
+        self.hold(size)
+
+    def hold(self, size: int) -> None:
         self._step_bytes += size
         self.require(self.ledger.used + self._step_bytes)
 
@@ -220,3 +234,28 @@ class CallWorkspace:
     def require_wanted(self) -> None:
         if self._is_cancelled and self._is_cancellable:
             raise GradwireError("the caller has gone")
+
+
+class InnerWorkspace(CallWorkspace):
+    """For one turn of a loop. It has a ledger of its own, on top of what the loop's step holds."""
+
+    def __init__(self, outer: CallWorkspace, repeats: int) -> None:
+        super().__init__(outer.backend, outer._budget, outer._reservation)
+        self.allow(outer._pool, math.inf)
+        self._outer, self.repeats = outer, repeats
+
+    @property
+    def room(self) -> int:
+        return self._outer.room - self.held
+
+    def require(self, needed: int) -> None:
+        self._outer.require(self._outer.held + needed)
+
+    def try_require(self, needed: int) -> bool:
+        return self._outer.try_require(self._outer.held + needed)
+
+    def lift_limits(self) -> None:
+        self._outer.lift_limits()
+
+    def require_wanted(self) -> None:
+        self._outer.require_wanted()

@@ -1,7 +1,7 @@
 """Drops the steps whose outputs nothing needs."""
 
-from gradwire._shared.declarations.op import Role
 from gradwire._shared.tensors import INTEGERS
+from gradwire_server.compiler.bodies import may_refuse_values
 from gradwire_server.compiler.program import Program, Step
 from gradwire_server.compiler.shapes import Shapes
 
@@ -16,10 +16,8 @@ def drop_dead_steps(program: Program, shapes: Shapes) -> Program:
 
 
 def _may_refuse(step: Step, shapes: Shapes) -> bool:
-    """A gradient may rely on its forward op to refuse an index or a range."""
-    op = step.op
     if shapes.way(step) is None:
         return True
-    if op.refuses:
+    if step.op.refuses:
         return shapes.form(step.input_slots[0]).dtype in INTEGERS
-    return op.checks_values or any(x.role is Role.INDICES and not x.is_read for x in op.inputs)
+    return may_refuse_values(step)

@@ -1,0 +1,75 @@
+"""Takes out of each loop the carries, ys and inputs that nothing needs.
+
+A client asks for all that a gradient might want of each turn, so this runs on every program.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import compress
+
+from gradwire._shared.declarations.loops import LoopOp
+from gradwire_server.compiler.bodies import Body, loop_op, may_refuse_values
+from gradwire_server.compiler.program import Program, Step, slots_of
+
+
+def trim_loops(program: Program, shapes: object = None) -> Program:
+    """It needs no shapes."""
+    if not any(isinstance(step.op, LoopOp) for step in program.steps):
+        return program
+    needed, steps = set(program.result_slots), []
+    for step in reversed(program.steps):
+        steps.append(trimmed(step, needed) if isinstance(step.op, LoopOp) else step)
+        needed.update(steps[-1].input_slots)
+    return program.with_steps(steps[::-1])
+
+
+def trimmed(loop: Step, needed: Collection[int]) -> Step:
+    """A loop that has no checkpoints, with only what those of its outputs need."""
+    program = loop.attrs.body.program
+    length, init, xs, constants, _ = map(slots_of, loop.inputs)
+    count, given = len(init), [*init, *xs, *constants]
+    # One tensor that comes as several constants is one to the body's own passes too.
+    firsts: dict[int, int] = {}
+    pairs = zip(constants, program.argument_slots[len(given) - len(constants) :], strict=True)
+    aliases = {
+        inner: x for outer, inner in pairs if (x := firsts.setdefault(outer, inner)) != inner
+    }
+    renamed = [step.renamed(aliases) for step in program.steps]
+    results = [aliases.get(slot, slot) for slot in program.keep]
+
+    is_kept = [slot in needed for slot in loop.outputs]
+    # A loop that is only there to refuse bad values must still run.
+    is_kept[0] |= not any(is_kept)
+    while True:
+        steps, live = _live(renamed, list(compress(results, is_kept)))
+        more = [at for at in range(count) if not is_kept[at] and program.argument_slots[at] in live]
+        if not more:
+            break
+        for at in more:
+            is_kept[at] = True
+    is_taken = is_kept[:count] + [slot in live for slot in program.argument_slots[count:]]
+    if all(is_kept) and all(is_taken) and steps == list(program.steps):
+        return loop
+    body = replace(
+        program,
+        steps=steps,
+        keep=list(compress(results, is_kept)),
+        argument_slots=list(compress(program.argument_slots, is_taken)),
+        argument_labels=list(compress(program.argument_labels, is_taken)),
+    )
+    remaining = iter(is_taken)
+    inputs = [[slot for slot in group if next(remaining)] for group in (init, xs, constants)]
+    outputs = list(compress(loop.outputs, is_kept))
+    attrs = vars(loop.attrs) | {"body": Body(body)}
+    rest = outputs, loop.number, loop.where, loop.parts
+    return Step(loop_op(len(outputs)), [length[0], *inputs, []], attrs, *rest)
+
+
+def _live(steps: Sequence[Step], results: list[int]) -> tuple[list[Step], set[int]]:
+    """A step with no outputs is a check."""
+    live, kept = set(results), []
+    for step in reversed(steps):
+        if not live.isdisjoint(step.outputs) or not step.outputs or may_refuse_values(step):
+            kept.append(trimmed(step, live) if isinstance(step.op, LoopOp) else step)
+            live.update(kept[-1].input_slots)
+    return kept[::-1], live

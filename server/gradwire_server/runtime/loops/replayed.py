@@ -1,0 +1,105 @@
+"""Replays a body's bound launches for many turns at a time, with no Python between them.
+
+The turns' tables are copies of one, and differ only in their addresses: each has its own rows of
+xs and ys, and two buffers take turns to hold the carry.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from gradwire._shared.errors import GradwireError
+from gradwire._shared.tensors import BYTE, INT64
+from gradwire_server.compiler.checks import as_array
+from gradwire_server.compiler.plan import Plan
+from gradwire_server.cpu import sharing
+from gradwire_server.cpu.generated import address_of
+from gradwire_server.cpu.sharing import Launch
+from gradwire_server.device.compiling import compiling_here
+from gradwire_server.runtime.binding import Binder
+from gradwire_server.runtime.loops.turns import Arrays, PlannedTurns, Setting, Span
+
+# The tables of so many words stay in the cache beside the tensors.
+_MOST_WORDS = 1 << 14
+_FIRST_WORD = Launch._fields.index("first_word")
+
+
+def is_replayable(setting: Setting, plan: Plan) -> bool:
+    """Whether every step is bound. The binding stays with the plan."""
+    if plan.bound is None:
+        plan.bound = Binder(plan, setting.kernels, setting.space.workers).bind(setting.space.pause)
+    whole = plan.bound.stretches.get(0)
+    return whole is not None and len(whole.steps) == len(plan.steps) and len(whole.launches) > 0
+
+
+class ReplayedTurns:
+    def __init__(self, setting: Setting, plan: Plan, constants: Arrays, carry: Arrays) -> None:
+        self._space, self._bound = space, bound = setting.space, plan.bound
+        self._explainer = PlannedTurns(setting, plan, constants, 1)
+        self._other_carry = [space.scratch(x.shape, x.dtype) for x in carry]
+        program, stretch = plan.program, bound.stretches[0]
+        numbers = {slot: number for number, slot in stretch.taken + stretch.made}
+        changing = len(program.argument_slots) - len(constants)
+        # The buffer of each, or None for an argument of which only the shape is used.
+        self._arguments = [numbers.get(slot) for slot in program.argument_slots[:changing]]
+        self._results = [numbers[bound.origins.get(slot, slot)] for slot in program.keep]
+
+        self._held = [space.scratch((bound.arena_bytes + 64,), BYTE)]
+        self._bases = bound.offsets + (address_of(self._held[0]) + 63) // 64 * 64
+        fixed = dict(zip(program.argument_slots[changing:], constants, strict=True))
+        fixed |= {slot: space.upload(as_array(plan.specs[slot])) for slot in plan.constants}
+        for number, slot in stretch.made:
+            if number not in self._results:
+                fixed[slot] = space.scratch(plan.specs[slot].dims, plan.specs[slot].dtype)
+        for slot in fixed.keys() & numbers.keys():
+            self._bases[numbers[slot]] = address_of(fixed[slot])
+        self._held += fixed.values()
+
+    def run(self, span: Span, carry: Arrays, xs: Arrays, ys: Arrays) -> None:
+        bound, space = self._bound, self._space
+        width, height = len(bound.words), len(bound.launches)
+        # An even number, so that every round finds the carry in the same buffer.
+        together = min(span.count + 1, max(2, _MOST_WORDS // width)) // 2 * 2
+        turns = np.arange(together)[:, None]
+        launches = np.tile(bound.launches, (together, 1, 1))
+        launches[:, :, _FIRST_WORD] += turns * width
+
+        bases, strides = np.tile(self._bases, (2, 1)), np.zeros_like(self._bases)
+        count, start = len(carry), span.rows.start
+        for at, pair in enumerate(zip(carry, self._other_carry, strict=True)):
+            addresses = list(map(address_of, pair))
+            bases[:, self._results[at]] = addresses[::-1]
+            if self._arguments[at] is not None:
+                bases[:, self._arguments[at]] = addresses
+        numbers = self._arguments[count:] + self._results[count:]
+        for number, rows in zip(numbers, [*xs, *ys], strict=True):
+            if number is not None:
+                row_bytes = rows.nbytes // len(rows)
+                bases[:, number] = address_of(rows) + start * row_bytes
+                strides[number] = span.rows.step * row_bytes
+        positions, buffers, offsets = bound.relocations
+        words, advance = np.tile(bound.words, (together, 1)), np.zeros(width, INT64)
+        words[:, positions] = bases[turns % 2, buffers] + offsets + turns * strides[buffers]
+        advance[positions] = together * strides[buffers]
+
+        times, cursor = np.zeros(together * height, INT64), np.zeros(2, INT64)
+        tables, replay = list(map(address_of, (launches, words, times))), sharing.prepare().replay
+        for done in range(0, span.count, together):
+            cursor[:], stop = 0, min(together, span.count - done) * height
+            while cursor[0] < stop:
+                space.pause()
+                team = space.team(bound.most_workers)
+                if replay(team, space.workers, *tables, stop, address_of(cursor)):
+                    self._explain(span, done + int(cursor[0]) // height, carry, xs)
+            words += advance
+        if span.count % 2:
+            self._explainer.carry_on(carry, self._other_carry)
+
+    def _explain(self, span: Span, done: int, carry: Arrays, xs: Arrays) -> None:
+        """A launch can only say that it failed. The turn's carry is still there to run it again."""
+        row, carry = span.rows[done], self._other_carry if done % 2 else carry
+        self._space.lift_limits()
+        compiling_here(
+            partial(self._explainer.turn, span.first + row, carry, [x[row, ...] for x in xs])
+        )
+        raise GradwireError("Scan: its inputs changed while it ran")
