@@ -76,14 +76,18 @@ def test_long_loops(cpu, turns, batch, width, reverse):
 
     def moved(by):
         return loss_of(
-            unrolled, *[x + by * d for x, d in zip(arrays, directions, strict=True)], reverse=reverse
+            unrolled,
+            *[x + by * d for x, d in zip(arrays, directions, strict=True)],
+            reverse=reverse,
         )
 
     assert_close(value, moved(0))
     # A complex step has no cancellation.
     expected = moved(1e-30j).imag / 1e-30
     assert_close(slope, expected, 1e-9)
-    assert_close(sum((g * d).sum() for g, d in zip(gradients, directions, strict=True)), expected, 1e-9)
+    assert_close(
+        sum((g * d).sum() for g, d in zip(gradients, directions, strict=True)), expected, 1e-9
+    )
 
 
 def test_only_the_call_knows_the_length(trainer):
@@ -279,9 +283,13 @@ def test_errors_that_only_the_run_can_show(client):
     grows = client.function(
         lambda xs: gradwire.scan(lambda c, x: (np.concatenate([c, x]), None), xs[0], xs)[0]
     )
-    with pytest.raises(gradwire.InvalidArgumentError, match=r"keeps its dtype and shape.*test_scan"):
+    with pytest.raises(
+        gradwire.InvalidArgumentError, match=r"keeps its dtype and shape.*test_scan"
+    ):
         grows(X)
-    uneven = client.function(lambda a, b: gradwire.scan(lambda _, x: (None, x[0] + x[1]), None, (a, b)))
+    uneven = client.function(
+        lambda a, b: gradwire.scan(lambda _, x: (None, x[0] + x[1]), None, (a, b))
+    )
     with pytest.raises(gradwire.InvalidArgumentError, match=r"xs\[1\] has shape \[1, 2\]"):
         uneven(X, X[:1])
     _, picked = gradwire.scan(lambda _, x: (None, x[x > 0]), None, np.tri(3))

@@ -67,7 +67,8 @@ class EncodedProgram:
 
 def encode_program(roots: list[Any]) -> EncodedProgram:
     encoder = ProgramEncoder()
-    encoder.add_roots("run: got", roots)
+    # Beside others, None is a part that a nesting leaves out, such as a loop's ys.
+    encoder.add_roots("run: got", [x for x in roots if x is not None] or roots)
     if (encoded := _encodings.get(outline := encoder.outline())) is None:
         encoded = encoder.encode()
         _encodings.put(outline, encoded, _KEY_BYTES_PER_BYTE * len(encoded))
