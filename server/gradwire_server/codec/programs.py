@@ -158,7 +158,7 @@ class _ProgramReader:
         if request.HasField("length"):
             length = self.slot(request.length, "Scan: length")
         elif xs:
-            length = self._append(FIRST_DIM, xs[:1], {}, f" (Scan: xs[0]){where}").outputs[0]
+            length = self._append(FIRST_DIM, [xs[0]], {}, f" (Scan: xs[0]){where}").outputs[0]
         else:
             raise InvalidArgumentError(f"Scan: length is missing, expected it or some xs{where}")
         try:

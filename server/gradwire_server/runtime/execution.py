@@ -255,15 +255,11 @@ class Execution:
         return self._inspector.run(self._space, step, compute, self._tensors, self._kernels)
 
     def _run_loop(self, step: Step) -> list[DeviceArray]:
-        # Not at the top, since a turn is an Execution itself.
-        from gradwire_server.runtime.loops.running import run_loop
-        from gradwire_server.runtime.loops.turns import Setting
-
         checks_numerics = bool(self._inspector and self._inspector.checks_numerics)
-        setting = Setting(self._space, self._kernels, self._plan, checks_numerics)
+        setting = self._space, self._kernels, self._plan, checks_numerics
         read = {step.input_slots[0], *step.read_constants()}
         specs = {slot: self._spec(slot, slot in read) for slot in step.input_slots}
-        return run_loop(setting, step, specs, self._tensors)
+        return self._space.run_loop(setting, step, specs, self._tensors)
 
     def _check_late(self, step: Step) -> Checked:
         pairs = zip(step.op.inputs, step.inputs, strict=True)

@@ -17,6 +17,7 @@ from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.executors import executor
 from gradwire_server.runtime.inputs import Inputs
+from gradwire_server.runtime.loops.running import run_loop
 from gradwire_server.runtime.request import Request
 from gradwire_server.runtime.transaction import Transaction
 from gradwire_server.runtime.workspace import CallWorkspace, Outgrown, Placement, Shortfall
@@ -129,6 +130,7 @@ class Job:
             raise
         placement = await transfer.receive(inputs)
         self._space = CallWorkspace(engine.backend, engine.budget, admission.reservation, placement)
+        self._space.run_loop = run_loop
         return None if transaction is None else await transaction.lock(inputs, admission)
 
     async def run(self) -> None:

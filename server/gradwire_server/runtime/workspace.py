@@ -37,6 +37,8 @@ class CallWorkspace:
     _outputs: list[Spec]
     # How often the loops around its program run that.
     repeats = 1
+    # It is handed in, since each turn is an execution with a workspace itself.
+    run_loop: Callable[..., list[DeviceArray]]
 
     def __init__(
         self,
@@ -242,7 +244,7 @@ class InnerWorkspace(CallWorkspace):
     def __init__(self, outer: CallWorkspace, repeats: int) -> None:
         super().__init__(outer.backend, outer._budget, outer._reservation)
         self.allow(outer._pool, math.inf)
-        self._outer, self.repeats = outer, repeats
+        self._outer, self.repeats, self.run_loop = outer, repeats, outer.run_loop
 
     @property
     def room(self) -> int:

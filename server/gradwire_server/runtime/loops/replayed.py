@@ -59,7 +59,7 @@ class ReplayedTurns:
         bound, space = self._bound, self._space
         width, height = len(bound.words), len(bound.launches)
         # An even number, so that every round finds the carry in the same buffer.
-        together = min(span.count + 1, max(2, _MOST_WORDS // width)) // 2 * 2
+        together = min(span.length + 1, max(2, _MOST_WORDS // width)) // 2 * 2
         turns = np.arange(together)[:, None]
         launches = np.tile(bound.launches, (together, 1, 1))
         launches[:, :, _FIRST_WORD] += turns * width
@@ -84,15 +84,15 @@ class ReplayedTurns:
 
         times, cursor = np.zeros(together * height, INT64), np.zeros(2, INT64)
         tables, replay = list(map(address_of, (launches, words, times))), sharing.prepare().replay
-        for done in range(0, span.count, together):
-            cursor[:], stop = 0, min(together, span.count - done) * height
+        for done in range(0, span.length, together):
+            cursor[:], stop = 0, min(together, span.length - done) * height
             while cursor[0] < stop:
                 space.pause()
                 team = space.team(bound.most_workers)
                 if replay(team, space.workers, *tables, stop, address_of(cursor)):
                     self._explain(span, done + int(cursor[0]) // height, carry, xs)
             words += advance
-        if span.count % 2:
+        if span.length % 2:
             self._explainer.carry_on(carry, self._other_carry)
 
     def _explain(self, span: Span, done: int, carry: Arrays, xs: Arrays) -> None:

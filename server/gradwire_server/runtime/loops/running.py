@@ -24,9 +24,10 @@ _MOST_SLICE_BYTES = 256 << 20
 
 
 def run_loop(
-    setting: Setting, step: Step, specs: Mapping[int, Spec], tensors: list[DeviceArray]
+    shared: tuple[Any, ...], step: Step, specs: Mapping[int, Spec], tensors: list[DeviceArray]
 ) -> Arrays:
-    """`specs` has the elements of all that the loop reads."""
+    """`shared` makes a Setting. `specs` has the elements of all that the loop reads."""
+    setting = Setting(*shared)
     space = setting.space
     use = step.op.use(step.gather(specs), vars(step.attrs))
     _, init, xs, constants, earlier = step.gather(tensors)
@@ -139,7 +140,7 @@ def _in_segments(
 
 
 def _within(span: Span, arrays: Arrays) -> Arrays:
-    return [x[span.first : span.first + span.count] for x in arrays]
+    return [x[span.first : span.first + span.length] for x in arrays]
 
 
 class _Recomputed:
@@ -159,7 +160,7 @@ class _Recomputed:
     def rows(self, span: Span) -> Arrays:
         for checkpoints, value in zip(self._checkpoints, self._carry, strict=True):
             self._space.backend.copy(checkpoints[span.first // self._size, ...], value)
-        ys = [y[: span.count] for y in self._ys]
+        ys = [y[: span.length] for y in self._ys]
         self._turns.run(
             span._replace(reverse=self._reverse), self._carry, _within(span, self._xs), ys
         )

@@ -65,9 +65,9 @@ class _Writer:
     def tape(self) -> Tape:
         plan, program = self._plan, self._plan.program
         for at, slot in enumerate(program.argument_slots):
-            dtype, shape, _ = plan.specs[slot]
-            found = [self._add(Entry(dtype, place=(at, x))) for x in range(plan.specs[slot].size)]
-            self._tensors[slot] = np.array(found, INT64).reshape(shape)
+            spec = plan.specs[slot]
+            found = [self._add(Entry(spec.dtype, place=(at, x))) for x in range(spec.size)]
+            self._tensors[slot] = np.array(found, INT64).reshape(spec.dims)
         for step, checked in zip(program.steps, plan.steps, strict=True):
             assert checked is not None
             if step.outputs and checked.way is not Way.FOLDED:
@@ -85,7 +85,7 @@ class _Writer:
         )
 
     def _result(self, step: Step, checked: Checked) -> Array:
-        op, (dtype, shape, _) = step.op, checked.outputs[0]
+        op, dtype, shape = step.op, checked.outputs[0].dtype, checked.outputs[0].dims
         inputs = step.gather({x: self._typed(x) for x in step.input_slots})
         if checked.way is not Way.KERNEL:
             return self._typed(step.input_slots[0]).reshape(shape)

@@ -31,12 +31,12 @@ class Span(NamedTuple):
     """Some of a loop's turns. The arrays that go with it hold only their rows."""
 
     first: int
-    count: int
+    length: int
     reverse: bool
 
     @property
     def rows(self) -> range:
-        return range(self.count)[:: -1 if self.reverse else 1]
+        return range(self.length)[:: -1 if self.reverse else 1]
 
 
 class Turns(Protocol):
