@@ -1,6 +1,6 @@
 import sys
 
-from codegen import ROOT, builders, onnx_table, protos, reference
+from codegen import ROOT, builders, numpy_table, onnx_table, protos, reference
 
 
 def main(check: bool) -> None:
@@ -11,6 +11,7 @@ def main(check: bool) -> None:
         **protos.files(ROOT / "protos" / "gradwire" / "v1"),
         ROOT / "client" / "gradwire" / "_graph" / "builders.py": builders.module(),
         ROOT / "docs" / "op-reference.md": reference.page(),
+        ROOT / "docs" / "numpy.md": numpy_table.page(),
     }
     stale = [path for path, text in files.items() if not path.exists() or path.read_text() != text]
     if check and stale:

@@ -7,14 +7,17 @@ from typing import Any, cast
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, FreshSeed, Output, Repeated, Update
-from gradwire._graph.operands import Operand, to_expression, to_indices
+from gradwire._graph.operands import Operand, to_expression, to_indices, to_tensor
 from gradwire._graph.rule_kit import as_dtype, dims, rank, shape_of, size
 from gradwire._graph.seeds import note_mask
 from gradwire._graph.updates import Assignable
+from gradwire._numpy.axes import integer, merged, moved_last, require_rank, with_lengths
+from gradwire._numpy.dtypes import converted
 from gradwire._shared.declarations.spec import require, shapes_agree
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.structure import map_leaves
 from gradwire._shared.tensors import (
+    BOOL,
     FLOAT16,
     FLOAT32,
     FLOAT64,
@@ -28,6 +31,7 @@ from gradwire._shared.tensors import (
 __all__ = [
     "batch_norm",
     "clip_by_global_norm",
+    "cross_entropy",
     "dropout",
     "embedding_bag",
     "gelu",
@@ -107,6 +111,52 @@ def sigmoid_cross_entropy_with_logits(*, labels: Operand, logits: Operand) -> Ex
     # An infinite logit on the right side costs nothing.
     loss = ops.mul_no_nan(ops.softplus(-x), z) + ops.mul_no_nan(ops.softplus(x), 1 - z)
     return _narrowed(loss, logits)
+
+
+def cross_entropy(
+    logits: Operand, labels: Operand, *, ignore_index: int = -100, label_smoothing: float = 0
+) -> Expression:
+    """The mean loss of a softmax, as PyTorch's `cross_entropy`.
+
+    The classes are on axis 1 of `logits`, or on its only one. `labels` has a class for each other
+    place, or else probabilities shaped like `logits`. With every label ignored the mean is NaN.
+    """
+    valid = isinstance(label_smoothing, numbers.Real) and 0 <= label_smoothing <= 1
+    require(valid, "cross_entropy: label_smoothing", label_smoothing, "a number in [0, 1]")
+    smoothing, name = float(label_smoothing), "cross_entropy: labels"
+    logits = _floats("cross_entropy: logits", logits)
+    # Reading a function's numbers would settle their dtype.
+    given = labels if isinstance(labels, Expression) else to_tensor(name, labels)
+    require_rank("cross_entropy: logits", logits, 1)
+    axis, sizes = min(1, rank(logits) - 1), dims(logits)
+    is_soft = given.dtype in FLOATS
+    if is_soft:
+        given = _floats(name, labels, logits.dtype)
+        name += ", as probabilities,"
+    else:
+        name += ", for classes on axis 1 of logits,"
+        require(given.dtype != BOOL, "cross_entropy: labels", "bool", "integers or floats")
+        given = converted(given, INT64)
+        del sizes[axis]
+    require_rank(name, given, len(sizes), len(sizes))
+    given = with_lengths(name, given, dict(enumerate(sizes)))
+
+    def rows_of(x: Expression) -> Expression:
+        return merged(moved_last(_widened(x), [axis]), 0, rank(x) - 1)
+
+    rows = rows_of(logits)
+    if is_soft:
+        terms = -ops.sum(ops.log_softmax(rows) * rows_of(given), 1)
+        counts = ops.fill(shape_of(terms), True)
+    else:
+        classes = ops.reshape(given, [size(given)])
+        counts = classes != integer("cross_entropy: ignore_index", ignore_index)
+        chosen = ops.select_v2(counts, classes, 0)
+        terms = ops.sparse_softmax_cross_entropy_with_logits(rows, chosen).loss
+    if smoothing:
+        terms = (1 - smoothing) * terms - smoothing * ops.mean(ops.log_softmax(rows), 1)
+    total = ops.sum(ops.select_v2(counts, terms, 0), 0)
+    return _narrowed(total / ops.cast(ops.sum(ops.cast(counts, INT64), 0), total.dtype), logits)
 
 
 def layer_norm(x: Operand, scale: Operand, offset: Operand, *, epsilon: float = 1e-5) -> Expression:

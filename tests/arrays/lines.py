@@ -77,7 +77,7 @@ np.broadcast_to(x, (2, *x.shape))
 np.broadcast_arrays(x[..., None], y[..., :1, None], y[..., None])
 np.flip(x) ; np.flip(x, -1) ; np.flipud(x) ; np.fliplr(x) ; np.roll(x, 1) ; np.roll(x, -7, 0)
 np.roll(x, (1, 2), (0, -1)) ; np.tile(x, 2) ; np.tile(x, (2, 1, 1, 3)) ; np.repeat(x, 2)
-x.repeat(3, -1) ; np.repeat(x, np.array([2, 0, 1]), 0) ; x.diagonal() ; np.diagonal(x, -1, -1, 0)
+x.repeat(3, -1) ; np.repeat(x, numpy.array([2, 0, 1]), 0) ; x.diagonal() ; np.diagonal(x, -1, -1, 0)
 np.diagonal(x, 5) ; np.diag(x) ; np.diag(x, -2) ; np.diag(x, 1) ; np.tril(x) ; np.triu(x, 1)
 np.concatenate([x, y]) ; np.concatenate((x, y > 0, x), -1) ; np.concatenate([x, y], None)
 np.stack([x, y]) ; np.stack((x, y), -1, dtype='float64') ; np.append(x, y) ; np.hstack([x, y])
@@ -99,7 +99,7 @@ x[[0, 1], [-1, 0]] ; x[[0, 1], :, [2, 0]] ; x[1, :, [2, 0]] ; x[:, 1, [2, 0]] ; 
 x[[[0], [1]], [0, 2]] ; x[[0, 1], ..., [1, 1]] ; x[1:, None, [0, -1], [1]] ; x[[0], None, [1]]
 x[:, [0], ..., [1]] ; x[(y > 0).astype('int32')] ; x[..., -(y > 0).astype('int64')]
 x[y.argmax() % 2]
-x[np.array([True, False, True])] ; x[:, [True, False, True], 1] ; x[[1, 0], [True, False, True]]
+x[numpy.array([True, False, True])] ; x[:, [True, False, True], 1] ; x[[1, 0], [True, False, True]]
 np.take(x, np.array([0, -1])) ; x.take(np.array([[1]]), -1) ; np.take(x, 1, 0)
 np.take(x, np.array([9, -9]), 0, mode='wrap') ; np.take(x, np.array([99, -9]), mode='clip')
 np.take_along_axis(x, np.argsort(y, 0, stable=True), 0) ; np.sort(x) ; np.sort(x, 0)
@@ -108,6 +108,9 @@ np.argsort(x, 0, stable=True) ; np.searchsorted(np.sort(x, None), y) ; np.isin(x
 np.sort(x, None).searchsorted(1, 'right') ; np.isin(x, np.array([0, 1]), invert=True)
 np.quantile(x, 0.3) ; np.percentile(x, 100, 0) ; np.percentile(x, 25, -1, keepdims=True)
 np.quantile(x.astype(float), np.array([0, 0.6]), -1)
+""")
+# Values decide the shapes of these.
+MASKING = _lines("""
 x[y > 0] ; x[..., (y > 0).any(0)] ; x[(y > 0).any(-1), 0] ; x.nonzero() ; np.where(x > 0)
 np.argwhere(x) ; np.flatnonzero(x) ; np.unique(x) ; np.bincount((x > 0).ravel() * 2, minlength=2)
 np.bincount((y > 0).ravel() * 1, x.ravel())
@@ -130,18 +133,22 @@ np.polyval(y.ravel()[np.array([0, 1])] * 1.0, x) ; np.convolve(x.ravel(), y.rave
 np.convolve(x.ravel()[:4], y.ravel(), 'same') ; np.correlate(x.ravel(), y.ravel()[:3])
 np.correlate(x.ravel()[:2], y.ravel(), 'same') ; np.correlate(x.ravel(), y.ravel()[:2], 'same')
 np.correlate(x.ravel()[:2], y.ravel(), 'full') ; np.convolve(x.ravel()[:2], y.ravel(), 'valid')
-np.interp(x, np.array([-1.0, 0, 1.5]), np.array([3.0, -1, 2])) ; np.linalg.det(x)
+np.interp(x, np.array([-1.0, 0, 1.5]), np.array([3.0, -1, 2]))
 np.interp(x, np.array([-1, 0.5, 1]), y.ravel()[:3], 5, -5) ; np.interp(x, np.ones(1), np.ones(1))
 np.interp(0.3, np.cumsum(abs(np.nan_to_num(x, posinf=1, neginf=1).ravel()) + 1) - 3, y.ravel())
 """)
-FAMILIES = {
-    "elementwise": ELEMENTWISE,
-    "reductions": REDUCTIONS,
-    "shapes": SHAPES,
-    "picking": PICKING,
-    "products": PRODUCTS,
-}
-LINES = [line for lines in FAMILIES.values() for line in lines]
+_REGULAR = "(np.where(np.isfinite(x), x, 1) + 20 * np.eye(x.shape[-1], dtype=x.dtype, like=x))"
+LINEAR_ALGEBRA = [
+    line.replace("A", _REGULAR)
+    for line in _lines("""
+np.linalg.det(x) ; np.linalg.inv(A) ; np.linalg.slogdet(-A) ; np.linalg.slogdet(A).logabsdet
+np.linalg.solve(A, y) ; np.linalg.solve(A, y.reshape(-1, y.shape[-1])[0])
+np.linalg.solve(np.stack([A, 2 * A]), y) ; np.linalg.cholesky(A + A.mT)
+np.linalg.cholesky(A @ A.mT, upper=True) ; np.linalg.matrix_power(x, 0)
+np.linalg.matrix_power(x, 5) ; np.linalg.matrix_power(A, -2)
+""")
+]
+LINES = ELEMENTWISE + REDUCTIONS + SHAPES + PICKING + MASKING + PRODUCTS + LINEAR_ALGEBRA
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0]
 
 
@@ -154,7 +161,7 @@ class Case(NamedTuple):
 
     def on(self, module, x, *ys):
         for line, y in zip(self.lines, ys, strict=True):
-            x = evaluated(line, module, x, y)
+            x = evaluated(line, module, np.asarray(x) if isinstance(x, np.generic) else x, y)
         return x
 
     def in_numpy(self):
@@ -165,14 +172,14 @@ class Case(NamedTuple):
 
 
 @cache
-def _compiled(line):
-    return compile(line, line, "eval")
+def _compiled(line, is_numpy):
+    return compile(line if is_numpy else line.replace(", like=x", ""), line, "eval")
 
 
 def evaluated(line, module, x, y):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        return eval(_compiled(line), {"np": module, "x": x, "y": y})
+        return eval(_compiled(line, module is np), {"np": module, "numpy": np, "x": x, "y": y})
 
 
 def parts(result):
@@ -196,10 +203,14 @@ def _differs_on_purpose(line, x, y):
             ("y.astype('int", not is_finite),
             ("convolve", not is_finite),
             ("correlate", not is_finite),
+            ("linalg.solve", not is_finite),
             ("median", not x.size),
             # NumPy gives integers for no weights, and takes a diagonal of 0 by 3.
             ("bincount", not x.size),
             ("'ii", not x.size),
+            # Its quantiles lose an infinity, and it takes a root for this power of -inf.
+            ("ntile", np.isinf(x).any()),
+            ("** 0.5", np.isinf(x).any()),
             # It adds bools with `or`.
             ("trapezoid", x.dtype == bool),
         ]
@@ -233,7 +244,7 @@ def random_case(rng, lines, dtype, length=4):
         if not numpy_takes(line, x, y) or not numpy_takes(line, swayed, y):
             continue
         result, other = (evaluated(line, np, given, y) for given in (x, swayed))
-        if isinstance(result, (list, tuple)) or not _is_steady(result, other):
+        if not isinstance(result, (np.ndarray, np.generic)) or not _is_steady(result, other):
             continue
         case.lines.append(line)
         case.ys.append(y)

@@ -51,6 +51,16 @@ def _refusal(message: str) -> Callable[..., NoReturn]:
     return refuse
 
 
+class _OnlyOnClass:
+    """A method that is None on an instance."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self._method if instance is None else None
+
+
 class Node:
     """Anything in a graph. Nodes are immutable, and compare by identity."""
 
@@ -70,7 +80,7 @@ class Expression(Node):
 
     __slots__ = ("dtype",)
     dtype: DType
-    # So that a masked array or a matrix on the left leaves the operator to this class.
+    # So that a matrix on the left leaves the operator to this class.
     __array_priority__ = 100
 
     @property
@@ -178,6 +188,9 @@ class Expression(Node):
         )
         raise InvalidArgumentError(located(message, find_origin()))
 
+    # Ufuncs look on the class. A masked array on the left looks on the instance, and leaves its
+    # operator to this class only if it finds None.
+    @_OnlyOnClass
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Any:
         return OPERATORS["ufunc"](ufunc, method, inputs, keywords)
 

@@ -171,8 +171,8 @@ def to_tensor(label: str, value: Any) -> Expression:
 
 
 def cast(tensor: Expression, dtype: DType) -> Expression:
-    """For the code that the builders stand on."""
-    if tensor.dtype == dtype:
+    """For the code that the builders stand on. It also takes integers that travel widened."""
+    if dtype == tensor.dtype == getattr(tensor, "given_dtype", dtype):
         return tensor
     return Output(Step(OPS["Cast"], ("x",), (tensor,), {"DstT": dtype}, find_origin()), 0, dtype)
 

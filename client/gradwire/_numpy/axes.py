@@ -29,10 +29,13 @@ def length(name: str, value: Any) -> Any:
     return cast(to_indices(name, value), INT64)
 
 
+def is_several(value: Any) -> bool:
+    return isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0) > 0
+
+
 def listed(value: Any) -> list[Any]:
     """For an argument that is one value or several."""
-    is_many = isinstance(value, (list, tuple, range)) or getattr(value, "ndim", 0)
-    return list(value) if is_many else [value]
+    return list(value) if is_several(value) else [value]
 
 
 def lengths(name: str, value: Any) -> list[Any]:

@@ -16,8 +16,8 @@ _LIKE = "With `like=` an expression."
 
 
 @implements("array asarray", _LIKE)
-def _array(object: Any, dtype: Any = None) -> Expression:
-    return dtypes.tensor(object) if dtype is None else dtypes.converted(object, dtype)
+def _array(a: Any, /, dtype: Any = None) -> Expression:
+    return dtypes.tensor(a) if dtype is None else dtypes.converted(a, dtype)
 
 
 @implements("full", _LIKE)
@@ -57,7 +57,7 @@ def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Expression:
 
 
 @implements("eye", _LIKE)
-def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Expression:
+def _eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Expression:
     numbers = diagonal_numbers(length("N", N), length("M", N if M is None else M))
     return dtypes.converted(numbers == length("k", k), dtype)
 

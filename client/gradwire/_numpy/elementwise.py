@@ -368,5 +368,6 @@ def isclose(
     a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
 ) -> Expression:
     x, y = map(dtypes.widened, dtypes.promoted([a, b], FLOAT64))
-    is_close = ((ops.abs(x - y) <= atol + rtol * ops.abs(y)) & isfinite(y)) | ops.equal(x, y)
+    is_near = ops.abs(x - y) <= atol + rtol * ops.abs(y)
+    is_close = ops.logical_or(is_near & isfinite(y), ops.equal(x, y))
     return is_close | (isnan(x) & isnan(y)) if equal_nan else is_close

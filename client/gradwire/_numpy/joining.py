@@ -12,6 +12,7 @@ from gradwire._numpy.axes import (
     flat,
     greater,
     integer,
+    is_several,
     length,
     lengths,
     lesser,
@@ -83,15 +84,11 @@ def _sections(value: Any) -> int:
     return count
 
 
-def _are_cuts(value: Any) -> bool:
-    return isinstance(value, (list, tuple, range)) or bool(getattr(value, "ndim", 0))
-
-
 @implements("array_split")
 def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Expression]:
     x = dtypes.tensor(ary)
     axis = one_axis(axis, rank(x))
-    if _are_cuts(indices_or_sections):
+    if is_several(indices_or_sections):
         cuts = lengths("indices_or_sections", indices_or_sections)
     else:
         count = _sections(indices_or_sections)
@@ -104,7 +101,7 @@ def _array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Expr
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Expression]:
     x = dtypes.tensor(ary)
     axis = one_axis(axis, rank(x))
-    if not _are_cuts(indices_or_sections):
+    if not is_several(indices_or_sections):
         count = _sections(indices_or_sections)
         label = f"ary, to split into {count} equal parts,"
         x = with_lengths(label, x, {axis: dims(x)[axis] // count * count})
@@ -114,7 +111,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Expression
 def _widths(pad_width: Any, count: int) -> list[list[Any]]:
     """Before and after, for each of `count` axes."""
     rows = listed(pad_width)
-    rows = [listed(row) for row in rows] if any(map(_are_cuts, rows)) else [rows]
+    rows = [listed(row) for row in rows] if any(map(is_several, rows)) else [rows]
     fits = len(rows) in (1, count) and all(len(row) in (1, 2) for row in rows)
     require(fits, "pad_width", pad_width, f"a width, a pair, or a pair for each of {count} axes")
     pairs = [[length("pad_width", n) for n in (row[0], row[-1])] for row in rows]

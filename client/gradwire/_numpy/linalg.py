@@ -2,20 +2,31 @@
 
 import math
 import numbers
-from typing import Any
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, NamedTuple
 
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
 from gradwire._graph.operands import cast
-from gradwire._graph.rule_kit import rank
+from gradwire._graph.rule_kit import dims, rank, shape_of
 from gradwire._numpy import dtypes
-from gradwire._numpy.axes import require_rank, some_axes
+from gradwire._numpy.axes import integer, require_rank, some_axes, with_lengths
 from gradwire._numpy.elementwise import root
 from gradwire._numpy.reductions import min_of
+from gradwire._numpy.shapes import diagonal_numbers, matrix_transpose
 from gradwire._numpy.table import implements, require_choice
 from gradwire._shared.declarations.spec import require
+from gradwire._shared.tensors import FLOAT64
 
 _AT_ZERO = "The gradient at 0 is 0."
+_SINGULAR = "A singular matrix fails the run."
+
+
+class SlogdetResult(NamedTuple):
+    sign: Expression
+    logabsdet: Expression
 
 
 def _vector_norm(x: Expression, order: Any, axes: list[int]) -> Expression:
@@ -43,7 +54,9 @@ def _matrix_norm(x: Expression, order: Any, axes: list[int]) -> Expression:
     return _vector_norm(_vector_norm(x, 1, [summed]), math.copysign(math.inf, order), [compared])
 
 
-def _norm_by(rule: Any, value: Any, order: Any, axis: Any, keepdims: bool) -> Expression:
+def _norm_by(
+    rule: Callable[..., Expression], value: Any, order: Any, axis: Any, keepdims: bool
+) -> Expression:
     x = dtypes.floating(value)
     axes = some_axes(axis, rank(x))
     found = cast(rule(dtypes.widened(x), order, axes), x.dtype)
@@ -72,6 +85,60 @@ def _any_matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> 
     return _norm_by(_matrix_norm, x, ord, (-2, -1), keepdims)
 
 
+def _square(a: Any) -> Expression:
+    x = dtypes.tensor(a)
+    require_rank("a", x, 2)
+    return with_lengths("a", x, {rank(x) - 1: dims(x)[-2]})
+
+
+def _in_32_bits_or_more(builder: Callable[..., Expression], *values: Any) -> Expression:
+    operands = dtypes.promoted(values, FLOAT64)
+    return cast(builder(*map(dtypes.widened, operands)), operands[0].dtype)
+
+
 @implements("linalg.det")
 def _det(a: Any) -> Expression:
     return ops.matrix_determinant(dtypes.floating(a))
+
+
+@implements("linalg.slogdet")
+def _slogdet(a: Any) -> SlogdetResult:
+    x = dtypes.floating(a)
+    return SlogdetResult(*[cast(y, x.dtype) for y in ops.log_matrix_determinant(dtypes.widened(x))])
+
+
+@implements("linalg.inv", _SINGULAR)
+def _inv(a: Any) -> Expression:
+    return _in_32_bits_or_more(ops.matrix_inverse, a)
+
+
+@implements("linalg.solve", _SINGULAR)
+def _solve(a: Any, b: Any) -> Expression:
+    def solved(matrix: Expression, rhs: Expression) -> Expression:
+        if rank(rhs) == 1:
+            return ops.matrix_solve(matrix, rhs[:, None])[..., 0]
+        return ops.matrix_solve(matrix, rhs)
+
+    return _in_32_bits_or_more(solved, a, b)
+
+
+@implements(
+    "linalg.cholesky",
+    "A matrix that is not positive definite fails the run. The gradient is symmetric.",
+)
+def _cholesky(a: Any, /, *, upper: bool = False) -> Expression:
+    if upper:
+        return matrix_transpose(_cholesky(matrix_transpose(a)))
+    return _in_32_bits_or_more(ops.cholesky, a)
+
+
+@implements("linalg.matrix_power")
+def _matrix_power(a: Any, n: int) -> Expression:
+    x, left = _square(a), abs(integer("n", n))
+    if not left:
+        side = dims(x)[-1]
+        return ops.broadcast_to(cast(diagonal_numbers(side, side) == 0, x.dtype), shape_of(x))
+    squares = [_inv(x) if n < 0 else x]
+    for _ in range(left.bit_length() - 1):
+        squares.append(squares[-1] @ squares[-1])
+    return reduce(operator.matmul, [y for bit, y in enumerate(squares) if left >> bit & 1])

@@ -53,9 +53,8 @@ def _function(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) ->
 
 def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     name = _names().get(ufunc)
-    if name in _COMPARISONS and type(inputs[0]) is np.ndarray and not inputs[0].ndim:
-        # This is how a NumPy scalar on the left of a comparison arrives.
-        inputs = (inputs[0][()], *inputs[1:])
+    if name in _COMPARISONS and method == "__call__" and _was_a_scalar(*inputs):
+        inputs = inputs[0][()], inputs[1]
     if name and method == "outer" and not ufunc.signature:
         x, y = dtypes.promoted(inputs)
         return call(name, x[(..., *[None] * rank(y))], y, **keywords)
@@ -64,6 +63,11 @@ def _ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords: dict
         owner = "np." if vars(np).get(ufunc.__name__) is ufunc else "the ufunc "
         raise _unsupported(f"{owner}{ufunc.__name__}{suffix}")
     return call(f"{name}{suffix}", *inputs, **keywords)
+
+
+def _was_a_scalar(x: Any, y: Any) -> bool:
+    """A NumPy scalar on the left of a comparison arrives as an array, whose dtype would count."""
+    return type(x) is np.ndarray and not x.ndim and x.dtype != getattr(y, "dtype", x.dtype)
 
 
 def _operate(name: str, *operands: Any) -> Any:

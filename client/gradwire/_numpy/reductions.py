@@ -14,6 +14,7 @@ from gradwire._graph.rule_kit import dims, product, rank, shape_of
 from gradwire._numpy import dtypes
 from gradwire._numpy.axes import (
     greater,
+    integer,
     lying_along,
     one_axis,
     require_rank,
@@ -224,8 +225,9 @@ def _cov(m: Any, *, rowvar: bool = True, bias: bool = False, ddof: Any = None) -
     require_rank("m", x, 1, 2)
     x = x[None] if rank(x) == 1 else x if rowvar else x.T
     centered = x - ops.mean(x, 1, keep_dims=True)
-    freedom = greater(dims(x)[1] - (int(not bias) if ddof is None else int(ddof)), 0)
-    found = ops.mat_mul(centered, centered, transpose_b=True) / freedom
+    freedom = greater(dims(x)[1] - (int(not bias) if ddof is None else integer("ddof", ddof)), 0)
+    found = ops.mat_mul(centered, centered, transpose_b=True)
+    found = found / dtypes.converted(freedom, FLOAT64)
     return found[0, 0] if partial_shape(x)[0] == 1 else found
 
 
