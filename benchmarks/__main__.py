@@ -21,7 +21,7 @@ from gradwire_server.scheduling.limits import Limits
 from harness import encoder
 
 _CALLS = "Calls, in milliseconds"
-_PARTS = ["steps", "memory", "compiling"]
+_PARTS = ["steps", "derivatives", "memory", "compiling"]
 _PARTS += ["kernels", "model-kernels", "convolutions", "calls", "programs"]
 _UNSHARE = ["unshare", "--user", "--map-root-user", "--net"]
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
@@ -71,16 +71,18 @@ def main(part: str | None, only: tuple[str, ...], out: Path, runs: int) -> None:
 
 
 def _measure(part: str | None, only: tuple[str, ...], isolated: bool) -> Tables:
-    from benchmarks import compiling, large_table, peak_memory, steps
+    from benchmarks import compiling, derivatives, large_table, peak_memory, steps
 
     tables: Tables = {}
     if part in (None, "steps"):
         tables |= steps.measure(only)
+    if part in (None, "derivatives"):
+        tables |= derivatives.measure(only)
     if part in (None, "memory"):
         tables |= peak_memory.measure(only) | large_table.measure(only)
     if part in (None, "compiling"):
         tables |= compiling.measure(only)
-    if part in ("steps", "memory", "compiling"):
+    if part in ("steps", "derivatives", "memory", "compiling"):
         return tables
     # These import TensorFlow, which takes many seconds.
     from benchmarks import calls, convolutions, kernels, model_kernels, programs
