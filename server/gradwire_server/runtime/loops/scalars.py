@@ -77,7 +77,7 @@ class ScalarTurns:
     def run(self, span: Span, carry: Arrays, xs: Arrays, ys: Arrays) -> None:
         together = max(1, _COST_OF_A_ROUND // len(self._tape.tape.entries))
         tensors = tuple(carry), tuple(xs), self._constants, tuple(ys)
-        for done in range(0, span.count, together):
+        for done in range(0, span.length, together):
             self._space.pause()
             turns = span.rows[done : done + together]
             # With a step of all the turns, no other worker takes a share.
