@@ -4,6 +4,8 @@ The earlier loop then keeps only its carry at the start of each segment, and the
 that segment again when it gets there. Both grow with the square root of the length.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,11 +18,22 @@ from gradwire_server.compiler.shapes import Shapes
 
 # The stored rows of all loops may take this part of the memory limit.
 _SHARE = 4
+# Each one runs the earlier loop again.
+_MOST_READERS = 16
 
 
 def checkpoint_loops(program: Program, shapes: Shapes) -> Program:
-    loops = [x for x in program.steps if _is_plain_loop(x, shapes)]
-    stored = {loop: _passed_on(loop, program, set(loops)) for loop in loops}
+    if not (loops := {x: None for x in program.steps if _is_plain_loop(x, shapes)}):
+        return program
+    # Only what nothing takes but loops, as xs, can be computed again.
+    others = set(program.result_slots)
+    for step in program.steps:
+        inputs = step.inputs[:2] + step.inputs[3:] if step in loops else step.inputs
+        others.update(slot for entry in inputs for slot in slots_of(entry))
+    stored = {
+        loop: [x for x in _ys_of(loop) if x in program.readers and x not in others]
+        for loop in loops
+    }
     slots = [slot for rows in stored.values() for slot in rows]
     if not slots or not shapes.ask(partial(_take_more_than, shapes.memory_limit // _SHARE), *slots):
         return program
@@ -30,10 +43,11 @@ def checkpoint_loops(program: Program, shapes: Shapes) -> Program:
     origins: dict[int, tuple[Step, list[int]]] = {}
     replaced: dict[Step, Step] = {}
     for loop, rows in stored.items():
-        if rows and loop not in readers:
+        takers = {reader for slot in rows for reader in program.readers[slot]}
+        if 0 < len(takers) <= _MOST_READERS and loop not in readers:
             checkpoints = [shapes.new_slot() for _ in slots_of(loop.inputs[1])]
             origins |= dict.fromkeys(rows, (loop, checkpoints))
-            readers.update(reader for slot in rows for reader in program.readers[slot])
+            readers |= takers
             replaced[loop] = _giving(loop, rows, checkpoints)
     replaced |= {reader: _recomputing(reader, origins) for reader in readers}
     return replace(program, steps=[replaced.get(step, step) for step in program.steps])
@@ -45,21 +59,8 @@ def _is_plain_loop(step: Step, shapes: Shapes) -> bool:
     return not any(None in shapes.form(slot).shape for slot in step.outputs)
 
 
-def _passed_on(loop: Step, program: Program, loops: set[Step]) -> list[int]:
-    """Its ys that only other loops take, as xs."""
-
-    def takes_rows(reader: Step, slot: int) -> bool:
-        return reader in loops and reader.input_slots.count(slot) == slots_of(
-            reader.inputs[2]
-        ).count(slot)
-
-    return [
-        slot
-        for slot in loop.outputs[len(slots_of(loop.inputs[1])) :]
-        if slot not in program.result_slots
-        and (readers := program.readers.get(slot))
-        and all(takes_rows(reader, slot) for reader in readers)
-    ]
+def _ys_of(loop: Step) -> Sequence[int]:
+    return loop.outputs[len(slots_of(loop.inputs[1])) :]
 
 
 def _take_more_than(most_bytes: int, *rows: Spec) -> bool:
@@ -78,14 +79,16 @@ def _recomputing(reader: Step, origins: dict[int, tuple[Step, list[int]]]) -> St
     first, end = len(init), len(init) + len(xs)
     rows = list(zip(xs, program.argument_slots[first:end], strict=True))
     order = [inner for outer, inner in rows if outer not in origins]
+    by_loop: dict[Step, list[tuple[int, int]]] = defaultdict(list)
+    for outer, inner in rows:
+        if outer in origins:
+            by_loop[origins[outer][0]].append((outer, inner))
     sources, earlier = [], []
-    for loop, checkpoints in {origins[x][0]: origins[x][1] for x in xs if x in origins}.items():
-        wanted = [
-            (outer, inner) for outer, inner in rows if outer in origins and outer in loop.outputs
-        ]
+    for loop, wanted in by_loop.items():
         order += [inner for _, inner in wanted]
-        whole = loop.attrs.body.program
-        results = [whole.keep[loop.outputs.index(outer)] for outer, _ in wanted]
+        whole, checkpoints = loop.attrs.body.program, origins[wanted[0][0]][1]
+        giving = dict(zip(loop.outputs, whole.keep, strict=True))
+        results = [giving[outer] for outer, _ in wanted]
         body = Body(replace(whole, keep=[*whole.keep[: len(checkpoints)], *results]))
         taken = checkpoints, slots_of(loop.inputs[2]), slots_of(loop.inputs[3])
         sources.append(Source(body, loop.attrs.reverse, *map(len, taken)))

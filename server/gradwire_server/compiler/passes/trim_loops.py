@@ -37,16 +37,17 @@ def trimmed(loop: Step, needed: Collection[int]) -> Step:
     renamed = [step.renamed(aliases) for step in program.steps]
     results = [aliases.get(slot, slot) for slot in program.keep]
 
-    is_kept = [slot in needed for slot in loop.outputs]
+    is_needed = [slot in needed for slot in loop.outputs]
     # A loop that is only there to refuse bad values must still run.
-    is_kept[0] |= not any(is_kept)
-    while True:
-        steps, live = _live(renamed, list(compress(results, is_kept)))
-        more = [at for at in range(count) if not is_kept[at] and program.argument_slots[at] in live]
-        if not more:
-            break
-        for at in more:
-            is_kept[at] = True
+    is_needed[0] |= not any(is_needed)
+    wanted = list(compress(results, is_needed))
+    carried = dict(zip(program.argument_slots[:count], results, strict=False))
+    wanted += compress(carried, is_needed)
+    steps, live = _live(renamed, wanted, carried)
+    # Once, and not until nothing changes, or deep nesting would take exponential time.
+    steps = [trimmed(x, live) if isinstance(x.op, LoopOp) else x for x in steps]
+    steps, live = _live(steps, wanted, carried)
+    is_kept = [slot in live for slot in carried] + is_needed[count:]
     is_taken = is_kept[:count] + [slot in live for slot in program.argument_slots[count:]]
     if all(is_kept) and all(is_taken) and steps == list(program.steps):
         return loop
@@ -65,11 +66,20 @@ def trimmed(loop: Step, needed: Collection[int]) -> Step:
     return Step(loop_op(len(outputs)), [length[0], *inputs, []], attrs, *rest)
 
 
-def _live(steps: Sequence[Step], results: list[int]) -> tuple[list[Step], set[int]]:
-    """A step with no outputs is a check."""
-    live, kept = set(results), []
-    for step in reversed(steps):
-        if not live.isdisjoint(step.outputs) or not step.outputs or may_refuse_values(step):
-            kept.append(trimmed(step, live) if isinstance(step.op, LoopOp) else step)
-            live.update(kept[-1].input_slots)
-    return kept[::-1], live
+def _live(
+    steps: Sequence[Step], wanted: list[int], carried: dict[int, int]
+) -> tuple[list[Step], set[int]]:
+    """The steps and slots that those need. A carry needs what gives its next value."""
+    makers = {slot: step for step in steps for slot in step.outputs}
+    # A step with no outputs is a check.
+    kept = {step for step in steps if not step.outputs or may_refuse_values(step)}
+    live, waiting = set[int](), [*wanted, *(x for step in kept for x in step.input_slots)]
+    while waiting:
+        if (slot := waiting.pop()) not in live:
+            live.add(slot)
+            if slot in carried:
+                waiting.append(carried[slot])
+            elif (step := makers.get(slot)) is not None and step not in kept:
+                kept.add(step)
+                waiting += step.input_slots
+    return [step for step in steps if step in kept], live

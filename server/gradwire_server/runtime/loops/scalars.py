@@ -4,7 +4,6 @@ For a small ODE, a launch for each step of each turn would take a hundred times 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from llvmlite import ir
 
@@ -37,8 +36,7 @@ def may_pay(plan: Plan, repeats: int) -> bool:
     program = plan.program
     if not plan.certain or len(program.argument_slots) + len(program.keep) > _MOST_TENSORS:
         return False
-    sizes = [spec.size for spec in plan.specs.values() if not spec.has_all_values]
-    is_small = 0 not in sizes and sum(sizes) <= 8 * _MOST_COST
+    is_small = sum([spec.size for spec in plan.specs.values()]) <= 8 * _MOST_COST
     return is_small and repeats * max(1, _launches(plan)) >= _LEAST_LAUNCHES
 
 
@@ -46,7 +44,7 @@ def _launches(plan: Plan) -> int:
     return sum([checked is not None and checked.way is Way.KERNEL for checked in plan.steps])
 
 
-def tape_of(plan: Plan) -> Tape | None:
+def tape_of(plan: Plan) -> "_Hashed | None":
     """None if the body is too large for it, or has other ops. The answer stays with the plan."""
     if plan.tape is None:
         try:
@@ -71,7 +69,7 @@ class _Hashed:
 
 
 class ScalarTurns:
-    def __init__(self, space: CallWorkspace, tape: Any, constants: Arrays) -> None:
+    def __init__(self, space: CallWorkspace, tape: _Hashed, constants: Arrays) -> None:
         self._space, self._tape, self._constants = space, tape, tuple(constants)
 
     def run(self, span: Span, carry: Arrays, xs: Arrays, ys: Arrays) -> None:

@@ -86,6 +86,10 @@ class _Writer:
 
     def _result(self, step: Step, checked: Checked) -> Array:
         op, dtype, shape = step.op, checked.outputs[0].dtype, checked.outputs[0].dims
+        if 0 in shape:
+            return np.zeros(shape, INT64)
+        if op.name not in _MOVES and 0 in [self._plan.specs[x].size for x in step.tensor_slots]:
+            raise TooLarge
         inputs = step.gather({x: self._typed(x) for x in step.input_slots})
         if checked.way is not Way.KERNEL:
             return self._typed(step.input_slots[0]).reshape(shape)
