@@ -29,12 +29,15 @@ def node(examples):
     )
 
 
+def written_model(path):
+    subprocess.run([sys.executable, ROOT / "examples" / "xor_model.py", path], check=True)
+    return map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+
+
 @pytest.fixture
 def xor(start, tmp_path):
     """A server with the examples' model, and a check of what an example has found."""
-    path = tmp_path / "xor.onnx"
-    subprocess.run([sys.executable, ROOT / "examples" / "xor_model.py", path], check=True)
-    w1, b1, w2, b2 = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    w1, b1, w2, b2 = written_model(path := tmp_path / "xor.onnx")
     shares = np.exp(np.tanh(X @ w1 + b1) @ w2 + b2)
     shares /= shares.sum(1, keepdims=True)
     assert shares.argmax(1).tolist() != LABELS
@@ -77,6 +80,22 @@ def test_node_with_a_tensor_past_the_message_limit(server, node):
 def test_node_trains_a_model(xor, node):
     address, check = xor
     check(*printed(node("train.js", address)))
+
+
+def test_node_gets_a_jacobian_with_one_rpc(start, node, tmp_path):
+    w1, b1, w2, _ = written_model(path := tmp_path / "xor.onnx")
+    server = start(f"--model=xor={path}", "--http-port=0")
+
+    def calls():
+        return sum(n for name, n in server.metrics().items() if "gradwire_calls_total" in name)
+
+    before = calls()
+    shape, *rows = (
+        x.split(":")[1].split() for x in node("jacobian.js", server.address).splitlines()
+    )
+    assert calls() == before + 1
+    assert shape == ["1", "2", "1", "2"]
+    np.testing.assert_allclose(np.float32(rows), (w1 / np.cosh(X[1] @ w1 + b1) ** 2 @ w2).T, 1e-4)
 
 
 def test_go_trains_a_model(xor, examples, tmp_path):

@@ -41,7 +41,7 @@ def held(client, name="m"):
     return {k: client.variable(f"{name}/{k}").numpy() for k in mlp_weights()}
 
 
-def test_the_five_functions(model, run, owner, stub):
+def test_the_functions(model, run, owner, stub):
     assert "published m/train" in run("publish", model, "--name=m", *TRAINING)
     listed = stub.ListFunctions(ListFunctionsRequest()).functions
     assert {f.name: ([(x.name, x.rank) for x in f.inputs], f.updates) for f in listed} == {
@@ -50,6 +50,8 @@ def test_the_five_functions(model, run, owner, stub):
         "m/gradients": ([("x", 2), ("labels", 1)], False),
         "m/evaluate": ([("x", 2), ("labels", 1)], False),
         "m/train": ([("x", 2), ("labels", 1)], True),
+        "m/jvp": ([("x", 2), ("tangent/x", 2)], False),
+        "m/jacobian": ([("x", 2)], False),
     }
     assert [(f.name, x.name) for f in listed for x in f.optional_inputs] == [("m/train", "lr")]
     assert list(owner.variables()) == ["m/b1", "m/b2", "m/w1", "m/w2"]
@@ -386,7 +388,7 @@ def test_a_stateless_server_gives_its_models_to_one_group(model, start, tmp_path
         assert_like(client.call("m/gradients", x=X, upstream=upstream), expected, every)
         y = client.call("wide/forward", x=np.eye(99, dtype=np.float32))["y"]
         np.testing.assert_array_equal(y, normal(0, 99, 99))
-        assert (client.info().variables, client.info().functions) == (0, 6)
+        assert (client.info().variables, client.info().functions) == (0, 10)
         with pytest.raises(gradwire.NotFoundError):
             other.call("m/forward", x=X)
         with pytest.raises(gradwire.GradwireError, match="--stateless"):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import gradwire
 from tests.onnx_files import mlp, mlp_by_formula, mlp_weights, normal, parsed, saved
 from tests.reference import finite_differences
 
@@ -101,3 +102,98 @@ def test_wrt_under_a_loss_that_starts_from_the_logits(grad, ending):
 )
 def test_a_wrong_wrt(grad, words, message):
     assert message in grad(mlp(), words[:1], *words[1:])
+
+
+def jacobian_by_formula(weights, x):
+    w1, b1, w2 = (weights[name].astype(float) for name in ("w1", "b1", "w2"))
+    return np.einsum("ab,ah,ih,oh->aobi", np.eye(len(x)), np.cosh(x @ w1 + b1) ** -2, w1, w2)
+
+
+def assert_derivatives(client, weights, x=X):
+    expected, tangent = jacobian_by_formula(weights, x), np.cos(x)
+    assert_close(client.call("m/jacobian", x=x), {"jacobian/x": expected})
+    came = client.call("m/jvp", x=x, **{"tangent/x": tangent})
+    assert_close(came, {"tangent/logits": np.tensordot(expected, tangent)})
+
+
+def functions_of(client):
+    def has(name):
+        try:
+            return bool(client._published.listed(f"m/{name}", client._session.call(None)))
+        except gradwire.NotFoundError:
+            return False
+
+    return [name for name in ("forward", "gradients", "jvp", "jacobian") if has(name)]
+
+
+def test_both_take_any_batch_and_follow_the_model(tmp_path, run, owner):
+    assert "published m/jvp\npublished m/jacobian" in run(
+        "publish", saved(tmp_path, mlp(), "m.onnx")
+    )
+    for rows in 6, 1, 0:
+        assert_derivatives(owner, mlp_weights(), X[:rows])
+    words = r"the input 'tangent/x' has shape \[1, 4\], expected \[6, 4\]"
+    with pytest.raises(gradwire.InvalidArgumentError, match=words):
+        owner.call("m/jvp", x=X, **{"tangent/x": X[:1]})
+    owner.run(owner.variable("m/w2").assign(other := normal(7, 3, 8)))
+    assert_derivatives(owner, mlp_weights() | {"w2": other})
+    run("publish", saved(tmp_path, mlp(1), "m.onnx"), "--replace")
+    assert_derivatives(owner, mlp_weights(1))
+    tokens = parsed("(int64[n] ids) => (float[n, 4] y) { y = Gather(table, ids) }", table=X)
+    run("publish", saved(tmp_path, tokens, "m.onnx"), "--replace")
+    assert functions_of(owner) == ["forward", "gradients"]
+
+
+@pytest.mark.parametrize("chosen", ["y", "hidden"])
+def test_several_inputs_and_outputs(tmp_path, run, owner, chosen):
+    text = """(float[n] a, float b, float[k] idle, int64[m] ids)
+        => (float[m] y, int64[1] best, float[k] z, float[n] steps) {
+        hidden = Mul(a, b)
+        y = Gather(hidden, ids)
+        best = ArgMax(a)
+        z = Neg(idle)
+        steps = Floor(a)
+    }"""
+    run("publish", saved(tmp_path, parsed(text), "m.onnx"), f"--output={chosen}")
+    a, b, idle, ids = X[0], 3.0, X[1, :2], [3, 0, 3]
+    inputs, rows = {"a": a, "b": b, "idle": idle, "ids": ids}, ids if chosen == "y" else range(4)
+    expected = {"a": b * np.eye(4)[rows], "b": a[rows], "idle": np.zeros((len(rows), 2))}
+    came = owner.call("m/jacobian", **inputs)
+    assert_close(came, {f"jacobian/{name}": x for name, x in expected.items()})
+    tangents = {"tangent/a": X[2], "tangent/b": 0.5, "tangent/idle": X[3, :2]}
+    hidden = b * X[2] + 0.5 * a
+    expected = {"y": hidden[ids], "z": -X[3, :2], "steps": np.zeros(4)}
+    expected |= {"hidden": hidden} if chosen == "hidden" else {}
+    came = owner.call("m/jvp", **inputs, **tangents)
+    assert_close(came, {f"tangent/{name}": x for name, x in expected.items()})
+
+
+def test_a_model_is_published_without_what_cannot_be_built(tmp_path, run, owner):
+    model = parsed("(float[2] x, float[2] t) => (float[2] y) { y = Mul(x, t) }")
+    model.graph.input[1].name = model.graph.node[0].input[1] = "tangent/x"
+    printed = run("publish", saved(tmp_path, model, "m.onnx"))
+    assert "left out m/jvp: the model has an input 'tangent/x'" in printed
+    assert functions_of(owner) == ["forward", "gradients", "jacobian"]
+
+
+def test_they_survive_a_restart_and_give_way_on_a_small_server(tmp_path, run, start):
+    server, path = start(f"--state-dir={tmp_path}/state"), saved(tmp_path, mlp(), "m.onnx")
+    run("publish", path, f"--address={server.address}")
+    server.restart("--max-functions=4", clean=True)
+    with server.client() as client:
+        assert_derivatives(client, mlp_weights())
+        client.unpublish("m/jacobian")
+        printed = run("publish", path, f"--address={server.address}")
+        assert "left out m/jacobian: " in printed and "--max-functions" in printed
+        assert functions_of(client) == ["forward", "gradients"]
+
+
+def test_a_stateless_server_has_them_if_it_has_room(tmp_path, start):
+    flags = "--stateless", "--memory-limit=64MiB"
+    with start(*flags, f"--model=m={saved(tmp_path, mlp())}").client() as client:
+        assert_derivatives(client, mlp_weights())
+    text, weight = "(float[n, 4] x) => (float[n, k] y) { y = MatMul(x, w) }", normal(0, 4, 2**19)
+    server = start(*flags, f"--model=m={saved(tmp_path, parsed(text, w=weight))}")
+    with server.client() as client:
+        assert functions_of(client) == ["forward", "gradients"]
+    assert "12 times the models' weights" in server.log

@@ -14,7 +14,8 @@ from gradwire._graph.nodes import Kept, Stored
 from gradwire._graph.operands import require_text
 from gradwire._graph.updates import require_like
 from gradwire._onnx.chosen_gradients import ChosenGradients, weights_among
-from gradwire._onnx.functions import FUNCTIONS, Functions, Traced
+from gradwire._onnx.derivatives import DERIVATIVES, Derivatives
+from gradwire._onnx.functions import FUNCTIONS, Traced
 from gradwire._onnx.held import Held, new_layers_in, source_of
 from gradwire._onnx.model import Model
 from gradwire._onnx.recipe import Recipe
@@ -25,10 +26,17 @@ from gradwire._shared.declarations.optimizers import (
     ACCUMULATED_SUM,
     STATE_SUFFIXES,
 )
-from gradwire._shared.errors import AbortedError, InvalidArgumentError, NotFoundError
+from gradwire._shared.errors import (
+    AbortedError,
+    InvalidArgumentError,
+    NotFoundError,
+    ResourceExhaustedError,
+)
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.state_pb2 import Bundle
 
+_EVERY = (*FUNCTIONS, *DERIVATIVES)
+_REFUSALS = InvalidArgumentError, ResourceExhaustedError
 _PLAIN = "no head and no adapters"
 _OF_NEW_LAYER = re.compile(r"head\.(weight|bias)(_\d+)?|.*\.lora_[AB]")
 
@@ -67,7 +75,7 @@ class Publisher:
             )
         return {name: found[name] for name in (*model.weights, *model._copies) if name in found}
 
-    def with_variables(self, *, replace: bool, only: Collection[str] = FUNCTIONS) -> list[str]:
+    def with_variables(self, *, replace: bool, only: Collection[str] = _EVERY) -> list[str]:
         """All or nothing. Without `replace`, the server's weights win over the file's.
 
         A model with no "forward" among its functions keeps no record of its file, so it is for a
@@ -83,13 +91,18 @@ class Publisher:
                 if held.source == before.source:
                     raise
 
-    def with_constants(self, only: Collection[str] = FUNCTIONS) -> list[str]:
+    def with_constants(self, only: Collection[str] = _EVERY) -> list[str]:
         """The functions share one copy of the weights."""
         with self._uploaded(self.model._settings()) as weights:
-            functions = self._traced(self.model, weights, only)
+            functions, left_out = self._traced(self.model, weights, only)
             for name, x in functions.items():
-                self._send_alone(name, x)
-        return [f"published {name}" for name in functions]
+                try:
+                    self._send_alone(name, x)
+                except _REFUSALS as error:
+                    if name not in map(self._own, DERIVATIVES):
+                        raise
+                    left_out[name] = error
+        return _listed(functions, left_out)
 
     def with_gradients_for(self, tensors: Sequence[str]) -> None:
         """Just "gradients", on constants, and for these tensors of the graph."""
@@ -101,10 +114,7 @@ class Publisher:
     def delete(self) -> None:
         """The model's functions, its weights, and all that training has added to those."""
         names = *self.model._found.names, CALLS, PENDING
-        bundle = Bundle(
-            delete_functions=map(self._own, FUNCTIONS), delete_variables=map(self._own, names)
-        )
-        self._send(bundle, {}, "", [])
+        self._send(Bundle(delete_variables=map(self._own, names)), {}, "", [])
 
     def _require_same_model(self, held: Held) -> None:
         if held.has_other_layers(self.recipe):
@@ -132,7 +142,8 @@ class Publisher:
         weights = self._as_variables(model, kept, frozen)
         # Under a name that others use, any variable may be assigned later.
         fixed = set() if "forward" in only else model._settings()
-        functions = self._traced(model, {k: x for k, x in weights.items() if k not in fixed}, only)
+        read = {k: x for k, x in weights.items() if k not in fixed}
+        functions, left_out = self._traced(model, read, only)
         train = functions.get(self._own("train"))
         stale = self._stale_state(held, train, is_replacing)
         stale += [x for x in model._found.names if x not in weights]
@@ -142,7 +153,6 @@ class Publisher:
             if name not in kept
         }
         bundle = Bundle(
-            delete_functions=[x for x in map(self._own, FUNCTIONS) if x not in functions],
             set_variables=map(self._own, values),
             keep_variables=[x.name for name, x in weights.items() if name in kept],
             trainable=[x.name for x in weights.values() if x.trainable],
@@ -151,9 +161,9 @@ class Publisher:
             if_source=held.source,
         )
         source = source_of(model, self._digest, frozen, self.recipe) if "forward" in only else ""
-        self._send(bundle, functions, source, list(values.values()))
+        left_out |= self._send_what_fits(bundle, functions, source, list(values.values()))
 
-        lines = [f"published {name}" for name in functions]
+        lines = _listed(functions, left_out)
         trained = train.trained if train else [x for x in weights.values() if x.trainable]
         count = sum(model.weights[x.name[len(self._own("")) :]].size for x in trained)
         lines.append(f"{count} parameters train, in {len(trained)} of {len(weights)} weights")
@@ -204,11 +214,30 @@ class Publisher:
                 require_like(label, new, old.dtype, old.shape)
         return weights
 
+    def _send_what_fits(
+        self, bundle: Bundle, functions: Mapping[str, Traced], source: str, values: list[Any]
+    ) -> dict[str, Exception]:
+        """A server with no room for the derivatives still gets the rest. Gives why it had none."""
+        spare = [name for name in map(self._own, DERIVATIVES) if name in functions]
+        try:
+            self._send(bundle, functions, source, values)
+        except _REFUSALS as error:
+            if not spare:
+                raise
+            rest = {name: x for name, x in functions.items() if name not in spare}
+            self._send(bundle, rest, source, values)
+            return dict.fromkeys(spare, error)
+        return {}
+
     def _send(
         self, bundle: Bundle, functions: Mapping[str, Traced], source: str, values: list[Any]
     ) -> None:
+        """The model's other functions are deleted."""
+        others = [name for name in map(self._own, _EVERY) if name not in functions]
+
         def publication(is_labelled: bool) -> EncodedProgram:
             request = RunRequest(bundle=bundle)
+            request.bundle.delete_functions.extend(others)
             whole = EncodedProgram(
                 b"", list(map(constant, values)), uses_lease=True, may_update=True
             )
@@ -243,9 +272,24 @@ class Publisher:
     def _own(self, name: str) -> str:
         return f"{self.name}/{name}"
 
-    def _traced(self, model: Model, weights: Any, only: Collection[str]) -> dict[str, Traced]:
-        functions = Functions(model, weights, self.name, self.recipe)
+    def _traced(
+        self, model: Model, weights: Any, only: Collection[str]
+    ) -> tuple[dict[str, Traced], dict[str, Exception]]:
+        """Also why a derivative cannot be built, which is no reason to refuse the model."""
+        functions = Derivatives(model, weights, self.name, self.recipe)
         names = [name for name in functions.names if name in only]
         # The last is refused for the most reasons, which should not wait for the other traces.
         traced = {name: getattr(functions, name)() for name in reversed(names)}
-        return {self._own(name): traced[name] for name in names}
+        found, left_out = {self._own(name): traced[name] for name in names}, dict[str, Exception]()
+        for name in DERIVATIVES:
+            try:
+                if name in only and functions.float_inputs:
+                    found[self._own(name)] = getattr(functions, name)()
+            except InvalidArgumentError as error:
+                left_out[self._own(name)] = error
+        return found, left_out
+
+
+def _listed(functions: Collection[str], left_out: Mapping[str, Exception]) -> list[str]:
+    lines = [f"published {name}" for name in functions if name not in left_out]
+    return lines + [f"left out {name}: {error}" for name, error in left_out.items()]

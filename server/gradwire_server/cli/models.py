@@ -128,9 +128,9 @@ def publisher_of(client: Client, model: Any, name: str, recipe: Recipe) -> Any:
 def publish(file: Path, name: str | None, recipe: Recipe, replace: bool, **connection: Any) -> None:
     """Put an ONNX model's weights and functions on a server.
 
-    The functions are NAME/forward, NAME/input_gradients and NAME/gradients; with --loss
-    NAME/evaluate, and with --optimizer NAME/train. Weights that the server has under NAME/ win
-    over the file's. If it is refused, nothing changes.
+    The functions are NAME/forward, NAME/input_gradients and NAME/gradients; with float inputs
+    NAME/jvp and NAME/jacobian; with --loss NAME/evaluate, and with --optimizer NAME/train. Weights
+    that the server has under NAME/ win over the file's. If it is refused, nothing changes.
     """
     require_effect(recipe)
     model = read_model(file, recipe)
