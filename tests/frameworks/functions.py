@@ -130,6 +130,22 @@ class Stored:
         self._client.run([v.assign(v + 1) for v in self._variables.values()])
 
 
+def recurrence(x, matrix):
+    """The states of a small recurrent net over the rows of x."""
+
+    def step(state, row):
+        return (state := ops.tanh(state @ matrix + row)), state[0]
+
+    return gradwire.scan(step, x[:1], x)[1]
+
+
+def unrolled(lib, x, matrix):
+    states = [x[0]]
+    for row in x:
+        states.append(lib.tanh(states[-1] @ matrix + row))
+    return lib.stack(states[1:])
+
+
 def dropped_cubes(x):
     """At ones, its derivatives are 3 and 6 times its value."""
     return nn.dropout(x * x * x, 0.5)

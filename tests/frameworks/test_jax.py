@@ -31,9 +31,11 @@ from tests.frameworks.functions import (
     keeping_what_it_gets,
     large_lookup,
     loss_of,
+    recurrence,
     sending_little,
     sparse_sum,
     two_layers,
+    unrolled,
 )
 
 jax.config.update("jax_enable_x64", True)
@@ -266,6 +268,16 @@ def test_under_shard_map_a_shared_weight_gets_the_sum_of_its_gradients(cpu):
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), came, expected)
 
 
+def test_a_function_with_a_loop_that_reads_a_variable(owner):
+    matrix, found = owner.variable("matrix", square := MATRIX[:, :3]), []
+    layer = gradwire.jax.remote(owner, lambda x: recurrence(x, matrix))
+    for f in layer, lambda x: unrolled(jnp, x, square):
+        y, slopes = jax.block_until_ready(jax.linearize(jax.jit(jax.grad(summed(f))), X))
+        owner.run(matrix.assign(matrix + 1))
+        found.append((y, slopes(X)))
+    np.testing.assert_allclose(*found)
+
+
 def test_the_tangent_of_every_kind_of_output(cpu):
     def fn(lib, x, n):
         return x * n, x > 0, n * n, lib.tanh(x)
@@ -388,6 +400,15 @@ def test_dropout_draws_for_each_call_and_backward_has_that_mask(cpu, wrap, aroun
         assert_one_mask(*found)
         rows |= {row.tobytes() for row in np.concatenate([found[0], *others])}
     assert len(rows) == 12
+
+
+def test_dropout_in_a_loop_on_the_server_needs_none(cpu):
+    def fn(x):
+        return gradwire.scan(lambda state, row: (state, dropped_cubes(row)), x[0], x)[1]
+
+    found = derivatives(gradwire.jax.remote(cpu, fn), np.ones((2, 100)))
+    assert_one_mask(*found)
+    assert not np.array_equal(*found[0])
 
 
 def test_dropout_in_a_loop_needs_a_seed(cpu):

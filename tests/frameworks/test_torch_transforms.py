@@ -2,6 +2,7 @@
 
 import copy
 import multiprocessing
+import pickle
 from functools import partial
 
 import numpy as np
@@ -31,7 +32,9 @@ from tests.frameworks.functions import (
     dropped_cubes,
     large_lookup,
     loss_of,
+    recurrence,
     sending_little,
+    unrolled,
 )
 
 
@@ -275,6 +278,24 @@ def test_vmap_over_indices_that_are_closed_over(cpu):
     np.testing.assert_array_equal(came, TABLE[rows])
     with pytest.raises(gradwire.InvalidArgumentError, match="expected one shape"):
         func.vmap(lambda i: remote(cpu, ops.sparse_segment_sum)(TABLE, i, i))(rows)
+
+
+@pytest.mark.parametrize("name", ["backward", "second order", "jvp", "duals through backward"])
+def test_a_function_with_a_loop(server, cpu, name):
+    layer = pickle.loads(pickle.dumps(remote(cpu, recurrence)))
+    came, expected = (
+        TRANSFORMS[name](f)(*leaves(X, MATRIX[:, :3])) for f in (layer, partial(unrolled, torch))
+    )
+    assert_close(came, expected)
+    del came
+    wait_until(lambda: server.info().resident_tensors == 0)
+
+
+def test_a_loop_reads_the_variable_of_its_forward_call(owner):
+    matrix, (x, square) = owner.variable("matrix", MATRIX[:, :3]), leaves(X, MATRIX[:, :3])
+    y = remote(owner, lambda x: recurrence(x, matrix))(x)
+    owner.run(matrix.assign(matrix + 1))
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (y, unrolled(torch, x, square))))
 
 
 def test_a_tangent_that_is_closed_over_is_not_lost(cpu):

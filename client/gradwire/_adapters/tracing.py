@@ -129,8 +129,11 @@ class LayerTrace(ExpressionGraph):
         return input
 
     def _seed_as_input(self, node: Node) -> Expression | None:
-        is_seed = isinstance(node, FreshSeed)
-        return self._input("seed", self._framework.draw_seed()) if is_seed else None
+        if not isinstance(node, FreshSeed):
+            return None
+        # JAX draws 32 bits, and the steps on a seed were built for 64.
+        seed: Expression = as_dtype(self._input("seed", self._framework.draw_seed()), node.dtype)
+        return seed
 
     def _adopt(self, value: Any) -> Expression | None:
         if isinstance(value, (list, tuple)):
