@@ -9,6 +9,7 @@ from gradwire._graph.grad import value_of
 from gradwire._graph.jacobians import jacobian
 from gradwire._graph.nodes import Expression, Placeholder, in_order
 from gradwire._onnx.functions import Functions, Traced
+from gradwire._onnx.model import checked
 from gradwire._onnx.parameters import Input
 from gradwire._onnx.tensors import vector
 from gradwire._shared.errors import InvalidArgumentError
@@ -41,13 +42,18 @@ class Derivatives(Functions):
         return self._traced(tangents, results)
 
     def jacobian(self) -> Traced:
-        output = self._output_in(self._outputs)
+        # With the file's sizes it can often choose a mode now, and need not build both.
+        inputs = {
+            name: checked(f"the input {name!a:.300}", x, *self._model._graph.inputs[name])
+            for name, x in self.float_inputs.items()
+        }
+        output = self._output_in(self._outputs_for(self._values | inputs))
         reached = set(map(value_of, in_order([output])))
-        read = {name: x for name, x in self.float_inputs.items() if value_of(x) in reached}
+        read = {name: x for name, x in inputs.items() if value_of(x) in reached}
         found = jacobian(output, read) if read else {}
         results = {
             f"jacobian/{name}": found[name] if name in read else _zero_jacobian(output, x)
-            for name, x in self.float_inputs.items()
+            for name, x in inputs.items()
         }
         return self._traced({}, results)
 
