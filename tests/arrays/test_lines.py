@@ -7,9 +7,9 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from gradwire import constant
+from gradwire import constant, vmap
 from gradwire._numpy.table import FUNCTIONS
-from tests.arrays.lines import LINES, parts, random_case, single_cases
+from tests.arrays.lines import LINES, MASKING, parts, random_case, single_cases
 
 TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 2e-2}
 slow = pytest.mark.slow
@@ -73,6 +73,19 @@ def test_random_lines(cpu, run, seed):
     dtypes = ["float64", "float64", "float32", "int32", "int64", "bool"] * 25
     cases = [random_case(rng, LINES, dtype) for dtype in dtypes]
     assert_like_numpy(cases, run(cpu, cases))
+
+
+@slow
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 3), "float64"), ((2, 3, 4), "int32")])
+def test_each_line_under_vmap(cpu, shape, dtype):
+    lines = [line for line in LINES if line not in MASKING]
+    cases = single_cases(lines, np.random.default_rng(0), shape, dtype)
+    x, (y,) = cases[0].x, cases[0].ys
+    mapped = vmap(lambda x, y: [parts(case.on(np, x, y)) for case in cases])
+    results = cpu.function(mapped)(np.stack([x, -x]), np.stack([y, -y]))
+    for row, sign in enumerate((1, -1)):
+        own = [case._replace(x=sign * x, ys=[sign * y]) for case in cases]
+        assert_like_numpy(own, [[part[row] for part in result] for result in results])
 
 
 def test_every_function_is_in_some_line():

@@ -141,6 +141,12 @@ def test_a_norms_gradient_at_zero_is_zero(cpu, norm):
     assert not np.any(cpu.run([slopes, grad(slopes, x)]))
 
 
+def test_a_result_that_equals_its_operand_has_a_gradient_of_its_own(cpu):
+    x = constant(np.array([3.0]))
+    same = [x.copy(), x.T, x.ravel(), +x, x.astype(float), np.squeeze(x, ())]
+    assert cpu.run([grad(y * x, y) for y in same]) == [3] * len(same)
+
+
 def test_results_that_should_be_whole_are(cpu):
     tens, twos, cubes = 10.0 ** np.arange(16), 2.0 ** np.arange(-60, 60), np.arange(-99.0, 99) ** 3
     pairs = [(np.log10, tens), (np.log2, twos), (np.cbrt, cubes)]

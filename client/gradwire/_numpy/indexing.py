@@ -222,7 +222,7 @@ def _flatnonzero(a: Any) -> Expression:
     return nonzero(flat(dtypes.tensor(a)))[0]
 
 
-@implements("bincount", _BY_VALUES)
+@implements("bincount", "Values decide the result's length.")
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Expression:
     ids = cast(_integers("x", dtypes.countable(dtypes.tensor(x))), INT64)
     require_rank("x", ids, 1, 1)

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from gradwire._graph import builders as ops
+from gradwire._graph.nodes import Expression
 from gradwire._graph.origins import find_origin, located
 from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tensors import FLOATS, INT64
 
 _Build = TypeVar("_Build", bound=Callable[..., Any])
 
@@ -60,9 +63,13 @@ def call(name: str, /, *args: Any, **keywords: Any) -> Any:
     """An error names the function and the user's line."""
     function = FUNCTIONS[name]
     try:
-        return function.build(*args, **_checked_keywords(function, args, keywords))
+        result = function.build(*args, **_checked_keywords(function, args, keywords))
     except (InvalidArgumentError, UnsupportedError) as error:
         raise at_users_line(error, f"np.{name}: ") from None
+    if isinstance(result, Expression) and result.dtype in FLOATS and any(result is x for x in args):
+        # A step of its own, or a gradient by `x.copy()` would count the other uses of x too.
+        return ops.reshape(result, ops.shape(result, out_type=INT64))
+    return result
 
 
 def at_users_line(error: Exception, prefix: str = "") -> Exception:
