@@ -87,7 +87,7 @@ def test_what_numpy_can_do_and_an_expression_cannot(cpu, line, words):
         (lambda x: np.split(x, 2, 1), "2 equal parts"),
         (lambda x: np.tensordot(x, x.T), "b has shape"),
         (lambda x: np.vecdot(x, x[:, :1]), "x2, with its axis last, has shape"),
-        (lambda x: np.einsum("ii", x), "two axes 'i'"),
+        (lambda x: np.einsum("ii", x), "both axes 'i'"),
         (lambda x: np.cross(x.T, x.T), "a has shape"),
         (lambda x: np.repeat(x, [1, 2], 1), "a has shape"),
         (lambda x: np.average(x, 1, x[0, :1]), "weights has shape"),

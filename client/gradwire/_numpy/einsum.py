@@ -106,7 +106,7 @@ def _without_repeats(term: Term) -> Term:
     """A label that it has twice reads a diagonal."""
     for label in [label for label, count in Counter(term.labels).items() for _ in range(count - 1)]:
         i, j = [axis for axis, own in enumerate(term.labels) if own == label][:2]
-        name = f"an input of Einsum, with two axes {label!r},"
+        name = f"an input of Einsum, with both axes {label!r},"
         square = with_lengths(name, term.tensor, {j: dims(term.tensor)[i]})
         rest = [own for axis, own in enumerate(term.labels) if axis not in (i, j)]
         term = Term(diagonal(square, 0, i, j), [*rest, label])
