@@ -8,7 +8,7 @@ from gradwire._shared.declarations import OPS
 from gradwire._shared.declarations.drawing import Draw
 from gradwire._shared.declarations.references import split_example
 from gradwire._shared.structure import map_leaves
-from gradwire.v1.service_pb2 import RunRequest, RunStreamRequest
+from gradwire.v1.service_pb2 import Program, RunRequest, RunStreamRequest
 from gradwire.v1.tensor_pb2 import Tensor
 from tests import messages
 from tests.reference import FLOATS, NUMBERS
@@ -108,6 +108,8 @@ class Fuzzer:
                         payload += argument.tensor_content
                         argument.tensor_content, argument.streamed = b"", True
             request.program.fetch.append(self.reference(number + 1))
+        if request.program.steps and self.chance(0.2):
+            self.put_in_a_loop(request)
         request.check_numerics, request.profile = self.chance(0.1), self.chance(0.1)
         if request.program.steps and self.chance(0.2):
             request.program.keep.append(self.reference(len(request.program.steps)))
@@ -116,6 +118,19 @@ class Fuzzer:
             value, mode = self.reference(len(request.program.steps)), self.random.randrange(3)
             request.program.assign.add(variable=self.pick(NAMES), value=value, mode=mode)
         return request, payload
+
+    def put_in_a_loop(self, request):
+        """Its arguments become the carry and the constants, or else rows of any length."""
+        given = [Tensor(argument=at) for at in range(len(request.arguments))]
+        count = self.random.randrange(len(given) + 1)
+        body = Program(steps=request.program.steps, fetch=[*given[:count], *request.program.fetch])
+        rest = "xs" if self.chance(0.1) else "constants"
+        loop = {"init": given[:count], rest: given[count:], "body": body}
+        loop |= {"reverse": self.chance(0.5), "in_slices": self.chance(0.1)}
+        if rest == "constants":
+            loop["length"] = messages.tensor(np.array(self.pick([0, 1, 2, 3, 3, 9])))
+        last = Tensor(step_output={"output": len(body.fetch) - 1})
+        request.program.CopyFrom(Program(steps=[{"scan": loop}], fetch=[last]))
 
     def weights(self):
         """Usually of the one dtype and shape that lets calls on a variable succeed."""

@@ -15,7 +15,7 @@ from gradwire_server.cpu.generated import Memory, generated, stored_type
 from gradwire_server.cpu.lanes import Lanes
 from gradwire_server.cpu.native import Local, count
 from gradwire_server.ops.elementwise.cpu_functions import FUNCTIONS, narrowed, widened
-from gradwire_server.runtime.loops.tape import Tape, TooLarge, spelled_out
+from gradwire_server.runtime.loops.tape import Tape, Unsuited, spelled_out
 from gradwire_server.runtime.loops.turns import Arrays, Span
 from gradwire_server.runtime.workspace import CallWorkspace
 
@@ -50,7 +50,7 @@ def tape_of(plan: Plan) -> "_Hashed | None":
         try:
             most_cost = min(_MOST_COST, _COST_OF_A_LAUNCH * max(1, _launches(plan)))
             plan.tape = _Hashed(spelled_out(plan, most_cost))
-        except TooLarge:
+        except Unsuited:
             plan.tape = False
     return plan.tape or None
 

@@ -47,8 +47,8 @@ class Tape(NamedTuple):
     sizes: tuple[int, ...]
 
 
-class TooLarge(Exception):
-    """Or it has an op that cannot be spelled out."""
+class Unsuited(Exception):
+    """The body is too large, or has an op that cannot be spelled out."""
 
 
 def spelled_out(plan: Plan, most_cost: int) -> Tape:
@@ -86,30 +86,31 @@ class _Writer:
 
     def _result(self, step: Step, checked: Checked) -> Array:
         op, dtype, shape = step.op, checked.outputs[0].dtype, checked.outputs[0].dims
+        if checked.way is not Way.KERNEL:
+            return self._typed(step.input_slots[0]).reshape(shape)
+        is_formula = op.formula and getattr(step.attrs, "incompatible_shape_error", True)
+        if not (is_formula or op.name in _MOVES or op.name in _RULES):
+            raise Unsuited
         if 0 in shape:
             return np.zeros(shape, INT64)
         if op.name not in _MOVES and 0 in [self._plan.specs[x].size for x in step.tensor_slots]:
-            raise TooLarge
+            raise Unsuited
         inputs = step.gather({x: self._typed(x) for x in step.input_slots})
-        if checked.way is not Way.KERNEL:
-            return self._typed(step.input_slots[0]).reshape(shape)
         for position in op.read_positions:
             inputs[position] = as_array(self._plan.specs[step.inputs[position]]).tolist()  # type: ignore[index]
         use = op.use(inputs, vars(step.attrs))
         if op.name in _MOVES and op.reference is not None:
             found = np.asarray(op.reference(use)).astype(INT64)
-        elif op.formula and getattr(use, "incompatible_shape_error", True):
+        elif is_formula:
             found = self._elementwise(step, use, dtype)
-        elif op.name in _RULES:
-            found = _RULES[op.name](self, use, dtype)
         else:
-            raise TooLarge
+            found = _RULES[op.name](self, use, dtype)
         return np.broadcast_to(found, shape) if op.name == "ones_like" else found.reshape(shape)
 
     def _elementwise(self, step: Step, use: Use, dtype: DType) -> Array:
         op, text, own = step.op, str(step.op.formula), self._plan.specs[step.input_slots[-1]].dtype
         if op.refuses and own not in FLOATS:
-            raise TooLarge
+            raise Unsuited
         floats = [attr.name for attr in op.attrs if attr.kind is float]
         numbers = [self._number(own, getattr(use, name)) for name in floats]
         names = (*floats, *(input.name for input in op.inputs))
@@ -127,7 +128,7 @@ class _Writer:
         if entry not in self._positions:
             self._cost_left -= cost_of(entry.text) if entry.text else 1
             if self._cost_left < 0 or entry.dtype.itemsize == 2:
-                raise TooLarge
+                raise Unsuited
             self._positions[entry] = len(self._entries)
             self._entries.append(entry)
         return self._positions[entry]
@@ -159,7 +160,7 @@ class _Writer:
     def total(self, x: Array, axes: Any, dtype: DType, is_mean: bool = False) -> Array:
         """Floats add up in float64, as in the kernels."""
         if is_mean and dtype not in FLOATS:
-            raise TooLarge
+            raise Unsuited
 
         def combine(terms: list[int]) -> int:
             wide = FLOAT64 if dtype in FLOATS and len(terms) > 2 else dtype
@@ -180,7 +181,7 @@ class _Writer:
         a, b = (x.swapaxes(-1, -2) if flip else x for x, flip in ((a, flip_a), (b, flip_b)))
         pairs = np.broadcast_arrays(a[..., :, :, None], b[..., None, :, :])
         if pairs[0].size > self._cost_left:
-            raise TooLarge
+            raise Unsuited
         terms = self._each(lambda *pair: self._formula(dtype, "x * y", "xy", pair), *pairs)
         return self._reduced(terms, -2, lambda group: self._sum(dtype, group))
 
@@ -189,7 +190,7 @@ class _Writer:
 
     def converted(self, use: Use, dtype: DType) -> Array:
         if use.Truncate:
-            raise TooLarge
+            raise Unsuited
         return self._each(lambda position: self._cast(dtype, position), use.x)
 
     def one(self, dtype: DType) -> Array:
