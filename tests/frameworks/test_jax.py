@@ -52,7 +52,8 @@ def test_check_grads(server, cpu, fn, inputs, shape, wrap):
         given = iter(floats)
         return layer(*(next(given) if x.dtype.kind == "f" else x for x in inputs))
 
-    check_grads(of_floats, [x for x in inputs if x.dtype.kind == "f"], order=2)
+    floats = [x for x in inputs if x.dtype.kind == "f"]
+    check_grads(of_floats, floats, order=2, modes=["rev"] if wrap is jax.jit else ["fwd", "rev"])
     assert server.info().resident_tensors == 0
 
 
@@ -141,11 +142,14 @@ TRANSFORMS = {
     "grad of vmap": lambda f: gradients(jax.vmap(f, (0, None, None))),
     "checkpoint": lambda f: gradients(jax.checkpoint(f)),
     "scan": lambda f: gradients(in_a_loop(f)),
+    "jvp of grad of jvp": lambda f: along(gradients(along(f))),
     "jacfwd": partial(jax.jacfwd, argnums=(0, 2)),
+}
+# Eagerly, JAX would compile each of their many small operations apart.
+UNDER_JIT = {
     "hessian": lambda f: jax.hessian(summed(f), 2),
     "jvp of jvp": lambda f: along(along(f)),
     "grad of jvp": lambda f: gradients(along(f)),
-    "jvp of grad of jvp": lambda f: along(gradients(along(f))),
     "jvp of vmap": lambda f: along(jax.vmap(f, (0, None, None))),
     "vmap of jvp": lambda f: jax.vmap(along(f), (0, None, None)),
     "jvp of grad of scan": lambda f: along(gradients(in_a_loop(jax.checkpoint(f)))),
@@ -161,6 +165,11 @@ def test_a_transform_gives_what_it_does_in_jax(cpu, wrap, transform):
     layers = gradwire.jax.remote(cpu, partial(block, ops)), partial(block, jnp)
     came, expected = (wrap(transform(loss_of(layer)))(X, MATRIX, SHIFT) for layer in layers)
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9), came, expected)
+
+
+@pytest.mark.parametrize("transform", UNDER_JIT.values(), ids=UNDER_JIT)
+def test_both_modes_nest_in_any_order(cpu, transform):
+    test_a_transform_gives_what_it_does_in_jax(cpu, jax.jit, transform)
 
 
 @each_mode
