@@ -5,6 +5,7 @@ import onnx
 from onnx import numpy_helper, parser
 
 import gradwire.onnx
+from gradwire._graph.bodies import is_loop
 from gradwire._graph.nodes import Step, in_order
 from gradwire._shared.structure import leaves
 
@@ -63,4 +64,7 @@ def mlp_by_formula(weights, x, *, labels=None, upstream=None):
 
 
 def steps_of(structure, op):
-    return [x for x in in_order(leaves(structure)) if isinstance(x, Step) and x.op.name == op]
+    """In the bodies of loops too."""
+    steps = [x for x in in_order(leaves(structure)) if isinstance(x, Step)]
+    inner = [x for loop in filter(is_loop, steps) for x in steps_of(loop.attrs["body"].results, op)]
+    return [x for x in steps if x.op.name == op] + inner

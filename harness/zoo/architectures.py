@@ -79,6 +79,18 @@ def graphs(batch, growth):
     return {"nodes": torch.randn(batch, nodes, 4), "edges": torch.randint(nodes, (batch, edges, 2))}
 
 
+def sentences(batch, growth):
+    return {"tokens": tokens(batch, 9 + 4 * growth)}
+
+
+def series(batch, growth):
+    return {"series": torch.randn(batch, 7 + 3 * growth, 4)}
+
+
+def clicks(batch, growth):
+    return {"dense": torch.randn(batch, 5), "bags": tokens(batch, 4 + growth)}
+
+
 def transformer(family, kind, inputs, field="logits", **settings):
     def module():
         # The import takes seconds, which only the tests that need it should pay.
@@ -153,6 +165,29 @@ def style():
     return Net(lambda m, x: m.body(x), body=nn.Sequential(*layers, nn.Conv2d(4, 3, 1)))
 
 
+def lstm():
+    def forward(m, x):
+        return m.out(m.rnn(m.table(x))[0])
+
+    rnn = nn.LSTM(8, 12, 2, batch_first=True, bidirectional=True)
+    return Net(forward, table=nn.Embedding(99, 8, padding_idx=0), rnn=rnn, out=nn.Linear(24, 5))
+
+
+def gru():
+    def forward(m, x):
+        return m.out(m.rnn(x)[1][-1])
+
+    return Net(forward, rnn=nn.GRU(4, 12, batch_first=True), out=nn.Linear(12, 1))
+
+
+def dlrm():
+    def forward(m, dense, bags):
+        both = torch.stack([m.bottom(dense), m.bag(bags)], 1)
+        return m.top(torch.cat([both.flatten(1), (both @ both.transpose(1, 2)).flatten(1)], 1))
+
+    return Net(forward, bottom=nn.Linear(5, 8), bag=nn.EmbeddingBag(99, 8), top=nn.Linear(20, 1))
+
+
 # fmt: off
 ZOO = {
     "bert": transformer("Bert", "ForSequenceClassification", text, **TEXT),
@@ -216,6 +251,9 @@ ZOO = {
     "unet": Architecture(unet, images(16, 4, 8)),
     "yolo": Architecture(yolo, images(16, 4, 8)),
     "siren": Architecture(siren, lambda batch, growth: {"points": torch.rand(batch, 2)}),
+    "lstm": Architecture(lstm, sentences),
+    "gru": Architecture(gru, series),
+    "dlrm": Architecture(dlrm, clicks),
     "gnn": Architecture(gnn, graphs),
     "style": Architecture(style, images(16, 3, 8), ("body.1.bias", "body.5.bias", "body.10.bias")),
 }

@@ -24,14 +24,14 @@ from gradwire._shared.tensors import EVERY_DTYPE, FLOATS
 from tests.caching import remembered
 from tests.onnx_files import parsed, steps_of
 
-LOOPS = "GRU LSTM LinearAttention Loop RNN Scan"
 STRINGS = "RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer"
+# Their cases take or give sequences, which only the inside of a graph may hold.
 SEQUENCES = """ConcatFromSequence SequenceAt SequenceConstruct SequenceEmpty SequenceErase
     SequenceInsert SequenceLength SequenceMap SplitToSequence"""
 OPTIONALS = "Optional OptionalGetElement OptionalHasElement"
 SIGNALS = "BlackmanWindow DFT HammingWindow HannWindow MelWeightMatrix STFT"
 QUANTIZED = "ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul"
-EXCLUDED = set(f"{LOOPS} {STRINGS} {SEQUENCES} {OPTIONALS} {SIGNALS} {QUANTIZED}".split())
+EXCLUDED = set(f"{STRINGS} {SEQUENCES} {OPTIONALS} {SIGNALS} {QUANTIZED}".split())
 
 # Of each operator's cases, CI takes this many.
 QUICK = 3
@@ -43,11 +43,17 @@ MORE = [
     "(double[3] x) => (double[3] y) { y = Cast<to = 11>(x) }",
     "(double[3] x) => (double[3] y) { y = CastLike(x, x) }",
     "(double[2, 3] x) => (double[2, 3] y) { y = EyeLike(x) }",
+    """(double[3] x) => (double[3] y) <int64 n = {4}> {
+        y = Loop(n, "", x) <body = b (i, go, v) => (go, w) { s = Sin(v) w = Mul(s, x) }>
+    }""",
     """(double[1, 2, 6, 6] x, double[1, 5] r) => (double[] y) {
         y = MaxRoiPool<pooled_shape = [2, 2]>(x, r)
     }""",
     "(double[3] x) => (double[3] y) { y = RandomNormalLike(x) }",
     "(double[3] x) => (double[3] y) { y = RandomUniformLike(x) }",
+    """(double[4, 3] x) => (double[3] z, double[4, 3] y) <double[3] start = {1, 2, 3}> {
+        z, y = Scan(start, x) <num_scan_inputs = 1, body = b (v, row) => (w, v) { w = Mul(v, row) }>
+    }""",
     "(double[3, 4] x) => (double[3, 4] y) { y = Trilu(x) }",
 ]
 

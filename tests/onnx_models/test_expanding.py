@@ -126,6 +126,7 @@ def test_sparse_tensors_become_dense(cpu, tmp_path):
         (3, -1, np.s_[6:]),
         ([2, 1, 4], -2, np.s_[2:3]),
         (None, 4, 4),
+        (1, 4, 4),
         (3, 3, None),
     ],
 )
@@ -187,17 +188,6 @@ def test_branches_of_two_ranks_are_right_or_refused(
     with pytest.raises(InvalidArgumentError, match=r"need the If's other branch.*\(If\)"):
         run({"x": normal(0, *other)})
     assert cpu.run(model({"x": normal(0, *other)})["y"]).ndim == 3 - len(result)
-
-
-def test_an_if_on_data_is_refused(cpu, tmp_path):
-    text = """(float[n] x) => (float[n] y) {
-        least = ReduceMin(x)
-        flag = Cast<to = 9>(least)
-        y = If(flag) <then_branch = a () => (float[] p) { p = Neg(x) },
-                      else_branch = b () => (float[] q) { q = Abs(x) }>
-    }"""
-    with pytest.raises(InvalidArgumentError, match="If: cond depends on the values of an input"):
-        cpu.function(loaded(tmp_path, text))({"x": normal(0, 2)})
 
 
 def test_fixed_sizes_stay_known_beside_a_dynamic_batch(cpu, tmp_path):

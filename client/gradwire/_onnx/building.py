@@ -1,9 +1,9 @@
 """Builds a graph's expressions, node by node."""
 
-import itertools
 from collections import ChainMap
-from collections.abc import Collection, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -12,16 +12,17 @@ import onnx
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression, FreshSeed
 from gradwire._graph.origins import Origin, building_for, find_origin, located
-from gradwire._onnx.branching import either
+from gradwire._onnx.branching import either, is_light
 from gradwire._onnx.expanding import body_of
 from gradwire._onnx.files import TensorReader
 from gradwire._onnx.graph import Graph, Node, Reader
 from gradwire._onnx.inputs import Declared, left_out
+from gradwire._onnx.looping import Loop, scanned, scanned_by_example
 from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.modes import has_batch_statistics
 from gradwire._onnx.operators.quantize import NARROW
 from gradwire._onnx.operators.table import Use
-from gradwire._onnx.tensors import Tensor, constant, value_of, vector
+from gradwire._onnx.tensors import NoTensor, Tensor, constant, value_of, vector
 from gradwire._onnx.weights.exporters import unnamed_module_of
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError
@@ -32,8 +33,12 @@ _STREAM_STEP = 0x1E3779B97F4A7C15
 _BATCH_NORM = "BatchNormalization"
 # Of their further inputs, these read only the dtype or the shape.
 _INPUTS_READ = {"CastLike": 1, "EyeLike": 0, "Shape": 0, "Size": 0}
-# Each may build a branch twice.
-_MOST_OPEN_BRANCHES = 6
+# Each may build its graph up to four times.
+_MOST_OPEN_GRAPHS = 6
+_FIRST_SCAN_WITH_NO_BATCH = 9
+# For each operator that takes sequences, the positions at which it does.
+_TAKES_SEQUENCES = {"Identity": slice(1), "Loop": slice(2, None), "ConcatFromSequence": slice(1)}
+_TAKES_SEQUENCES |= dict.fromkeys(("SequenceAt", "SequenceInsert", "SequenceLength"), slice(1))
 
 
 class _Scope(NamedTuple):
@@ -63,8 +68,8 @@ class Builder:
         self._opset = opset
         self._training = training
         self._seed = FreshSeed() if seed is None else seed
-        self._streams = itertools.count(1)
-        self._open_branches = 0
+        self._streams = 0
+        self._open_graphs = 0
         self._narrow: dict[Tensor | None, DType] = {}
         # What depends on the values of the caller's inputs.
         self._fed: set[Tensor | None] = set()
@@ -85,7 +90,7 @@ class Builder:
         own |= given
         values = ChainMap(own, cast(dict[str, Tensor], scope.outside))
         self._names |= {values[name]: name for name in graph.initializers}
-        exposed = () if scope.origin else self._exposed
+        exposed = () if scope.origin or self._open_graphs else self._exposed
         for node in graph.nodes:
             origin = scope.origin or Origin(
                 self._file, f" {node.label}", scope=unnamed_module_of(node)
@@ -110,12 +115,18 @@ class Builder:
         return tensor
 
     def _apply(self, node: Node, values: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
+        allowed = range(len(node.inputs))[_TAKES_SEQUENCES.get(node.kind, slice(0))]
+        for position, name in enumerate(node.inputs):
+            if isinstance(values.get(name), NoTensor) and position not in allowed:
+                raise InvalidArgumentError(f"{name!r:.100} is a sequence, expected a tensor")
         if node.kind == "Constant":
             return [self._constant(node.attrs["value"])]
         if node.kind == "Identity":
             return [values[node.inputs[0]]]
         if node.kind == "If":
             return self._branch(node, values, scope)
+        if node.kind in ("Loop", "Scan"):
+            return self._loop(node, values, scope)
         inputs = [values[name] if name else None for name in node.inputs]
         if node.call is not None:
             return self._expanded(node, inputs, scope.opset)
@@ -134,15 +145,23 @@ class Builder:
         return OPERATORS[node.kind].apply(inputs, node.attrs, use)
 
     def _stream(self) -> Expression:
-        return self._seed + vector([next(self._streams) * _STREAM_STEP % 2**62, 0])
+        self._streams += 1
+        return self._seed + vector([self._streams * _STREAM_STEP % 2**62, 0])
 
     def _moving_statistics(self, node: Node, inputs: list[Tensor | None], use: Use) -> list[Tensor]:
         if not has_batch_statistics(node.attrs.get("training_mode", 0), use):
             return OPERATORS[node.kind].apply(inputs, node.attrs, use)
+        if self._open_graphs and inputs[0] in self._fed:
+            raise InvalidArgumentError(
+                "it is in training mode within a loop, or within an If that only the run decides, "
+                "where its statistics cannot be kept; export the model in eval mode"
+            )
         # A layer that runs twice moves its statistics twice.
         names = [self._names.get(x, "") for x in inputs[3:]]
         latest = [self.statistics.get(name, x) for name, x in zip(names, inputs[3:], strict=True)]
         results = OPERATORS[node.kind].apply([*inputs[:3], *latest], node.attrs, use)
+        if self._open_graphs:
+            return results
         moved = {name: x for name, x in zip(names, results[1:], strict=False) if name}
         self.statistics |= moved
         self._names |= {x: name for name, x in moved.items()}
@@ -167,26 +186,48 @@ class Builder:
         condition = values[node.inputs[0]]
         if (known := value_of(condition.stored)) is not None:
             return branch(known, values)
-        if condition in self._fed:
-            raise InvalidArgumentError(
-                "cond depends on the values of an input, expected one that shapes or constants "
-                "settle; export the model with one branch, or with Where"
-            )
-        if self._training and any(
-            x.kind == _BATCH_NORM for g in node.branches for x in g.every_node()
-        ):
-            raise InvalidArgumentError(
-                "cond is known only at run time, expected a constant, since a branch has a batch "
-                "norm to train; export the model with those sizes fixed"
-            )
-        self._open_branches += 1
-        count, most = self._open_branches, _MOST_OPEN_BRANCHES
-        try:
-            require(count <= most, "the depth of Ifs that the run decides", count, f"up to {most}")
+        with self._opened():
             outside = {name: values[name] for x in node.branches for name in x.outside}
-            return either(condition, branch, outside, [*map(scope.ranks.get, node.outputs)])
+            ranks = [*map(scope.ranks.get, node.outputs)]
+            are_light = all(map(is_light, node.branches))
+            return either(condition, branch, outside, ranks, are_light=are_light)
+
+    def _loop(self, node: Node, values: Mapping[str, Tensor], scope: _Scope) -> list[Tensor]:
+        attrs, inputs = dict(node.attrs), [values[x] if x else None for x in node.inputs]
+        graph, inner = attrs.pop("body"), scope._replace(outside=values)
+        is_fed = any(values[name] in self._fed for name in node.needs)
+        seed, streams = self._seed, self._streams + 1
+        # Another odd number for each loop, so that the turns of nested loops do not meet.
+        stride = pow(_STREAM_STEP, streams + 1, 2**62)
+
+        def body(given: Sequence[Tensor], turn: Expression) -> list[Tensor]:
+            # A body may be built more than once, and a turn must draw the same numbers in each.
+            self._seed, self._streams = seed + vector([turn * stride, 0]), streams
+            self._fed.update(x for x in given if is_fed and x not in inputs)
+            return self._run(graph, dict(zip(graph.inputs, given, strict=True)), inner)
+
+        try:
+            with self._opened():
+                if node.kind == "Loop":
+                    loop = Loop(graph, body, inputs, len(node.outputs))
+                    outside = {name: values[name] for name in graph.outside}
+                    return loop.results(partial(self._apply, scope=inner), outside)
+                run = scanned_by_example if scope.opset < _FIRST_SCAN_WITH_NO_BATCH else scanned
+                return run(graph, body, inputs, len(node.outputs), **attrs)
         finally:
-            self._open_branches -= 1
+            self._seed = seed
+
+    @contextmanager
+    def _opened(self) -> Iterator[None]:
+        """For a graph that the run may skip or repeat."""
+        self._open_graphs += 1
+        count, most = self._open_graphs, _MOST_OPEN_GRAPHS
+        try:
+            label = "the depth of loops, and of Ifs that the run decides"
+            require(count <= most, label, count, f"up to {most}")
+            yield
+        finally:
+            self._open_graphs -= 1
 
 
 @lru_cache(maxsize=256)
@@ -209,6 +250,6 @@ def _junction(x: Tensor) -> Tensor:
 
     Otherwise some would take it in another layout, unrounded, or fused with what made it.
     """
-    if x.dtype not in FLOATS:
+    if x.dtype not in FLOATS or isinstance(x, NoTensor):
         return x
     return Tensor(ops.require_shape(x.plain, vector([-1] * x.rank)))

@@ -21,12 +21,17 @@ def keep(entries: Any, is_kept: Callable[[Any], bool]) -> None:
 def add_initializer(model: onnx.ModelProto, name: str, like: Array) -> onnx.TensorProto:
     """It has no values yet."""
     code = helper.np_dtype_to_tensor_dtype(like.dtype)
-    if model.ir_version < _FIRST_WITH_UNLISTED_INITIALIZERS:
-        model.graph.input.append(helper.make_tensor_value_info(name, code, like.shape))
+    list_as_input(model, name, code, like.shape)
     tensor: onnx.TensorProto = model.graph.initializer.add(
         name=name, data_type=code, dims=like.shape
     )
     return tensor
+
+
+def list_as_input(model: onnx.ModelProto, initializer: str, code: int, dims: Iterable[int]) -> None:
+    """If the file is so old that it must."""
+    if model.ir_version < _FIRST_WITH_UNLISTED_INITIALIZERS:
+        model.graph.input.append(helper.make_tensor_value_info(initializer, code, list(dims)))
 
 
 def new_name(wanted: str, taken: set[str]) -> str:
@@ -39,17 +44,18 @@ def new_name(wanted: str, taken: set[str]) -> str:
 
 def names_in(graph: onnx.GraphProto) -> set[str]:
     """Of tensors, in its branches too."""
-    names = set[str]()
-    for part in _graphs(graph):
-        names.update([x.name for x in part.input], [x.name for x in part.initializer])
-        names.update(name for node in part.node for name in node.output)
-    return names
+    return {name for part in graphs_in(graph) for name in defined_in(part)}
+
+
+def defined_in(graph: onnx.GraphProto) -> set[str]:
+    names = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+    return names | {name for node in graph.node for name in node.output}
 
 
 def free_name(graph: onnx.GraphProto, name: str) -> str:
     """Gives the node output of that name another, and returns that."""
     new = new_name(f"old_{name}", names_in(graph))
-    for part in _graphs(graph):
+    for part in graphs_in(graph):
         for value in (*part.output, *part.value_info):
             value.name = new if value.name == name else value.name
         for names in (x for node in part.node for x in (node.input, node.output) if name in x):
@@ -74,7 +80,7 @@ def prune(graph: onnx.GraphProto, also_needed: Iterable[str]) -> None:
 
 def _needs(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
-    for part in (x for branch in branches_of(node) for x in _graphs(branch)):
+    for part in (x for branch in branches_of(node) for x in graphs_in(branch)):
         yield from (name for inner in part.node for name in inner.input)
         yield from (x.name for x in part.output)
 
@@ -83,7 +89,7 @@ def branches_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attr.g for attr in node.attribute if attr.HasField("g")]
 
 
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for branch in (x for node in graph.node for x in branches_of(node)):
-        yield from _graphs(branch)
+        yield from graphs_in(branch)

@@ -11,6 +11,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, helper, numpy_helper
 
 from gradwire._onnx.editing import branches_of
+from gradwire._onnx.hoisting import hoist_weights
 from gradwire._onnx.inputs import Declared
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError
@@ -32,7 +33,7 @@ class _Extent(NamedTuple):
 
 
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Edits the model, so that it has no functions of its own and no sparse tensors.
+    """Edits the model, so that it has no functions of its own, sparse tensors or inner weights.
 
     A function's nodes get the name of their call in front of their own, and its metadata.
     """
@@ -42,6 +43,10 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     except UnicodeError:
         raise InvalidArgumentError("a name in its functions or calls is not UTF-8") from None
     _make_dense(model.graph)
+    try:
+        hoist_weights(model)
+    except (UnicodeError, TypeError):
+        raise InvalidArgumentError("a name in its branches or bodies is not UTF-8") from None
     return model
 
 

@@ -97,12 +97,14 @@ class Finder:
         for node in self._makers_behind(name):
             if node.kind in (*_RESHAPES, "Gather", "Einsum") or node.kind.startswith("Reduce"):
                 break
+            if node.branches:
+                break
             if node.kind == "Transpose":
                 perm = list(node.attrs.get("perm", reversed(range(rank))))
                 if len(perm) != rank:
                     break
                 axes = [axes[perm.index(axis)] for axis in range(rank)]
-            elif node.kind in _PRODUCTS:
+            elif node.kind in (*_PRODUCTS, "GRU", "LSTM", "RNN"):
                 return axes[-1] or rank - 1
             elif "Conv" in node.kind or "Pool" in node.kind or node.kind in _WITH_CHANNELS_SECOND:
                 return axes[1] or rank - 1

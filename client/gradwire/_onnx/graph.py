@@ -26,17 +26,22 @@ _DOMAINS = ("", "ai.onnx")
 # Before it, every initializer had to be listed as an input, and none could be given.
 _FIRST_WITH_DEFAULTS = 4
 # What these give is not a tensor of a dtype that gradwire has.
-_ONLY_INTO = {QUANTIZE: DEQUANTIZE, "SplitToSequence": "SequenceAt"}
+_ONLY_INTO: dict[str, tuple[str, ...]] = {
+    QUANTIZE: (DEQUANTIZE,),
+    "SplitToSequence": ("SequenceAt", "SequenceLength"),
+}
+_MAKE_LISTS = ("SequenceConstruct", "SequenceEmpty", "SequenceInsert")
+_SCAN_ATTRS = "body directions num_scan_inputs scan_input_axes scan_input_directions "
+_SCAN_ATTRS += "scan_output_axes scan_output_directions"
 _CONSTANTS = {"value": None, "value_float": FLOAT32, "value_floats": FLOAT32}
 _CONSTANTS |= {"value_int": INT64, "value_ints": INT64}
-# These build no ops: their attrs, and their limits for the manual.
+# These have no rule in the table: their attrs, and their limits for the manual.
 STRUCTURAL: dict[str, tuple[dict[str, tuple[Any, ...]], str]] = {
     "Constant": (dict.fromkeys(_CONSTANTS, ()), ""),
     "Identity": ({}, ""),
-    "If": (
-        {"then_branch": (), "else_branch": ()},
-        "Constants or shapes must decide it, and no data. See [If](#if).",
-    ),
+    "If": ({"then_branch": (), "else_branch": ()}, "See [If](#if)."),
+    "Loop": ({"body": ()}, "It needs a trip count or a counter. See [Loops](#loops)."),
+    "Scan": (dict.fromkeys(_SCAN_ATTRS.split(), ()), "In opset 8, without `sequence_lens`."),
 }
 
 
@@ -66,7 +71,7 @@ class Node:
 
     @property
     def needs(self) -> list[str]:
-        """With what its branches take from outside."""
+        """With what its branches, or its body, take from outside."""
         return [*filter(None, self.inputs), *(x for graph in self.branches for x in graph.outside)]
 
 
@@ -89,6 +94,18 @@ class Graph:
             for branch in node.branches:
                 yield from branch.every_node()
             yield node
+
+    def passed_on(self, inputs: int, outputs: int, count: int) -> set[str]:
+        """The values of a loop's state that its body gives back as they came.
+
+        The state is `count` values, from those positions among the inputs and the outputs.
+        """
+        sources: dict[str, str] = {}
+        for node in self.nodes:
+            if node.kind == "Identity" and node.inputs and node.outputs:
+                sources[node.outputs[0]] = sources.get(node.inputs[0], node.inputs[0])
+        pairs = zip(list(self.inputs)[inputs:][:count], self.outputs[outputs:], strict=False)
+        return {name for name, result in pairs if sources.get(result, result) == name}
 
     def uses(self) -> Iterator[tuple[str, Node | None, int]]:
         """Each value, the node that reads it and its position there. It sees through Identity."""
@@ -120,7 +137,7 @@ class Reader:
 
     def whole(self, proto: onnx.GraphProto) -> Graph:
         """It can be run only if there are no `lacks` afterwards."""
-        graph = self._graph(proto)
+        graph = self._graph(proto, is_outermost=True)
         self._check_uses(graph)
         if graph.outside and not self.lacks:
             raise InvalidArgumentError(f"nothing in it defines {graph.outside[0]!r:.100}")
@@ -137,7 +154,7 @@ class Reader:
     def _lack(self, words: str) -> None:
         self.lacks[words if words.isprintable() else ascii(words)] = None
 
-    def _graph(self, proto: onnx.GraphProto) -> Graph:
+    def _graph(self, proto: onnx.GraphProto, *, is_outermost: bool = False) -> Graph:
         graph = Graph(outputs=[_text(x.name) for x in proto.output])
         typed = [(x.name, x.type.tensor_type) for x in (*proto.value_info, *proto.output)]
         graph.ranks = {name: len(x.shape.dim) for name, x in typed if x.HasField("shape")}
@@ -150,7 +167,10 @@ class Reader:
         for value in proto.input:
             if (name := _text(value.name)) not in graph.initializers:
                 require(name not in graph.inputs, "an input", name, "each name once")
-                graph.inputs[name] = self._declared(name, value.type)
+                # A body takes whatever its node gives it, and need not declare a type.
+                is_typed = is_outermost or value.type.tensor_type.elem_type
+                untyped = Declared(FLOAT32, None)
+                graph.inputs[name] = self._declared(name, value.type) if is_typed else untyped
         _put_in_order(graph, [self._node(*entry) for entry in enumerate(proto.node)])
         return graph
 
@@ -191,7 +211,7 @@ class Reader:
         if kind not in OPERATORS and kind not in STRUCTURAL:
             self._lack(f"the operator {kind:.100}")
             self.missing_operators[kind] = None
-            # The body of a loop may read weights, and lack more.
+            # A graph among its attrs may read weights, and lack more.
             node.attrs = {x.name: self._graph(x.g) for x in proto.attribute if x.HasField("g")}
             return node
         if not is_same_in(kind, self.opset, min(max(self.opset, OLDEST_OPSET), NEWEST_OPSET)):
@@ -236,7 +256,8 @@ class Reader:
         # The checker lets any entry of a list be left out.
         formal = onnx.defs.get_schema(proto.op_type, opset).inputs
         if any(x.option == onnx.defs.OpSchema.FormalParameterOption.Variadic for x in formal):
-            require(all(proto.input), f"an input of {label}", "", "a name")
+            listed = proto.input[len(formal) - 1 :]
+            require(all(listed), f"an input of {label}", "", "a name")
 
     def _attr(self, kind: str, attr: AttributeProto) -> Any:
         require(not attr.ref_attr_name, f"{kind}'s {attr.name}", "a reference", "a value")
@@ -261,23 +282,25 @@ class Reader:
             ):
                 self._lack(f"{array.dtype.name} in {kind:.100}")
             maker = makers.get(name, "")
-            if maker in _ONLY_INTO and (kind, position) != (_ONLY_INTO[maker], 0):
-                self._lack(f"{maker} into {kind:.100}, not into {_ONLY_INTO[maker]}")
+            if maker in _ONLY_INTO and (kind not in _ONLY_INTO[maker] or position):
+                self._lack(f"{maker} into {kind:.100}, not into {_ONLY_INTO[maker][0]}")
+        if any(makers.get(name) in _MAKE_LISTS for name in graph.outputs):
+            self._lack("an output that is a sequence")
 
 
 def is_expanded(kind: str, opset: int) -> bool:
     return kind not in OPERATORS and kind not in REFUSED and has_body(kind, opset)
 
 
-def _every_graph(graph: Graph) -> Iterator[Graph]:
+def every_graph(graph: Graph) -> Iterator[Graph]:
     yield graph
     for node in graph.nodes:
         for branch in node.branches:
-            yield from _every_graph(branch)
+            yield from every_graph(branch)
 
 
 def constants_of(graph: Graph) -> dict[str, Array]:
-    found = [x.initializers for x in _every_graph(graph)]
+    found = [x.initializers for x in every_graph(graph)]
     nodes = [node for node in graph.every_node() if node.kind == "Constant"]
     given = {name: x.attrs["value"] for x in nodes if x.attrs for name in x.outputs}
     return dict(ChainMap(given, *found))
@@ -311,5 +334,17 @@ def _put_in_order(graph: Graph, nodes: list[Node]) -> None:
         raise InvalidArgumentError(
             f"it has a cycle through {nodes[error.args[1][0]].label}"
         ) from None
-    needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *graph.outputs])
-    graph.outside = [name for name in needed if name not in makers and name not in given]
+    _note_outside(graph)
+
+
+def _note_outside(graph: Graph) -> None:
+    own = {*graph.inputs, *graph.optional_inputs, *graph.initializers}
+    own.update(name for node in graph.nodes for name in node.outputs)
+    needed = dict.fromkeys([*(name for node in graph.nodes for name in node.needs), *graph.outputs])
+    graph.outside = [name for name in needed if name not in own]
+
+
+def note_edits(graph: Graph) -> None:
+    """After nodes in its branches or bodies have been given other inputs."""
+    for each in reversed(list(every_graph(graph))):
+        _note_outside(each)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from gradwire._graph import builders as ops
-from gradwire._graph.inference import partial_shape
+from gradwire._graph.bodies import is_loop
+from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Expression, Output, Placeholder, in_order
 from gradwire._onnx.class_axes import layer_under
 from gradwire._shared.tensors import FLOATS
@@ -13,6 +14,7 @@ _MOVES = {"Cast", "ExpandDims", "GatherV2", "RequireShape", "Reshape", "Squeeze"
 _MOVES |= {"Transpose"}
 # Of probabilities and numbers, these make probabilities: clipped, or those of an ensemble.
 _MIXES = {"AddV2", "ConcatV2", "Maximum", "Mean", "Minimum", "Mul", "RealDiv", "Sum"}
+_MIXES |= {"SelectV2", "StopGradient"}
 
 
 def before_sigmoid(output: Expression) -> Expression | None:
@@ -40,12 +42,15 @@ def are_probabilities(output: Expression, *, of_one_choice: bool) -> bool:
     # The rest are numbers, whether they are constants or variables.
     from_inputs: set[Any] = set()
     for x in in_order([output]):
-        if isinstance(x, Placeholder):
+        if isinstance(x, Placeholder) and not spec_of(x).has_all_values:
             from_inputs.add(x)
         if not isinstance(x, Output) or _op(x) == "Shape":
             continue
         if not from_inputs.isdisjoint(x.step.inputs):
             from_inputs.add(x)
+        if is_loop(x.step):
+            result = x.step.attrs["body"].results[x.index]
+            found.update([x] * are_probabilities(result, of_one_choice=of_one_choice))
         floats = [y for y in x.step.inputs if y.dtype in FLOATS]
         # A bias for each class makes logits again.
         tensors = [y for y in floats if y in from_inputs or (_op(x) == "AddV2" and _is_several(y))]

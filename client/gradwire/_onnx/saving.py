@@ -15,6 +15,7 @@ from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath, checked_path
 from gradwire._graph.nodes import Constant
 from gradwire._onnx import editing, files, framing
+from gradwire._onnx.graph import Graph
 from gradwire._onnx.model import Model, require_model
 from gradwire._shared import mapped
 from gradwire._shared.atomic_files import replacing
@@ -101,11 +102,18 @@ def _moved_out(
 
 def _separate_weights(proto: onnx.ModelProto, model: Model) -> None:
     """Makes the changes in the file that loading made in the graph."""
-    graph, nodes = proto.graph, {node.position: node for node in model._graph.nodes}
-    for position in reversed(range(len(graph.node))):
-        if position in nodes:
-            graph.node[position].input[:] = nodes[position].inputs
-        else:
-            del graph.node[position]
+    _rewire(proto.graph, model._graph)
     for name in model._found.origins:
         editing.add_initializer(proto, name, model._graph.initializers[name])
+
+
+def _rewire(proto: onnx.GraphProto, graph: Graph) -> None:
+    nodes = {node.position: node for node in graph.nodes}
+    for position in reversed(range(len(proto.node))):
+        if (node := nodes.get(position)) is None:
+            del proto.node[position]
+            continue
+        proto.node[position].input[:] = node.inputs
+        for attr in proto.node[position].attribute:
+            if isinstance(inner := node.attrs.get(attr.name), Graph):
+                _rewire(attr.g, inner)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -88,6 +88,13 @@ class Tensor:
 
     def _in_onnx_order(self, stored: Sequence[Any]) -> tuple[Any, ...]:
         return tuple([stored[self.order.index(axis)] for axis in range(self.rank)])
+
+
+class NoTensor(Tensor):
+    """One of ONNX's sequences, which only some operators can read."""
+
+    def arranged(self, order: Sequence[int]) -> NoReturn:
+        raise InvalidArgumentError("it gives a sequence, expected a tensor")
 
 
 def aligned(tensors: Sequence[Tensor | None]) -> tuple[list[Any], Order | None]:

@@ -14,6 +14,8 @@ import gradwire
 from tests.frameworks.test_onnx_pytorch import assert_same
 
 LAYERS = torch.conv1d, torch.conv2d, torch.conv3d, functional.linear
+# PyTorch's number for each of ONNX's gates.
+GATES = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}
 
 
 class Computed(TorchFunctionMode):
@@ -39,6 +41,18 @@ def with_norm(weight, bias, mean, variance, norm):
     scale = norm["weight"] / (variance + norm["eps"]).sqrt()
     shift = -mean if bias is None else bias - mean
     return weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), shift * scale + norm["bias"]
+
+
+def packed(module):
+    """The W, R and B of each recurrent layer, with directions stacked and gates in ONNX's order."""
+    for rnn in [x for x in module.modules() if isinstance(x, torch.nn.RNNBase)]:
+        order, sides = GATES.get(rnn.mode, [0]), 1 + rnn.bidirectional
+        for start in range(0, len(rnn.all_weights), sides):
+            w, r, *biases = (
+                torch.stack([x.unflatten(0, (len(order), -1))[order].flatten(0, 1) for x in kind])
+                for kind in zip(*rnn.all_weights[start : start + sides], strict=True)
+            )
+            yield from [w, r, torch.cat(biases, 1)] if biases else [w, r]
 
 
 def same_values(array, tensor, tolerance):
@@ -69,6 +83,7 @@ def origins(weights, module, example):
 
     def candidates(array):
         yield from ((None, same_values(array, x, 0)) for x in parameters)
+        yield from (("gates", same_values(array, x, 0)) for x in packed(module))
         yield from ((fold, same_values(array, x, 1e-5)) for fold, x in computed.tensors)
         yield from (("constants", picked(array, x)) for x in parameters)
 

@@ -10,6 +10,7 @@ from harness.zoo.exporting import cached_path, export, free_axes
 from tests.frameworks.zoo.comparing import compare
 
 QUICK = {"bert-script-free", "llama-script-free", "unet-script-free", "gnn-dynamo-free"}
+QUICK |= {"lstm-script-free", "gru-script-free", "dlrm-script-free", "dlrm-dynamo-free"}
 
 
 def cases():

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from gradwire._onnx.graph import Graph, Node
+from gradwire._onnx.graph import Graph, Node, note_edits
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import (
     Exporter,
@@ -42,6 +42,7 @@ class Weights:
         separator.split_by_reader()
         separator.restore_biases()
         separator.copy_arrays()
+        note_edits(graph)
         # For each weight that the file has no initializer for: the one that it was merged with.
         self.origins = separator.origins
         self._roles = Roles(graph)

@@ -1,11 +1,11 @@
 """Separates weights that an exporter has merged because they were equal. It edits the graph."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from gradwire._onnx.graph import Graph
+from gradwire._onnx.graph import Graph, every_graph
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import Exporter, call_of, module_of
 from gradwire._onnx.weights.roles import Read, Roles
@@ -32,11 +32,22 @@ class Separator:
         graph, roles = self._graph, Roles(self._graph)
         if any(roles.of(name, graph.initializers[name]).role.trains for name in self._floats()):
             return
-        for node in graph.nodes:
-            if node.kind != "Constant" or (value := node.attrs.get("value")) is None:
-                continue
-            if value.dtype in FLOATS and roles.of(node.outputs[0], value).role.trains:
-                graph.initializers[node.outputs[0]], self.origins[node.outputs[0]] = value, None
+        made = Counter(name for node in graph.every_node() for name in node.outputs)
+        for part in every_graph(graph):
+            inner = () if part is graph else {x for y in every_graph(part) for x in y.outputs}
+            for node in [x for x in part.nodes if x.kind == "Constant" and "value" in x.attrs]:
+                name, value = node.outputs[0], node.attrs["value"]
+                if (
+                    value.dtype not in FLOATS
+                    or name in inner
+                    or not roles.of(name, value).role.trains
+                ):
+                    continue
+                # Two branches may each have a constant of that name.
+                new = name if made[name] == 1 else self.new_name(name)
+                for reader in part.every_node() if new != name else ():
+                    reader.inputs = [new if x == name else x for x in reader.inputs]
+                graph.initializers[new], self.origins[new], node.outputs = value, None, [new]
         self._drop_replaced_nodes()
 
     def split_identities(self) -> None:
@@ -71,7 +82,7 @@ class Separator:
     def restore_biases(self) -> None:
         """PyTorch's default exporter drops a layer's bias if it is all zeros."""
         graph = self._graph
-        for node in graph.nodes:
+        for node in graph.every_node():
             is_layer = any(x in call_of(node) for x in _LAYER_CALLS) and len(node.inputs) == 2
             if not is_layer or node.kind not in ("Gemm", "Conv"):
                 continue
@@ -107,13 +118,13 @@ class Separator:
         return [name for name, x in self._graph.initializers.items() if x.dtype in FLOATS]
 
     def _drop_replaced_nodes(self) -> None:
-        nodes = self._graph.nodes
-        self._graph.nodes = [x for x in nodes if self.origins.keys().isdisjoint(x.outputs)]
+        for graph in every_graph(self._graph):
+            graph.nodes = [x for x in graph.nodes if self.origins.keys().isdisjoint(x.outputs)]
 
     def _arguments(self, roles: Roles) -> Iterator[tuple[Read, str]]:
         """Pairs the initializers that the nodes of one call read with that call's arguments."""
         exporter, floats, by_call = self._exporter, set(self._floats()), defaultdict(list)
-        for node in self._graph.nodes:
+        for node in self._graph.every_node():
             for position, name in enumerate(node.inputs):
                 is_constant = name in exporter.folded and not exporter.sources(name)
                 if name in floats and call_of(node) and not is_constant:

@@ -5,6 +5,7 @@ It knows operators that gradwire cannot run, since `inspect` reads files with th
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from enum import Enum
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class Role(Enum):
     EPSILON = "an epsilon"
     EXPONENT = "an exponent"
     NUMBER = "a number in a formula"
+    START = "a fixed start of a loop, or a fixed result of a branch"
     SINUSOIDS = "fixed sinusoids, or their frequencies"
     MASK = "a mask"
     LIMIT = "a limit"
@@ -53,6 +55,7 @@ _LOOSE = Role.SCALE, Role.OFFSET, Role.VALUE
 
 _PRODUCTS = {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "DeformConv"}
 _RECURRENT = {"RNN", "GRU", "LSTM"}
+_LOOPS = {"Loop", "Scan"}
 _NORMS = {f"{x}Normalization" for x in ("Batch", "Group", "Instance", "Layer", "RMS")}
 _NORMS |= {"SimplifiedLayerNormalization"}
 _LOOKUPS = {"Gather", "GatherElements", "GatherND"}
@@ -76,7 +79,15 @@ _BY_POSITION: dict[str, tuple[Role, ...]] = {
     **dict.fromkeys(_LOOKUPS, (Role.TABLE,)),
     **dict.fromkeys(
         _RECURRENT,
-        (Role.VALUE, Role.WEIGHT, Role.WEIGHT, Role.BIAS, Role.SETTING, *[Role.VALUE] * 3),
+        (
+            Role.VALUE,
+            Role.WEIGHT,
+            Role.WEIGHT,
+            Role.BIAS,
+            Role.SETTING,
+            *[Role.VALUE] * 2,
+            Role.WEIGHT,
+        ),
     ),
     "Clip": (Role.VALUE, Role.LIMIT, Role.LIMIT),
     **dict.fromkeys(("Sin", "Cos"), (Role.SINUSOIDS,)),
@@ -118,13 +129,13 @@ class Roles:
         inputs = {*graph.inputs, *graph.optional_inputs}
         self._varying, self._raw = set(inputs), set(inputs)
         self._results = set(graph.outputs)
-        for branch in (branch for node in nodes for branch in node.branches):
-            self._varying.update(branch.inputs)
-            self._results.update(branch.outputs)
-        for node in nodes:
-            self._follow(node)
+        # For each result of a branch or body, its node.
+        self._inner_results: dict[str, Node] = {}
+        # A body's input that has a constant's values in every turn, or one row of them in each.
+        self._seen_as: dict[Read, str] = {}
+        self._follow_all(graph)
         # What an output depends on, and what a product or convolution does.
-        self._needed, self._before_layer = set(self._results), set[str]()
+        self._needed, self._before_layer = {*self._results, *self._inner_results}, set[str]()
         self._findings: dict[str, Finding] = {}
         # For each tensor, which of Sin and Cos it is the angle of.
         self._waves: dict[str, set[str]] = defaultdict(set)
@@ -135,8 +146,9 @@ class Roles:
                     self._waves[name] |= waves
             if not self._needed.isdisjoint(node.outputs):
                 self._needed.update(node.inputs)
-            if node.kind in _PRODUCTS | _RECURRENT or self._before_layer.intersection(node.outputs):
-                self._before_layer.update(node.inputs)
+            is_layer = any(x.kind in _PRODUCTS | _RECURRENT for x in _with_inner_nodes(node))
+            if is_layer or self._before_layer.intersection(node.outputs):
+                self._before_layer.update(node.needs)
             self._findings |= {x: self._best(x) for x in node.outputs if x not in self._varying}
 
     def of(self, name: str, array: Array, *, is_named: bool = False) -> Finding:
@@ -144,6 +156,8 @@ class Roles:
         findings = [self.of_read(read, array, is_named=is_named) for read in self.reads[name]]
         if name in self._results:
             findings.append(Finding(_refined(Role.VALUE, name, array, is_named)))
+        if node := self._inner_results.get(name):
+            findings.append(Finding(_of_state(Role.VALUE, name, array, is_named), node))
         best = _first(findings)
         # Training it would change the statistic too.
         return next((x for x in findings if x.role is Role.MOVING), best)
@@ -154,7 +168,10 @@ class Roles:
             return Finding(Role.MASK, node)
         if role is Role.NORM and node and self._is_on_groups(node) and patterns.is_uniform(array):
             return Finding(Role.NUMBER, node)
-        return Finding(_refined(role, read.node.inputs[read.position], array, is_named), node)
+        name = read.node.inputs[read.position]
+        if node and (node.branches or node.kind in _RECURRENT):
+            return Finding(_of_state(role, name, array, is_named), node)
+        return Finding(_refined(role, name, array, is_named), node)
 
     def bias_of(self, product: Node) -> str | None:
         """The constant that is added to a product, by itself or by the next node."""
@@ -164,6 +181,16 @@ class Roles:
         if len(reads) != 1 or reads[0].node.kind != "Add":
             return None
         return next((x for x in reads[0].node.inputs if x not in self._varying), None)
+
+    def _follow_all(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            for branch in node.branches:
+                fixed = {k: x for k, x in _unchanged(node) if _name(k) not in self._varying}
+                self._seen_as |= fixed
+                self._varying.update(branch.inputs.keys() - fixed.values())
+                self._inner_results |= dict.fromkeys(branch.outputs, node)
+                self._follow_all(branch)
+            self._follow(node)
 
     def _follow(self, node: Node) -> None:
         for position, name in enumerate(node.inputs):
@@ -179,12 +206,16 @@ class Roles:
 
     def _best(self, name: str) -> Finding:
         as_result = [Finding(Role.VALUE)] * (name in self._results)
+        if node := self._inner_results.get(name):
+            as_result.append(Finding(Role.VALUE, node))
         return _first([*map(self._finding, self.reads[name]), *as_result])
 
     def _finding(self, read: Read) -> Finding:
         node = read.node
         if self._needed.isdisjoint(node.outputs) or node.kind in _MEASURES:
             return Finding(Role.UNUSED)
+        if read in self._seen_as:
+            return self._best(self._seen_as[read])
         own = Finding(self._role(read), node)
         if not own.role.trains or not self._varying.isdisjoint(node.outputs):
             return own
@@ -214,7 +245,7 @@ class Roles:
             return self._role_beside(node, node.inputs[1 - position])
         if node.kind == "Cast" and node.attrs.get("to") not in FLOATS:
             return Role.SETTING
-        takes_many = node.kind in ("Concat", "Sum", "Mean") or "." in node.kind
+        takes_many = node.kind in ("Concat", "Sum", "Mean", *_LOOPS) or "." in node.kind
         return Role.VALUE if takes_many or not position else Role.SETTING
 
     def _role_beside(self, node: Node, other: str) -> Role:
@@ -256,6 +287,38 @@ class Roles:
 
     def _readers(self, node: Node) -> set[tuple[str, int]]:
         return {(x.node.kind, x.position) for name in node.outputs for x in self.reads[name]}
+
+
+def _name(read: Read) -> str:
+    return read.node.inputs[read.position]
+
+
+def _with_inner_nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for branch in node.branches:
+        yield from branch.every_node()
+
+
+def _unchanged(loop: Node) -> Iterator[tuple[Read, str]]:
+    """The inputs of a Loop or a Scan that no turn changes, each with its name in the body."""
+    if loop.kind not in _LOOPS or not isinstance(body := loop.attrs.get("body"), Graph):
+        return
+    names = list(body.inputs)
+    if loop.kind == "Loop":
+        unchanged = body.passed_on(2, 1, len(names))
+    else:
+        count = len(names) - loop.attrs.get("num_scan_inputs", 0)
+        unchanged = {*body.passed_on(0, 0, count), *names[count:]}
+    # They pair up from the end, since opset 8 has one more input in front.
+    pairs = zip(reversed(range(len(loop.inputs))), reversed(names), strict=False)
+    yield from ((Read(loop, position), name) for position, name in pairs if name in unchanged)
+
+
+def _of_state(role: Role, name: str, array: Array, is_named: bool) -> Role:
+    """For what a loop starts from or a branch gives, which is most often plain zeros."""
+    if role is Role.VALUE and not is_named and patterns.is_uniform(array):
+        return Role.START
+    return _refined(role, name, array, is_named)
 
 
 def _own_bias(product: Node) -> str:
