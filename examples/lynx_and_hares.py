@@ -38,8 +38,7 @@ GUESS = {
 
 def simulate(logs: Expression) -> Expression:
     """Both counts at every step. Fitting the parameters' logarithms keeps them positive."""
-    # A function's argument may have any length, and unpacking needs a fixed one.
-    parameters = np.exp(logs).reshape(len(GUESS))
+    parameters = np.exp(logs)
     birth, loss, death, gain = parameters[:4]
 
     def change(counts: Expression) -> Expression:

@@ -46,9 +46,9 @@ def assert_refused(run, line, error, words):
         (lambda x: x.sum().item(), "no value before it runs"),
         (lambda x: operator.setitem(x, 0, 1), r"cannot be changed in place.*np\.where"),
         (lambda x: x.sort(), r"np\.sort\(x\)"),
-        (lambda x: len(x), r"known first dimension; x\.shape\[0\]"),
+        (lambda x: len(x[x > 0]), r"known first dimension; x\.shape\[0\]"),
         (lambda x: len(x.sum()), r"has shape \[\]"),
-        (lambda x: list(x), r"gradwire\.scan loops"),
+        (lambda x: list(x[x > 0]), r"gradwire\.scan loops"),
         (lambda x: np.zeros(x.shape), r"only the run decides.*zeros_like"),
     ],
 )

@@ -313,3 +313,25 @@ def test_every_op_that_values_size_is_known_as_such():
     found = [name for name, op in OPS.items() if is_open(op)]
     assert "Where" in found
     assert [name for name in found if not name.startswith(SIZED_BY_VALUES)] == []
+
+
+def test_a_function_may_unpack_its_arrays(trainer):
+    readings = []
+
+    @trainer.function
+    def powers(pair, scale):
+        readings.append(pair.shape)
+        first, *_, last = pair
+
+        def turn(state, _):
+            a, b = state
+            return np.stack([a * first, b * last]), None
+
+        return {"y": gradwire.scan(turn, np.ones(2), length=len(pair))[0] * scale}
+
+    for pair in [2.0, 3.0], [4.0, 5.0], [2.0, 0.0, 3.0], [1.0, 2.0]:
+        found = powers(np.array(pair), 2.0)["y"]
+        assert found.tolist() == [2 * pair[0] ** len(pair), 2 * pair[-1] ** len(pair)]
+    assert readings[1:] == [(2,), (3,)]
+    with pytest.raises(TypeError, match=r"x.reshape\(n\)"):
+        powers.publish("powers", np.ones(2), 1.0)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from gradwire._connection.session import Session
 from gradwire._graph.encoding import EncodedProgram
+from gradwire._graph.inference import UnknownLengthError
 from gradwire._graph.nodes import Constant, Expression, Kept, Placeholder, Resident, Update
 from gradwire._graph.operands import require_text
 from gradwire._graph.traces import Arguments, Trace, trace
@@ -52,13 +53,14 @@ class BaseFunction:
         self._check_numerics = check_numerics
         self._signature = inspect.signature(fn)
         self._traces: SizedCache[_Traced] = SizedCache(_MOST_TRACES)
+        self._needs_shapes: SizedCache[bool] = SizedCache(_MOST_TRACES)
         self._lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"<gradwire function {getattr(self._fn, '__qualname__', self._fn)}>"
 
     def _run(self, given: inspect.BoundArguments, call: Call) -> Any:
-        traced, arguments = self._traced(given)
+        traced, arguments = self._traced(given, may_fix_shapes=True)
         inputs, known = traced.trace.bind(arguments.tensors), traced.sendable
         try:
             return self._send(traced, inputs, call)
@@ -72,7 +74,7 @@ class BaseFunction:
 
     def _publish(self, name: str, given: inspect.BoundArguments, call: Call) -> None:
         require_text("publish: name", name)
-        traced, arguments = self._traced(given)
+        traced, arguments = self._traced(given, may_fix_shapes=False)
         pairs = zip(self._input_names(given, arguments), traced.trace.inputs, strict=True)
         inputs = [parameter_of(*pair) for pair in pairs]
         send_labelled(
@@ -88,7 +90,10 @@ class BaseFunction:
                 )
         return [tensor.label for tensor in arguments.tensors]
 
-    def _traced(self, given: inspect.BoundArguments) -> tuple[_Traced, Arguments]:
+    def _traced(
+        self, given: inspect.BoundArguments, *, may_fix_shapes: bool
+    ) -> tuple[_Traced, Arguments]:
+        """A function that unpacks an array, or takes its `len`, has a trace for each shape."""
         arguments = Arguments(given.arguments)
 
         def read(named: Any) -> Any:
@@ -96,8 +101,19 @@ class BaseFunction:
             return self._fn(*bound.args, **bound.kwargs)
 
         with self._lock:
-            if (traced := self._traces.get(arguments.key)) is None:
-                self._traces.put(arguments.key, traced := _Traced(trace(read, arguments)))
+            if (traced := self._traces.get(arguments.key)) is not None:
+                return traced, arguments
+            sized = arguments.key, *[x.tensor.shape for x in arguments.tensors]
+            if not (may_fix_shapes and self._needs_shapes.get(arguments.key)):
+                try:
+                    self._traces.put(arguments.key, traced := _Traced(trace(read, arguments)))
+                    return traced, arguments
+                except UnknownLengthError:
+                    if not may_fix_shapes:
+                        raise
+                    self._needs_shapes.put(arguments.key, True)
+            if (traced := self._traces.get(sized)) is None:
+                self._traces.put(sized, traced := _Traced(trace(read, arguments, is_sized=True)))
         return traced, arguments
 
     def _send(self, traced: _Traced, inputs: list[Any], call: Call) -> Any:

@@ -24,6 +24,10 @@ from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INTEGERS
 
 
+class UnknownLengthError(TypeError):
+    """Python itself has asked for a dimension that only the run decides."""
+
+
 class Parameter(Placeholder):
     """What the function of a `scan` or a `vmap` is read on."""
 

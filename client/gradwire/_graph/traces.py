@@ -118,10 +118,15 @@ class Trace:
         return {i: order[node] for i, node in enumerate(arguments) if node in order}
 
 
-def trace(function: Callable[[dict[str, Any]], Any], arguments: Arguments) -> Trace:
+def trace(
+    function: Callable[[dict[str, Any]], Any], arguments: Arguments, *, is_sized: bool = False
+) -> Trace:
+    """It serves arguments of any shapes, unless it `is_sized`."""
     inputs = [
         (Placeholder if has_dtype(value) else Number)(
-            tensor.dtype, [None] * len(tensor.shape), _own_dtype(tensor)
+            tensor.dtype,
+            tensor.shape if is_sized else [None] * len(tensor.shape),
+            _own_dtype(tensor),
         )
         for _, value, tensor in arguments.tensors
     ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradwire._graph import builders as ops
-from gradwire._graph.inference import partial_shape
+from gradwire._graph.inference import UnknownLengthError, partial_shape
 from gradwire._graph.nodes import OPERATORS, Expression, Output
 from gradwire._graph.rule_kit import rank
 from gradwire._numpy import dtypes
@@ -104,12 +104,12 @@ def _length(x: Expression, instead: str = "x.shape[0] is an expression for it") 
     if not shape or shape[0] is None:
         advice = f"; {instead}" if shape else ""
         message = f"{x!r} has shape {list(shape)}, expected a known first dimension{advice}"
-        raise at_users_line(TypeError(message))
+        raise at_users_line((UnknownLengthError if shape else TypeError)(message))
     return shape[0]
 
 
 def _rows(x: Expression) -> Iterator[Expression]:
-    count = _length(x, "gradwire.scan loops over any length, and x[0], x[1] take single rows")
+    count = _length(x, "gradwire.scan loops over any length, and x.reshape(n) fixes one")
     return (x[position] for position in range(count))
 
 
