@@ -18,6 +18,7 @@ from gradwire_server.compiler.passes.frozen import hoist_frozen
 from gradwire_server.compiler.passes.fuse import fuse
 from gradwire_server.compiler.passes.isolate import isolate
 from gradwire_server.compiler.passes.loop_checkpoints import checkpoint_loops
+from gradwire_server.compiler.passes.loop_repeats import share_stacked_rows
 from gradwire_server.compiler.passes.measuring import measure_early
 from gradwire_server.compiler.passes.product_sums import fold_sums
 from gradwire_server.compiler.passes.product_transposes import fold_transposes
@@ -34,7 +35,13 @@ from gradwire_server.compiler.shapes import Assumptions, Shapes, Target
 Pass: TypeAlias = Callable[[Program, Shapes], Program]
 
 # These change no bit of any result.
-_EXACT_PASSES: list[Pass] = [simplify, drop_dead_steps, trim_loops, merge_sparse_updates]
+_EXACT_PASSES: list[Pass] = [
+    simplify,
+    share_stacked_rows,
+    drop_dead_steps,
+    trim_loops,
+    merge_sparse_updates,
+]
 # These may add in another order, and their kernels take time to compile. Dead steps go after each.
 _FUSING_PASSES: list[Pass] = [
     # Patterns come first, since fusion would hide them.
