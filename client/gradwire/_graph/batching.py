@@ -1,6 +1,8 @@
 """Rebuilds a graph that was made for one example, so that it takes a batch of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from gradwire._graph import builders
@@ -21,8 +23,27 @@ from gradwire._graph.loops import Tensors, loop
 from gradwire._graph.nodes import Expression, FirstDim, Node, OnesLike, Output, Step, Upstream
 from gradwire._graph.origins import building_for, located
 from gradwire._graph.regions import in_order_after
+from gradwire._graph.slices_as_gathers import as_gathers
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64
+
+# A guess, for a batch whose size only the run decides.
+_USUAL_SIZE = 256
+_examples = ContextVar("examples", default=1)
+
+
+def examples_ahead() -> int:
+    """How many times larger the `vmap`s around the caller will make what it builds."""
+    return _examples.get()
+
+
+@contextmanager
+def building_for_one_of(size: Any) -> Iterator[None]:
+    outside = _examples.set(examples_ahead() * (size if type(size) is int else _USUAL_SIZE))
+    try:
+        yield
+    finally:
+        _examples.reset(outside)
 
 
 def batched(outputs: Sequence[Expression], given: Mapping[Any, Value], size: Any) -> list[Value]:
@@ -77,6 +98,8 @@ def _outputs(batch: Batch) -> Sequence[Value]:
         found = rule and rule(batch, step.op.use(step.by_input(operands), step.attrs))
         if found is not None:
             return [Mapped(x) for x in (found if type(found) is list else [found])]
+    if has_ranks and mapped <= {"input", "dy", "begin"} and (same := as_gathers(step)) is not None:
+        return batched([same], dict(zip(step.inputs, operands, strict=True)), batch.size)
     return _one_by_one(batch)
 
 

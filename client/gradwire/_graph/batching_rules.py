@@ -12,7 +12,7 @@ import numpy as np
 
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
-from gradwire._graph.inference import partial_shape
+from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Expression, Step
 from gradwire._graph.operands import to_indices
 from gradwire._shared.declarations.op import Use
@@ -121,7 +121,7 @@ def _along_axes(name: str, b: Batch, u: Use) -> Any:
     if (known := rule_kit.known(axes)) is None:
         return None
     shifted = np.array([_shifted(axis) for axis in known], axes.dtype)
-    return b.again({name: shifted.reshape(partial_shape(axes)).tolist()})
+    return b.again({name: shifted.reshape(spec_of(axes).dims).tolist()})
 
 
 def _on_rows(names: str, b: Batch, u: Use) -> Any:

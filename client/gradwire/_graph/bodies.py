@@ -22,7 +22,7 @@ class Body:
     def __init__(self, parameters: list[Parameter], results: list[Expression]) -> None:
         self.parameters, self.results = parameters, results
         self.nodes = list(in_order(results))
-        inner = [x.attrs["body"].depth for x in self.nodes if is_loop(x)]
+        inner = [x.attrs["body"].depth for x in self.nodes if isinstance(x, Step) and is_loop(x)]
         self.depth: int = 1 + max(inner, default=0)
 
     @property

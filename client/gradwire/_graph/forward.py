@@ -1,7 +1,7 @@
 """Forward mode. No op has a rule for it, since each one's is the transpose of its gradient."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from gradwire._graph import builders, rule_kit
@@ -18,7 +18,7 @@ from gradwire._graph.grad import (
 )
 from gradwire._graph.nodes import Expression, Step, in_order
 from gradwire._graph.sums import Gradient, dense, total
-from gradwire._shared.structure import matching_leaves, with_leaves
+from gradwire._shared.structure import leaves, map_leaves, matching_leaves
 from gradwire._shared.tensors import FLOATS
 
 Tangents: TypeAlias = list[Expression | None]
@@ -33,7 +33,7 @@ def jvp(output: Any, wrt: Any, tangent: Any) -> Any:
     Each argument is an expression or a nesting of them. `tangent` is nested and shaped like `wrt`,
     and the result like `output`. The `jvp` of a `grad` is a Hessian-vector product.
     """
-    outputs = list(float_leaves("jvp", "output", output).values())
+    outputs = outputs_in("jvp", output)
     targets = float_leaves("jvp", "wrt", wrt)
     given = matching_leaves("jvp: tangent", tangent, "wrt", wrt)
     seeds = [
@@ -41,7 +41,20 @@ def jvp(output: Any, wrt: Any, tangent: Any) -> Any:
         for (label, target), value in zip(targets.items(), given, strict=True)
     ]
     require_paths("jvp", outputs, targets)
-    return with_leaves(output, or_zeros(push_forward(outputs, seeds), outputs))
+    return nested_like(output, or_zeros(push_forward(outputs, seeds), outputs))
+
+
+def outputs_in(caller: str, output: Any) -> list[Expression]:
+    """None may stand in a nesting, as it does for a loop with no ys."""
+    is_nesting = isinstance(output, (tuple, list, dict))
+    given = [x for x in leaves(output) if x is not None]
+    return list(float_leaves(caller, "output", given if is_nesting else output).values())
+
+
+def nested_like(model: Any, values: Iterable[Any]) -> Any:
+    """Where it has None, that stays."""
+    remaining = iter(values)
+    return map_leaves(lambda leaf: None if leaf is None else next(remaining), model)
 
 
 def or_zeros(tangents: Tangents, tensors: Sequence[Expression]) -> list[Expression]:

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gradwire._graph import builders, rule_kit
-from gradwire._graph.batching import batched
+from gradwire._graph.batching import batched, examples_ahead
 from gradwire._graph.batching_rules import Mapped, for_each
 from gradwire._graph.bodies import depending_on, is_loop
-from gradwire._graph.forward import push_forward
+from gradwire._graph.forward import nested_like, outputs_in, push_forward
 from gradwire._graph.grad import backpropagate, float_leaves, require_paths
 from gradwire._graph.inference import known_shape, partial_shape
 from gradwire._graph.loops import Tensors, like, loop
@@ -34,7 +34,7 @@ def jacobian(output: Any, wrt: Any) -> Any:
     """
     outputs, targets = _checked("jacobian", output, wrt)
     rows = _jacobians(outputs, targets)
-    return with_leaves(output, [with_leaves(wrt, row) for row in rows])
+    return nested_like(output, [with_leaves(wrt, row) for row in rows])
 
 
 def hessian(output: Any, wrt: Any) -> Any:
@@ -45,14 +45,14 @@ def hessian(output: Any, wrt: Any) -> Any:
     outputs, targets = _checked("hessian", output, wrt)
     first = [block for row in _jacobians(outputs, targets) for block in row]
     rows = iter(_jacobians(first, targets, is_forward=True))
-    return with_leaves(
+    return nested_like(
         output,
         [with_leaves(wrt, [with_leaves(wrt, next(rows)) for _ in targets]) for _ in outputs],
     )
 
 
 def _checked(caller: str, output: Any, wrt: Any) -> tuple[Tensors, Tensors]:
-    outputs = list(float_leaves(caller, "output", output).values())
+    outputs = outputs_in(caller, output)
     targets = float_leaves(caller, "wrt", wrt)
     require_paths(caller, outputs, targets)
     return outputs, list(targets.values())
@@ -114,7 +114,8 @@ def _forward(outputs: Tensors, targets: Tensors, is_on: Any) -> Blocks:
         if columns is None:
             return None
         last = rule_kit.rank(columns)
-        return rule_kit.as_dtype(builders.transpose(columns, [*range(1, last), 0]), x.dtype)
+        block = builders.transpose(columns, [*range(1, last), 0])
+        return block if block.dtype == x.dtype else builders.cast(block, x.dtype)
 
     by_input = [[turned(y, x) for y in _for_each_element(x, tangents, is_on)] for x in targets]
     return [[columns[at] for columns in by_input] for at in range(len(outputs))]
@@ -139,7 +140,8 @@ def _for_each_element(
 
     length = count * is_on
     numbers = [builders.range(np.int64(0), length, 1)]
-    if type(length) is int and length * _elements_after(unit, wanted) <= _MOST_UNSLICED:
+    passes = length * examples_ahead() if type(length) is int else None
+    if passes is not None and passes * _elements_after(unit, wanted) <= _MOST_UNSLICED:
         stacked = iter(turn([], numbers)[1])
     else:
         stacked = iter(loop(turn, length, [], numbers, in_slices=True)[1])

@@ -1,6 +1,7 @@
 """A loop's derivatives are loops, and so have derivatives in turn."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -15,6 +16,9 @@ from gradwire._graph.nodes import Expression, Output, Step, in_order, rewrite
 from gradwire._graph.regions import substituted
 from gradwire._graph.sums import Gradient, dense
 from gradwire._shared.tensors import FLOATS
+
+# In elements. Each turn can add to the whole gradient of such a table in next to no time.
+_LARGEST_SMALL_TABLE = 1 << 12
 
 
 def register() -> None:
@@ -42,6 +46,11 @@ class Parts:
         return [is_marked and x.dtype in FLOATS for is_marked, x in pairs]
 
 
+def _for_moving(moving: list[bool], found: Tangents, carry: Sequence[Expression]) -> Tensors:
+    """A carry that has a derivative in any turn needs one in all, if only zeros."""
+    return or_zeros([*compress(found, moving)], [*compress(carry, moving)])
+
+
 def _tangents(step: Step, outputs: Tensors, tangents: Tangents) -> Tangents:
     """One loop carries each value beside its tangent, and so stores nothing."""
     parts = Parts(step)
@@ -62,12 +71,12 @@ def _tangents(step: Step, outputs: Tensors, tangents: Tangents) -> Tangents:
         results = parts.body.applied(arguments)
         found = push_forward(results, list(zip(compress(arguments, moving), given, strict=True)))
         reached.extend(x is not None for x in found[count:])
-        following = or_zeros(*([*compress(x, moving_carry)] for x in (found, results)))
+        following = _for_moving(moving_carry, found, results)
         wanted = [*results[:count], *following, *(x for x in found[count:] if x is not None)]
         wanted = substituted(wanted, dict(zip(constants, parts.constants, strict=True)), given)
         return wanted[: len(carry)], wanted[len(carry) :]
 
-    init = parts.init + or_zeros(*([*compress(x, moving_carry)] for x in (for_init, parts.init)))
+    init = parts.init + _for_moving(moving_carry, for_init, parts.init)
     xs = parts.xs + list(compress(for_xs, moving_rows))
     last, ys = loop(turn, parts.length, init, xs, **parts.flags)
     remaining = iter(last[count:] + ys)
@@ -88,7 +97,7 @@ def _gradients(
     constants = {Parameter(spec_of(x)): x for x in parts.constants}
     arguments: Tensors = [*before, *rows, *constants]
     results = body.applied(arguments)
-    flowing = or_zeros(*([*compress(x, moving_carry)] for x in (upstream, parts.init)))
+    flowing = _for_moving(moving_carry, upstream, parts.init)
     carry = {like(x): x for x in flowing}
     seeds: list[Any] = list(zip(compress(results, moving_carry), carry, strict=True))
     for result, given in zip(results[count:], upstream[count:], strict=True):
@@ -100,7 +109,7 @@ def _gradients(
     for_carry, for_rows, for_constants = parts.split(
         [None if (g := found.get(x)) is None else dense(g, x) for x in arguments]
     )
-    following = or_zeros(*([*compress(x, moving_carry)] for x in (for_carry, before)))
+    following = _for_moving(moving_carry, for_carry, before)
     ys = [x for x in for_rows if x is not None]
 
     # The carry of a loop in slices is only added to, so nothing needs more than its shape.
@@ -146,8 +155,7 @@ class _Sums:
         self.following: Tensors = []
         self.ys: Tensors = []
         self._changing, self._may_stack = changing, may_stack
-        # Stacking a product's operands must not take much more memory than xs' gradients do.
-        self._widest = max([(partial_shape(x) or (0,))[-1] or 0 for x in stacked], default=0)
+        self._stacked = stacked
 
     def add(
         self, gradient: Expression | None, constant: Expression
@@ -178,10 +186,10 @@ class _Sums:
     def _is_better_after(self, term: Output) -> bool:
         step = term.step
         if step.op.name == "MatMul" and step.attrs == {"transpose_a": True}:
-            widths = [partial_shape(x)[-1] for x in step.inputs]
-            is_worth_it = all(width is not None and width <= self._widest for width in widths)
+            # Stacking its operands must not take much more memory than xs' gradients do.
+            is_worth_it = all(any(_is_no_larger(x, y) for y in self._stacked) for x in step.inputs)
         else:
-            is_worth_it = step.op.name == "UnsortedSegmentSum"
+            is_worth_it = step.op.name == "UnsortedSegmentSum" and _has_few_rows(term)
         if not (is_worth_it and self._may_stack):
             return False
         nodes = list(in_order([term]))
@@ -199,3 +207,27 @@ class _Sums:
             return builders.unsorted_segment_sum(ys[at], ys[at + 1], rule_kit.rows(constant))
 
         return total
+
+
+def _extent(tensor: Expression) -> tuple[int, int]:
+    """How many dimensions only the run decides, and the product of the others."""
+    shape = partial_shape(tensor)
+    return shape.count(None), math.prod([size for size in shape if size is not None])
+
+
+def _is_no_larger(matrix: Expression, other: Expression) -> bool:
+    """An unknown number of rows is taken to be a batch that both have."""
+    (rows, width), (unknown, size) = partial_shape(matrix), _extent(other)
+    if rows is None and rule_kit.rank(other) > 1:
+        rows = partial_shape(other)[0]
+    if unknown:
+        rows = 1
+    return rows is not None and width is not None and rows * width <= size
+
+
+def _has_few_rows(gradient: Output) -> bool:
+    """Whether a turn looks up little of a large table. One of unknown size must hold vectors."""
+    unknown, size = _extent(gradient)
+    if unknown:
+        return rule_kit.rank(gradient) > 1
+    return size > max(_LARGEST_SMALL_TABLE, _extent(gradient.step.inputs[0])[1])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gradwire._graph import builders, loop_derivatives, rule_kit
+from gradwire._graph.forward import nested_like
 from gradwire._graph.inference import Parameter, partial_shape, spec_of
 from gradwire._graph.loops import closed_loop, like, row_of
 from gradwire._graph.nodes import Expression, Untyped
@@ -14,7 +15,7 @@ from gradwire._graph.seeds import noting_fresh_seeds, seed_for_each
 from gradwire._shared.declarations.loops import require_same_carry
 from gradwire._shared.declarations.spec import require, require_rank
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.structure import labelled_leaves, matching_leaves, with_leaves
+from gradwire._shared.structure import labelled_leaves, leaves, matching_leaves
 from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, INTEGERS
 
 loop_derivatives.register()
@@ -70,7 +71,9 @@ def scan(
     last = [
         x if has_dtype(like) else Untyped(x) for x, like in zip(last, first.values(), strict=True)
     ]
-    return _nested(init, last), _nested(turn.y, ys)
+    given = [y for y in leaves(turn.y) if y is not None]
+    ys = [Untyped(x) if isinstance(y, Untyped) else x for x, y in zip(ys, given, strict=True)]
+    return nested_like(init, last), nested_like(turn.y, ys)
 
 
 class _Turn:
@@ -89,7 +92,7 @@ class _Turn:
         self.rows = {name: row_of(x) for name, x in rows.items()}
         given = [x if has_dtype(first[name]) else Untyped(x) for name, x in self.carry.items()]
         with noting_fresh_seeds() as self.seeds:
-            self._result = fn(_nested(init, given), _nested(xs, list(self.rows.values())))
+            self._result = fn(nested_like(init, given), nested_like(xs, list(self.rows.values())))
 
     @property
     def y(self) -> Any:
@@ -120,12 +123,6 @@ class _Turn:
 def _tensors(name: str, nesting: Any, convert: Callable[[str, Any], Expression]) -> dict[str, Any]:
     found = labelled_leaves(name, nesting)
     return {label: convert(label, leaf) for label, leaf in found.items() if leaf is not None}
-
-
-def _nested(model: Any, tensors: list[Expression]) -> Any:
-    remaining = iter(tensors)
-    found = labelled_leaves("", model).values()
-    return with_leaves(model, [None if leaf is None else next(remaining) for leaf in found])
 
 
 def _as_carry(label: str, value: Any) -> Expression:
