@@ -129,15 +129,17 @@ def test_nested_loops_append_to_one_list(cpu, tmp_path):
     assert run(x=x, count=0) == [x.tolist(), 1, [[1], [1]]]
 
 
-def test_windows_that_overlap_and_pass_the_end(cpu, tmp_path):
-    text = """(float[n] x) => (float[] y) {
-        y = Loop(four, "") <body = b (i, go) => (go, mean) {
+@pytest.mark.parametrize("change", ["Identity", "Abs"], ids=["at once", "turn by turn"])
+def test_windows_that_overlap_and_pass_the_end(cpu, tmp_path, change):
+    text = f"""(float[n] x) => (float[] y) {{
+        y = Loop(four, "") <body = b (i, go) => (go, mean) {{
             start = Unsqueeze(i, zero)
             end = Add(start, three)
             window = Slice(x, start, end)
-            mean = ReduceMean<keepdims = 0>(window, zero)
-        }>
-    }"""
+            changed = {change}(window)
+            mean = ReduceMean<keepdims = 0>(changed, zero)
+        }}>
+    }}"""
     model = loaded(tmp_path, text, four=np.int64(4), zero=np.int64([0]), three=np.int64([3]))
     y, gradient = with_gradient(cpu, model)(x=np.float32([3, 6, 12, 24]))
     assert y == [7, 14, 18, 24]

@@ -237,6 +237,7 @@ class _Turns:
         return _Each(Tensor(as_dtype(found, x.rows.dtype)))
 
     def _chosen(self, node: Node, values: Any, taken: Expression | None) -> list[Any]:
+        _fit(all(len(x.outputs) == len(node.outputs) and not x.inputs for x in node.branches))
         condition, sides = values[node.inputs[0]], ("then_branch", "else_branch")
         if type(condition) is Tensor and (is_true := value_of(condition.stored)) is not None:
             return self.outputs(node.attrs[sides[not is_true]], values, taken)
