@@ -106,6 +106,23 @@ def test_a_state_keeps_its_form(tmp_path, body, words):
         loaded(tmp_path, text, one=ONE)({"x": normal(0, 2)})
 
 
+@pytest.mark.parametrize("result", ["y = Size(kept)", "y = Identity(sizes)"])
+def test_a_state_that_data_grows_is_refused_though_only_its_size_is_read(cpu, tmp_path, result):
+    text = f"""(float[n] x) => (int64[] y) {{
+        kept, sizes = Scan(nothing, x) <num_scan_inputs = 1, body = s (old, row) => (new, size) {{
+            size = Size(old)
+            flag = Cast<to = 9>(row)
+            new = If(flag) <then_branch = a () => (p) {{ p = Concat<axis = 0>(old, item) }},
+                            else_branch = b () => (q) {{ q = Identity(old) }}>
+        }}>
+        {result}
+    }}"""
+    run = cpu.function(loaded(tmp_path, text, nothing=np.int64([]), item=np.int64([7])))
+    assert not run({"x": np.float32([0, 0])})["y"].any()
+    with pytest.raises(InvalidArgumentError, match="its body changes the shape of 'old'"):
+        run({"x": np.float32([1, 0])})
+
+
 def test_nested_loops_append_to_one_list(cpu, tmp_path):
     text = """(float[n, 1] x, int64 count) => (float[] y, int64 length) {
         first = SequenceConstruct(x)

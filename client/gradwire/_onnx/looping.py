@@ -1,7 +1,7 @@
 """Loop and Scan, each as a scan whose length is known before its first turn."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from gradwire._graph.scanning import scan
 from gradwire._onnx.bags import Apply, at_once
 from gradwire._onnx.counters import Carried, Counters, tamed
 from gradwire._onnx.graph import Graph
-from gradwire._onnx.operators import OPERATORS
+from gradwire._onnx.guards import count_of, refused_if
 from gradwire._onnx.operators.lists import Listed
 from gradwire._onnx.operators.shapes import with_length
 from gradwire._onnx.tensors import Tensor, constant, scalar, value_of, vector
+from gradwire._onnx.varying import is_on_data
 from gradwire._shared.declarations.spec import require, require_axis, shapes_agree
 from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.structure import map_leaves
 from gradwire._shared.tensors import BOOL, INT64, INTEGERS
 
 # Builds the body on these inputs. The number of the turn decides what it draws.
@@ -27,6 +29,7 @@ Body = Callable[[Sequence[Tensor], Expression], list[Tensor]]
 
 # Exporters give a `while` the greatest int32 or int64 for its trip count.
 _NO_COUNT = 2**31 - 1
+_KEEPS_SHAPE = "a loop's state keeps its shape, so start it at its full size"
 _ENDS_ON_DATA = (
     "its end depends on values that it computes, and it has no trip count, expected a count that "
     "is known when it starts; give it a greatest count, as in `for _ in range(100):` with a `break`"
@@ -45,6 +48,8 @@ class _State:
         self._lists = [place for place in changed if isinstance(starts[place], Listed)]
         self.places = [place for place in changed if place not in self._lists]
         self.start = [_typed(starts[place].plain) for place in self.places]
+        # For each carried value, the axes whose lengths after a turn depend on data.
+        self._unsure: list[list[int]] = [[] for _ in self.places]
 
     def inputs(self, carry: Sequence[Expression]) -> list[Tensor]:
         found = dict(zip(self.places, map(Tensor, carry), strict=True))
@@ -57,10 +62,33 @@ class _State:
             if old.dtype != new.dtype or not shapes_agree(old.shape, new.shape):
                 raise InvalidArgumentError(
                     f"its body makes {self.names[place]!r:.100} {new.dtype.name}{list(new.shape)}, "
-                    f"expected {old.dtype.name}{list(old.shape)} as at the start; a loop's state "
-                    "keeps its shape, so start it at its full size"
+                    f"expected {old.dtype.name}{list(old.shape)} as at the start; {_KEEPS_SHAPE}"
                 )
         return [outputs[place].plain for place in self.places]
+
+    def guarded(self, before: Sequence[Expression], after: Sequence[Expression], rest: Any) -> Any:
+        """`after` and `rest`, from a turn that fails if data has changed the shape of its state.
+
+        The scan checks that too, but not for a value of which nothing but the shape is read.
+        """
+        results = after, rest
+        for at, (old, new) in enumerate(zip(map(Tensor, before), map(Tensor, after), strict=True)):
+            if None not in new.shape or not is_on_data(vector(new.dims)):
+                continue
+            self._unsure[at] = [axis for axis, size in enumerate(new.shape) if size is None]
+            differs = count_of(vector(old.dims) != vector(new.dims)) > 0
+            name = self.names[self.places[at]]
+            message = f"its body changes the shape of {name!a:.100}, expected none; {_KEEPS_SHAPE}"
+            results = map_leaves(partial(refused_if, differs, message), results)
+        return results
+
+    def once_checked(self, last: Sequence[Expression], turns: Expression) -> list[Expression]:
+        """A length that the turns check is not known before they have run."""
+        found = []
+        for x, axes in zip(map(Tensor, last), self._unsure, strict=True):
+            sizes = [n + ops.minimum(turns, 0) if i in axes else n for i, n in enumerate(x.dims)]
+            found.append(ops.reshape(x.stored, vector(sizes)) if axes else x.stored)
+        return found
 
     def appended(self, outputs: Sequence[Tensor]) -> list[list[Expression]]:
         """For each list, the items of one turn along a first axis, if it adds any."""
@@ -112,13 +140,13 @@ class Loop:
                 return found
 
         def step(carry: Any, _: None) -> tuple[Any, Any]:
-            after, given = self._turn(*carry)[1:]
+            after, given = state.guarded(carry[1], *self._turn(*carry)[1:])
             return (carry[0] + 1, after), given
 
-        (_, last), (appended, stacked) = scan(
+        (turns, last), (appended, stacked) = scan(
             step, (scalar(0), state.start), None, length=_length(count)
         )
-        return [*state.results(last, appended), *map(Tensor, stacked)]
+        return [*state.results(state.once_checked(last, turns), appended), *map(Tensor, stacked)]
 
     def _first_inputs(self, turn: Expression) -> list[Tensor]:
         """The turn, and the condition, which holds in any turn that runs."""
@@ -214,17 +242,16 @@ def scanned(
         x = with_length(x, axis, length, "a scanned input")
         rows = x.arranged([axis, *(other for other in range(x.rank) if other != axis)])
         xs.append(rows if is_backward == reverse else rows[::-1])
-    draws = any(
-        "seed" in OPERATORS[x.kind].attrs for x in graph.every_node() if x.kind in OPERATORS
-    )
 
     def step(carry: Any, rows: list[Expression]) -> tuple[Any, list[Expression]]:
-        turns, before = carry
-        found = body([*state.inputs(before), *map(Tensor, rows)], turns[0] if draws else scalar(0))
-        return ([x + 1 for x in turns], state.carry(found)), [x.plain for x in found[len(starts) :]]
+        turn, before = carry
+        found = body([*state.inputs(before), *map(Tensor, rows)], turn)
+        given = [x.plain for x in found[len(starts) :]]
+        after, given = state.guarded(before, state.carry(found), given)
+        return (turn + 1, after), given
 
-    (_, last), ys = scan(step, ([scalar(0)] * draws, state.start), xs, reverse=reverse)
-    results = state.results(last, [])
+    (turns, last), ys = scan(step, (scalar(0), state.start), xs, reverse=reverse)
+    results = state.results(state.once_checked(last, turns), [])
     for y, axis, is_prepended in zip(map(Tensor, ys), places, prepends, strict=True):
         axis = require_axis("one of scan_output_axes", axis, y.rank)
         stored = y.stored if is_prepended == reverse else y.stored[::-1]

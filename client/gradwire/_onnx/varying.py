@@ -19,14 +19,17 @@ def varying(roots: Iterable[Expression], is_source: Callable[[Node], bool]) -> s
         elif not (sizes if measures else values).isdisjoint(operands):
             values.add(node)
         if isinstance(node, Expression) and node in values and None in partial_shape(node):
-            is_new = isinstance(node, Output) and _is_sized_by(node.step, values)
+            is_new = isinstance(node, Output) and _is_sized_by(node, values)
             inputs = node.step._operands if isinstance(node, Output) else operands
             sizes.update([node] * (is_new or not sizes.isdisjoint(inputs)))
     return values
 
 
-def _is_sized_by(step: Step, values: set[Node]) -> bool:
-    if step.op.name.startswith(SIZED_BY_VALUES) or is_loop(step):
+def _is_sized_by(x: Output, values: set[Node]) -> bool:
+    if is_loop(step := x.step):
+        # The carry comes first, and keeps its shape.
+        return x.index >= step.names.count("init")
+    if step.op.name.startswith(SIZED_BY_VALUES):
         return True
     inputs = step.by_input(step.inputs)
     return any(inputs[position] in values for position in step.op.read_positions)
