@@ -295,6 +295,14 @@ def test_errors_that_only_the_run_can_show(client):
     _, picked = gradwire.scan(lambda _, x: (None, x[x > 0]), None, np.tri(3))
     with pytest.raises(gradwire.InvalidArgumentError, match=r"turn 1 gives .* the shape \[2"):
         client.run(picked)
+
+    def collect(carry, row):
+        return (carry[0] + 1, np.concatenate([carry[1], row[row > 0]])), None
+
+    (count, found), _ = gradwire.scan(collect, (0, np.zeros(0)), np.tri(3))
+    for wanted in ops.shape(found), [count, ops.shape(found)]:
+        with pytest.raises(gradwire.InvalidArgumentError, match="keeps its dtype and shape"):
+            client.run(wanted)
     last, _ = gradwire.scan(lambda c, _: (np.log(c), None), np.float64(3), length=9)
     with pytest.raises(gradwire.InvalidArgumentError, match="turn 3: Log: y holds NaN"):
         client.run(last, check_numerics=True)

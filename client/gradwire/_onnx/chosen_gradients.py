@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.grad import backpropagate, value_of
-from gradwire._graph.nodes import Expression, OnesLike, Placeholder, in_order
+from gradwire._graph.nodes import Expression, OnesLike, in_order
 from gradwire._graph.sums import dense
 from gradwire._onnx import probabilities
 from gradwire._onnx.functions import Functions, Traced
 from gradwire._onnx.model import Model
-from gradwire._onnx.parameters import Input
 from gradwire._onnx.paths import leading_to
 from gradwire._onnx.recipe import Recipe
-from gradwire._onnx.tensors import vector
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOATS
@@ -53,17 +50,8 @@ class ChosenGradients(Functions):
         output, known = self._output_in(self._outputs), self._outputs | self._given
         targets = {name: known[source] for name, source in self._sources.items()}
         self._require_paths(output, targets)
-        results: dict[str, Expression] = {}
-        seed: tuple[Expression, Expression]
-        if self._recipe.loss:
-            results["loss"] = loss = self._loss.value
-            extra, seed = {"labels": self._loss.labels}, (loss, OnesLike(loss))
-        else:
-            given = Placeholder(output.dtype, [None] * rule_kit.rank(output))
-            dims = vector(rule_kit.dims(output))
-            extra = {"upstream": Input(given)}
-            seed = output, ops.require_shape(given, dims, label="the input 'upstream'")
-        gradients = backpropagate([seed], list(targets.values()))
+        seeds, extra, results = self._start_of_backward_pass()
+        gradients = backpropagate(seeds, list(targets.values()))
         if self._recipe.loss in _OF_LOGITS:
             pairs = zip(targets.values(), gradients, strict=True)
             self._require_before_logits(output, [x for x, gradient in pairs if gradient is None])

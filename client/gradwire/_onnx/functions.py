@@ -129,18 +129,21 @@ class Functions:
         require(output.dtype in FLOATS, self._label, output.dtype.name, expected)
         return output
 
-    def _gradients(self, weights: Sequence[str]) -> Traced:
-        results: dict[str, Expression] = {}
+    def _start_of_backward_pass(
+        self,
+    ) -> tuple[list[tuple[Expression, Expression]], dict[str, Input], dict[str, Expression]]:
+        """Its seed, the input that this needs, and the result that comes with it."""
         if self._recipe.loss:
-            results["loss"] = objective = self._loss.value
-            extra, seed = {"labels": self._loss.labels}, OnesLike(objective)
-            seeds: list[tuple[Expression, Expression]] = [(objective, seed)]
-        else:
-            output = self._output_in(self._outputs)
-            given = Placeholder(output.dtype, [None] * rule_kit.rank(output))
-            dims = vector(rule_kit.dims(output))
-            extra = {"upstream": Input(given)}
-            seeds = [(output, ops.require_shape(given, dims, label="the input 'upstream'"))]
+            loss = self._loss.value
+            return [(loss, OnesLike(loss))], {"labels": self._loss.labels}, {"loss": loss}
+        output = self._output_in(self._outputs)
+        given = Placeholder(output.dtype, [None] * rule_kit.rank(output))
+        dims = vector(rule_kit.dims(output))
+        upstream = ops.require_shape(given, dims, label="the input 'upstream'")
+        return [(output, upstream)], {"upstream": Input(given)}, {}
+
+    def _gradients(self, weights: Sequence[str]) -> Traced:
+        seeds, extra, results = self._start_of_backward_pass()
         wrt = {name: x for name, x in self._required.items() if x.dtype in FLOATS}
         wrt |= {name: self._weights[name] for name in weights}
         found = {

@@ -17,6 +17,7 @@ from gradwire_server.compiler.checks import Way
 from gradwire_server.compiler.plan import Plan, Signature, make_plan
 from gradwire_server.compiler.program import Program, Step
 from gradwire_server.compiler.references import COPY
+from gradwire_server.compiler.shapes import Shapes
 
 _MOST_OUTLINES = 8
 # What a cache pays for each step and tensor of a body.
@@ -31,6 +32,8 @@ class Outline(NamedTuple):
     plan: Plan
     # Of the loops inside it.
     turns: int
+    # Whether shapes decide all shapes in it, and in those loops.
+    is_certain: bool
 
 
 class Body:
@@ -66,11 +69,13 @@ class Body:
             except StepError as error:
                 raise InvalidArgumentError(str(error)) from None
             inner = [
-                _turns(step.op.use(step.gather(plan.specs), vars(step.attrs)))
+                step.op.use(step.gather(plan.specs), vars(step.attrs))
                 for step, checked in zip(self.program.steps, plan.steps, strict=True)
                 if checked is not None and isinstance(step.op, LoopOp)
             ]
-            self._outlines.put(signature, outline := Outline(plan, sum(inner)))
+            is_certain = plan.certain and all(_outline(use).is_certain for use in inner)
+            outline = Outline(plan, sum(map(_turns, inner)), is_certain)
+            self._outlines.put(signature, outline)
         return outline
 
     def infer(self, arguments: list[Spec]) -> list[Spec]:
@@ -151,9 +156,26 @@ def _ys_of(use: Use) -> list[Spec]:
     return [Spec(x.dtype, (length_of(use), *x.shape)) for x in results]
 
 
+def _outline(use: Use) -> Outline:
+    outline: Outline = use.body.outline(body_arguments(with_recomputed(use)))
+    return outline
+
+
 def _turns(use: Use) -> int:
-    inner = use.body.outline(body_arguments(with_recomputed(use))).turns
-    return (length_of(use) or 1) * max(1, inner)
+    return (length_of(use) or 1) * max(1, _outline(use).turns)
+
+
+def outline_of(loop: Step, *inputs: Spec) -> Outline:
+    """For a pass to ask about, with the specs of the loop's input slots."""
+    specs = dict(zip(loop.input_slots, inputs, strict=True))
+    return _outline(loop.op.use(loop.gather(specs), vars(loop.attrs)))
+
+
+def may_change_its_carry(loop: Step, shapes: Shapes) -> bool:
+    """Then only the run can refuse it. So it must run, even if no more than its shapes are used."""
+    if shapes.way(loop) is None:
+        return True
+    return shapes.ask(lambda *inputs: not outline_of(loop, *inputs).is_certain, *loop.input_slots)
 
 
 def _cost(use: Use) -> Cost:

@@ -1,7 +1,8 @@
 """Drops the steps whose outputs nothing needs."""
 
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.tensors import INTEGERS
-from gradwire_server.compiler.bodies import may_refuse_values
+from gradwire_server.compiler.bodies import may_change_its_carry, may_refuse_values
 from gradwire_server.compiler.program import Program, Step
 from gradwire_server.compiler.shapes import Shapes
 
@@ -20,4 +21,6 @@ def _may_refuse(step: Step, shapes: Shapes) -> bool:
         return True
     if step.op.refuses:
         return shapes.form(step.input_slots[0]).dtype in INTEGERS
+    if isinstance(step.op, LoopOp) and may_change_its_carry(step, shapes):
+        return True
     return may_refuse_values(step)

@@ -2,8 +2,9 @@
 
 from functools import partial
 
-from gradwire._shared.declarations.loops import LoopOp, body_arguments
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.declarations.spec import Spec
+from gradwire_server.compiler.bodies import outline_of
 from gradwire_server.compiler.checks import Way
 from gradwire_server.compiler.program import Program, Step, slots_of
 from gradwire_server.compiler.shapes import Shapes
@@ -23,12 +24,9 @@ def share_stacked_rows(program: Program, shapes: Shapes) -> Program:
 
 def _repeats(loop: Step, *specs: Spec) -> tuple[tuple[int, int], ...]:
     """Each of ys that equals an earlier tensor, with that one."""
-    use = loop.op.use(
-        loop.gather(dict(zip(loop.input_slots, specs, strict=True))), vars(loop.attrs)
-    )
-    plan, count = use.body.outline(body_arguments(use)).plan, len(use.init)
+    (plan, _, is_certain), count = outline_of(loop, *specs), len(slots_of(loop.inputs[1]))
     # What is only a view for a slice of one row may be a sum for several.
-    if use.in_slices or not plan.certain:
+    if loop.attrs.in_slices or not is_certain:
         return ()
     roots: dict[int, int] = {}
     for step, checked in zip(plan.program.steps, plan.steps, strict=True):

@@ -8,17 +8,20 @@ from dataclasses import replace
 from itertools import compress
 
 from gradwire._shared.declarations.loops import LoopOp
-from gradwire_server.compiler.bodies import Body, loop_op, may_refuse_values
+from gradwire_server.compiler.bodies import Body, loop_op, may_change_its_carry, may_refuse_values
 from gradwire_server.compiler.program import Program, Step, slots_of
+from gradwire_server.compiler.shapes import Shapes
 
 
-def trim_loops(program: Program, shapes: object = None) -> Program:
-    """It needs no shapes."""
+def trim_loops(program: Program, shapes: Shapes | None = None) -> Program:
+    """It gets `shapes` once the steps that only measure have gone."""
     if not any(isinstance(step.op, LoopOp) for step in program.steps):
         return program
     needed, steps = set(program.result_slots), []
     for step in reversed(program.steps):
-        steps.append(trimmed(step, needed) if isinstance(step.op, LoopOp) else step)
+        if isinstance(step.op, LoopOp) and not (shapes and may_change_its_carry(step, shapes)):
+            step = trimmed(step, needed)
+        steps.append(step)
         needed.update(steps[-1].input_slots)
     return program.with_steps(steps[::-1])
 
