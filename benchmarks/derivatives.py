@@ -3,6 +3,7 @@
 import tempfile
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,11 @@ def _raced(label: str, ours: Callable[[], Any], theirs: Callable[[], Any], calls
 
 def _misfit(arrays: Any, scan: Any, rates: Any, start: Any, observed: Any) -> Any:
     """Of Lotka and Volterra's predators and prey. `arrays` is NumPy, or JAX's version of it."""
+    birth, loss, gain, death = rates
 
     def slope(y: Any) -> Any:
-        prey, predators = y[0], y[1]
-        births = prey * (rates[0] - rates[1] * predators)
-        return arrays.stack([births, predators * (rates[2] * prey - rates[3])])
+        prey, predators = y
+        return arrays.stack([prey * (birth - loss * predators), predators * (gain * prey - death)])
 
     def step(y: Any, _: None) -> tuple[Any, Any]:
         k1 = slope(y)
@@ -55,6 +56,28 @@ def _misfit(arrays: Any, scan: Any, rates: Any, start: Any, observed: Any) -> An
         return y, y
 
     return ((scan(step, start, None, length=TURNS)[1] - observed) ** 2).mean()
+
+
+def _misfit_tuned_for_jax(rates: Any, start: Any, observed: Any) -> Any:
+    """The fastest form that we know: a state of scalars, and a step that is computed again."""
+    import jax
+
+    birth, loss, gain, death = rates
+
+    def slope(y: Any, k: Any, share: float) -> Any:
+        prey, predators = y if k is None else (y[at] + share * STEP_SIZE * k[at] for at in (0, 1))
+        return prey * (birth - loss * predators), predators * (gain * prey - death)
+
+    def step(y: Any, _: None) -> tuple[Any, Any]:
+        k1 = slope(y, None, 0)
+        k2 = slope(y, k1, 0.5)
+        k3 = slope(y, k2, 0.5)
+        k4 = slope(y, k3, 1)
+        y = [y[at] + STEP_SIZE / 6 * (k1[at] + 2 * k2[at] + 2 * k3[at] + k4[at]) for at in (0, 1)]
+        return y, y
+
+    _, ys = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), [*start], None, length=TURNS)
+    return ((jax.numpy.stack(ys, 1) - observed) ** 2).mean()
 
 
 def _runge_kutta(client: gradwire.Client) -> Rows:
@@ -68,18 +91,16 @@ def _runge_kutta(client: gradwire.Client) -> Rows:
         loss = _misfit(np, gradwire.scan, rates, start, observed)
         return loss, gradwire.grad(loss, (rates, start))
 
-    def loss_of(rates: Any, start: Any) -> Any:
-        return _misfit(jax.numpy, jax.lax.scan, rates, start, observed)
+    def beside(label: str, loss_of: Any) -> Rows:
+        compiled = jax.jit(jax.value_and_grad(partial(loss_of, observed=observed), (0, 1)))
+        require_agreement(label, ours(*given), compiled(*given))
+        return _raced(
+            label, lambda: ours(*given), lambda: jax.block_until_ready(compiled(*given)), 20
+        )
 
     with jax.enable_x64():
-        compiled = jax.jit(jax.value_and_grad(loss_of, (0, 1)))
-        require_agreement("runge-kutta", ours(*given), compiled(*given))
-        return _raced(
-            "runge-kutta, JAX",
-            lambda: ours(*given),
-            lambda: jax.block_until_ready(compiled(*given)),
-            20,
-        )
+        same = beside("runge-kutta, JAX", partial(_misfit, jax.numpy, jax.lax.scan))
+        return same | beside("runge-kutta, JAX tuned", _misfit_tuned_for_jax)
 
 
 def _per_example(client: gradwire.Client) -> Rows:

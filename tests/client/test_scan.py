@@ -343,3 +343,24 @@ def test_a_function_may_unpack_its_arrays(trainer):
     assert readings[1:] == [(2,), (3,)]
     with pytest.raises(TypeError, match=r"x.reshape\(n\)"):
         powers.publish("powers", np.ones(2), 1.0)
+
+
+def test_a_functions_integer_as_the_first_carry(client):
+    def counted(start):
+        return gradwire.scan(lambda c, x: (c + x, None), start, np.arange(4))[0]
+
+    assert client.function(counted)(5) == 11
+
+
+def test_filters_that_a_loop_packs_once(cpu):
+    images, filter = normal((1, 3, 3, 96), "float32"), normal((1, 1, 96, 96), "float32", 1) / 10
+    weights = gradwire.constant(filter)
+
+    def turn(x, _):
+        return np.tanh(ops.conv2d(x, weights, strides=[1] * 4, padding="SAME")), x
+
+    def both(loop):
+        last, ys = loop(turn, gradwire.constant(images), np.zeros(9))
+        return ys, gradwire.grad(last, weights)
+
+    assert_close(cpu.run(both(gradwire.scan)), cpu.run(both(unrolled)), 1e-4)

@@ -598,7 +598,7 @@ def test_checkpoints_of_a_loop_that_feeds_another(small):
 
         def loss(given):
             h, ys = layer(*given, False)
-            return score(m, layer(given[0].T, h, m.np.sin(ys), True))
+            return score(m, layer(given[0].T, h, ys, True))
 
         return m.grad(loss, given)
 

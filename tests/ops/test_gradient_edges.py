@@ -121,3 +121,9 @@ def test_a_float16_bag_is_right_whatever_its_weights_add_up_to(cpu, combiner, po
     shares = weights[:3].astype(float) / np.linalg.norm(weights.astype(float), power)
     np.testing.assert_allclose(found, [shares @ table.array, [0, 0], [0, 0]], 2e-3)
     np.testing.assert_allclose(gradient, np.outer(shares, [1, 1]), 2e-3)
+
+
+def test_an_empty_batch_moves_no_scale_of_a_batch_norm(client):
+    scale, offset = (gradwire.constant(np.full(3, x, np.float32)) for x in (1, 2))
+    y = ops.fused_batch_norm_v3(np.zeros((0, 2, 2, 3), np.float32), scale, offset, offset, scale).y
+    assert np.array_equal(client.run(gradwire.grad(y, [scale, offset])), np.zeros((2, 3)))

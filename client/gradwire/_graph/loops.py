@@ -1,5 +1,6 @@
 """Builds the step that holds a loop, from a function that builds one turn."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -131,7 +132,26 @@ def _saved_for_gradients(
     """Each turn's carry, and its costly results. The server drops those that nothing reads."""
     costly = [x for x in nodes if x in inside and type(x) is Output and x.step.op.name in _COSTLY]
     is_stackable = costly and keeps_shapes([*carry, *rows], nodes)
-    return [*carry, *(costly if is_stackable else ())]
+    return [*carry, *(_with_sums(costly, nodes) if is_stackable else ())]
+
+
+def _with_sums(products: list[Output], nodes: list[Node]) -> Tensors:
+    """A sum stands in for a product that nothing else reads, so that one kernel can do both."""
+    readers: dict[Node, list[Any]] = defaultdict(list)
+    for node in nodes:
+        for operand in node._operands:
+            readers[operand].append(node)
+
+    def last(tensor: Expression) -> Expression:
+        while len(found := readers[tensor]) == 1 and _is_sum(found[0]):
+            tensor = readers[found[0]][0]
+        return tensor
+
+    return list(map(last, products))
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node, Step) and node.op.name in ("AddV2", "BiasAdd")
 
 
 def keeps_shapes(changing: Sequence[Node], nodes: list[Node]) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
+from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.sized_cache import SizedCache
 from gradwire_server.compiler.bodies import Body, with_own_results
@@ -167,4 +168,6 @@ class Compiler:
 
 def _weight(program: Program) -> int:
     items = [2 + len(x.input_slots) + len(x.outputs) + 2 * len(x.parts) for x in program.steps]
-    return _BYTES_PER_ITEM * (4 + sum(items) + len(program.argument_slots) + len(program.fetch))
+    items += [4 + len(program.argument_slots) + len(program.fetch)]
+    bodies = [x.attrs.body.program for x in program.steps if isinstance(x.op, LoopOp)]
+    return _BYTES_PER_ITEM * sum(items) + sum(map(_weight, bodies))

@@ -1,7 +1,7 @@
 """A program for one set of shapes: how each step runs, and what the whole will cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from gradwire._shared.declarations.spec import Spec
@@ -47,8 +47,12 @@ class Plan:
     # For its loops: who plans their bodies, and whether every step must stay apart there too.
     compiler: Any = None
     is_as_sent: bool = False
-    # The runtime's, if it is a loop's body: its steps as formulas on single numbers.
+    # The runtime's: how each loop last ran, and for which specs.
+    loops: dict[Step, Any] = field(default_factory=dict)
+    # The runtime's, if it is a loop's body: its steps as formulas on single numbers, and its
+    # launches for many turns. Each is False where the body does not allow it.
     tape: Any = None
+    bound_for_turns: Any = None
 
 
 def make_plan(program: Program, arguments: Signature, known: Mapping[int, Spec] = {}) -> Plan:

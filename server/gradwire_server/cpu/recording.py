@@ -50,6 +50,10 @@ class StandIn:
             raise Unrecordable
         return whole
 
+    @property
+    def buffer(self) -> int:
+        return _located(address_of(self._array))[0]
+
     def whole_buffer(self) -> int:
         """The number of the buffer that it starts with, and runs through in order."""
         number, offset = _located(address_of(self._array))

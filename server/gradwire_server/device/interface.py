@@ -50,6 +50,12 @@ class Workspace(Protocol):
     def scratch_scope(self) -> AbstractContextManager[None]:
         """A block whose scratch goes with it. A kernel must hold none of it afterwards."""
 
+    def stays(self, array: DeviceArray) -> bool:
+        """Whether these launches will run for many turns of a loop, and it is the same in all."""
+
+    def once(self) -> AbstractContextManager[None]:
+        """A block whose launches run only before the first such turn, and whose scratch lasts."""
+
     def charge(self, size: int) -> None:
         """Accounts for bytes that the kernel is about to allocate by itself."""
 

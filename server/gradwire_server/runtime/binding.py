@@ -5,7 +5,7 @@ which replay.py runs without Python.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -32,8 +32,12 @@ class Binder:
     kind = "cpu"
     _spare: StandIn | None
 
-    def __init__(self, plan: Plan, kernels: KernelSource, workers: int) -> None:
+    def __init__(
+        self, plan: Plan, kernels: KernelSource, workers: int, steady: Collection[int] = ()
+    ) -> None:
+        """For a loop's body, the `steady` slots are the same in every turn."""
         self._plan, self._kernels, self.workers = plan, kernels, workers
+        self._steady = set(steady)
         self._buffers: list[Buffer] = []
         # By slot.
         self._numbers: dict[int, int] = {}
@@ -161,8 +165,24 @@ class Binder:
         first = len(self._buffers)
         yield
         for buffer in self._buffers[first:]:
-            buffer.last = min(buffer.last, self._now)
+            if not buffer.lasts:
+                buffer.last = min(buffer.last, self._now)
         self._now += 1
+
+    def stays(self, array: Any) -> bool:
+        if not self._steady or type(array) is not StandIn:
+            return False
+        buffer = self._buffers[array.buffer]
+        return buffer.is_taken and buffer.slot in self._steady
+
+    @contextmanager
+    def once(self) -> Iterator[None]:
+        """A body updates nothing, so the table of commits is free for these launches."""
+        first, self._launches = len(self._buffers), self._bound.commits
+        yield
+        self._launches = self._bound.launches
+        for buffer in self._buffers[first:]:
+            buffer.first, buffer.last, buffer.lasts = 0, _end_of(len(self._plan.steps)), True
 
     def upload(self, values: Array) -> Any:
         constant = np.array(values)

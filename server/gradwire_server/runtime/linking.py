@@ -67,6 +67,8 @@ class Buffer:
     is_taken: bool = False
     # Whether it must outlive the arena, or may come to.
     escapes: bool = False
+    # Whether it is made once for all the turns of a loop.
+    lasts: bool = False
 
 
 class BoundStep(NamedTuple):

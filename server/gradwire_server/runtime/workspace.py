@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 from gradwire._shared.declarations.spec import Spec, require_addressable
@@ -99,6 +99,12 @@ class CallWorkspace:
         before = self._step_bytes
         yield
         self._step_bytes = before
+
+    def stays(self, array: DeviceArray) -> bool:
+        return False
+
+    def once(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def hold_scratch(self) -> None:
         """Keeps the step's scratch paid for until the end."""

@@ -152,7 +152,8 @@ class _Layer:
             cell, bias = cell_of(side)
             matrix = self.of_side("W", self.w, side, self.width, features)
             shares = ops.mat_mul(rows, matrix, transpose_b=True)
-            shares = shares if bias is None else shares + bias
+            # The bias comes first, so that it is ready when the product can add it.
+            shares = shares if bias is None else bias + shares
             shares = ops.reshape(shares, vector([self._times, self._batch, self.width]))
             states = [self._start(name, start, side) for name, start in starts.items()]
             is_reversed = side == 1 or self.direction == "reverse"

@@ -187,7 +187,7 @@ def _grad_reference(u: Use) -> tuple[Any, ...]:
     g, centered = _as_columns(u, u.y_backprop), _as_columns(u, u.x) - u.reserve_space_1
     r, along = 1 / np.sqrt(u.reserve_space_2 + u.epsilon), (g * centered).sum(0)
     rest = g - g.sum(0) / len(g) - centered * (r * r * along / len(g)) if u.is_training else g
-    return _like_x(u, rest * (r * u.scale)), r * along, g.sum(0), [], []
+    return _like_x(u, rest * (r * u.scale)), r * along if len(g) else along, g.sum(0), [], []
 
 
 def _examples(draw: Draw) -> Iterator[Example]:

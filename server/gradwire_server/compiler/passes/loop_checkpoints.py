@@ -38,6 +38,13 @@ def checkpoint_loops(program: Program, shapes: Shapes) -> Program:
     if not slots or not shapes.ask(partial(_take_more_than, shapes.memory_limit // _SHARE), *slots):
         return program
 
+    # What feeds a loop that has more to drop stays stored, so that both get checkpoints.
+    for loop in reversed(stored):
+        stored[loop] = [
+            x
+            for x in stored[loop]
+            if not any(shapes.ask(_is_less, x, *stored[reader]) for reader in program.readers[x])
+        ]
     # A loop that runs another again needs that one's xs stored, so it cannot be run again itself.
     readers: set[Step] = set()
     origins: dict[int, tuple[Step, list[int]]] = {}
@@ -65,6 +72,10 @@ def _ys_of(loop: Step) -> Sequence[int]:
 
 def _take_more_than(most_bytes: int, *rows: Spec) -> bool:
     return sum([spec.nbytes for spec in rows]) > most_bytes
+
+
+def _is_less(first: Spec, *rows: Spec) -> bool:
+    return _take_more_than(first.nbytes, *rows)
 
 
 def _giving(loop: Step, dropped: list[int], checkpoints: list[int]) -> Step:

@@ -80,7 +80,12 @@ def _backward(space: Workspace, *arguments: Any) -> list[DeviceArray]:
         else:
             evaluate(space, OF_OP["Mul"], [g, gain], dx)
 
-    in_float32(space, compute, [g, x], outputs[:1])
+    if x.size:
+        in_float32(space, compute, [g, x], outputs[:1])
+    else:
+        # An empty batch's variance is NaN, but nothing depends on it.
+        for sums in outputs[1:3]:
+            zeroed(space, sums)
     return outputs
 
 

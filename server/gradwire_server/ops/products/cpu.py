@@ -2,7 +2,7 @@
 
 from gradwire._shared.tensors import Array
 from gradwire_server.device.interface import Workspace
-from gradwire_server.ops.products.cpu_plan import plan_for
+from gradwire_server.ops.products.cpu_plan import ProductLaunch, plan_for, plan_with_packed_b
 
 
 def multiply(
@@ -21,8 +21,19 @@ def launch_product(
     two. A stack of one serves the whole batch. The addend may be one row, or the output itself.
     """
     arrays = [a, b, output] if addend is None else [a, b, output, addend]
-    plan = plan_for(output.dtype, *[(x.shape, x.strides) for x in arrays])
+    layouts = [(x.shape, x.strides) for x in arrays]
+    if space.stays(b) and (plan := plan_with_packed_b(output.dtype, *layouts)) is not None:
+        packing, *launches = plan.launches
+        with space.once():
+            arrays = [a, b, output, arrays[-1], space.scratch((plan.scratch,), output.dtype)]
+            _launch(space, [packing], arrays)
+        return _launch(space, launches, arrays)
+    plan = plan_for(output.dtype, *layouts)
     if plan.scratch:
         arrays = [a, b, output, arrays[-1], space.scratch((plan.scratch,), output.dtype)]
-    for size, step, kernel, words, positions in plan.launches:
+    return _launch(space, plan.launches, arrays)
+
+
+def _launch(space: Workspace, launches: list[ProductLaunch], arrays: list[Array]) -> None:
+    for size, step, kernel, words, positions in launches:
         space.launch(size, step, kernel, words, *[arrays[at] for at in positions])

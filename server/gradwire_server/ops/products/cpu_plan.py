@@ -3,7 +3,7 @@
 Only shapes and strides decide, so the bits of a result never depend on the number of workers.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from gradwire_server.ops.products.cpu_layout import (
     OUTPUT,
     SCRATCH,
     A,
+    B,
     Cut,
     Order,
     Product,
@@ -32,6 +33,8 @@ _BLOCK_DEPTH = 1152
 _B_BLOCK_BYTES, _A_BLOCK_BYTES, _BLOCK_ROWS = 200 << 10, 128 << 10, 24
 # An operand that all workers read is packed in panels, which stay in the last level.
 _PANEL_BYTES = 2 << 20
+# A loop keeps a packed copy of a matrix up to this size.
+_MOST_PACKED_BYTES = 8 << 20
 # So many elements of `b` are cheap to pack again for each slice of rows.
 _SMALL_B = 8 << 10
 # Rows of `b` that are further apart crowd a few of the cache's sets, unless they are packed.
@@ -67,6 +70,26 @@ class ProductPlan(NamedTuple):
 @lru_cache(maxsize=2048)
 def plan_for(dtype: DType, *arrays: tuple[Shape, Shape]) -> ProductPlan:
     """It takes the shape and the strides of a, b, the output, and any addend."""
+    product = _product_of(dtype, arrays)
+    planner = _Planner(dtype, _kernel_for(product))
+    planner.add(product)
+    return ProductPlan(planner.launches, planner.scratch)
+
+
+@lru_cache(maxsize=256)
+def plan_with_packed_b(dtype: DType, *arrays: tuple[Shape, Shape]) -> ProductPlan | None:
+    """Its first launch packs all of `b` into the scratch, for many products. None if no gain."""
+    product, planner = _product_of(dtype, arrays), _Planner(dtype, _MATRIX)
+    matrices, rows, depth, columns = product[:4]
+    is_plain = matrices == 1 and 1 < rows <= _UNIT_ROWS and product.a_order is Order.ROWS
+    is_worth_it = _SMALL_B < depth * columns <= _MOST_PACKED_BYTES // dtype.itemsize
+    if not (is_plain and is_worth_it and product.b.array == B and depth <= _BLOCK_DEPTH):
+        return None
+    planner.add_packed(product)
+    return ProductPlan(planner.launches, planner.scratch)
+
+
+def _product_of(dtype: DType, arrays: Sequence[tuple[Shape, Shape]]) -> Product:
     views: list[Any] = [None] * 4
     for array, (shape, strides) in enumerate(arrays):
         steps = [x // dtype.itemsize * (size > 1) for size, x in zip(shape, strides, strict=True)]
@@ -75,9 +98,7 @@ def plan_for(dtype: DType, *arrays: tuple[Shape, Shape]) -> ProductPlan:
     product = Product(matrices, rows, arrays[A][0][-1], columns, *views)
     if columns == 1 and all(x is None or x.row_stride == 1 for x in views[OUTPUT:]):
         product = product.transposed()
-    planner = _Planner(dtype, _kernel_for(product))
-    planner.add(product)
-    return ProductPlan(planner.launches, planner.scratch)
+    return product
 
 
 def _kernel_for(product: Product) -> Callable[..., Any]:
@@ -107,6 +128,15 @@ class _Planner:
         else:
             for start in range(0, depth, layer_depth := _even_part(depth, _BLOCK_DEPTH)):
                 self._add_layer(product.layer(start, layer_depth))
+
+    def add_packed(self, product: Product) -> None:
+        """Workers share the columns, so that each keeps its part of `b` in its own cache."""
+        tile, (_, rows, depth, columns) = self._tile, product[:4]
+        product = product._replace(b=self._packed(product, tile.columns))
+        cut = Cut(rows, tile.columns, rows, depth, tile.columns, is_b_ready=True)
+        units, work = _ceil(columns, tile.columns), self._work(product)
+        step = _ceil(units * min(_MOST_STEP, max(_LEAST_STEP, work // _STEPS_A_LAUNCH)), work)
+        self._launch(units, step, product, cut)
 
     def _is_deep(self, product: Product) -> bool:
         _, rows, depth, columns = product[:4]

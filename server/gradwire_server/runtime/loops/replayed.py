@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gradwire._shared.errors import GradwireError
-from gradwire._shared.tensors import BYTE, INT64
+from gradwire._shared.tensors import BYTE, INT64, Array
 from gradwire_server.compiler.checks import as_array
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.cpu import sharing
@@ -17,6 +17,7 @@ from gradwire_server.cpu.generated import address_of
 from gradwire_server.cpu.sharing import Launch
 from gradwire_server.device.compiling import compiling_here
 from gradwire_server.runtime.binding import Binder
+from gradwire_server.runtime.linking import Bound
 from gradwire_server.runtime.loops.turns import Arrays, PlannedTurns, Setting, Span
 
 # The tables of so many words stay in the cache beside the tensors.
@@ -24,17 +25,23 @@ _MOST_WORDS = 1 << 14
 _FIRST_WORD = Launch._fields.index("first_word")
 
 
-def is_replayable(setting: Setting, plan: Plan) -> bool:
-    """Whether every step is bound. The binding stays with the plan."""
-    if plan.bound is None:
-        plan.bound = Binder(plan, setting.kernels, setting.space.workers).bind(setting.space.pause)
-    whole = plan.bound.stretches.get(0)
-    return whole is not None and len(whole.steps) == len(plan.steps) and len(whole.launches) > 0
+def bound_whole(setting: Setting, plan: Plan, constants: int) -> Bound | None:
+    """None unless every step is bound. The answer stays with the plan."""
+    if plan.bound_for_turns is None and plan.certain:
+        space, slots = setting.space, plan.program.argument_slots
+        binder = Binder(plan, setting.kernels, space.workers, slots[len(slots) - constants :])
+        whole = (bound := binder.bind(space.pause)).stretches.get(0)
+        is_whole = whole is not None and len(whole.steps) == len(plan.steps) and whole.launches
+        plan.bound_for_turns = bound if is_whole else False
+    return plan.bound_for_turns or None
 
 
 class ReplayedTurns:
-    def __init__(self, setting: Setting, plan: Plan, constants: Arrays, carry: Arrays) -> None:
-        self._space, self._bound = space, bound = setting.space, plan.bound
+    def __init__(
+        self, setting: Setting, plan: Plan, bound: Bound, constants: Arrays, carry: Arrays
+    ) -> None:
+        space = self._space = setting.space
+        self._bound = bound
         self._explainer = PlannedTurns(setting, plan, constants, 1)
         self._other_carry = [space.scratch(x.shape, x.dtype) for x in carry]
         program, stretch = plan.program, bound.stretches[0]
@@ -54,14 +61,18 @@ class ReplayedTurns:
         for slot in fixed.keys() & numbers.keys():
             self._bases[numbers[slot]] = address_of(fixed[slot])
         self._held += fixed.values()
+        positions, buffers, offsets = bound.relocations
+        words = bound.words.copy()
+        words[positions] = self._bases[buffers] + offsets
+        self._replay(bound.launches, words, bound.commit)
 
     def run(self, span: Span, carry: Arrays, xs: Arrays, ys: Arrays) -> None:
-        bound, space = self._bound, self._space
-        width, height = len(bound.words), len(bound.launches)
+        bound = self._bound
+        width, height = len(bound.words), bound.commit.start
         # An even number, so that every round finds the carry in the same buffer.
         together = min(span.length + 1, max(2, _MOST_WORDS // width)) // 2 * 2
         turns = np.arange(together)[:, None]
-        launches = np.tile(bound.launches, (together, 1, 1))
+        launches = np.tile(bound.launches[:height], (together, 1, 1))
         launches[:, :, _FIRST_WORD] += turns * width
 
         bases, strides = np.tile(self._bases, (2, 1)), np.zeros_like(self._bases)
@@ -82,18 +93,25 @@ class ReplayedTurns:
         words[:, positions] = bases[turns % 2, buffers] + offsets + turns * strides[buffers]
         advance[positions] = together * strides[buffers]
 
-        times, cursor = np.zeros(together * height, INT64), np.zeros(2, INT64)
-        tables, replay = list(map(address_of, (launches, words, times))), sharing.prepare().replay
         for done in range(0, span.length, together):
-            cursor[:], stop = 0, min(together, span.length - done) * height
-            while cursor[0] < stop:
-                space.pause()
-                team = space.team(bound.most_workers)
-                if replay(team, space.workers, *tables, stop, address_of(cursor)):
-                    self._explain(span, done + int(cursor[0]) // height, carry, xs)
+            stop = min(together, span.length - done) * height
+            if (failed := self._replay(launches, words, range(stop))) is not None:
+                self._explain(span, done + failed // height, carry, xs)
             words += advance
         if span.length % 2:
             self._explainer.carry_on(carry, self._other_carry)
+
+    def _replay(self, launches: Array, words: Array, rows: range) -> int | None:
+        """Gives the row of a launch that has failed."""
+        space, replay = self._space, sharing.prepare().replay
+        times, cursor = np.zeros(rows.stop, INT64), np.array([rows.start, 0], INT64)
+        tables = list(map(address_of, (launches, words, times)))
+        while cursor[0] < rows.stop:
+            space.pause()
+            team = space.team(self._bound.most_workers)
+            if replay(team, space.workers, *tables, rows.stop, address_of(cursor)):
+                return int(cursor[0])
+        return None
 
     def _explain(self, span: Span, done: int, carry: Arrays, xs: Arrays) -> None:
         """A launch can only say that it failed. The turn's carry is still there to run it again."""
