@@ -14,6 +14,7 @@ from gradwire.v1.tensor_pb2 import DT_DOUBLE, DT_INT64, Tensor
 from gradwire_server.ops.elementwise.graph import cost_of
 from gradwire_server.runtime.loops import tape
 from tests import declared
+from tests.client.test_scan import assert_close, loss_of, tensors, unrolled
 from tests.declared import builder, describe, each_op, examples
 from tests.reference import normal
 
@@ -163,3 +164,12 @@ def test_the_steps_of_bodies_count_toward_the_limit(start):
         assert client.run(once).shape == (2,)
         with pytest.raises(gradwire.ResourceExhaustedError, match="limit of 10"):
             client.run(gradwire.scan(turn, once, length=1)[0])
+
+
+def test_a_recurrent_layer_and_its_gradient_on_each_device(client):
+    """`make gpu-report` runs this folder, and so this."""
+    state, xs, weights = inputs = [gradwire.constant(x) for x in tensors(7, 3, 5)]
+    losses = [loss_of(loop, *inputs) for loop in (gradwire.scan, unrolled)]
+    found, wanted = ([loss, gradwire.grad(loss, [state, xs, weights])] for loss in losses)
+    for _ in range(3):
+        assert_close(client.run(found), client.run(wanted))

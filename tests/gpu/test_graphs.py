@@ -269,3 +269,25 @@ def test_one_launch_updates_many_variables(card, gpu):
         return counts["launches"]
 
     assert (launches(32), launches(40)) == (3, 6)
+
+
+def test_each_turn_of_a_loop_is_one_graph(card, gpu):
+    weights = normal((5, 5), "float32") / 3
+
+    def turn(state, x):
+        state = np.cumsum(np.tanh(np.cumsum(state @ weights + x, 0)), 1)
+        return state, state
+
+    looped, xs = (
+        gpu.function(lambda xs: gradwire.scan(turn, xs[0], xs)[1]),
+        normal((40, 3, 5), "float32"),
+    )
+    state, expected = xs[0], []
+    for x in xs:
+        expected.append(state := turn(state, x)[0])
+    for _ in range(3):
+        np.testing.assert_allclose(looped(xs)[:4], expected[:4], rtol=1e-4, atol=1e-4)
+    first = looped(xs)
+    counts = card.counts(lambda: assert_same_bits(looped(xs), first))
+    assert counts["graph launches"] >= 36
+    assert counts["launches"] < 30

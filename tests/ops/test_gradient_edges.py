@@ -124,6 +124,6 @@ def test_a_float16_bag_is_right_whatever_its_weights_add_up_to(cpu, combiner, po
 
 
 def test_an_empty_batch_moves_no_scale_of_a_batch_norm(client):
-    scale, offset = (gradwire.constant(np.full(3, x, np.float32)) for x in (1, 2))
+    scale, offset = (constant(np.full(3, x, np.float32)) for x in (1, 2))
     y = ops.fused_batch_norm_v3(np.zeros((0, 2, 2, 3), np.float32), scale, offset, offset, scale).y
-    assert np.array_equal(client.run(gradwire.grad(y, [scale, offset])), np.zeros((2, 3)))
+    assert np.array_equal(client.run(grad(y, [scale, offset])), np.zeros((2, 3)))

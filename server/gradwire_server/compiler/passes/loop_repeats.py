@@ -30,7 +30,7 @@ def _repeats(loop: Step, *specs: Spec) -> tuple[tuple[int, int], ...]:
         return ()
     roots: dict[int, int] = {}
     for step, checked in zip(plan.program.steps, plan.steps, strict=True):
-        if checked.way is Way.VIEW:
+        if checked is not None and checked.way is Way.VIEW:
             roots[step.outputs[0]] = roots.get(step.input_slots[0], step.input_slots[0])
     rows = zip(plan.program.argument_slots[count:], slots_of(loop.inputs[2]), strict=False)
     firsts = {(inner, plan.specs[inner].shape): outer for inner, outer in rows}
