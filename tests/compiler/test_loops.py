@@ -3,6 +3,7 @@
 import grpc
 import numpy as np
 import pytest
+from google.protobuf import json_format
 
 import gradwire
 from gradwire._shared.declarations import OPS
@@ -10,10 +11,11 @@ from gradwire._shared.declarations.loops import MOST_NESTED_LOOPS
 from gradwire._shared.declarations.references import expected
 from gradwire._shared.structure import leaves, map_leaves
 from gradwire.v1.service_pb2 import Program, RunRequest, Scan, Step
-from gradwire.v1.tensor_pb2 import DT_DOUBLE, DT_INT64, Tensor
+from gradwire.v1.tensor_pb2 import DT_DOUBLE, DT_FLOAT, DT_INT64, Tensor
 from gradwire_server.ops.elementwise.graph import cost_of
 from gradwire_server.runtime.loops import tape
-from tests import declared
+from harness.servers import ROOT
+from tests import declared, docs
 from tests.client.test_scan import assert_close, loss_of, tensors, unrolled
 from tests.declared import builder, describe, each_op, examples
 from tests.reference import normal
@@ -117,6 +119,14 @@ def run(stub, loop, outputs=2):
 def test_a_loop_on_the_wire(stub):
     assert run(stub, running_sums()) == [[12], [2, 6, 12]]
     assert run(stub, running_sums(reverse=True)) == [[12], [12, 10, 6]]
+
+
+def test_the_manuals_loop(stub):
+    step = json_format.Parse(docs.blocks(ROOT / "docs" / "wire.md", "json")[0], Step())
+    vector = Tensor(dtype=DT_FLOAT, tensor_shape={"dim": [{"size": 3}]}, float_val=[1, 2, 3])
+    program = Program(steps=[step], fetch=[output(0), output(0, 1)])
+    fetched = stub.Run(RunRequest(program=program, arguments=[vector])).fetched
+    assert [list(x.float_val) for x in fetched] == [[6], [1, 3, 6]]
 
 
 def nested(depth):

@@ -159,7 +159,7 @@ def burst(server, call, count):
 
 
 def test_a_burst_is_shed_with_a_status_that_the_manuals_policy_retries(small):
-    (policy,) = docs.blocks(ROOT / "docs" / "wire.md", "json")
+    policy = docs.blocks(ROOT / "docs" / "wire.md", "json")[-1]
     (retried,) = (each["retryPolicy"] for each in json.loads(policy)["methodConfig"])
     server, tiny, seen = small[0], lrn_of(shaped([1] * 4)), Counter()
     for options in ([], [("grpc.service_config", policy)]):

@@ -146,7 +146,7 @@ def test_a_callers_own_request_id(owner, stub):
 @contextlib.contextmanager
 def losing_one_reply(server, has_taken_effect):
     """A stub with the manual's retry policy, whose connection is cut once a call takes effect."""
-    (policy,) = docs.blocks(ROOT / "docs" / "wire.md", "json")
+    policy = docs.blocks(ROOT / "docs" / "wire.md", "json")[-1]
     with (
         Relay(server.address) as relay,
         grpc.insecure_channel(relay.address, [("grpc.service_config", policy)]) as channel,

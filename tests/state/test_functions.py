@@ -35,11 +35,13 @@ def test_one_trace_for_each_set_of_dtypes_ranks_and_plain_values(cpu):
 
 
 def test_a_number_that_does_not_fit_its_use_is_refused(cpu):
-    add = cpu.function(lambda x, y: x + y)
-    assert add(np.int32([1]), 2) == 3
-    for number in (2.5, 2**40):
+    add, op = cpu.function(lambda x, y: x + y), cpu.function(lambda x, y: ops.add_v2(x, y))
+    assert add(np.int32([1]), 2) == op(np.int32([1]), 2) == 3
+    # An operator promotes as NumPy does, and an op does not.
+    assert add(np.int32([1]), 2.5).tolist() == [3.5]
+    for function, number in (op, 2.5), (op, 2**40), (add, 2**40):
         with pytest.raises(gradwire.InvalidArgumentError, match="y"):
-            add(np.int32([1]), number)
+            function(np.int32([1]), number)
 
 
 def test_arguments_and_results_nest(owner):
