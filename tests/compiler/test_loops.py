@@ -113,7 +113,7 @@ def running_sums(**changes):
 def run(stub, loop, outputs=2):
     program = Program(steps=[Step(scan=loop)], fetch=[output(0, at) for at in range(outputs)])
     fetched = stub.Run(RunRequest(program=program)).fetched
-    return [list(x.double_val) or np.frombuffer(x.tensor_content).tolist() for x in fetched]
+    return [np.frombuffer(x.tensor_content).tolist() for x in fetched]
 
 
 def test_a_loop_on_the_wire(stub):
@@ -126,7 +126,7 @@ def test_the_manuals_loop(stub):
     vector = Tensor(dtype=DT_FLOAT, tensor_shape={"dim": [{"size": 3}]}, float_val=[1, 2, 3])
     program = Program(steps=[step], fetch=[output(0), output(0, 1)])
     fetched = stub.Run(RunRequest(program=program, arguments=[vector])).fetched
-    assert [list(x.float_val) for x in fetched] == [[6], [1, 3, 6]]
+    assert [np.frombuffer(x.tensor_content, "f4").tolist() for x in fetched] == [[6], [1, 3, 6]]
 
 
 def nested(depth):

@@ -60,7 +60,7 @@ class BaseFunction:
         return f"<gradwire function {getattr(self._fn, '__qualname__', self._fn)}>"
 
     def _run(self, given: inspect.BoundArguments, call: Call) -> Any:
-        traced, arguments = self._traced(given, may_fix_shapes=True)
+        traced, arguments = self._traced(given)
         inputs, known = traced.trace.bind(arguments.tensors), traced.sendable
         try:
             return self._send(traced, inputs, call)
@@ -91,7 +91,7 @@ class BaseFunction:
         return [tensor.label for tensor in arguments.tensors]
 
     def _traced(
-        self, given: inspect.BoundArguments, *, may_fix_shapes: bool
+        self, given: inspect.BoundArguments, *, may_fix_shapes: bool = True
     ) -> tuple[_Traced, Arguments]:
         """A function that unpacks an array, or takes its `len`, has a trace for each shape."""
         arguments = Arguments(given.arguments)
