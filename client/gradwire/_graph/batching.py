@@ -20,9 +20,17 @@ from gradwire._graph.building import outputs_of
 from gradwire._graph.inference import known_shape
 from gradwire._graph.loop_derivatives import Parts
 from gradwire._graph.loops import Tensors, loop
-from gradwire._graph.nodes import Expression, FirstDim, Node, OnesLike, Output, Step, Upstream
+from gradwire._graph.nodes import (
+    Expression,
+    FirstDim,
+    Node,
+    OnesLike,
+    Output,
+    Step,
+    Upstream,
+    in_order,
+)
 from gradwire._graph.origins import building_for, located
-from gradwire._graph.regions import in_order_after
 from gradwire._graph.slices_as_gathers import as_gathers
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import INT64
@@ -49,7 +57,7 @@ def building_for_one_of(size: Any) -> Iterator[None]:
 def batched(outputs: Sequence[Expression], given: Mapping[Any, Value], size: Any) -> list[Value]:
     """The outputs, if each of the `given` nodes is replaced. Others stay the nodes they are."""
     values: dict[Node, Any] = dict(given)
-    for node in in_order_after(outputs, given):
+    for node in in_order(outputs, given):
         if any(operand in values for operand in node._operands):
             operands = [values.get(operand, operand) for operand in node._operands]
             if isinstance(node, Step):

@@ -1,7 +1,7 @@
 """Forward mode. No op has a rule for it, since each one's is the transpose of its gradient."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from gradwire._graph import builders, rule_kit
@@ -18,7 +18,7 @@ from gradwire._graph.grad import (
 )
 from gradwire._graph.nodes import Expression, Step, in_order
 from gradwire._graph.sums import Gradient, dense, total
-from gradwire._shared.structure import leaves, map_leaves, matching_leaves
+from gradwire._shared.structure import leaves, matching_leaves, nested_like
 from gradwire._shared.tensors import FLOATS
 
 Tangents: TypeAlias = list[Expression | None]
@@ -49,12 +49,6 @@ def outputs_in(caller: str, output: Any) -> list[Expression]:
     is_nesting = isinstance(output, (tuple, list, dict))
     given = [x for x in leaves(output) if x is not None]
     return list(float_leaves(caller, "output", given if is_nesting else output).values())
-
-
-def nested_like(model: Any, values: Iterable[Any]) -> Any:
-    """Where it has None, that stays."""
-    remaining = iter(values)
-    return map_leaves(lambda leaf: None if leaf is None else next(remaining), model)
 
 
 def or_zeros(tangents: Tangents, tensors: Sequence[Expression]) -> list[Expression]:

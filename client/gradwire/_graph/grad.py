@@ -20,7 +20,6 @@ from gradwire._graph.nodes import (
 )
 from gradwire._graph.operands import Operand, to_expression
 from gradwire._graph.origins import building_for
-from gradwire._graph.regions import in_order_after
 from gradwire._graph.sums import Gradient, dense, repeated, total
 from gradwire._shared.declarations.spec import shapes_agree
 from gradwire._shared.errors import InvalidArgumentError
@@ -131,7 +130,7 @@ def backpropagate(
     Each seed is an output and its upstream gradient. Every lookup in one of `tables`, which are
     values, counts as built with `sparse_gradient`. The walk stops at the `given` nodes.
     """
-    nodes = list(in_order_after([output for output, _ in seeds], given))
+    nodes = list(in_order([output for output, _ in seeds], given))
     # The values through which some target reaches an output.
     live = {value_of(target) for target in targets}
     for node in nodes:

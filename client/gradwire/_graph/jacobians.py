@@ -10,13 +10,13 @@ from gradwire._graph import builders, rule_kit
 from gradwire._graph.batching import batched, examples_ahead
 from gradwire._graph.batching_rules import Mapped, for_each
 from gradwire._graph.bodies import depending_on, is_loop
-from gradwire._graph.forward import nested_like, outputs_in, push_forward
+from gradwire._graph.forward import outputs_in, push_forward
 from gradwire._graph.grad import backpropagate, float_leaves, require_paths
 from gradwire._graph.inference import known_shape, partial_shape
 from gradwire._graph.loops import Tensors, like, loop
 from gradwire._graph.nodes import Expression, OnesLike, Output, in_order
 from gradwire._graph.sums import dense
-from gradwire._shared.structure import with_leaves
+from gradwire._shared.structure import nested_like, with_leaves
 from gradwire._shared.tensors import INT64
 
 # By output, and then by input. None stands for zeros.

@@ -12,8 +12,7 @@ from gradwire._graph.forward import Tangents, or_zeros, push_forward
 from gradwire._graph.grad import backpropagate, value_of
 from gradwire._graph.inference import Parameter, partial_shape, spec_of
 from gradwire._graph.loops import Tensors, closed_loop, keeps_shapes, like, loop, row_of
-from gradwire._graph.nodes import Expression, Output, Step, in_order, rewrite
-from gradwire._graph.regions import substituted
+from gradwire._graph.nodes import Expression, Output, Step, in_order, rewrite, substituted
 from gradwire._graph.sums import Gradient, dense
 from gradwire._shared.tensors import FLOATS
 

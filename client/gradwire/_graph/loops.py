@@ -11,7 +11,6 @@ from gradwire._graph.inference import Parameter, partial_shape, spec_of
 from gradwire._graph.nodes import Constant, Expression, Node, Output, Step, in_order
 from gradwire._graph.operands import to_indices
 from gradwire._graph.origins import find_origin, located
-from gradwire._graph.regions import in_order_after
 from gradwire._shared.declarations.loops import MOST_NESTED_LOOPS, scan_op
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import InvalidArgumentError
@@ -68,7 +67,7 @@ def closed_loop(
     outside: Sequence[Node] = (),
 ) -> tuple[Tensors, Tensors]:
     """All that a turn computes without its parameters stays outside, and so runs once."""
-    nodes = list(in_order_after([*following, *ys], outside))
+    nodes = list(in_order([*following, *ys], outside))
     used = set(nodes)
     rows = {row: whole for row, whole in rows.items() if row in used}
     inside = depending_on([*carry, *rows], nodes)
@@ -168,6 +167,6 @@ def keeps_shapes(changing: Sequence[Node], nodes: list[Node]) -> bool:
                 return False
             if is_loop(step):
                 body = step.attrs["body"]
-                if not keeps_shapes(body.parameters, list(in_order(body.results))):
+                if not keeps_shapes(body.parameters, body.nodes):
                     return False
     return True

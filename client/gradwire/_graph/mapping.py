@@ -22,6 +22,7 @@ from gradwire._shared.structure import (
     leaves,
     map_leaves,
     matching_leaves,
+    nested_like,
     with_leaves,
 )
 
@@ -59,21 +60,15 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         replaced |= {seed: Mapped(seed_for_each(seed, size)) for seed in seeds}
         values = dict(zip(outputs, batched([*outputs.values()], replaced, size), strict=True))
         with at_callers_line("vmap"):
-            remaining = (
-                _examples_at(label, values[label], axis, size)
+            results = {
+                label: _examples_at(label, values[label], axis, size)
                 for label, axis in zip(returned, places, strict=True)
                 if label in values
-            )
-            return map_leaves(lambda leaf: _in_place_of(leaf, remaining), result)
+            }
+        kept = [Kept(x) if isinstance(returned[label], Kept) else x for label, x in results.items()]
+        return nested_like(result, kept)
 
     return mapped
-
-
-def _in_place_of(leaf: Any, remaining: Any) -> Expression | None:
-    if leaf is None:
-        return None
-    output: Expression = next(remaining)
-    return Kept(output) if isinstance(leaf, Kept) else output
 
 
 def _axes_of_leaves(name: str, given: Any, owner: str, nesting: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from gradwire._graph.origins import Origin, find_origin, located
@@ -507,9 +507,12 @@ class Upstream(Derived):
         return Upstream(*operands)
 
 
-def in_order(roots: Iterable[Node]) -> Iterator[Node]:
-    """Every node under the roots, once, after its operands. Chains of any length are fine."""
-    seen: set[Node] = set()
+def in_order(roots: Iterable[Node], given: Iterable[Node] = ()) -> Iterator[Node]:
+    """Every node under the roots, once, after its operands. Chains of any length are fine.
+
+    The walk leaves out the `given` nodes, and those that only they lead to.
+    """
+    seen = set(given)
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         for node in stack[-1][1]:
@@ -533,3 +536,17 @@ def rewrite(roots: list[Expression], replace: Callable[[Node], Node | None]) -> 
             new = node._on(tuple(rebuilt[old] for old in node._operands))
         rebuilt[node] = new
     return [rebuilt[root] for root in roots]
+
+
+def substituted(
+    roots: Sequence[Node], replaced: Mapping[Any, Node], outside: Iterable[Node] = ()
+) -> list[Any]:
+    """Unlike in `rewrite`, what does not follow from a replaced node stays the node that it is.
+
+    So a gradient by that can still be taken.
+    """
+    rebuilt = dict(replaced)
+    for node in in_order(roots, [*replaced, *outside]):
+        if any(operand in rebuilt for operand in node._operands):
+            rebuilt[node] = node._on(tuple(rebuilt.get(x, x) for x in node._operands))
+    return [rebuilt.get(root, root) for root in roots]

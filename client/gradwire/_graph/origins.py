@@ -64,15 +64,20 @@ def find_origin() -> Origin | None:
     return None
 
 
+def at_users_line(error: Exception, prefix: str = "") -> Exception:
+    """An error in an earlier step already has that step's line."""
+    if "; built " in str(error):
+        return error
+    return type(error)(located(f"{prefix}{error}", find_origin()))
+
+
 @contextmanager
 def at_callers_line(function: str) -> Iterator[None]:
     """Has an error name the function, and the line of the user's that called it."""
     try:
         yield
     except InvalidArgumentError as error:
-        if "; built " in str(error):
-            raise
-        raise type(error)(located(f"{function}: {error}", find_origin())) from None
+        raise at_users_line(error, f"{function}: ") from None
 
 
 def located(message: object, origin: Origin | None) -> str:

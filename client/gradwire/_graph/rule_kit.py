@@ -11,6 +11,7 @@ import numpy as np
 from gradwire._graph import builders
 from gradwire._graph.inference import partial_shape, spec_of
 from gradwire._graph.nodes import Expression, FirstDim
+from gradwire._graph.operands import has_dtype
 from gradwire._shared.declarations import OPS
 from gradwire._shared.tensors import INT64, DType
 
@@ -63,6 +64,11 @@ def rows(x: Expression) -> Any:
 
 def as_dtype(x: Any, dtype: DType) -> Any:
     return builders.cast(x, dtype) if isinstance(x, Expression) and x.dtype != dtype else x
+
+
+def typed(x: Expression) -> Expression:
+    """A function's integer counts as a number for good, unless an op has made a tensor of it."""
+    return x if has_dtype(x) else builders.cast(x, x.dtype)
 
 
 def zeros_like(x: Expression) -> Expression:

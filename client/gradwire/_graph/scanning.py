@@ -4,19 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from gradwire._graph import builders, loop_derivatives, rule_kit
-from gradwire._graph.forward import nested_like
 from gradwire._graph.inference import Parameter, partial_shape, spec_of
 from gradwire._graph.loops import closed_loop, like, row_of
-from gradwire._graph.nodes import Expression, Untyped
+from gradwire._graph.nodes import Expression, Untyped, substituted
 from gradwire._graph.operands import has_dtype, to_expression, to_indices, to_tensor
 from gradwire._graph.origins import at_callers_line
-from gradwire._graph.regions import substituted
 from gradwire._graph.seeds import noting_fresh_seeds, seed_for_each
 from gradwire._shared.declarations.loops import require_same_carry
 from gradwire._shared.declarations.spec import require, require_rank
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.structure import labelled_leaves, leaves, matching_leaves
-from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, INTEGERS, DType
+from gradwire._shared.structure import labelled_leaves, leaves, matching_leaves, nested_like
+from gradwire._shared.tensors import FLOAT64, FLOATS, INT64, INTEGERS
 
 loop_derivatives.register()
 
@@ -45,7 +43,7 @@ def scan(
         with at_callers_line("scan"):
             following = turn.next_carry()
             settled = {
-                name: _typed(name, first[name], x.dtype)
+                name: rule_kit.typed(to_expression(name, first[name], x.dtype))
                 for name, x in following.items()
                 if not has_dtype(first[name]) and has_dtype(x)
             }
@@ -133,12 +131,6 @@ def _as_carry(label: str, value: Any) -> Expression:
         return value
     is_float = value.dtype in FLOATS if isinstance(value, Expression) else type(value) is float
     return Untyped(to_expression(label, value, FLOAT64 if is_float else INT64))
-
-
-def _typed(label: str, number: Expression, dtype: DType) -> Expression:
-    """A function's integer counts as a number for good, unless an op has made a tensor of it."""
-    tensor = to_expression(label, number, dtype)
-    return tensor if has_dtype(tensor) else builders.cast(tensor, dtype)
 
 
 def _checked_length(length: Any, rows: dict[str, Expression]) -> Any:

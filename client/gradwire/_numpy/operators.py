@@ -10,11 +10,12 @@ import numpy as np
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import UnknownLengthError, partial_shape
 from gradwire._graph.nodes import OPERATORS, Expression, Output
+from gradwire._graph.origins import at_users_line
 from gradwire._graph.rule_kit import rank
 from gradwire._numpy import dtypes
 from gradwire._numpy.indexing import indexed
 from gradwire._numpy.shapes import inferred_shape
-from gradwire._numpy.table import FUNCTIONS, UnsupportedError, at_users_line, call
+from gradwire._numpy.table import FUNCTIONS, UnsupportedError, call
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOATS
 

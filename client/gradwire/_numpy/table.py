@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression
-from gradwire._graph.origins import find_origin, located
+from gradwire._graph.origins import at_users_line
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOATS, INT64
 
@@ -70,13 +70,6 @@ def call(name: str, /, *args: Any, **keywords: Any) -> Any:
         # A step of its own, or a gradient by `x.copy()` would count the other uses of x too.
         return ops.reshape(result, ops.shape(result, out_type=INT64))
     return result
-
-
-def at_users_line(error: Exception, prefix: str = "") -> Exception:
-    """An error in an earlier step already has that step's line."""
-    if "; built " in str(error):
-        return error
-    return type(error)(located(f"{prefix}{error}", find_origin()))
 
 
 def _checked_keywords(

@@ -7,8 +7,7 @@ import numpy as np
 
 from gradwire._graph import builders as ops
 from gradwire._graph.inference import spec_of
-from gradwire._graph.nodes import Expression, Node, Output
-from gradwire._graph.regions import substituted
+from gradwire._graph.nodes import Expression, Node, Output, substituted
 from gradwire._graph.rule_kit import as_dtype
 from gradwire._onnx.tensors import constant, scalar, value_of, vector
 from gradwire._onnx.varying import varying

@@ -8,8 +8,7 @@ import numpy as np
 
 from gradwire._graph import builders as ops
 from gradwire._graph.nodes import Expression, Node, Placeholder
-from gradwire._graph.operands import has_dtype
-from gradwire._graph.rule_kit import merge_leading
+from gradwire._graph.rule_kit import merge_leading, typed
 from gradwire._graph.scanning import scan
 from gradwire._onnx.bags import Apply, at_once
 from gradwire._onnx.counters import Carried, Counters, tamed
@@ -47,7 +46,8 @@ class _State:
         changed = [place for place, name in enumerate(self.names) if name not in passed]
         self._lists = [place for place in changed if isinstance(starts[place], Listed)]
         self.places = [place for place in changed if place not in self._lists]
-        self.start = [_typed(starts[place].plain) for place in self.places]
+        # A function's Python integer would otherwise take its dtype from the first turn.
+        self.start = [typed(starts[place].plain) for place in self.places]
         # For each carried value, the axes whose lengths after a turn depend on data.
         self._unsure: list[list[int]] = [[] for _ in self.places]
 
@@ -69,7 +69,7 @@ class _State:
     def guarded(self, before: Sequence[Expression], after: Sequence[Expression], rest: Any) -> Any:
         """`after` and `rest`, from a turn that fails if data has changed the shape of its state.
 
-        The scan checks that too, but not for a value of which nothing but the shape is read.
+        The scan checks that too, but knows no names, and does not run for a shape that is known.
         """
         results = after, rest
         for at, (old, new) in enumerate(zip(map(Tensor, before), map(Tensor, after), strict=True)):
@@ -283,11 +283,6 @@ def scanned_by_example(
         return number + 1, [x.plain for x in found]
 
     return [*map(Tensor, scan(example, scalar(0), [x.plain for x in _all_given(inputs[1:])])[1])]
-
-
-def _typed(x: Expression) -> Expression:
-    """A function's argument that is a Python integer would take its dtype from the first turn."""
-    return x if has_dtype(x) else ops.cast(x, x.dtype)
 
 
 def _all_given(inputs: Sequence[Tensor | None]) -> list[Tensor]:

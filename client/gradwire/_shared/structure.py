@@ -77,6 +77,12 @@ def with_leaves(structure: Any, values: Iterable[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), structure)
 
 
+def nested_like(model: Any, values: Iterable[Any]) -> Any:
+    """Where it has None, that stays."""
+    remaining = iter(values)
+    return map_leaves(lambda leaf: None if leaf is None else next(remaining), model)
+
+
 def matching_leaves(label: str, nesting: Any, name: str, model: Any) -> list[Any]:
     """What stands in `nesting` at each leaf of `model`. Dicts match by key, and lists as tuples."""
     found: list[Any] = []

@@ -1,9 +1,10 @@
 """A loop's body, and what the planner must know of a loop before any turn has run."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from gradwire._shared.declarations import loops
@@ -128,6 +129,10 @@ class Source(NamedTuple):
     xs: int
     constants: int
 
+    def taken_from(self, earlier: Iterator[Any]) -> list[list[Any]]:
+        """Its checkpoints, its xs and its constants, which are the next among those."""
+        return [list(islice(earlier, n)) for n in (self.carries, self.xs, self.constants)]
+
 
 def segment_length(length: int) -> int:
     """It balances the checkpoints' memory against one segment's."""
@@ -138,7 +143,7 @@ def source_uses(use: Use) -> list[Use]:
     """Each of a loop's sources, as a loop of one segment."""
     uses, remaining = [], iter(use.earlier)
     for source in use.sources:
-        checkpoints, xs, constants = ([next(remaining) for _ in range(n)] for n in source[2:])
+        checkpoints, xs, constants = source.taken_from(remaining)
         init = [Spec(x.dtype, x.shape[1:]) for x in checkpoints]
         attrs = {"body": source.body, "reverse": source.reverse}
         uses.append(loop_op(0).use([use.length, init, xs, constants, []], attrs))
@@ -184,7 +189,7 @@ def _cost(use: Use) -> Cost:
     require_turns(_turns(use))
     scratch = work = 0
     for part in with_recomputed(use), *(sources := source_uses(use)):
-        plan = part.body.outline(body_arguments(part)).plan
+        plan = _outline(part).plan
         scratch += plan.peak_bytes + 2 * sum([x.nbytes for x in part.init])
         work += length * plan.work + _UNCERTAIN_WORK * (not plan.certain)
     recomputed = sum([x.nbytes for source in sources for x in _ys_of(source)])

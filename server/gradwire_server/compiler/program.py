@@ -131,10 +131,8 @@ class Step:
     def read_constants(self) -> list[int]:
         """For a loop: those whose elements may decide a shape in its body, or in a source's."""
         constants, earlier = map(slots_of, self.inputs[3:])
-        groups, end = [(self.attrs.body, constants)], 0
-        for source in self.attrs.sources:
-            end += source.carries + source.xs + source.constants
-            groups.append((source.body, earlier[end - source.constants : end]))
+        groups, remaining = [(self.attrs.body, constants)], iter(earlier)
+        groups += [(x.body, x.taken_from(remaining)[-1]) for x in self.attrs.sources]
         return [
             slots[at - first]
             for body, slots in groups

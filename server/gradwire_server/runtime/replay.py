@@ -1,12 +1,13 @@
 """Runs a plan whose launches are bound, in a loop of machine code."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradwire._shared.errors import GradwireError
-from gradwire._shared.tensors import INT64
+from gradwire._shared.tensors import INT64, Array
 from gradwire_server.compiler.ledger import ARENA
 from gradwire_server.cpu import sharing
 from gradwire_server.cpu.generated import address_of
@@ -14,6 +15,20 @@ from gradwire_server.device.compiling import compiling_here
 from gradwire_server.runtime.binding import Binder
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.linking import Bound, Stretch
+from gradwire_server.runtime.workspace import CallWorkspace
+
+
+def run_launches(
+    space: CallWorkspace, tables: Sequence[Array], rows: range, most_workers: int
+) -> int | None:
+    """`tables` are the launches, their words and their times. Gives the row of one that fails."""
+    cursor, addresses = np.array([rows.start, 0], INT64), list(map(address_of, tables))
+    replay, at = sharing.prepare().replay, address_of(cursor)
+    while cursor[0] < rows.stop:
+        space.pause()
+        if replay(space.team(most_workers), space.workers, *addresses, rows.stop, at):
+            return int(cursor[0])
+    return None
 
 
 class Replay(Execution):
@@ -76,13 +91,9 @@ class Replay(Execution):
         self._words[positions] = self._bases[numbers] + offsets
 
     def _launch(self, bound: Bound, launches: range) -> None:
-        space, cursor = self._space, np.array([launches.start, 0], INT64)
-        tables = list(map(address_of, (bound.launches, self._words, self._nanoseconds)))
-        replay, at = sharing.prepare().replay, address_of(cursor)
-        while cursor[0] < launches.stop:
-            space.pause()
-            if replay(space.team(bound.most_workers), space.workers, *tables, launches.stop, at):
-                self._explain(bound, bound.owners[cursor[0]])
+        tables = bound.launches, self._words, self._nanoseconds
+        if (failed := run_launches(self._space, tables, launches, bound.most_workers)) is not None:
+            self._explain(bound, bound.owners[failed])
         if self._inspector is not None:
             for launch in launches:
                 step = self._plan.program.steps[bound.owners[launch]]

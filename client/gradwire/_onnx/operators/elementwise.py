@@ -76,17 +76,16 @@ _LOGIC: _Builders = {
 }
 # These jump, so they take a 16-bit input as it was rounded.
 _STEPS: _Builders = {
-    "Ceil": lambda x: -ops.floor(-x),
+    "Ceil": ops.ceil,
     "Floor": ops.floor,
     "Round": ops.round,
     "Sign": ops.sign,
 }
-# A sum counts the bits that both have twice, and wraps around as bits do.
 _BITWISE: _Builders = {
     "BitwiseAnd": ops.bitwise_and,
-    "BitwiseNot": lambda x: -1 - x,
-    "BitwiseOr": lambda a, b: a + b - ops.bitwise_and(a, b),
-    "BitwiseXor": lambda a, b: a + b - 2 * ops.bitwise_and(a, b),
+    "BitwiseNot": ops.invert,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
 }
 
 

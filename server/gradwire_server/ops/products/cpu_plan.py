@@ -134,9 +134,8 @@ class _Planner:
         tile, (_, rows, depth, columns) = self._tile, product[:4]
         product = product._replace(b=self._packed(product, tile.columns))
         cut = Cut(rows, tile.columns, rows, depth, tile.columns, is_b_ready=True)
-        units, work = _ceil(columns, tile.columns), self._work(product)
-        step = _ceil(units * min(_MOST_STEP, max(_LEAST_STEP, work // _STEPS_A_LAUNCH)), work)
-        self._launch(units, step, product, cut)
+        units = _ceil(columns, tile.columns)
+        self._launch(units, _step(units, self._work(product)), product, cut)
 
     def _is_deep(self, product: Product) -> bool:
         _, rows, depth, columns = product[:4]
@@ -204,7 +203,7 @@ class _Planner:
             cut = cut._replace(unit_rows=rows, unit_columns=columns, last_shortfall=last_shortfall)
         units = matrices * _ceil(rows, cut.unit_rows) * _ceil(columns, cut.unit_columns)
         work = matrices * self._work(product)
-        step = _ceil(units * min(_MOST_STEP, max(_LEAST_STEP, work // _STEPS_A_LAUNCH)), work)
+        step = _step(units, work)
         # Workers wait for each other after a few steps, so those should have several units.
         if units > 16 and work < units * _MOST_STEP:
             step = max(step, SLICES_A_STEP)
@@ -261,6 +260,11 @@ class _Planner:
         return (
             128 + products * (1 if self._dtype.kind == "f" else _INTEGER_WORK) + _MOVE_WORK * moves
         )
+
+
+def _step(units: int, work: int) -> int:
+    """How many of a launch's units are worth a worker."""
+    return _ceil(units * min(_MOST_STEP, max(_LEAST_STEP, work // _STEPS_A_LAUNCH)), work)
 
 
 def _ceil(total: int, part: int) -> int:

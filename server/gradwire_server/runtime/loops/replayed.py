@@ -12,13 +12,13 @@ from gradwire._shared.errors import GradwireError
 from gradwire._shared.tensors import BYTE, INT64, Array
 from gradwire_server.compiler.checks import as_array
 from gradwire_server.compiler.plan import Plan
-from gradwire_server.cpu import sharing
 from gradwire_server.cpu.generated import address_of
 from gradwire_server.cpu.sharing import Launch
 from gradwire_server.device.compiling import compiling_here
 from gradwire_server.runtime.binding import Binder
 from gradwire_server.runtime.linking import Bound
 from gradwire_server.runtime.loops.turns import Arrays, PlannedTurns, Setting, Span
+from gradwire_server.runtime.replay import run_launches
 
 # The tables of so many words stay in the cache beside the tensors.
 _MOST_WORDS = 1 << 14
@@ -102,16 +102,8 @@ class ReplayedTurns:
             self._explainer.carry_on(carry, self._other_carry)
 
     def _replay(self, launches: Array, words: Array, rows: range) -> int | None:
-        """Gives the row of a launch that has failed."""
-        space, replay = self._space, sharing.prepare().replay
-        times, cursor = np.zeros(rows.stop, INT64), np.array([rows.start, 0], INT64)
-        tables = list(map(address_of, (launches, words, times)))
-        while cursor[0] < rows.stop:
-            space.pause()
-            team = space.team(self._bound.most_workers)
-            if replay(team, space.workers, *tables, rows.stop, address_of(cursor)):
-                return int(cursor[0])
-        return None
+        tables = launches, words, np.zeros(rows.stop, INT64)
+        return run_launches(self._space, tables, rows, self._bound.most_workers)
 
     def _explain(self, span: Span, done: int, carry: Arrays, xs: Arrays) -> None:
         """A launch can only say that it failed. The turn's carry is still there to run it again."""

@@ -95,7 +95,7 @@ def _in_segments(
 ) -> None:
     use, size, remaining = loop.use, segment_length(loop.length), iter(earlier)
     sources = [
-        _Recomputed(setting, own, *([next(remaining) for _ in range(n)] for n in source[2:]))
+        _Recomputed(setting, own, *source.taken_from(remaining))
         for source, own in zip(use.sources, loop.sources, strict=True)
     ]
     turns, stacked = loop.quickest(setting, carry, constants), len(loop.ys)
