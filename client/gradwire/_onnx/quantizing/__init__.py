@@ -1,0 +1,1 @@
+"""Quantizes a model: where its quantizers go, their ranges, their training and their file."""
