@@ -33,7 +33,7 @@ class RandomProgram:
         moves = [self._unary, self._binary, self._binary, self._view, self._transpose, self._cast]
         moves += [self._slice, self._concat, self._add_n]
         if is_exact:
-            moves += [self._quantize, self._select]
+            moves += [self._quantize, self._quantize, self._mask, self._select]
         else:
             moves += [self._reduce, self._norm, self._product, self._softmax, self._attention]
         for _ in range(self._choices.integers(4, 14)):
@@ -113,8 +113,19 @@ class RandomProgram:
         return ops.concat_v2([-x[..., 2:], x[..., :2]], 2), axes
 
     def _quantize(self, x, axes):
-        options = {"range_given": bool(self._pick([0, 1])), "num_bits": self._pick([4, 8])}
-        return ops.quantize_and_dequantize_v4(x, -1.5, 1.25, **options), axes
+        options = {"range_given": self._pick([False, True, True]), "num_bits": self._pick([4, 8])}
+        op = self._pick([getattr(ops, f"quantize_and_dequantize_v{n}") for n in (2, 3, 4)])
+        return op(x, **self._ranges(axes), **options), axes
+
+    def _mask(self, x, axes):
+        g = ops.broadcast_to(self._partner(axes), ops.shape(x))
+        return ops.quantize_and_dequantize_v4_grad(g, x, **self._ranges(axes))[0], axes
+
+    def _ranges(self, axes):
+        if (axis := self._pick([-1, -1, -1, 0, 1, 2])) < 0 and self._pick([0, 1]):
+            return {"input_min": -1.5, "input_max": 1.25}
+        high = ops.abs(self._input(axes[axis : axis + 1] if axis >= 0 else ())[0]) + 0.25
+        return {"input_min": high * -0.75, "input_max": high, "axis": axis}
 
     def _reduce(self, x, axes):
         chosen = self._pick([[2], [2], [0], [0, 1], [1], [1, 2], [0, 1, 2]])

@@ -23,6 +23,7 @@ from gradwire_server.compiler.passes.loop_repeats import share_stacked_rows
 from gradwire_server.compiler.passes.measuring import measure_early
 from gradwire_server.compiler.passes.product_sums import fold_sums
 from gradwire_server.compiler.passes.product_transposes import fold_transposes
+from gradwire_server.compiler.passes.quantizers import restore_lone_quantizers, split_quantizers
 from gradwire_server.compiler.passes.recompute import recompute
 from gradwire_server.compiler.passes.repeats import share_repeats
 from gradwire_server.compiler.passes.simplify import simplify
@@ -54,8 +55,10 @@ _FUSING_PASSES: list[Pass] = [
     fold_transposes,
     fold_sums,
     # Fusion comes last.
+    split_quantizers,
     recompute,
     fuse,
+    restore_lone_quantizers,
 ]
 # In elements. Only shapes decide, so that a call's bits never depend on the calls before it.
 _LEAST_FUSED_WORK = 1 << 20

@@ -1,10 +1,13 @@
-"""Steps that no caller names: a `Tensor`'s ones_like, first_dim_of and upstream_of, and copies."""
+"""Steps that no caller names: a `Tensor`'s ones_like, first_dim_of and upstream_of, copies, and
+what stands for a quantizer while it may be fused.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from gradwire._shared.declarations.op import Input, Op, Output, Use
+from gradwire._shared.declarations import OPS
+from gradwire._shared.declarations.op import Input, Op, Output, Role, Use
 from gradwire._shared.declarations.spec import PartialShape, require_rank, require_shape
 from gradwire._shared.tensors import EVERY_DTYPE, INT64
 from gradwire_server.device.interface import DeviceArray, Workspace
@@ -63,3 +66,15 @@ COPY = Op(
 OWN = COPY.variant("own", "", views=True)
 # What errors blame for an assignment's value.
 ASSIGN = COPY.variant("assign", "")
+
+# These have no kernels: passes/quantizers.py takes back those that were not fused.
+_QUANTIZE, _QUANTIZE_GRAD = OPS["QuantizeAndDequantizeV4"], OPS["QuantizeAndDequantizeV4Grad"]
+SNAP = _QUANTIZE.variant(
+    "snap",
+    "",
+    inputs=[*_QUANTIZE.inputs, Input("grid", "", Role.WIDE, repeated=True)],
+    checks_values=False,
+)
+MASK = _QUANTIZE_GRAD.variant(
+    "mask", "", outputs=_QUANTIZE_GRAD.outputs[:1], shape=lambda u: u.input.shape
+)

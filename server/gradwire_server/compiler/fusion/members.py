@@ -5,16 +5,18 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from gradwire._shared.declarations.activations import channel_axis
+from gradwire._shared.declarations.quantize import PER_TENSOR
 from gradwire._shared.declarations.reductions import summed_axes
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import FLOATS, INTEGERS, DType
 from gradwire_server.compiler.checks import Way
 from gradwire_server.compiler.program import Step
-from gradwire_server.compiler.references import ONES_LIKE
+from gradwire_server.compiler.references import MASK, ONES_LIKE, SNAP
 from gradwire_server.compiler.shapes import MANY, Shapes
 from gradwire_server.ops.elementwise.formulas import BATCH_NORM, CAST_TO, OF_OP
 from gradwire_server.ops.elementwise.graph import Builder, Extent, Kind, cost_of
 from gradwire_server.ops.losses.graphs import add_softmax
+from gradwire_server.ops.quantize.graphs import MASK_COST, SNAP_COST, add_mask, add_snap
 
 MOST_INPUTS = 16
 _REDUCTIONS = {"Sum": Kind.SUM, "Mean": Kind.MEAN, "Max": Kind.MAX, "Min": Kind.MAX}
@@ -135,6 +137,27 @@ def _bias_add(step: Step, shapes: Shapes) -> Member:
     return Member(step, operands, OF_OP["AddV2"].add_to, 1, output)
 
 
+def _snap(step: Step, shapes: Shapes) -> Member:
+    input, _, _, *grid = step.input_slots
+    build = partial(add_snap, step.attrs.round_mode == "HALF_UP")
+    return _by_channel(step, shapes, [input], grid, build, SNAP_COST)
+
+
+def _mask(step: Step, shapes: Shapes) -> Member:
+    slots = step.input_slots
+    return _by_channel(step, shapes, slots[:2], slots[2:], add_mask, MASK_COST)
+
+
+def _by_channel(
+    step: Step, shapes: Shapes, whole: list[int], vectors: list[int], build: _Build, cost: int
+) -> Member:
+    (output,), axis = step.outputs, step.attrs.axis
+    padding = 0 if axis == PER_TENSOR else len(shapes.form(output).shape) - 1 - axis
+    operands = [Operand(slot, Extent.FULL) for slot in whole]
+    operands += [_operand(shapes, slot, output, padding) for slot in vectors]
+    return Member(step, operands, build, cost, output)
+
+
 def _add_n(step: Step, shapes: Shapes) -> Member | None:
     terms, dtype = step.input_slots, shapes.form(step.outputs[0]).dtype
     if len(terms) > MOST_INPUTS:
@@ -214,6 +237,8 @@ _DESCRIBERS: dict[str, Callable[[Step, Shapes], Member | None]] = {
     "Fill": _broadcast,
     "LogSoftmax": _softmax,
     "Softmax": _softmax,
+    MASK.name: _mask,
     ONES_LIKE.name: _ones_like,
+    SNAP.name: _snap,
     **dict.fromkeys(_REDUCTIONS, _reduction),
 }

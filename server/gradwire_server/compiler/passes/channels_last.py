@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from gradwire._shared.declarations import OPS, convolution, lrn, pooling
+from gradwire._shared.declarations import OPS, convolution, lrn, pooling, quantize
 from gradwire._shared.declarations.images import arranged, in_nhwc
 from gradwire._shared.declarations.reductions import summed_axes
 from gradwire._shared.declarations.slicing import read_slices
@@ -91,6 +91,9 @@ def _rule_for(step: Step, shapes: Shapes) -> _Rule | None:
     forms = [shapes.form(slot) for slot in (*step.tensor_slots, *step.outputs)]
     if max(len(form.shape) for form in forms) != 4 or any(None in form.shape for form in forms):
         return None
+    if rule is _Rewriter.quantized and len(forms[0].shape) != 4:
+        # Only a bound that it ignores is an image.
+        return None
     changes_axes = op.name == "StridedSlice" and (
         step.attrs.new_axis_mask or step.attrs.shrink_axis_mask
     )
@@ -119,6 +122,12 @@ class _Rewriter:
     def by_elements(self, step: Step) -> None:
         twins = {slot: self._twin(slot, step) for slot in step.input_slots if self._rank(slot)}
         self._replace(step, step.renamed(twins).inputs)
+
+    def quantized(self, step: Step) -> None:
+        axis, count = step.attrs.axis, 1 + step.op.name.endswith("Grad")
+        twins = [self._twin(slot, step) for slot in step.input_slots[:count]]
+        attrs = vars(step.attrs) | {"axis": axis if axis == quantize.PER_TENSOR else _BACK[axis]}
+        self._replace(step, [*twins, *step.input_slots[count:]], attrs)
 
     def reduce(self, step: Step) -> None:
         shapes, (input, given), (output,) = self._shapes, step.input_slots, step.outputs
@@ -218,6 +227,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(["BiasAdd", "BiasAddGrad"], _Rewriter.in_format),
     **dict.fromkeys(["FusedBatchNormV3", "FusedBatchNormGradV3"], _Rewriter.in_format),
     **dict.fromkeys(["Sum", "Mean", "Prod", "Max", "Min", "SumToShape"], _Rewriter.reduce),
+    **dict.fromkeys([op.name for op in quantize.OPS], _Rewriter.quantized),
     "ConcatV2": _Rewriter.concatenate,
     "PadV2": _Rewriter.pad,
     "StridedSlice": _Rewriter.slice,
