@@ -1,7 +1,7 @@
 """Builds a graph's expressions, node by node."""
 
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from gradwire._onnx.operators import OPERATORS
 from gradwire._onnx.operators.modes import has_batch_statistics
 from gradwire._onnx.operators.quantize import NARROW
 from gradwire._onnx.operators.table import Use
+from gradwire._onnx.quantizing.plan import Quantizer
 from gradwire._onnx.tensors import NoTensor, Tensor, constant, value_of, vector
 from gradwire._onnx.weights.exporters import unnamed_module_of
 from gradwire._shared.declarations.spec import require
@@ -58,16 +59,19 @@ class Builder:
         *,
         training: bool = False,
         seed: Expression | None = None,
+        quantize: Callable[[Quantizer, Tensor], Tensor] | None = None,
     ) -> None:
         """The caller may ask for the gradient of one of the `exposed` tensors for another.
 
         `seed` is an int64[2]. Without one, each call to the server draws other numbers.
+        `quantize` is the rule for a quantized model's Quantizers.
         """
         self._exposed = exposed
         self._file = file
         self._opset = opset
         self._training = training
         self._seed = FreshSeed() if seed is None else seed
+        self._quantize = quantize
         self._streams = 0
         self._open_graphs = 0
         self._narrow: dict[Tensor | None, DType] = {}
@@ -119,6 +123,8 @@ class Builder:
         for position, name in enumerate(node.inputs):
             if isinstance(values.get(name), NoTensor) and position not in allowed:
                 raise InvalidArgumentError(f"{name!r:.100} is a sequence, expected a tensor")
+        if isinstance(node, Quantizer) and self._quantize:
+            return [self._quantize(node, values[node.inputs[0]])]
         if node.kind == "Constant":
             return [self._constant(node.attrs["value"])]
         if node.kind == "Identity":

@@ -35,6 +35,7 @@ def head(
     of the tokens under `attention_mask`. Without it, each token or pixel gets its own logits.
     """
     require_model("head", model)
+    model._require_float("head")
     require_count("head: classes", classes, LARGEST_SIDE)
     require(tensor is None or isinstance(tensor, str), "head: tensor", tensor, "a tensor's name")
     require(pool in (None, "first", "mean"), "head: pool", pool, "'first', 'mean' or None")

@@ -31,6 +31,7 @@ def lora(
     at zero. `alpha` defaults to `rank`. `save` merges them into their matrices.
     """
     require_model("lora", model)
+    model._require_float("lora")
     require_count("lora: rank", rank, LARGEST_SIDE)
     alpha = rank if alpha is None else alpha
     is_valid = isinstance(alpha, numbers.Real) and 0 < float(alpha) < math.inf

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ from gradwire._onnx.building import Builder
 from gradwire._onnx.expanding import inlined
 from gradwire._onnx.graph import Reader
 from gradwire._onnx.paths import leading_to
+from gradwire._onnx.quantizing.plan import Quantization
+from gradwire._onnx.quantizing.simulating import Observer, Simulation, observed
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 from gradwire._onnx.weights.choosing import Choice
 from gradwire._onnx.weights.deciding import Weight, Weights
@@ -76,6 +79,9 @@ class Model:
         self._adapter_weights: Mapping[str, Array] = {}
         # It stays so when a head replaces the only matrix with an adapter.
         self._is_adapted = False
+        # Where its quantizers are; and their scales' and zero points' weights.
+        self._quantization: Quantization | None = None
+        self._quantizer_weights: Mapping[str, Array] = {}
         self._choose(Choice())
         for array in self._in_file.values():
             mapped.release(array)
@@ -106,11 +112,20 @@ class Model:
         outputs: str | Iterable[str] | None = None,
         training: bool = False,
         seed: Expression | None = None,
+        observe: Observer | None = None,
     ) -> tuple[dict[str, Expression], dict[str, Expression]]:
-        """The outputs, and the next values of the moving statistics by their weights' names."""
+        """The outputs, and the next values of the moving statistics by their weights' names.
+
+        With `observe` a quantized model rounds nothing, and that takes each activation's place.
+        """
         require(isinstance(training, (bool, np.bool_)), "training", training, "True or False")
-        graph = self._graph if outputs is None else leading_to(self._graph, outputs)
+        graph = self._graph if self._quantization is None else self._quantization.graph
+        graph = graph if outputs is None else leading_to(graph, outputs)
         fed, values = self._checked_inputs(inputs), self._checked_weights(weights)
+        quantize = None if observe is None else partial(observed, observe)
+        if self._quantization is not None and observe is None:
+            simulation = Simulation(self._quantization, values)
+            quantize, values = simulation.apply, values | simulation.rounded_weights()
         copies = {name: x for name, x in self._copies.items() if name not in values}
         given = {name: x.tensor(values[x.weight]) for name, x in copies.items()}
         given |= {name: Tensor(x) for name, x in values.items()} | fed
@@ -119,7 +134,9 @@ class Model:
             graph = with_adapters(graph, factors, self._adapters)
         uses = graph.uses() if len(set(graph.outputs)) > 1 else ()
         exposed = {name for name, node, _ in uses if node is None}
-        builder = Builder(self._file, self._opset, exposed, training=bool(training), seed=seed)
+        builder = Builder(
+            self._file, self._opset, exposed, training=bool(training), seed=seed, quantize=quantize
+        )
         results = zip(graph.outputs, builder.outputs(graph, given, {}), strict=True)
         statistics = {name: x.plain for name, x in builder.statistics.items() if name in values}
         return {name: x.plain for name, x in results}, statistics
@@ -131,9 +148,9 @@ class Model:
         self._chosen = {name: chosen[name] for name in own}
         self._copies = {k: x for k, x in self._found.copies.items() if k not in apart}
         self._graph_weights = {name: x.array for name, x in own.items()}
-        self.weights = {**self._graph_weights, **self._adapter_weights}
+        self.weights = {**self._graph_weights, **self._adapter_weights, **self._quantizer_weights}
         trains = {name for name in own if chosen[name].trains and not self._is_adapted}
-        trains.update(self._head, self._adapter_weights)
+        trains.update(self._head, self._adapter_weights, self._quantizer_weights)
         self.trainable = [name for name in self.weights if name in trains]
         self._declared = {name: (x.dtype, x.shape) for name, x in self.weights.items()}
 
@@ -163,11 +180,28 @@ class Model:
     ) -> "Model":
         other = copy.copy(self)
         other._adapters, other._adapter_weights, other._is_adapted = adapters, weights, True
-        other._found = copy.copy(self._found)
-        other._found.names = [*self._found.names, *weights]
-        other._choose(self._choice, self._apart)
-        other.weights |= self.weights
+        other._add_weights(weights)
         return other
+
+    def _with_quantization(self, plan: Quantization, weights: Mapping[str, Array]) -> "Model":
+        other = copy.copy(self)
+        other._quantization, other._quantizer_weights = plan, weights
+        other._add_weights(weights)
+        return other
+
+    def _add_weights(self, names: Iterable[str]) -> None:
+        """On a new copy of a model, for weights that its graph does not have."""
+        earlier, self._found = self.weights, copy.copy(self._found)
+        self._found.names = [*self._found.names, *names]
+        self._choose(self._choice, self._apart)
+        self.weights |= earlier
+
+    def _require_float(self, function: str) -> None:
+        if self._quantization is not None:
+            raise InvalidArgumentError(
+                f"{function}: the model is quantized already, expected the float model that it "
+                "was made from"
+            )
 
     def _checked_inputs(self, inputs: Mapping[str, Operand]) -> dict[str, Tensor]:
         declared = self._graph.inputs | self._graph.optional_inputs
@@ -216,6 +250,8 @@ class Model:
                 digest.update(block)
         for name, adapter in self._adapters.items():
             digest.update(ascii((name, self._declared[adapter.down][1], adapter.scale)).encode())
+        if (plan := self._quantization) is not None:
+            digest.update(ascii((plan.weights, plan.activations)).encode())
         return f"onnx sha256:{digest.hexdigest()}"
 
 

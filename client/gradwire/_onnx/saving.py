@@ -17,6 +17,8 @@ from gradwire._graph.nodes import Constant
 from gradwire._onnx import editing, files, framing
 from gradwire._onnx.graph import Graph
 from gradwire._onnx.model import Model, require_model
+from gradwire._onnx.quantizing.grids import require_finite
+from gradwire._onnx.quantizing.writing import write_quantizers
 from gradwire._shared import mapped
 from gradwire._shared.atomic_files import replacing
 from gradwire._shared.errors import InvalidArgumentError
@@ -31,6 +33,7 @@ _PAGE_BYTES = 4096
 def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
     """Writes the model with these weights, and its own for the rest. Adapters are merged.
 
+    A quantized model becomes a QDQ file with integer weights.
     A weight is an array, a `Variable` or a `RemoteTensor`. Those on one server are read in one
     view. Past 2 GiB the weights go into a second file, whose name ends in `.data`.
     """
@@ -43,6 +46,14 @@ def save(model: Model, weights: Mapping[str, Any], path: FilePath) -> None:
         for name, x in model._graph.initializers.items()
         if name in arrays or name in model._copies
     }
+    if model._quantization is not None:
+        contents |= write_quantizers(proto, model._quantization, arrays)
+        contents = {x.name: contents[x.name] for x in proto.graph.initializer if x.name in contents}
+        for name in contents.keys() & model.trainable:
+            # A file may have infinities of its own, in a mask that trains.
+            if np.isfinite(model._graph_weights[name]).all():
+                require_finite(f"the weight {name!r:.200}", arrays[name])
+            mapped.release(model._graph_weights[name])
     pieces: dict[Path, Iterable[Any]] = {}
     size = proto.ByteSize() + sum([x.size + _FIELD_BYTES for x in contents.values()])
     if size > files.LARGEST_FILE:
