@@ -42,7 +42,7 @@ def add_snap(is_half_up: bool, builder: Builder, nodes: Sequence[int]) -> int:
     rounded = "floor(x * scale + 0.5)" if is_half_up else "rint(x * scale)"
     snapped = builder.formula(f"{rounded} * step", wide, x=x, scale=scale, step=step)
     threshold = overflow_threshold(dtype)
-    largest = float(np.nextafter(threshold, np.zeros_like(threshold)))  # type: ignore[call-overload]
+    largest = float(np.nextafter(threshold, np.zeros_like(threshold)))
     # A scale of zero comes from an infinite range, and its NaN should show.
     text = f"snapped if abs(snapped) <= {largest} or scale == 0 else x"
     return builder.formula(text, dtype, snapped=snapped, scale=scale, x=x)
