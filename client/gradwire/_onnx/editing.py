@@ -1,6 +1,6 @@
 """Changes to a graph as its file holds it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
@@ -63,6 +63,26 @@ def free_name(graph: onnx.GraphProto, name: str) -> str:
     return new
 
 
+def redirect(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    """Has its nodes, and those of its branches, read other tensors in place of these."""
+    for node in graph.node:
+        if not names.keys().isdisjoint(node.input):
+            node.input[:] = [names.get(x, x) for x in node.input]
+        for branch in branches_of(node):
+            own = defined_in(branch)
+            redirect(branch, {old: new for old, new in names.items() if old not in own})
+
+
+def attrs_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {x.name: helper.get_attribute_value(x) for x in node.attribute}
+
+
+def set_attrs(node: onnx.NodeProto, **attrs: Any) -> None:
+    """None takes one away."""
+    keep(node.attribute, lambda x: x.name not in attrs)
+    node.attribute.extend(helper.make_attribute(k, x) for k, x in attrs.items() if x is not None)
+
+
 def prune(graph: onnx.GraphProto, also_needed: Iterable[str]) -> None:
     """Drops the nodes and initializers that lead to no output."""
     makers = {name: node for node in graph.node for name in node.output if name}
@@ -70,7 +90,7 @@ def prune(graph: onnx.GraphProto, also_needed: Iterable[str]) -> None:
     while waiting:
         if (name := waiting.pop()) not in needed and name:
             needed.add(name)
-            waiting += _needs(makers[name]) if name in makers else ()
+            waiting += needs_of(makers[name]) if name in makers else ()
     unread = {x.name for x in graph.initializer} - needed
     keep(graph.node, lambda node: not needed.isdisjoint(node.output))
     keep(graph.value_info, lambda x: x.name in needed)
@@ -78,7 +98,7 @@ def prune(graph: onnx.GraphProto, also_needed: Iterable[str]) -> None:
         keep(entries, lambda x: x.name not in unread)
 
 
-def _needs(node: onnx.NodeProto) -> Iterator[str]:
+def needs_of(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for part in (x for branch in branches_of(node) for x in graphs_in(branch)):
         yield from (name for inner in part.node for name in inner.input)

@@ -1,6 +1,7 @@
 """The weights of a graph, each with whether it trains and why."""
 
-from collections.abc import Collection, Iterator
+import copy as copying
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gradwire._onnx.graph import Graph, Node, note_edits
@@ -14,7 +15,7 @@ from gradwire._onnx.weights.exporters import (
 )
 from gradwire._onnx.weights.merged import Separator
 from gradwire._onnx.weights.roles import Finding, Role, Roles
-from gradwire._onnx.weights.tied import Ties, repeated_part
+from gradwire._onnx.weights.tied import Copy, Ties, repeated_part
 from gradwire._shared.tensors import FLOATS, Array
 
 _MOST_NAMED = 3
@@ -78,19 +79,42 @@ class Weights:
             if copy.weight in self._parts:
                 reason = f"{tied.reason}; the file repeats its values in {name!r}"
                 weights[copy.weight] = Weight(
-                    self._parts[copy.weight], True, reason, True, tied.readers, names
+                    self._parts[copy.weight], tied.trains, reason, True, tied.readers, names
                 )
             else:
                 own, form = weights[copy.weight], "transposed" if copy.is_transposed else "again"
                 weights[copy.weight] = Weight(
                     own.array,
-                    True,
+                    own.trains,
                     f"{own.reason}; tied: the file has it {form} as {name!r}",
                     True,
                     own.readers + tied.readers,
                     own.other_names + names,
                 )
         return weights
+
+    def carried_over(
+        self,
+        graph: Graph,
+        untied: Mapping[str, Weight],
+        copies: Mapping[str, Copy],
+        parts: Mapping[str, Array],
+    ) -> "Weights":
+        """For an edited graph, whose names and values no longer tell what the exporter's did.
+
+        `parts` are the weights that only their copies stand for in the graph.
+        """
+        other, reads = copying.copy(self), Roles(graph).reads
+        makers = {name: node for node in graph.every_node() for name in node.outputs if name}
+
+        def readers(name: str) -> list[Node]:
+            earlier = (makers.get(x.outputs[0]) for x in untied[name].readers if x.outputs)
+            return list(dict.fromkeys([*(x.node for x in reads[name]), *filter(None, earlier)]))
+
+        other._graph, other.origins = graph, {}
+        other.untied = {name: replace(x, readers=readers(name)) for name, x in untied.items()}
+        other.copies, other._parts, other.names = dict(copies), dict(parts), [*untied, *parts]
+        return other
 
     def notes(self) -> Iterator[str]:
         """Where training the file cannot be the same as training what it was exported from."""
