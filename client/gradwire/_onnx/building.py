@@ -1,7 +1,7 @@
 """Builds a graph's expressions, node by node."""
 
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from gradwire._onnx.operators.modes import has_batch_statistics
 from gradwire._onnx.operators.quantize import NARROW
 from gradwire._onnx.operators.table import Use
 from gradwire._onnx.quantizing.plan import Quantizer
+from gradwire._onnx.quantizing.simulating import Rule
 from gradwire._onnx.tensors import NoTensor, Tensor, constant, value_of, vector
 from gradwire._onnx.weights.exporters import unnamed_module_of
 from gradwire._shared.declarations.spec import require
@@ -59,7 +60,7 @@ class Builder:
         *,
         training: bool = False,
         seed: Expression | None = None,
-        quantize: Callable[[Quantizer, Tensor], Tensor] | None = None,
+        quantize: Rule | None = None,
     ) -> None:
         """The caller may ask for the gradient of one of the `exposed` tensors for another.
 

@@ -30,7 +30,7 @@ from gradwire._onnx.expanding import inlined
 from gradwire._onnx.graph import Reader
 from gradwire._onnx.paths import leading_to
 from gradwire._onnx.quantizing.plan import Quantization
-from gradwire._onnx.quantizing.simulating import Observer, Simulation, observed
+from gradwire._onnx.quantizing.simulating import Observer, Rule, Simulation, observed
 from gradwire._onnx.tensors import Tensor, constant, value_of, vector
 from gradwire._onnx.weights.choosing import Choice
 from gradwire._onnx.weights.deciding import Weight, Weights
@@ -122,8 +122,10 @@ class Model:
         graph = self._graph if self._quantization is None else self._quantization.graph
         graph = graph if outputs is None else leading_to(graph, outputs)
         fed, values = self._checked_inputs(inputs), self._checked_weights(weights)
-        quantize = None if observe is None else partial(observed, observe)
-        if self._quantization is not None and observe is None:
+        quantize: Rule | None = None
+        if observe is not None:
+            quantize = partial(observed, observe)
+        elif self._quantization is not None:
             simulation = Simulation(self._quantization, values)
             quantize, values = simulation.apply, values | simulation.rounded_weights()
         copies = {name: x for name, x in self._copies.items() if name not in values}

@@ -19,15 +19,19 @@ from gradwire._onnx.quantizing.plan import (
     View,
     WeightGrid,
 )
+from gradwire._onnx.quantizing.preparing import prepared
 from gradwire._onnx.quantizing.products import (
     PRODUCTS,
+    RECURRENT,
     Product,
+    learned_weights,
     products_of,
     readers_of,
     views_of,
 )
 from gradwire._onnx.quantizing.regions import Regions
 from gradwire._onnx.weights.choosing import matching
+from gradwire._onnx.weights.deciding import Weight
 from gradwire._onnx.weights.exporters import is_made_up, module_of, modules_of
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOAT32, Array
@@ -44,8 +48,13 @@ def with_quantizers(
     model: Model, weight_bits: int, activation_bits: int | None, skip: Sequence[str]
 ) -> Model:
     """The model with its quantizers, whose scales and zero points are yet to be calibrated."""
-    model._require_float("quantize")
-    views = views_of(model)
+    has_only_bytes = weight_bits == 8 and activation_bits != 16
+    original, model = (
+        model,
+        prepared(model, _OPSET_FOR_BYTES if has_only_bytes else _OPSET_FOR_OTHERS),
+    )
+    learned = learned_weights(model, original)
+    views = views_of(model, learned)
     found = list(products_of(model, views))
     skipped = {name for pattern in skip for name in _skipped(model, pattern, found)}
     if not (products := [x for x in found if x.weight not in skipped]):
@@ -53,7 +62,9 @@ def with_quantizers(
         reason = "the patterns to skip match every layer" if found else reason
         raise InvalidArgumentError(f"{model._file} has nothing to quantize: {reason}")
     placer = _Placer(model, views, products, weight_bits, activation_bits)
-    return model._with_quantization(placer.plan(skipped), placer.parameters)
+    return model._with_quantization(
+        placer.plan([x for x in learned if x not in skipped]), placer.parameters
+    )
 
 
 def _skipped(model: Model, pattern: str, products: Sequence[Product]) -> set[str]:
@@ -95,7 +106,7 @@ class _Placer:
         convolutions = {x.node for x in self._on_integers if x.node.kind == "Conv"}
         self._regions.grow(convolutions, self._inputs.values())
 
-    def plan(self, skipped: set[str]) -> Quantization:
+    def plan(self, candidates: Sequence[str]) -> Quantization:
         weights = {name: self._weight_grid(name) for name in self._by_weight}
         biases = {read: self._bias(x, *read) for x, read in self._biases.items()}
         graph = self._graph(biases)
@@ -106,7 +117,7 @@ class _Placer:
             for name, x in self._views.items()
             if x.weight in weights
         }
-        layers, notes = list(self._layers()), list(self._notes(skipped))
+        layers, notes = list(self._layers()), list(self._notes(candidates))
         return Quantization(
             weights, self._activations, layers, notes, graph, views, list(biases.values())
         )
@@ -226,12 +237,7 @@ class _Placer:
         return replace(self._model._graph, nodes=nodes)
 
     def _layers(self) -> Iterator[Layer]:
-        readers = {name: self._model._chosen[name].readers for name in self._by_weight}
-        counts = Counter(
-            label
-            for nodes in readers.values()
-            for label in {x for node in nodes for x in (node.name, *modules_of(node))}
-        )
+        counts = Counter(x for name in self._by_weight for x in _labels(self._model._chosen[name]))
         for weight, products in self._by_weight.items():
             tensors = [self._inputs[x] for x in products if x in self._inputs]
             convolutions = [x for x in products if x in self._on_integers and x.node.kind == "Conv"]
@@ -242,17 +248,9 @@ class _Placer:
             name = next((x for x in labels if x and counts[x] == 1), weight)
             yield Layer(name, weight, tuple(dict.fromkeys(map(self._grid_of, tensors))))
 
-    def _notes(self, skipped: set[str]) -> Iterator[str]:
-        model, products = self._model, self._products
-        left = [
-            name
-            for name, x in model._found.by_name(model._apart).items()
-            if x.trains
-            and name not in self._by_weight
-            and name not in skipped
-            and x.array.ndim > 1
-            and x.reason.startswith("a layer's weight")
-        ]
+    def _notes(self, candidates: Sequence[str]) -> Iterator[str]:
+        products, weights = self._products, self._model._chosen
+        left = [x for x in candidates if x not in self._by_weight and _is_factor(x, weights[x])]
         notes = {
             "stay in float, as no product reads them directly by output channel": left,
             "have float inputs, as they are in recurrent layers, loops or branches": [
@@ -270,9 +268,25 @@ class _Placer:
                 yield f"{len(names)} of the weights {words}: {listed}"
 
 
+def _is_factor(name: str, weight: Weight) -> bool:
+    """Whether a product multiplies by it, or by something that is computed from it."""
+    return any(
+        node.kind in PRODUCTS
+        and name not in node.inputs[3 if node.kind in RECURRENT else 2 :]
+        and (weight.array.ndim > 1 or name in node.inputs)
+        for node in weight.readers
+    )
+
+
 def _is_depthwise(node: Node, shape: tuple[int, ...]) -> bool:
     """Its kernel widens each product before it adds them."""
     return node.kind == "Conv" and shape[1] == 1 and 1 < shape[0] == node.attrs.get("group", 1)
+
+
+def _labels(weight: Weight) -> set[str]:
+    """What a pattern may match it by, beside its name."""
+    readers = (x for node in weight.readers for x in (node.name, *modules_of(node)))
+    return {*weight.other_names, *readers}
 
 
 def _largest_scale(ceiling: float | None, highest: int) -> float | None:

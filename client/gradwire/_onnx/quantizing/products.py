@@ -1,13 +1,12 @@
 """Finds the products that read a weight, and the axis of each one's output channels."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from gradwire._onnx.graph import Node
 from gradwire._onnx.model import Model
 from gradwire._onnx.quantizing.plan import View
-from gradwire._shared.tensors import FLOAT32
 
 RECURRENT = ("GRU", "LSTM", "RNN")
 PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", *RECURRENT)
@@ -35,14 +34,20 @@ class Product:
         return None if is_out_of_reach else self.node.inputs[1 - self.position]
 
 
-def views_of(model: Model) -> dict[str, View]:
-    """The tensors that are a learned weight, whether or not the user has frozen it."""
+def learned_weights(model: Model, original: Model) -> list[str]:
+    """Those that are no mask or fixed table, whether or not the user has frozen them."""
+    usual = original._found.by_name(original._apart)
+    frozen = {name for name, x in usual.items() if x.trains and not original._chosen[name].trains}
+    return [
+        name
+        for name, x in model._chosen.items()
+        if x.array.size and (x.trains or not frozen.isdisjoint([name, *x.other_names]))
+    ]
+
+
+def views_of(model: Model, weights: Iterable[str]) -> dict[str, View]:
     repeated = {x.weight for x in model._copies.values() if x.indices is not None}
-    views = {
-        name: View(name, name)
-        for name, x in model._found.by_name(model._apart).items()
-        if x.trains and x.array.dtype == FLOAT32 and x.array.size and name not in repeated
-    }
+    views = {name: View(name, name) for name in weights if name not in repeated}
     for name, copy in model._copies.items():
         if copy.weight in views:
             views[name] = View(copy.weight, name, copy.is_transposed)

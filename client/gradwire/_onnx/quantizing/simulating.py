@@ -25,6 +25,7 @@ from gradwire._shared.tensors import FLOAT32, FLOAT64
 
 # From a grid's name and an activation, to what stands for its rounded values.
 Observer = Callable[[str, Expression], Expression]
+Rule = Callable[[Quantizer, Tensor], Tensor]
 
 
 class Simulation:
