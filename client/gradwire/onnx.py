@@ -10,6 +10,7 @@ if importlib.util.find_spec("onnx") is None:
 from gradwire._onnx.head import head
 from gradwire._onnx.lora import lora
 from gradwire._onnx.model import Model, load
+from gradwire._onnx.quantizing.api import quantize
 from gradwire._onnx.saving import save
 
-__all__ = ["Model", "head", "load", "lora", "save"]
+__all__ = ["Model", "head", "load", "lora", "quantize", "save"]

@@ -26,6 +26,19 @@ def following(graph: Graph, name: str) -> set[str]:
     return reached
 
 
+def mask_for(graph: Graph, tensor: str) -> str | None:
+    """The input that marks the real tokens, if the tensor comes from tokens."""
+
+    def is_source(name: str) -> bool:
+        return name in graph.inputs and tensor in following(graph, name)
+
+    side = "decoder_" * any(map(is_source, ["decoder_input_ids", "decoder_inputs_embeds"]))
+    mask = f"{side}attention_mask"
+    # A bag of words may leave the mask to its pooling. CLIP's pixels have none.
+    is_ours = is_source(mask) or is_source(f"{side}input_ids")
+    return mask if is_ours and mask in graph.inputs else None
+
+
 def leading_to(graph: Graph, outputs: Any) -> Graph:
     """The graph with these tensors as its outputs, and only the nodes that they need."""
     is_list = isinstance(outputs, Iterable) and not isinstance(outputs, str)

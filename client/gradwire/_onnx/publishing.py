@@ -1,7 +1,7 @@
 """Puts a model's weights and functions on a server."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -49,6 +49,8 @@ class Publisher:
     model: Model
     name: str
     recipe: Recipe
+    # Takes the model, its weights, its name and the recipe.
+    functions: Callable[[Model, Any, str, Recipe], Derivatives] = Derivatives
 
     def __post_init__(self) -> None:
         require_text("the model's name", self.name)
@@ -134,7 +136,7 @@ class Publisher:
         if not is_replacing:
             self._require_same_model(held)
         apart = set() if is_replacing else held.copies_apart()
-        model = self.model._with(self.model._choice, apart)
+        model = self.model._with(self.model._choice, apart) if apart else self.model
         kept = {} if is_replacing else held.variables
         merged = {} if is_replacing else held.merged()
         frozen = set() if is_replacing else held.frozen_by_hand()
@@ -276,7 +278,7 @@ class Publisher:
         self, model: Model, weights: Any, only: Collection[str]
     ) -> tuple[dict[str, Traced], dict[str, Exception]]:
         """Also why a derivative cannot be built, which is no reason to refuse the model."""
-        functions = Derivatives(model, weights, self.name, self.recipe)
+        functions = self.functions(model, weights, self.name, self.recipe)
         names = [name for name in functions.names if name in only]
         # The last is refused for the most reasons, which should not wait for the other traces.
         traced = {name: getattr(functions, name)() for name in reversed(names)}

@@ -9,6 +9,7 @@ from gradwire_server.cli.inspection import inspect
 from gradwire_server.cli.load import load
 from gradwire_server.cli.models import export, grad, publish
 from gradwire_server.cli.precompile import precompile
+from gradwire_server.cli.quantize import quantize
 from gradwire_server.cli.run import run
 from gradwire_server.cli.selfcheck import selfcheck
 from gradwire_server.cli.serve import serve
@@ -39,6 +40,7 @@ class _Group(click.Group):
         load_weights,
         inspect,
         train,
+        quantize,
         publish,
         call,
         grad,

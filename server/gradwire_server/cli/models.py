@@ -2,7 +2,7 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
@@ -64,12 +64,20 @@ def recipe_options_with(**defaults: Any) -> Callable[[_Command], _Command]:
     return partial(_with_flags, _FLAGS, defaults)
 
 
+def some_recipe_options(**helps: str | None) -> Callable[[_Command], _Command]:
+    """The same, with only these flags, and any words of the command's own for them."""
+    flags = {k: _FLAGS[k] | {"help": x or _FLAGS[k]["help"]} for k, x in helps.items()}
+    return partial(_with_flags, flags, {})
+
+
 def weight_options(command: _Command) -> _Command:
     """The same, with only the flags that decide which weights there are and which train."""
     return _with_flags(_WEIGHT_FLAGS, {}, command)
 
 
-def _with_flags(flags: Collection[str], defaults: dict[str, Any], command: _Command) -> _Command:
+def _with_flags(
+    flags: dict[str, dict[str, Any]], defaults: dict[str, Any], command: _Command
+) -> _Command:
     @wraps(command)
     def with_recipe(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in flags}
@@ -81,7 +89,7 @@ def _with_flags(flags: Collection[str], defaults: dict[str, Any], command: _Comm
 
     decorated: _Command = with_recipe
     for name in reversed(list(flags)):
-        settings = dict(_FLAGS[name])
+        settings = dict(flags[name])
         if name in defaults:
             settings |= {"default": defaults[name], "help": settings["help"].split(" Default:")[0]}
         decorated = click.option(flag_of(name), **settings)(decorated)

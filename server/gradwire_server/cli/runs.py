@@ -28,12 +28,8 @@ from gradwire_server.cli import connect, conversions, models
 from gradwire_server.device import host
 from gradwire_server.scheduling.limits import format_size
 
-_USUAL_BATCH_SIZE = 32
 # For the two processes themselves. Of the rest, an eighth is left for the server's idle buffers.
 _RESERVED_BYTES = 1 << 30
-_FEWER_WEIGHTS = "train fewer weights with --lora or --freeze, or give the server a larger "
-_FEWER_WEIGHTS += "--memory-limit"
-_SMALLER_BATCH = f"lower --batch-size and raise --accumulate, {_FEWER_WEIGHTS}"
 
 
 def say(line: str) -> None:
@@ -56,6 +52,15 @@ class Files(NamedTuple):
         return Files._make(x and Path(os.path.expanduser(x)) for x in self)
 
 
+class Advice(NamedTuple):
+    """What a user can do about each fault, with the command's own flags."""
+
+    large_model: str
+    large_batch: str
+    fixed_batch: str
+    divergence: str
+
+
 class Footprint(NamedTuple):
     """The bytes that a server holds between steps."""
 
@@ -66,12 +71,12 @@ class Footprint(NamedTuple):
 class Run:
     """Use as a context manager, and call its public methods in their order."""
 
-    def __init__(self, files: Files, server: Mapping[str, Any]) -> None:
+    def __init__(self, files: Files, server: Mapping[str, Any], advice: Advice) -> None:
         """`server` has the flags for the embedded server, and those that reach another."""
-        self._files, self._server = files, dict(server)
+        self.files, self._server, self._advice = files, dict(server), advice
         self._stopper, self._open = Stopper(), contextlib.ExitStack()
         self._scratch = outputs.scratch_folder(files.out)
-        self._curves = curves.Curves()
+        self.curves = curves.Curves()
         self._ending: Ending | None = None
         is_embedded = server["address"] is None
         own = ("token_file", "ca", "tls_cert", "tls_key") if is_embedded else ()
@@ -91,17 +96,23 @@ class Run:
             raise _failure(f"{error} before the first step, so nothing was written", error)
 
     def checked_data(
-        self, model: Model, recipe: Recipe, batch_size: int | None, *, is_loss_assumed: bool = False
+        self,
+        model: Model,
+        recipe: Recipe,
+        batch_size: int | None,
+        usual_size: int,
+        *,
+        is_loss_assumed: bool = False,
     ) -> tuple[Batches, Batches | None]:
         """For training, and for validation."""
-        files, fixed = self._files, fixed_batch_size(model)
+        files, fixed = self.files, fixed_batch_size(model)
         if fixed and batch_size not in (None, fixed):
             raise InvalidArgumentError(
-                f"--batch-size is {batch_size}, but {files.model} fixes it at {fixed}; leave the "
-                "flag out and add batches up with --accumulate, or export with a dynamic batch axis"
+                f"--batch-size is {batch_size}, but {files.model} fixes it at {fixed}; "
+                f"{self._advice.fixed_batch}, or export with a dynamic batch axis"
             )
         outputs.require_room("--out", files.out, sum([x.nbytes for x in model._in_file.values()]))
-        size = batch_size or fixed or _USUAL_BATCH_SIZE
+        size = batch_size or fixed or usual_size
         checker = Checker(model, recipe, size, _converted, say, is_loss_assumed)
 
         def checked(path: Path) -> Batches:
@@ -109,8 +120,6 @@ class Run:
 
         data = checked(files.data)
         validation = None if files.validation is None else checked(files.validation)
-        if fixed and (spare := -data.rows % fixed):
-            say(f"{files.model} takes {fixed} rows at a time, so {spare} come again in each epoch")
         return data, validation
 
     @contextlib.contextmanager
@@ -133,7 +142,7 @@ class Run:
                 raise ResourceExhaustedError(
                     f"the model is too large for the server: its weights take {weights} and the "
                     f"optimizer's state {optimizer}, but the memory limit is "
-                    f"{format_size(info.memory_limit)}; {_FEWER_WEIGHTS}"
+                    f"{format_size(info.memory_limit)}; {self._advice.large_model}"
                 )
             say(f"on {info.device}" + f" at {address}, under {tenant.name}/" * bool(address))
             try:
@@ -145,29 +154,30 @@ class Run:
                     f"the model is too large for the server: {error}{remedy}"
                 ) from None
 
+    def feeder(self, tenant: tenancy.Tenant) -> Feeder:
+        return Feeder(tenant, self._stopper.check)
+
     def loop(self, tenant: tenancy.Tenant, plan: Plan, changing: Mapping[str, Variable]) -> None:
         """Whatever ends it is raised by `finish`."""
         tenant.client._session.release_buffers()
-        feeder, backups = (
-            Feeder(tenant, self._stopper.check),
-            Backups(tenant, changing, self._scratch),
-        )
-        self._ending = run_to_its_end(Loop(plan, feeder, backups, say, self._curves), self._stopper)
+        feeder, backups = self.feeder(tenant), Backups(tenant, changing, self._scratch)
+        self._ending = run_to_its_end(Loop(plan, feeder, backups, say, self.curves), self._stopper)
 
     def finish(self, save: outputs.Save) -> None:
         """After the server has gone, which leaves its memory to this."""
         assert self._ending is not None
         error, notes = self._ending.error, list[str]()
         if error is not None:
-            notes += [self._ending.cause(), *[_SMALLER_BATCH] * _is_for_memory(error)]
+            notes += [self._ending.cause(self._advice.divergence)]
+            notes += [self._advice.large_batch] * _is_for_memory(error)
         try:
-            outcome = self._ending.write(save, self._files.out)
+            outcome = self._ending.write(save, self.files.out)
             (notes.append if notes else say)(outcome)
         except GradwireError as failure:
             notes.append(str(failure))
-        if (plot := self._files.plot) is not None and self._curves.losses:
+        if (plot := self.files.plot) is not None and self.curves.losses:
             try:
-                curves.draw(self._curves, self._files.out.name, plot)
+                curves.draw(self.curves, self.files.out.name, plot)
                 say(f"wrote {plot}")
             except OSError as failure:
                 notes.append(f"cannot write {plot}: {failure.strerror}")
@@ -175,7 +185,7 @@ class Run:
             raise _failure("; ".join(notes), error)
 
     def _require_safe_outputs(self) -> None:
-        files, flags = self._files, self._server
+        files, flags = self.files, self._server
         taken = {x: flag_of(name) for name, x in flags.items() if isinstance(x, Path)}
         taken |= {files.validation or files.data: "--validate", files.data: "--data"}
         taken[files.model] = "the model"

@@ -11,15 +11,18 @@ from click.core import ParameterSource
 from gradwire._onnx.recipe import Recipe
 from gradwire._onnx.tuning.schedules import DECAYS, Schedule
 from gradwire._shared.tensors import compute_dtype
-from gradwire_server.cli import connect, models, values
+from gradwire_server.cli import models, values
+from gradwire_server.cli.run_flags import COUNT, run_options
 
 if TYPE_CHECKING:
     from gradwire._onnx.model import Model
 
-_COUNT = click.IntRange(1, 2**40)
 # For the file's own weights. New layers start from nothing, so alone they take ten times as much.
 _RATES = {"sgd": 1e-3, "adagrad": 1e-3, "adam": 1e-4, "adamw": 1e-4}
 _STATES = {"sgd": 0, "adagrad": 1, "adam": 2, "adamw": 2}
+_USUAL_BATCH_SIZE = 32
+_FEWER_WEIGHTS = "train fewer weights with --lora or --freeze, or give the server a larger "
+_FEWER_WEIGHTS += "--memory-limit"
 
 
 @click.command()
@@ -27,8 +30,8 @@ _STATES = {"sgd": 0, "adagrad": 1, "adam": 2, "adamw": 2}
 @click.option("--data", type=values.FILE, required=True, help="The examples: .npz or .safetensors.")
 @click.option("--out", type=values.FILE, required=True, help="The ONNX file to write.")
 @click.option("--validate", type=values.FILE, help="Examples to measure on, after each epoch.")
-@click.option("--epochs", type=_COUNT, default=1, help="Passes over the examples.")
-@click.option("--batch-size", type=_COUNT, help="Default: 32, or the size that the file fixes.")
+@click.option("--epochs", type=COUNT, default=1, help="Passes over the examples.")
+@click.option("--batch-size", type=COUNT, help="Default: 32, or the size that the file fixes.")
 @models.recipe_options_with(loss="cross-entropy", optimizer="adamw", lr=None)
 @click.option(
     "--schedule",
@@ -43,17 +46,7 @@ _STATES = {"sgd": 0, "adagrad": 1, "adam": 2, "adamw": 2}
     metavar="STEPS",
     help="Optimizer steps in which the rate rises from 0.",
 )
-@click.option("--plot", type=values.FILE, help="Draw the curves in this .png, .svg or .pdf file.")
-@click.option("--profile", is_flag=True, help="Print where the time of ten early steps goes.")
-@click.option("--device", type=values.DEVICE, help="The embedded server's device. Default: auto.")
-@click.option(
-    "--memory-limit",
-    type=values.size(least=64 << 10),
-    help="The embedded server's budget. Default: most of the machine's or the GPU's memory.",
-)
-@models.PRINT_PASSES
-@click.option("--address", help="The server: any gRPC target. Default: an embedded one.")
-@connect.connection_options(timeout=20)
+@run_options
 def train(
     file: Path,
     data: Path,
@@ -80,15 +73,30 @@ def train(
     with models.reading(file):
         from gradwire._onnx.saving import save
         from gradwire._onnx.tuning.loop import Plan, steps_in_epoch
-        from gradwire_server.cli.runs import Files, Footprint, Run, say
+        from gradwire_server.cli.runs import Advice, Files, Footprint, Run, say
 
-    with Run(Files(file, data, validate, out, plot).expanded(), server) as run:
+    advice = Advice(
+        large_model=_FEWER_WEIGHTS,
+        large_batch=f"lower --batch-size and raise --accumulate, {_FEWER_WEIGHTS}",
+        fixed_batch="leave the flag out and add batches up with --accumulate",
+        divergence="lower --lr, or add --warm-up or --clip",
+    )
+    with Run(Files(file, data, validate, out, plot).expanded(), server, advice) as run:
         model = models.read_model(file, recipe)
         recipe = replace(recipe, lr=_usual_rate(model, recipe) if recipe.lr is None else recipe.lr)
         source = click.get_current_context().get_parameter_source("loss")
         batches, validation = run.checked_data(
-            model, recipe, batch_size, is_loss_assumed=source is ParameterSource.DEFAULT
+            model,
+            recipe,
+            batch_size,
+            _USUAL_BATCH_SIZE,
+            is_loss_assumed=source is ParameterSource.DEFAULT,
         )
+        if batches.is_fixed and (spare := -batches.rows % batches.size):
+            say(
+                f"{run.files.model} takes {batches.size} rows at a time, so {spare} come again in "
+                "each epoch"
+            )
         steps = epochs * steps_in_epoch(batches, recipe.accumulate)
         rates = Schedule(recipe.rate, steps, schedule, warm_up)
 

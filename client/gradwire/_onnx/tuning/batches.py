@@ -1,7 +1,7 @@
 """Cuts a file's rows into batches, in order or shuffled."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class Batches:
     convert: Callable[[str, Array], Array]
     # Whether the model takes no batch of another size.
     is_fixed: bool = False
+    # The file's number for each row, if these are only some of its rows.
+    chosen: Array | None = None
+    # Gives more arrays for a batch, from the numbers of its rows and its own arrays.
+    more: Callable[[Array, dict[str, Array]], Mapping[str, Array]] = lambda rows, arrays: {}
 
     def __len__(self) -> int:
         return -(-self.rows // self.size)
@@ -41,20 +45,26 @@ class Batches:
     def shuffled(self, seed: int, epoch: int) -> Iterator[Batch]:
         """If the size is fixed, the epoch's first rows come again to fill its last batch."""
         for rows in shuffled_rows(self.rows, self.size, seed, epoch, fill=self.is_fixed):
-            yield self._batch(rows)
+            yield self.batch(rows)
 
     def in_order(self) -> Iterator[Batch]:
         """If the size is fixed, each row that is left over fills a batch, so means stay exact."""
         for start in range(0, self.rows, self.size):
             rows = np.arange(start, min(start + self.size, self.rows))
             if self.is_fixed and len(rows) < self.size:
-                yield from (self._batch(np.full(self.size, row), self.size) for row in rows)
+                yield from (self.batch(np.full(self.size, row), self.size) for row in rows)
             else:
-                yield self._batch(rows)
+                yield self.batch(rows)
 
-    def _batch(self, rows: Array, repeats: int = 1) -> Batch:
-        arrays = {name: self.convert(name, x.take(rows)) for name, x in self.columns.items()}
-        return Batch({**self.shared, **arrays}, repeats)
+    def only(self, rows: Array) -> "Batches":
+        size = self.size if self.is_fixed else min(self.size, max(1, len(rows)))
+        return replace(self, rows=len(rows), size=size, chosen=rows)
+
+    def batch(self, rows: Array, repeats: int = 1) -> Batch:
+        rows = rows if self.chosen is None else self.chosen[rows]
+        taken = {name: self.convert(name, x.take(rows)) for name, x in self.columns.items()}
+        arrays = {**self.shared, **taken}
+        return Batch({**arrays, **self.more(rows, arrays)}, repeats)
 
 
 def shuffled_rows(

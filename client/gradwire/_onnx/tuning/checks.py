@@ -100,7 +100,8 @@ class Checker:
                 * is_text
             )
         if unused := [name for name in file.names if name not in {*wanted, *self._unused}]:
-            self.say(f"not using {_listed(unused)} in {file.path}: the model has no such input")
+            why = "they need --loss" if unused == [_LABELS] else "the model has no such input"
+            self.say(f"not using {_listed(unused)} in {file.path}: {why}")
             self._unused.update(unused)
         return {name: file.column(name) for name in wanted if name in file.names}
 

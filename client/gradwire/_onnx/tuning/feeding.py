@@ -12,6 +12,7 @@ from gradwire._graph.operands import to_expression
 from gradwire._onnx.tuning.batches import Batch
 from gradwire._onnx.tuning.tenancy import Tenant
 from gradwire._shared.errors import BusyError, GradwireError, NotFoundError
+from gradwire._shared.tensors import Array
 
 # A signal that lands on another thread does not wake this one.
 _POLL_SECONDS = 0.1
@@ -26,21 +27,21 @@ class Feeder:
     def ahead(self, batches: Iterator[Batch]) -> Generator[Batch, None, None]:
         """Gives them with `sent` filled in. Only the caller takes steps, so they stay in order."""
         wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        ready: queue.SimpleQueue[Batch | Exception | None] = queue.SimpleQueue()
+        ready: queue.SimpleQueue[Batch | BaseException | None] = queue.SimpleQueue()
 
         def send() -> None:
             try:
                 while wanted.get():
                     batch = next(batches, None)
                     ready.put(batch and batch._replace(sent=self._sent(batch)))
-            except Exception as error:
+            except BaseException as error:
                 ready.put(error)
 
         threading.Thread(target=send, name="gradwire-batches", daemon=True).start()
         try:
             wanted.put(True)
             while (found := self._next(ready)) is not None:
-                if isinstance(found, Exception):
+                if isinstance(found, BaseException):
                     raise found
                 self.check()
                 wanted.put(True)
@@ -48,16 +49,13 @@ class Feeder:
         finally:
             wanted.put(False)
 
-    def call(self, function: str, batch: Batch, settings: Mapping[str, Any]) -> dict[str, float]:
-        """Its outputs are all scalars."""
+    def call(self, function: str, batch: Batch, settings: Mapping[str, Any]) -> dict[str, Array]:
         tenant, sent = self.tenant, batch.sent
         while True:
             inputs = {**batch.arrays, **sent, **settings}
             try:
-                results = tenant.client._published.call(
-                    f"{tenant.name}/{function}", inputs, tenant.call()
-                )
-                return {name: float(x) for name, x in results.items()}
+                name = f"{tenant.name}/{function}"
+                return tenant.client._published.call(name, inputs, tenant.call())
             except BusyError:
                 self.check()
             except NotFoundError:

@@ -30,7 +30,7 @@ class Ending:
     def write(self, save: outputs.Save, out: Path) -> str:
         """Only a finished run goes to `out`. Gives the words that say where the weights are."""
         step, weights = self.copy
-        if not step:
+        if self.steps and not step:
             lost = "no copy of its weights was made" if self.steps_done else "no step had finished"
             return f"{lost}, so nothing was written"
         if step < self.steps:
@@ -51,15 +51,13 @@ class Ending:
             raise GradwireError(f"{failure}, and {error}") from None
         raise GradwireError(f"{failure}; the finished weights are saved in {path}")
 
-    def cause(self) -> str:
+    def cause(self, steadier: str) -> str:
+        """`steadier` is the advice for a run that diverges."""
         error, place = self.error, f"step {self.steps_done + 1}"
         if isinstance(error, (UnavailableError, AbortedError)):
             return f"lost the server after step {self.steps_done}: {error}"
         if _REFUSED_UPDATE in str(error):
-            return (
-                f"training has diverged: {place} would make a weight NaN or infinite; lower --lr, "
-                "or add --warm-up or --clip"
-            )
+            return f"training has diverged: {place} would make a weight NaN or infinite; {steadier}"
         is_ours = isinstance(error, (GradwireError, Stopped))
         return str(error) if is_ours else f"{type(error).__name__}: {error}"
 

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 from tqdm import tqdm
 
@@ -25,9 +25,15 @@ _SMOOTHING = 0.1
 _UNSETTLED_STEPS, _PROFILED_STEPS = 3, 10
 
 
+class Epochs(Protocol):
+    def __len__(self) -> int: ...
+
+    def shuffled(self, seed: int, epoch: int) -> Iterator[Batch]: ...
+
+
 @dataclass(frozen=True)
 class Plan:
-    data: Batches
+    data: Epochs
     validation: Batches | None
     # Optimizer steps in all. The last epoch ends early if they do not fill it.
     steps: int
@@ -37,9 +43,11 @@ class Plan:
     settings: Callable[[int, bool], dict[str, Any]]
     # Whether to print a profile of some early steps.
     is_profiled: bool = False
+    # If not, the bar shows no epochs, and the figures are left to the caller to print.
+    tells_epochs: bool = True
 
 
-def steps_in_epoch(data: Batches, accumulate: int) -> int:
+def steps_in_epoch(data: Epochs, accumulate: int) -> int:
     """Its last batches make a step even if they are fewer."""
     return -(-len(data) // accumulate)
 
@@ -60,14 +68,17 @@ class Loop:
 
     def run(self) -> None:
         plan = self.plan
+        tell = self.say if plan.tells_epochs else lambda line: None
         if plan.validation is not None:
-            self.say(f"before training: {self._validated(plan.validation)}")
+            tell(f"before training: {self._validated(plan.validation)}")
+        if not plan.steps:
+            return
         epochs = -(-plan.steps // steps_in_epoch(plan.data, plan.accumulate))
         # The time left follows the pace of many steps, which a validation does not throw off.
         with tqdm(total=plan.steps, disable=None, bar_format=_BAR, smoothing=0.02) as bar:
             for epoch in range(epochs):
                 title, first = f"epoch {epoch + 1}/{epochs}", self.steps_done
-                bar.set_description_str(title, refresh=False)
+                bar.set_description_str(title if plan.tells_epochs else "training", refresh=False)
                 self._train(epoch, bar)
                 losses = self.curves.losses[first:]
                 figures = [f"training loss {_figure(math.fsum(losses) / len(losses))}"]
@@ -76,7 +87,7 @@ class Loop:
                     bar.close()
                 if plan.validation is not None:
                     figures.append(self._validated(plan.validation))
-                self.say(f"{title}: {', '.join(figures)}")
+                tell(f"{title}: {', '.join(figures)}")
 
     def _train(self, epoch: int, bar: Any) -> None:
         plan, shown = self.plan, None
@@ -116,7 +127,7 @@ class Loop:
         for number, batch in enumerate(islice(batches, count), 1):
             self.is_stepping = number == count
             settings = self.plan.settings(self.steps_done, self.is_stepping)
-            total += self.feeder.call("train", batch, settings)["loss"]
+            total += float(self.feeder.call("train", batch, settings)["loss"])
         self.curves.losses.append(loss := total / count)
         self.is_stepping = False
         if not math.isfinite(loss):
@@ -124,21 +135,29 @@ class Loop:
         return loss
 
     def _validated(self, data: Batches) -> str:
-        sums = defaultdict[str, float](float)
-        bar = tqdm(desc="validating", total=data.rows, disable=None, leave=False, bar_format=_BAR)
-        with bar, closing(self.feeder.ahead(data.in_order())) as batches:
-            for batch in batches:
-                figures = self.feeder.call("evaluate", batch, {})
-                count = figures.pop("count") / batch.repeats
-                for name, mean in {"count": 1, **figures}.items():
-                    sums[name] += mean * count
-                bar.update(min(data.size // batch.repeats, data.rows - bar.n))
-        count = sums.pop("count") or math.nan
-        means = self.curves.validation[self.steps_done] = {k: x / count for k, x in sums.items()}
-        return "validation " + ", ".join(
-            f"{name} {f'{x:.2%}' if name == 'accuracy' else _figure(x)}"
-            for name, x in means.items()
-        )
+        means = self.curves.validation[self.steps_done] = measured(self.feeder, "evaluate", data)
+        return f"validation {described(means)}"
+
+
+def measured(feeder: Feeder, function: str, data: Batches) -> dict[str, float]:
+    """The means of its outputs, in which each batch weighs as much as its `count`."""
+    sums = defaultdict[str, float](float)
+    bar = tqdm(desc="validating", total=data.rows, disable=None, leave=False, bar_format=_BAR)
+    with bar, closing(feeder.ahead(data.in_order())) as batches:
+        for batch in batches:
+            figures = {name: float(x) for name, x in feeder.call(function, batch, {}).items()}
+            count = figures.pop("count") / batch.repeats
+            for name, mean in {"count": 1, **figures}.items():
+                sums[name] += mean * count
+            bar.update(min(data.size // batch.repeats, data.rows - bar.n))
+    count = sums.pop("count") or math.nan
+    return {name: x / count for name, x in sums.items()}
+
+
+def described(figures: dict[str, float]) -> str:
+    return ", ".join(
+        f"{name} {f'{x:.2%}' if name == 'accuracy' else _figure(x)}" for name, x in figures.items()
+    )
 
 
 def _figure(loss: float) -> str:
