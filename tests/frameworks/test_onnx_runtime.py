@@ -204,7 +204,7 @@ def test_older_forms(cpu, tmp_path, opset):
     assert_near(cpu.function(gradwire.onnx.load(path))(inputs)["y"], in_onnx_runtime(path, inputs))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "int8", "uint8", "int16", "uint16"])
 def test_quantization_gives_the_same_bits(cpu, tmp_path, dtype):
     text = """(float[n, 3, 40] x) => (float[] y) {
         q = QuantizeLinear(x, scales, zeros) a = DequantizeLinear(q, scales, zeros)

@@ -20,6 +20,7 @@ import gradwire
 import gradwire.onnx
 from gradwire import ops
 from gradwire._onnx.expanding import every_node
+from gradwire._onnx.operators.quantize import NARROW
 from gradwire._shared.tensors import EVERY_DTYPE, FLOATS
 from tests.caching import remembered
 from tests.onnx_files import parsed, steps_of
@@ -32,6 +33,8 @@ OPTIONALS = "Optional OptionalGetElement OptionalHasElement"
 SIGNALS = "BlackmanWindow DFT HammingWindow HannWindow MelWeightMatrix STFT"
 QUANTIZED = "ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul"
 EXCLUDED = set(f"{STRINGS} {SEQUENCES} {OPTIONALS} {SIGNALS} {QUANTIZED}".split())
+
+INSIDE = "_with_integers_inside"
 
 # Of each operator's cases, CI takes this many.
 QUICK = 3
@@ -104,7 +107,26 @@ def in_scope(every):
         Case(x.name, x.model, *([*map(as_array, part)] for part in x.data_sets[0]), x.rtol, x.atol)
         for x in every
     ]
-    return [case for case in found if case.is_in_scope]
+    return [case for case in map(with_integers_inside, found) if case.is_in_scope]
+
+
+def with_integers_inside(case):
+    """Quantized integers are no inputs or outputs, so the file holds them, or makes floats."""
+    is_cast = case.kinds == ["Cast"] and case.inputs[0].dtype in NARROW
+    if not is_cast and case.kinds not in (["QuantizeLinear"], ["DequantizeLinear"]):
+        return case
+    graph, fed, (result,) = case.proto.graph, case.fed(case.inputs), case.outputs
+    for value in [x for x in graph.input if fed[x.name].dtype in NARROW]:
+        graph.initializer.append(onnx.numpy_helper.from_array(fed.pop(value.name), value.name))
+        graph.input.remove(value)
+    y, graph.node[0].output[0] = graph.output[0].name, "inner"
+    graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1), "one"))
+    if result.dtype in NARROW:
+        graph.node.append(onnx.helper.make_node("DequantizeLinear", ["inner", "one"], [y]))
+        result = result.astype(np.float32)
+    else:
+        graph.node.append(onnx.helper.make_node("Identity", ["inner"], [y]))
+    return case._replace(name=f"{case.name}{INSIDE}", inputs=[*fed.values()], outputs=[result])
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +203,15 @@ def test_in_a_function_where_only_the_run_knows_each_input(cpu, cases, tmp_path,
         return cpu.function(lambda x: model(x, training=True))(inputs)
 
     check_outputs(first_of_each(cases, count), run, tmp_path, share=0.95)
+
+
+def test_every_case_of_quantized_integers(cpu, cases, tmp_path):
+    def run(model, inputs):
+        return cpu.run(model(inputs))
+
+    chosen = [x for x in cases if x.name.endswith(INSIDE)]
+    assert sum("int4" in x.name.lower() for x in chosen) >= 4
+    check_outputs(chosen, run, tmp_path, share=1)
 
 
 def in_float64(case):

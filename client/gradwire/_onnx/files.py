@@ -15,7 +15,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from gradwire._onnx import framing
-from gradwire._onnx.operators.quantize import NARROW
+from gradwire._onnx.operators.quantize import NARROW, PACKED
 from gradwire._shared.declarations.spec import MAX_RANK, require
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.mapped import MappedFile
@@ -115,6 +115,12 @@ class TensorReader:
         if tensor.data_location == TensorProto.EXTERNAL:
             return self._external(label, tensor, dtype).reshape(dims)
         try:
+            if dtype in PACKED:
+                # onnx would not notice that some are missing.
+                pairs = tensor.raw_data or np.array(tensor.int32_data).astype(np.uint8).tobytes()
+                return _unpacked(np.frombuffer(pairs, np.uint8), dtype, math.prod(dims)).reshape(
+                    dims
+                )
             return np.array(numpy_helper.to_array(tensor))
         except (ValueError, TypeError, OverflowError):
             raise InvalidArgumentError(
@@ -124,7 +130,7 @@ class TensorReader:
     def _external(self, label: str, tensor: TensorProto, dtype: DType) -> Array:
         fields = {entry.key: str(entry.value) for entry in tensor.external_data}
         location, count = fields.get("location", ""), math.prod(tensor.dims)
-        label, size = f"the data of {label}", count * dtype.itemsize
+        label, size = f"the data of {label}", _bytes_of(count, dtype)
         path = self._model_path if location == _ITSELF else self._data_file(label, location)
         offset, length = fields.get("offset", "0"), fields.get("length", str(size))
         is_number = offset.isascii() and offset.isdigit() and len(offset) < 20
@@ -151,11 +157,26 @@ class TensorReader:
         return path
 
     def _region(self, path: Path, dtype: DType, count: int, offset: int) -> Array:
+        if dtype in PACKED:
+            pairs = np.fromfile(path, np.uint8, _bytes_of(count, dtype), offset=offset)
+            return _unpacked(pairs, dtype, count)
         if not self._maps or count * dtype.itemsize < SMALLEST_MAPPED:
             return np.fromfile(path, dtype, count, offset=offset)
         if path not in self._mapped:
             self._mapped[path] = MappedFile.open(path)
         return self._mapped[path].array(dtype, count, offset)
+
+
+def _bytes_of(count: int, dtype: DType) -> int:
+    return (count + 1) // 2 if dtype in PACKED else count * dtype.itemsize
+
+
+def _unpacked(pairs: Array, dtype: DType, count: int) -> Array:
+    """The first of each pair is in the low half of its byte."""
+    if len(pairs) != _bytes_of(count, dtype):
+        raise ValueError("the count of bytes does not fit the shape")
+    halves: Array = np.stack([pairs & 15, pairs >> 4], 1).reshape(-1)
+    return halves[:count].view(dtype)
 
 
 def _item_size(tensor: TensorProto) -> int:

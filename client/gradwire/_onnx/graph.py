@@ -15,7 +15,7 @@ from gradwire._onnx.files import TensorReader, dtype_name, dtype_of
 from gradwire._onnx.inputs import Declared as Declared
 from gradwire._onnx.inputs import set_apart
 from gradwire._onnx.operators import OPERATORS
-from gradwire._onnx.operators.quantize import DEQUANTIZE, NARROW, QUANTIZE
+from gradwire._onnx.operators.quantize import DEQUANTIZE, MOVE_INTEGERS, NARROW, QUANTIZE, bounds_of
 from gradwire._onnx.operators.refused import REFUSED
 from gradwire._onnx.operators.table import NEWEST_OPSET, OLDEST_OPSET
 from gradwire._shared.declarations.spec import MAX_RANK, require
@@ -266,21 +266,22 @@ class Reader:
         if attr.type == AttributeProto.GRAPH:
             return self._graph(attr.g)
         if attr.name in ("to", "dtype") or (attr.name == "output_dtype" and attr.i):
-            return self._dtype(attr.i, f"{kind} to", may_be_narrow=kind == QUANTIZE)
+            return self._dtype(attr.i, f"{kind} to", may_be_narrow=kind in (QUANTIZE, "Cast"))
         if attr.type == AttributeProto.STRING:
             return attr.s.decode(errors="replace")
         return None if attr.name == "output_dtype" else helper.get_attribute_value(attr)
 
     def _check_uses(self, graph: Graph) -> None:
-        constants, makers = constants_of(graph), _makers(graph)
+        narrow, makers = narrow_tensors(graph), _makers(graph)
+        for cast in (x for x in graph.every_node() if x.kind == "Cast"):
+            if (to := cast.attrs.get("to", FLOAT32)) in NARROW and cast.outputs[0] not in narrow:
+                self._lack(f"Cast to {to.name}")
         for name, node, position in graph.uses():
-            kind, array = node.kind if node else "an output", constants.get(name)
-            if (
-                array is not None
-                and array.dtype in NARROW
-                and not (kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2))
-            ):
-                self._lack(f"{array.dtype.name} in {kind:.100}")
+            kind = node.kind if node else "an output"
+            is_moved = kind in MOVE_INTEGERS and not position
+            is_fit = is_moved or kind == DEQUANTIZE or (kind, position) == (QUANTIZE, 2)
+            if name in narrow and not is_fit:
+                self._lack(f"{narrow[name].name} in {kind:.100}")
             maker = makers.get(name, "")
             if maker in _ONLY_INTO and (kind not in _ONLY_INTO[maker] or position):
                 self._lack(f"{maker} into {kind:.100}, not into {_ONLY_INTO[maker][0]}")
@@ -304,6 +305,22 @@ def constants_of(graph: Graph) -> dict[str, Array]:
     nodes = [node for node in graph.every_node() if node.kind == "Constant"]
     given = {name: x.attrs["value"] for x in nodes if x.attrs for name in x.outputs}
     return dict(ChainMap(given, *found))
+
+
+def narrow_tensors(graph: Graph) -> dict[str, DType]:
+    """The file's integers of the dtypes that gradwire lacks, and what is moved from them."""
+    found = {name: x.dtype for name, x in constants_of(graph).items() if x.dtype in NARROW}
+    for node in graph.every_node():
+        if node.kind in ("Identity", *MOVE_INTEGERS) and node.inputs and node.inputs[0] in found:
+            before = found[node.inputs[0]]
+            if (after := node.attrs.get("to", before)) in NARROW and _holds(after, before):
+                found |= dict.fromkeys(node.outputs, after)
+    return found
+
+
+def _holds(wider: DType, other: DType) -> bool:
+    lowest, highest = bounds_of(wider)
+    return all(lowest <= end <= highest for end in bounds_of(other))
 
 
 def _makers(graph: Graph) -> dict[str, str]:

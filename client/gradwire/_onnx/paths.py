@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from gradwire._onnx.graph import Graph, constants_of
-from gradwire._onnx.operators.quantize import NARROW, QUANTIZE
+from gradwire._onnx.graph import Graph, narrow_tensors
+from gradwire._onnx.operators.quantize import QUANTIZE
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError
 
@@ -54,7 +54,7 @@ def leading_to(graph: Graph, outputs: Any) -> Graph:
             needed.update(node.needs)
             nodes.append(node)
     part = replace(graph, nodes=nodes[::-1], outputs=names)
-    narrow = {name for name, x in constants_of(part).items() if x.dtype in NARROW}
+    narrow = set(narrow_tensors(part))
     narrow.update(name for node in nodes if node.kind == QUANTIZE for name in node.outputs)
     for name, reader, _ in part.uses():
         is_fit = reader is not None or name not in narrow

@@ -13,7 +13,7 @@ from gradwire._graph.rule_kit import as_dtype, known, rank
 from gradwire._onnx.operators.table import OPERATORS, Flag, Operator, Takes, operator
 from gradwire._onnx.tensors import Tensor, value_of
 from gradwire._shared.declarations.spec import require
-from gradwire._shared.tensors import FLOAT32, FLOAT64, FLOATS, compute_dtype
+from gradwire._shared.tensors import EVERY_DTYPE, FLOAT32, FLOAT64, FLOATS, INT32, compute_dtype
 
 each = partial(operator, takes=Takes.ELEMENTS)
 
@@ -103,6 +103,10 @@ _OF_OTHER_DTYPES = "`saturate` and `round_mode` concern only dtypes that gradwir
 
 @operator("Cast", Takes.TENSORS, limits=_OF_OTHER_DTYPES)
 def _cast(x: Tensor, *, to: Any, saturate: Flag = 1, round_mode: str = "up") -> Tensor:
+    if to not in EVERY_DTYPE:
+        # Loading allows it only from a file's own integers, to a dtype that holds them all.
+        require(x.dtype == INT32, f"the dtype to cast to {to.name}", x.dtype.name, "a narrower one")
+        return x
     x = x.widened if to in (FLOAT32, FLOAT64) else x
     return x if to == x.dtype else x.like(as_dtype(x.stored, to))
 

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
 from gradwire._graph import builders as ops
@@ -15,7 +16,16 @@ from gradwire._shared.declarations.spec import require, require_axis
 from gradwire._shared.tensors import FLOAT32, FLOATS, DType
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
-NARROW: tuple[DType, ...] = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
+# A file holds two of these in a byte.
+PACKED: tuple[DType, ...] = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+NARROW: tuple[DType, ...] = (*PACKED, *map(np.dtype, ("int8", "uint8", "int16", "uint16")))
+# The file's integers may go through these first. They travel as int32.
+MOVE_INTEGERS = "Cast", "Gather", "Reshape", "Transpose"
+
+
+def bounds_of(dtype: Any) -> tuple[int, int]:
+    bounds = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return bounds.min, bounds.max
 
 
 def _grid(
@@ -52,8 +62,8 @@ def _by_block(given: Tensor, x: Tensor, axis: int, block_size: int) -> Expressio
 @operator(
     QUANTIZE,
     Takes.TENSORS,
-    limits=f"To 8 or 16 bits, and only into a {DEQUANTIZE}. The gradient passes where the rounded "
-    "value is in range, and the scale gets none.",
+    limits=f"To 4, 8 or 16 bits, and only into a {DEQUANTIZE}. The gradient passes where the "
+    "rounded value is in range, and the scale gets none.",
 )
 def _quantize(
     x: Tensor,
@@ -69,11 +79,11 @@ def _quantize(
 ) -> Tensor:
     usual = np.dtype("uint8") if output_dtype is None else output_dtype
     dtype = usual if zero_point is None else use.narrow[2]
-    require(dtype is not None and dtype in NARROW, "the zero point", dtype, "one of 8 or 16 bits")
+    require(dtype is not None and dtype in NARROW, "the zero point", dtype, "one of 4 to 16 bits")
     values, step, zero = _grid(x, axis, block_size, scale, zero_point)
-    scaled, bounds = values / step, np.iinfo(dtype)
+    scaled = values / step
     rounded = ops.round(ops.stop_gradient(scaled)) + zero
-    integers = clipped(rounded, bounds.min, bounds.max)
+    integers = clipped(rounded, *bounds_of(dtype))
     passing = ops.select_v2(ops.equal(integers, rounded), scaled, 0)
     return x.like(integers + (passing - ops.stop_gradient(passing)))
 
@@ -81,7 +91,8 @@ def _quantize(
 @operator(
     DEQUANTIZE,
     Takes.TENSORS,
-    limits=f"From a {QUANTIZE}, or from integers in the file, which do not train.",
+    limits=f"From a {QUANTIZE}, or from integers in the file, which do not train. Those may "
+    f"first go through {', '.join(MOVE_INTEGERS[:-1])} or {MOVE_INTEGERS[-1]}.",
 )
 def _dequantize(
     x: Tensor,

@@ -57,9 +57,10 @@ class _Folder:
         if bias:
             # A convolution's bias has only the channels' axis, and Gemm's broadcasts.
             added.append(_by_channel(wide[bias] * attrs_of(layer).get("beta", 1), 2, factor.size))
-        if weight is None or any(x is None for x in added):
+        vectors = [x for x in added if x is not None]
+        if weight is None or len(vectors) < len(added):
             return False
-        total = ((sum(added, np.zeros(())) - mean) * factor + shift).astype(FLOAT32)
+        total = ((sum(vectors, np.zeros(())) - mean) * factor + shift).astype(FLOAT32)
 
         biases = [*filter(None, [bias, offset]), norm.input[2]]
         own = next(filter(self._is_own, biases), None) or draft.new_name(f"{name}/bias")
@@ -104,6 +105,7 @@ class _Folder:
 def _scaled(layer: NodeProto, weight: Array, factor: Array) -> Array | None:
     """With each output channel times its factor. None if they do not fit, or it overflows."""
     attrs = attrs_of(layer)
+    form: tuple[int, ...]
     if layer.op_type == "ConvTranspose":
         # Its weight is [inputs, outputs of one group, ...].
         groups = attrs.get("group", 1)

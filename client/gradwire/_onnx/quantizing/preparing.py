@@ -26,11 +26,7 @@ def prepared(model: Model, opset: int) -> Model:
     Each layer reads its weight from an initializer, unless storing it so would untie it from
     another use or make it much larger. The weights that do not change are shared with `model`.
     """
-    if getattr(model, "_quantization", None) is not None:
-        raise InvalidArgumentError(
-            f"cannot quantize {model._file!r}: the model is quantized already; quantize the "
-            "float model that it was made from"
-        )
+    model._require_float("quantize")
     _require_float(model._file, (node.kind for node in model._graph.every_node()))
     draft = Draft(model)
     try:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from gradwire._onnx.graph import Graph, Node, note_edits
+from gradwire._onnx.operators.quantize import DEQUANTIZE, NARROW
 from gradwire._onnx.weights import patterns
 from gradwire._onnx.weights.exporters import (
     Exporter,
@@ -119,6 +120,13 @@ class Weights:
     def notes(self) -> Iterator[str]:
         """Where training the file cannot be the same as training what it was exported from."""
         exporter = self._exporter
+        has_integers = any(
+            x.dtype in NARROW and x.ndim > 1 for x in self._graph.initializers.values()
+        )
+        if has_integers and any(x.kind == DEQUANTIZE for x in self._graph.every_node()):
+            # What the exporter left in it is about the float file.
+            yield "The file is quantized: the weights that it holds as integers do not train."
+            return
         present = {x for name, sources in self._sources.items() for x in (name, *sources)}
         statistics = [x for x in exporter.kinds if x.endswith(".running_var") and x not in present]
         norms = {x.removesuffix(".running_var") for x in statistics}

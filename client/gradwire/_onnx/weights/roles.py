@@ -159,6 +159,9 @@ class Roles:
         if node := self._inner_results.get(name):
             findings.append(Finding(_of_state(Role.VALUE, name, array, is_named), node))
         best = _first(findings)
+        # A lookup in a quantized table reads the scales too, and cannot train them by itself.
+        if scaled := [x for x, at in self.reads[name] if (x.kind, at) == ("DequantizeLinear", 1)]:
+            return Finding(Role.SETTING, scaled[0])
         # Training it would change the statistic too.
         return next((x for x in findings if x.role is Role.MOVING), best)
 
