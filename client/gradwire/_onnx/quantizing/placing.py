@@ -13,6 +13,7 @@ from gradwire._onnx.paths import tensor_names
 from gradwire._onnx.quantizing.plan import (
     ActivationGrid,
     Bias,
+    Dequantizer,
     Layer,
     Quantization,
     Quantizer,
@@ -110,13 +111,7 @@ class _Placer:
         weights = {name: self._weight_grid(name) for name in self._by_weight}
         biases = {read: self._bias(x, *read) for x, read in self._biases.items()}
         graph = self._graph(biases)
-        matrix_products = [x for x in self._products if x.node.kind in ("Gemm", "MatMul")]
-        guarded = {x.view for x in matrix_products if self._would_be_fused_wrongly(x)}
-        views = {
-            name: replace(x, is_guarded=name in guarded)
-            for name, x in self._views.items()
-            if x.weight in weights
-        }
+        views = {name: x for name, x in self._views.items() if x.weight in weights}
         layers, notes = list(self._layers()), list(self._notes(candidates))
         return Quantization(
             weights, self._activations, layers, notes, graph, views, list(biases.values())
@@ -158,10 +153,11 @@ class _Placer:
         is_usual = product.position == 1 and self._has_own_axis(product)
         return is_known and is_usual and not has_float_bias
 
-    def _would_be_fused_wrongly(self, product: Product) -> bool:
-        """ONNX Runtime takes any scales for a matrix's columns. And unless the input has 8 bits, it
-        rounds that to 8 bits in its own way."""
-        return self._activation_bits != 8 or product not in self._fusable
+    def _may_be_fused(self, product: Product) -> bool:
+        """ONNX Runtime takes any scales for those of a matrix's columns. And unless the input has
+        8 bits, it fuses a matrix into a kernel that rounds the input in a way of its own."""
+        is_safe = self._activation_bits == 8 and product in self._fusable
+        return is_safe or product.node.kind not in ("Gemm", "MatMul")
 
     def _weight_grid(self, name: str) -> WeightGrid:
         shape, axis = self._model.weights[name].shape, self._axis(name)
@@ -196,6 +192,7 @@ class _Placer:
     def _graph(self, biases: Mapping[tuple[Node, int], Bias]) -> Graph:
         regions, nodes = self._regions, list[Node]()
         reads = {(x.node, 1 - x.position) for x in self._inputs}
+        direct = {(x.node, x.position) for x in self._products if self._may_be_fused(x)}
         quantized = {x.node for x in self._products}
         # For the products alone: other readers keep the floats.
         rounded: dict[str, str] = {}
@@ -210,6 +207,10 @@ class _Placer:
         def read(node: Node, position: int, x: str) -> str:
             if bias := biases.get((node, position)):
                 return add(node, x, new_name(f"{x}/rounded", self._taken), bias)
+            if (node, position) in direct:
+                y = new_name(f"{x}/dequantized", self._taken)
+                nodes.append(Dequantizer(-1, "", "Identity", [x], [y], {}, {}))
+                return y
             if (node, position) in reads and x not in regions.grids:
                 if x not in rounded:
                     y = new_name(f"{x}/rounded", self._taken)
@@ -253,7 +254,8 @@ class _Placer:
         left = [x for x in candidates if x not in self._by_weight and _is_factor(x, weights[x])]
         notes = {
             "stay in float, as no product reads them directly by output channel": left,
-            "have float inputs, as they are in recurrent layers, loops or branches": [
+            "keep float inputs, as they are in recurrent layers, loops or branches, or "
+            "multiply constants": [
                 x.weight for x in products if self._activation_bits and not x.input
             ],
             "will run in float in ONNX Runtime, which has no integer kernel for their layers": [

@@ -57,8 +57,6 @@ class View:
     # The initializer that it comes from: the weight, or a tied copy.
     source: str
     is_transposed: bool = False
-    # Whether a runtime must be kept from fusing its dequantization into a product.
-    is_guarded: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,6 +80,13 @@ class Quantizer(Node):
     is_exact: bool = False
 
 
+class Dequantizer(Node):
+    """An Identity that gives a layer its weight, where a runtime may fuse the two.
+
+    The file keeps a weight's other readers apart from its DequantizeLinear.
+    """
+
+
 @dataclass(frozen=True)
 class Quantization:
     weights: Mapping[str, WeightGrid]
@@ -89,7 +94,7 @@ class Quantization:
     layers: Sequence[Layer]
     # For the user: what stays in float, and why.
     notes: Sequence[str]
-    # The model's graph with its Quantizers. A node that the model's file lacks has the position -1.
+    # The model's graph with the quantizers' nodes, whose position is -1.
     graph: Graph
     views: Mapping[str, View]
     biases: Sequence[Bias]

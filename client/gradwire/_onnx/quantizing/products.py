@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gradwire._onnx.graph import Node
+from gradwire._onnx.graph import Graph, Node
 from gradwire._onnx.model import Model
 from gradwire._onnx.quantizing.plan import View
 
@@ -20,18 +20,8 @@ class Product:
     weight: str
     # Of the weight itself, which the node may read transposed.
     axis: int
-    # Whether it is within an If, a Loop or a Scan.
-    is_inner: bool
-
-    @property
-    def view(self) -> str:
-        return self.node.inputs[self.position]
-
-    @property
-    def input(self) -> str | None:
-        """The activation, if a quantizer can stand before it."""
-        is_out_of_reach = self.is_inner or self.node.kind in RECURRENT
-        return None if is_out_of_reach else self.node.inputs[1 - self.position]
+    # The activation, if a quantizer can stand before it.
+    input: str | None
 
 
 def learned_weights(model: Model, original: Model) -> list[str]:
@@ -62,7 +52,7 @@ def views_of(model: Model, weights: Iterable[str]) -> dict[str, View]:
 
 
 def products_of(model: Model, views: Mapping[str, View]) -> Iterator[Product]:
-    outermost = set(model._graph.nodes)
+    outermost, varying = set(model._graph.nodes), _varying(model._graph)
     for node in model._graph.every_node():
         if node.kind not in PRODUCTS:
             continue
@@ -71,7 +61,18 @@ def products_of(model: Model, views: Mapping[str, View]) -> Iterator[Product]:
             axis = _output_axis(node, position, model.weights[view.weight].ndim)
             if axis is not None:
                 axis = 1 - axis if view.is_transposed else axis
-                yield Product(node, position, view.weight, axis, node not in outermost)
+                x = "" if node.kind in RECURRENT else node.inputs[1 - position]
+                rounded = x if x in varying and node in outermost else None
+                yield Product(node, position, view.weight, axis, rounded)
+
+
+def _varying(graph: Graph) -> set[str]:
+    """What depends on the inputs' values. A runtime may work out the rest as it loads the file."""
+    found = {*graph.inputs, *graph.optional_inputs}
+    for node in graph.nodes:
+        if node.kind not in ("Shape", "Size") and not found.isdisjoint(node.needs):
+            found.update(filter(None, node.outputs))
+    return found
 
 
 def _positions(node: Node, views: Mapping[str, View]) -> list[int]:

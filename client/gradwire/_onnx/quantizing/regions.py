@@ -31,7 +31,7 @@ class Regions:
         self.rounded: dict[str, None] = {}
         # For each tensor that lies on a grid: the result that the grid is for.
         self.grids: dict[str, str] = {}
-        # The tensors that lead to a quantized product through integer operators alone.
+        # The tensors that lead to a quantized product, or a residual sum, through integer operators alone.
         self.wanted: set[str] = set()
 
     def grow(self, convolutions: Collection[Node], inputs: Collection[str]) -> None:
@@ -48,7 +48,9 @@ class Regions:
             elif moved is None and self._computes(node) and possible.issuperset(node.inputs):
                 sources[node] = node.inputs
                 possible.add(self.result_of(node))
-        self.wanted.update(inputs)
+        # A residual sum in floats would need both its terms dequantized, wherever it leads.
+        sums = [x for x in sources if x.kind == "Add" and len(sources[x]) == 2]
+        self.wanted.update(inputs, map(self.result_of, sums))
         for node in reversed(sources):
             if not self.wanted.isdisjoint(self._results(node)):
                 self.wanted.update(sources[node])

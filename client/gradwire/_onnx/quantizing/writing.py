@@ -13,7 +13,7 @@ from gradwire._onnx.framing import Content
 from gradwire._onnx.graph import Node
 from gradwire._onnx.operators.quantize import DEQUANTIZE, QUANTIZE
 from gradwire._onnx.quantizing.grids import Grids
-from gradwire._onnx.quantizing.plan import Bias, Quantization, Quantizer
+from gradwire._onnx.quantizing.plan import Bias, Dequantizer, Quantization, Quantizer
 from gradwire._shared.tensors import INT64, Array
 
 
@@ -59,6 +59,8 @@ class _Writer:
     def add(self, node: Node, original: onnx.NodeProto | None) -> None:
         if isinstance(node, Quantizer) and isinstance(node.grid, Bias):
             self._bias(node.grid, node.outputs[0])
+        elif isinstance(node, Dequantizer):
+            self._weight(node.inputs[0], node.outputs[0])
         elif self._is_lookup(node):
             self._lookup(node)
         else:
@@ -74,16 +76,18 @@ class _Writer:
                 edited.input[:], edited.output[:] = node.inputs, node.outputs
 
     def provide(self, name: str) -> None:
-        """A quantized weight is dequantized under its old name, before its first reader."""
+        """Dequantizes a weight under its old name. The Reshape keeps runtimes from fusing that."""
         if name in self._plan.views and name not in self.needed:
-            view, integers = self._plan.views[name], self._integers(name)
-            inputs = [integers, self._weight_scale(view.weight), self._weight_zeros(view.weight)]
-            result = self._new(f"{name}/dequantized") if view.is_guarded else name
-            self._node(DEQUANTIZE, inputs, result, axis=self._plan.axis_of(name))
-            if view.is_guarded:
-                shape = self._arrays[view.weight].shape[:: -1 if view.is_transposed else 1]
-                self._node("Reshape", [result, self._constant(name, "shape", shape)], name)
+            view, values = self._plan.views[name], self._new(f"{name}/values")
+            shape = self._arrays[view.weight].shape[:: -1 if view.is_transposed else 1]
+            self._weight(name, values)
+            self._node("Reshape", [values, self._constant(name, "shape", shape)], name)
         self.needed.add(name)
+
+    def _weight(self, view: str, y: str) -> None:
+        weight = self._plan.views[view].weight
+        inputs = [self._integers(view), self._weight_scale(weight), self._weight_zeros(weight)]
+        self._node(DEQUANTIZE, inputs, y, axis=self._plan.axis_of(view))
 
     def _activation(self, grid: str, x: str, y: str) -> None:
         scale = self._constant(grid, "scale", self._grids.activation_scales[grid])
