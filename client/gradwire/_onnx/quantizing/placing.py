@@ -30,7 +30,7 @@ from gradwire._onnx.quantizing.products import (
     readers_of,
     views_of,
 )
-from gradwire._onnx.quantizing.regions import Regions
+from gradwire._onnx.quantizing.regions import Regions, differs_in_integers
 from gradwire._onnx.weights.choosing import matching
 from gradwire._onnx.weights.deciding import Weight
 from gradwire._onnx.weights.exporters import is_made_up, module_of, modules_of
@@ -145,19 +145,23 @@ class _Placer:
         fits = bias.shape[-1:] == (bias.size,) == (channels,) and np.isfinite(bias).all()
         return (node, position) if is_plain and fits else None
 
+    def _is_regular(self, product: Product) -> bool:
+        """ONNX Runtime ignores the axis of the scales, and rounds a float bias itself."""
+        has_float_bias = any(product.node.inputs[2:]) and product not in self._biases
+        return self._has_own_axis(product) and not has_float_bias
+
     def _is_fusable(self, product: Product) -> bool:
         """Whether ONNX Runtime's integer kernels have this form of product."""
         node, rank = product.node, self._model.weights[product.weight].ndim
         is_known = node.kind == "Conv" or (node.kind in ("Gemm", "MatMul") and rank == 2)
-        has_float_bias = any(node.inputs[2:]) and product not in self._biases
-        is_usual = product.position == 1 and self._has_own_axis(product)
-        return is_known and is_usual and not has_float_bias
+        return is_known and product.position == 1 and self._is_regular(product)
 
     def _may_be_fused(self, product: Product) -> bool:
-        """ONNX Runtime takes any scales for those of a matrix's columns. And unless the input has
-        8 bits, it fuses a matrix into a kernel that rounds the input in a way of its own."""
-        is_safe = self._activation_bits == 8 and product in self._fusable
-        return is_safe or product.node.kind not in ("Gemm", "MatMul")
+        """Whether ONNX Runtime computes what the file says, if it fuses weight and layer."""
+        if product.node.kind in ("Gemm", "MatMul"):
+            # For any other input it takes MatMulNBits, which rounds that in a way of its own.
+            return self._activation_bits == 8 and product in self._fusable
+        return product not in self._inputs or self._is_regular(product)
 
     def _weight_grid(self, name: str) -> WeightGrid:
         shape, axis = self._model.weights[name].shape, self._axis(name)
@@ -216,8 +220,9 @@ class _Placer:
                     y = new_name(f"{x}/rounded", self._taken)
                     rounded[x] = add(node, x, y, self._grid_of(x))
                 return rounded[x]
-            if x in regions.grids and node.kind in PRODUCTS and node not in quantized:
-                # Between two quantizers, ONNX Runtime would quantize the layer's weight itself.
+            is_float_layer = node.kind in PRODUCTS and node not in quantized
+            if x in regions.grids and (is_float_layer or differs_in_integers(node)):
+                # ONNX Runtime would quantize a node that stood right between two quantizers.
                 y = new_name(f"{x}/float", self._taken)
                 nodes.append(Node(-1, "", "Sum", [x], [y], {}, {}))
                 return y

@@ -31,7 +31,7 @@ class Regions:
         self.rounded: dict[str, None] = {}
         # For each tensor that lies on a grid: the result that the grid is for.
         self.grids: dict[str, str] = {}
-        # The tensors that lead to a quantized product, or a residual sum, through integer operators alone.
+        # What leads to a quantized product or a residual sum through integer operators alone.
         self.wanted: set[str] = set()
 
     def grow(self, convolutions: Collection[Node], inputs: Collection[str]) -> None:
@@ -83,7 +83,8 @@ class Regions:
 
     def _computes(self, node: Node) -> bool:
         # Rounding an output of the model buys nothing.
-        return node.kind in _COMPUTING and None not in self._readers[self.result_of(node)]
+        is_output = None in self._readers[self.result_of(node)]
+        return node.kind in _COMPUTING and not is_output and not differs_in_integers(node)
 
     def _moved(self, node: Node) -> str | None:
         """The input whose grid the node's results lie on too.
@@ -107,6 +108,13 @@ class Regions:
     def _number(self, name: str) -> float | None:
         array: Array | None = self._fixed.get(name)
         return None if array is None or array.size != 1 else float(array.item())
+
+
+def differs_in_integers(node: Node) -> bool:
+    """Whether ONNX Runtime has an integer kernel for it that gives other values than the file's."""
+    return node.kind == "Softmax" or (
+        node.kind == "AveragePool" and node.attrs.get("ceil_mode") == 1
+    )
 
 
 def _values_made(node: Node) -> list[str]:
