@@ -25,8 +25,9 @@ from gradwire_server.ops.elementwise.schedule import Loop, schedule
 
 # Among the partial sums, each closing sum has a multiple of this many places.
 SUMS_ALIGNMENT = 32
-_MOST_WIDE_COST = 128
-_POLYNOMIAL = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf)\(")
+_MOST_WIDE_COST = 192
+# Polynomials, and a quantizer's rounding, in which each instruction waits for the one before.
+_LONG_CHAIN = re.compile(r"\b(exp|expm1|log|log1p|tanh|erf|rint)\(")
 
 
 class Header(NamedTuple):
@@ -50,13 +51,13 @@ def _lanes_of(graph: Graph) -> int:
     if all(node.dtype == BOOL for node in graph.nodes):
         # A cache line, so that the loop is not all overhead.
         return 64
-    # Several of AVX2's registers at once hide a polynomial's latency, of which erf has the most.
+    # Several of AVX2's registers at once hide a long chain's latency, of which erf has the most.
     # Otherwise one is as quick, and leaves fewer rows with a slow rest.
     texts = " ".join([node.text for node in graph.nodes if node.extent is Extent.FULL])
     if "erf(" in texts and graph.cost <= _MOST_WIDE_COST and len(schedule(graph).loops) == 1:
         return 32
     has_halves = any(node.dtype.itemsize == 2 for node in graph.nodes)
-    return 16 if _POLYNOMIAL.search(texts) or has_halves or "+avx512f" in native.features() else 8
+    return 16 if _LONG_CHAIN.search(texts) or has_halves or "+avx512f" in native.features() else 8
 
 
 class _Kernel:
