@@ -4,7 +4,7 @@ Two groups join only through a tensor that they share. So their sizes agree for 
 coincidence between sizes changes a kernel.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -19,7 +19,7 @@ from gradwire_server.ops.elementwise.graph import Builder, Extent, Result
 from gradwire_server.ops.fused.declarations import op_for, packed_sizes
 
 # These bound the time that a kernel takes to compile, and the bytes of its arguments on a GPU.
-_MOST_STEPS, _MOST_COST, _MOST_LOOPS, _MOST_BROADCASTS = 48, 400, 4, 8
+_MOST_STEPS, _MOST_COST, _MOST_LOOPS, _MOST_BROADCASTS, _MOST_SCALARS = 48, 400, 4, 8, 24
 # In a large domain, runs shorter than a vector would slow every step of the group down, and a few
 # long rows would leave workers idle.
 _LARGE_DOMAIN, _LEAST_RUN, _LEAST_ROWS, _LONG_ROW = 1 << 16, 8, 16, 1 << 16
@@ -96,6 +96,15 @@ class FusedGroup:
                 return earlier
         return operand
 
+    def _has_too_many_inputs(self, shapes: Shapes) -> bool:
+        """Each use of a broadcast is an operand of its own, but the kernel may take it once."""
+        if not _are_too_many(self.inputs):
+            return False
+        taken: dict[Operand, None] = {}
+        for operand in self.inputs:
+            taken[self._simplest(operand, taken, shapes)] = None
+        return _are_too_many(taken)
+
     def _is_plain(self) -> bool:
         """Whether it only takes each element to one of its own."""
         return not (self.rows or self.broadcasts or Extent.TOTAL in self.made.values())
@@ -132,11 +141,10 @@ class FusedGroup:
         broadcasts = joined.broadcasts
         if (
             len(members) > _MOST_STEPS
-            or len(inputs) > MOST_INPUTS
-            or len(broadcasts) > _MOST_BROADCASTS
             or cost > _MOST_COST
             or loops > _MOST_LOOPS
             or not all(_have_one_depth(known_rows[0], x, shapes) for x in known_rows)
+            or joined._has_too_many_inputs(shapes)
         ):
             return None
         # A group of several steps has been asked about its own.
@@ -145,6 +153,15 @@ class FusedGroup:
             return joined
         frame = _Frame(self.domain, rows, broadcasts)
         return joined if shapes.ask(frame.suits_a_kernel, *frame.slots) else None
+
+
+def _are_too_many(inputs: Collection[Operand]) -> bool:
+    scalars = sum([x.extent is Extent.SCALAR for x in inputs])
+    return (
+        scalars > _MOST_SCALARS
+        or len(inputs) - scalars > MOST_INPUTS
+        or sum([x.broadcast is not None for x in inputs]) > _MOST_BROADCASTS
+    )
 
 
 def _have_one_depth(first: Rows, second: Rows, shapes: Shapes) -> bool:
