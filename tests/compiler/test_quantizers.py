@@ -10,6 +10,7 @@ from tests.reference import FLOATS, assert_close, assert_same_bits, normal
 
 on_cpu = pytest.mark.on_cpu
 V4, GRAD = "QuantizeAndDequantizeV4", "QuantizeAndDequantizeV4Grad"
+_GIVEN = {"range_given": True}
 _ODD = [0, -0.0, np.inf, -np.inf, np.nan, 1e-40, -1e-40, 3e38, 65504, -65504, 0.5, -0.5, 1.5, 2.5]
 # Lopsided, empty, denormal, huge and infinite ones too.
 _RANGES = [(-1, 2), (-3, 0.5), (-8, 7), (0, 0), (0.5, 1), (-1e-40, 1e-40), (-65504, 65504)]
@@ -142,3 +143,42 @@ def test_images_stay_in_nhwc_through_a_quantizer(compiled, plain, last_ops, axis
     for came, right in zip(compiled.run(results), plain.run(results), strict=True):
         assert_same_bits(came, right)
     assert last_ops().count("Transpose") == 3
+
+
+def learned_activation(x, scale, zero):
+    zero = ops.quantize_and_dequantize_v4(zero, 0, 15, signed_input=False, num_bits=4, **_GIVEN)
+    steps = ops.quantize_and_dequantize_v4(ops.relu(x) / scale, -32, 31, num_bits=6, **_GIVEN)
+    return ops.minimum(ops.maximum(steps, -zero), 15 - zero) * scale
+
+
+def test_a_learned_grid_is_one_pass_each_way(compiled, compiling_server):
+    shape, step, identity = (3, 7, 40), 0.125, np.eye(40, dtype="f4")
+    values, g = normal(shape), normal(shape, seed=1)
+    x, scale, zero = map(constant, (values, np.float32(step), np.float32(4.2)))
+    # The products keep the two directions apart.
+    y = learned_activation(x, scale, zero) @ identity
+    came = compiled.run([y, *grad(y, [x, scale, zero], g)])
+    exact = np.maximum(values, 0) / step
+    steps, is_inside = np.minimum(np.rint(exact), 11), np.rint(exact) <= 11
+    for_scale = np.sum(g * (steps - exact * is_inside), dtype=float)
+    right = steps * step, g * is_inside * (values > 0), for_scale, -step * g[~is_inside].sum()
+    for a, b in zip(came, right, strict=True):
+        np.testing.assert_allclose(a, b, 1e-4, 1e-6)
+    listing = compiling_server.log.rpartition("after isolate: ")[2].splitlines()
+    # Forward, two products and backward, which reads the input and stores only its gradient.
+    assert sum(line.split(" = ")[0].count(str(list(shape))) for line in listing) == 4
+
+
+@on_cpu
+@pytest.mark.parametrize("channels", [(6, 1, 1, 1), (20,)])
+def test_so_is_a_weights_by_channel(compiled, plain, compiling_server, channels):
+    shape = (6, 3, 3, 20)
+    w, unit = constant(normal(shape)), normal(channels, seed=1)
+    scale = ops.exp(log_scale := constant(normal(channels, seed=2) - 2))
+    steps = ops.quantize_and_dequantize_v4(w * unit / scale, -8, 7, num_bits=4, **_GIVEN)
+    y = (steps * scale) @ normal((20, 20))
+    results = [y, *grad(y, [w, log_scale], normal(shape, seed=3))]
+    for came, right in zip(compiled.run(results), plain.run(results), strict=True):
+        np.testing.assert_allclose(came, right, 1e-4, 1e-4)
+    listing = compiling_server.log.rpartition("after isolate: ")[2].splitlines()
+    assert sum(line.split(" = ")[0].count(str(list(shape))) for line in listing) == 4

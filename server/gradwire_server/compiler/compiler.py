@@ -30,6 +30,7 @@ from gradwire_server.compiler.passes.simplify import simplify
 from gradwire_server.compiler.passes.slice_gradients import join_slice_gradients
 from gradwire_server.compiler.passes.sparse_updates import merge_sparse_updates
 from gradwire_server.compiler.passes.trim_loops import trim_loops
+from gradwire_server.compiler.passes.whole_sums import split_whole_sums
 from gradwire_server.compiler.plan import Plan, Signature, make_plan
 from gradwire_server.compiler.program import Program
 from gradwire_server.compiler.shapes import Assumptions, Shapes, Target
@@ -56,6 +57,7 @@ _FUSING_PASSES: list[Pass] = [
     fold_sums,
     # Fusion comes last.
     split_quantizers,
+    split_whole_sums,
     recompute,
     fuse,
     restore_lone_quantizers,
