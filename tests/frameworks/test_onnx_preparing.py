@@ -1,16 +1,22 @@
 """A model that is prepared for quantizers computes what ONNX Runtime gives for its own file."""
 
+import warnings
 from collections import Counter
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from onnx import helper
 
 import gradwire.onnx
 from gradwire import InvalidArgumentError
+from gradwire._onnx.model import read
 from gradwire._onnx.quantizing.preparing import prepared, require_not_quantized
+from gradwire._onnx.weights.choosing import Choice, matching
+from gradwire._shared import mapped
+from harness.zoo.architectures import ZOO
 from tests.onnx_files import loaded, mlp, normal, parsed, saved
 
 
@@ -41,6 +47,12 @@ def check(cpu, tmp_path):
         return ready
 
     return check
+
+
+def export(module, inputs, path, opset, **options):
+    options |= {"opset_version": opset, "do_constant_folding": False, "input_names": list(inputs)}
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(module, tuple(inputs.values()), path, dynamo=False, **options)
 
 
 def kinds(model):
@@ -74,6 +86,7 @@ NORM = "y = BatchNormalization<epsilon = 0.01>(h, g, s, m, v)"
         ("h = Gemm<alpha = 0.5, beta = 2.0>(x, w, b)", (2, 6), (6, 6), (1, 6)),
         ("h = Gemm<transA = 1, transB = 1>(x, w)", (4, 2), (6, 4), ()),
         ("h = MatMul(x, w)", (2, 4), (4, 6), ()),
+        ("c = CastLike(b, x) h = Conv(x, w, c)", (2, 3, 5), (6, 3, 2), (6,)),
         ("t = Transpose(w) c = MatMul(x, t) h = Add(c, b)", (2, 4), (6, 4), (6,)),
         ("c = Conv(x, w) h = BatchNormalization(c, s, g, m, v)", (2, 3, 5), (6, 3, 2), ()),
         ("c = MatMul(x, w) h = BatchNormalization(c, s, g, m, v)", (2, 4), (4, 6), ()),
@@ -163,6 +176,45 @@ def test_what_constants_compute_is_stored(check, tmp_path, body, shapes):
     ready = check(loaded(tmp_path, graph(body, 2), w=normal(1, 12, 4)), {"x": normal(0, 3, 4)})
     assert {name: x.shape for name, x in ready.weights.items()} == shapes
     assert ready.trainable == list(shapes)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_standardized_and_normalized_weights_are_stored(check, tmp_path, opset):
+    class Standardized(torch.nn.Conv2d):
+        def forward(self, x):
+            rows = self.weight.reshape(1, self.out_channels, -1)
+            weight = torch.nn.functional.batch_norm(rows, None, None, training=True, momentum=0.0)
+            return torch.nn.functional.conv2d(x, weight.reshape_as(self.weight), self.bias)
+
+    torch.manual_seed(0)
+    normalized = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv2d(8, 4, 1))
+    module = torch.nn.Sequential(Standardized(3, 8, 3), normalized).eval()
+    x, path = torch.randn(2, 3, 5, 5), tmp_path / "model.onnx"
+    export(module, {"x": x}, path, opset, output_names=["y"])
+    expected = {"y": module(x).detach().numpy()}
+    ready = check(gradwire.onnx.load(path), {"x": x.numpy()}, 13, expected)
+    assert kinds(ready) == {"Conv": 2} and len(ready.trainable) == 4
+
+
+def test_patterns_match_what_was_folded(tmp_path):
+    body = "q, k = Split<num_outputs = 2>(qk) a = Gemm(x, q) h = Gemm(a, k)"
+    file = parsed(graph(f"{body} {NORM}", 2), qk=normal(1, 12, 6), **norm(6))
+    for node, name in zip(file.graph.node, ["split", "query", "key", "/norm/BN"], strict=True):
+        node.name = name
+    weights = prepared(gradwire.onnx.load(saved(tmp_path, file)), 13)._chosen
+    found = [matching("skip", x, weights) for x in ("qk", "query", "key", "norm", "g")]
+    assert [*map(sorted, found)] == [["qk/0", "qk/1"], ["qk/0"], ["qk/1", "s"], ["s"], ["s"]]
+
+
+def test_the_row_for_padding_still_gets_no_gradient(cpu, tmp_path):
+    table, ids = torch.nn.Embedding(5, 3, padding_idx=1), torch.tensor([1, 2])
+    export(table, {"x": ids}, path := tmp_path / "model.onnx", 11, output_names=["y"])
+    ready = prepared(gradwire.onnx.load(path), 21)
+    weight = gradwire.constant(ready.weights["weight"])
+    y = ready({"x": ids.numpy()}, {"weight": weight})["y"]
+    table(ids).sum().backward()
+    came = cpu.run(gradwire.grad(y, weight, np.ones((2, 3), np.float32)))
+    np.testing.assert_array_equal(came, table.weight.grad)
 
 
 def test_a_product_of_thin_matrices_is_not_stored(check, tmp_path):
@@ -290,3 +342,42 @@ def test_a_quantized_file_is_refused(tmp_path):
         with pytest.raises(InvalidArgumentError, match=f"already, with {kind.split('.')[-1]};"):
             require_not_quantized(saved(tmp_path, parsed(graph(f"y = {kind}(x)", 2))))
     require_not_quantized(saved(tmp_path, mlp()))
+
+
+def test_large_weights_stay_in_their_file(tmp_path):
+    text = graph("h = MatMul(x, w) y = Softmax(h)", 2)
+    path = saved(tmp_path, parsed(text, 11, w=normal(0, 512, 512)), save_as_external_data=True)
+    assert mapped.file_of(prepared(read(path, Choice(), 0), 21).weights["w"]) is not None
+
+
+EXPORTS = [("resnet", 9, "train"), ("lstm", 11, "eval")]
+EXPORTS += [
+    pytest.param(*case, marks=pytest.mark.slow)
+    for case in [
+        *[(name, 17, "eval") for name in ZOO],
+        *[(name, 11, "eval") for name in ("resnet", "gru", "unet", "convnext")],
+        ("yolo", 13, "train"),
+    ]
+]
+
+
+@pytest.mark.parametrize(("name", "opset", "mode"), EXPORTS)
+def test_an_export_with_nothing_folded(tmp_path, name, opset, mode):
+    module, inputs = ZOO[name].built(), ZOO[name].inputs(2, 0)
+    training = getattr(torch.onnx.TrainingMode, "TRAINING" if mode == "train" else "EVAL")
+    export(module, inputs, path := tmp_path / "model.onnx", opset, training=training)
+    ready = prepared(gradwire.onnx.load(path), 21)
+    gradwire.onnx.save(ready, {}, path)
+    onnx.checker.check_model(path, full_check=True)
+    (came,) = by_runtime(path, {k: inputs[k].numpy() for k in ready.inputs}).values()
+    expected = module.eval()(*inputs.values()).detach().numpy()
+    np.testing.assert_allclose(came, expected, 0, 1e-4 * np.abs(expected).max())
+
+    nodes, stored = list(ready._graph.every_node()), ready._graph.initializers
+    turned = [x.inputs[0] for x in nodes if x.kind == "Transpose" and x.inputs[0] in stored]
+    looked_up = {x.inputs[0] for x in nodes if x.kind == "Gather"}
+    assert set(turned) <= looked_up | ready._copies.keys()
+    assert "BatchNormalization" not in kinds(ready)
+    for node in nodes:
+        if node.kind in ("Conv", "ConvTranspose", "GRU", "LSTM"):
+            assert node.inputs[1] in ready.trainable

@@ -8,7 +8,7 @@ from onnx import helper
 
 from gradwire._shared.tensors import Array
 
-_FIRST_WITH_UNLISTED_INITIALIZERS = 4
+FIRST_WITH_UNLISTED_INITIALIZERS = 4
 
 
 def keep(entries: Any, is_kept: Callable[[Any], bool]) -> None:
@@ -30,7 +30,7 @@ def add_initializer(model: onnx.ModelProto, name: str, like: Array) -> onnx.Tens
 
 def list_as_input(model: onnx.ModelProto, initializer: str, code: int, dims: Iterable[int]) -> None:
     """If the file is so old that it must."""
-    if model.ir_version < _FIRST_WITH_UNLISTED_INITIALIZERS:
+    if model.ir_version < FIRST_WITH_UNLISTED_INITIALIZERS:
         model.graph.input.append(helper.make_tensor_value_info(initializer, code, list(dims)))
 
 

@@ -9,10 +9,8 @@ from onnx import NodeProto, TensorProto
 from gradwire._onnx import editing
 from gradwire._onnx.editing import attrs_of
 from gradwire._onnx.quantizing.constants import Constants
-from gradwire._onnx.quantizing.draft import Draft, rank_of
+from gradwire._onnx.quantizing.draft import LAYERS, Draft, rank_of
 from gradwire._shared.tensors import FLOAT32, FLOAT64, Array
-
-_LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
 def fold_batch_norms(draft: Draft) -> None:
@@ -39,7 +37,7 @@ class _Folder:
         if layer is not None and layer.op_type == "Add":
             x, offset = sorted(layer.input, key=self._constants.__contains__)
             adder, layer = layer, self._before(x, makers)
-        if layer is None or layer.op_type not in _LAYERS or not self._is_own(layer.input[1]):
+        if layer is None or layer.op_type not in LAYERS or not self._is_own(layer.input[1]):
             return False
         draft, name, bias = self._draft, layer.input[1], "".join(layer.input[2:])
         names = [*norm.input[1:], *filter(None, [bias, offset])]

@@ -20,7 +20,7 @@ from gradwire._onnx.weights.exporters import modules_of
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import Array, compute_dtype
 
-_FIRST_WITH_UNLISTED_INITIALIZERS = 4
+LAYERS = "Conv", "ConvTranspose", "Gemm", "MatMul"
 
 
 class Draft:
@@ -37,7 +37,7 @@ class Draft:
         # No runtime takes a weight for a constant while a caller may give another.
         fed = {*model._graph.inputs, *model._graph.optional_inputs}
         editing.keep(self.graph.input, lambda x: x.name in fed)
-        self.proto.ir_version = max(self.proto.ir_version, _FIRST_WITH_UNLISTED_INITIALIZERS)
+        self.proto.ir_version = max(self.proto.ir_version, editing.FIRST_WITH_UNLISTED_INITIALIZERS)
 
         arrays = saving._fetched(model, {})
         for name, adapter in model._adapters.items():
@@ -209,7 +209,9 @@ def _as_chosen(model: Model, name: str, arrays: dict[str, Array]) -> Weight:
     own, tie = model._found.untied[name], model._copies.get(name)
     chosen = model._chosen[name if tie is None else tie.weight]
     trains = chosen.trains or name in model._head
-    readers = [x for node in own.readers for x in (node.name, *modules_of(node)) if x]
+    # A layer stays, and may come to read only a part of this weight.
+    going = [node for node in own.readers if node.kind not in LAYERS]
+    readers = [x for node in going for x in (node.name, *modules_of(node)) if x]
     return replace(
         own,
         array=arrays.get(name, own.array),

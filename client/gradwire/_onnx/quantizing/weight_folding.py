@@ -8,12 +8,14 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from gradwire._onnx import editing
 from gradwire._onnx.quantizing.constants import MEASURES, Constants
-from gradwire._onnx.quantizing.draft import Draft
+from gradwire._onnx.quantizing.draft import LAYERS, Draft
 from gradwire._shared.tensors import FLOAT32, Array
 
 # Where each has its weights and biases.
-_LAYERS = dict.fromkeys(("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"), slice(None))
-_LAYERS |= dict.fromkeys(("GRU", "LSTM", "RNN"), slice(1, 4)) | {"DeformConv": slice(1, None, 2)}
+_WEIGHTS_AT = dict.fromkeys((*LAYERS, "Einsum"), slice(None))
+_WEIGHTS_AT |= dict.fromkeys(("GRU", "LSTM", "RNN"), slice(1, 4)) | {
+    "DeformConv": slice(1, None, 2)
+}
 # Padding makes a weight somewhat larger. Storing it in two forms, which would untie them, doubles.
 _MOST_GROWTH = 1.5
 # One result of up to this size is stored, however little it is made from.
@@ -21,6 +23,7 @@ _SMALL = 4096
 
 
 def fold_weights(draft: Draft) -> None:
+    _name_dtypes(draft)
     _drop_idle_nodes(draft)
     _merge_repeats(draft)
     draft.prune()
@@ -32,6 +35,18 @@ def fold_weights(draft: Draft) -> None:
             folded |= _values(draft, constants, group)
     _store(draft, constants, folded)
     draft.prune()
+
+
+def _name_dtypes(draft: Draft) -> None:
+    """A CastLike makes a constant seem to depend on the tensor whose dtype it takes."""
+    casts = [node for node in draft.nodes() if node.op_type == "CastLike"]
+    types = draft.types() if casts else {}
+    for node in casts:
+        like = types.get(node.input[1])
+        if like is not None and like.elem_type == TensorProto.FLOAT:
+            node.op_type = "Cast"
+            del node.input[1:]
+            editing.set_attrs(node, to=TensorProto.FLOAT)
 
 
 def _drop_idle_nodes(draft: Draft) -> None:
@@ -50,7 +65,7 @@ def _drop_idle_nodes(draft: Draft) -> None:
 
 def _merge_repeats(draft: Draft) -> None:
     """A layer that runs twice works out its weight twice, and should still have only one."""
-    constants, first, same = Constants(draft), dict[Hashable, NodeProto](), dict[str, str]()
+    constants, same = Constants(draft), dict[str, str]()
 
     def visit(nodes: list[NodeProto], seen: dict[Hashable, NodeProto]) -> None:
         for node in nodes:
@@ -61,7 +76,7 @@ def _merge_repeats(draft: Draft) -> None:
                 key = node.op_type, attrs, len(node.output), *(same.get(x, x) for x in node.input)
                 same.update(zip(node.output, seen.setdefault(key, node).output, strict=True))
 
-    visit(list(draft.graph.node), first)
+    visit(list(draft.graph.node), {})
     # A number in a formula stays where it is.
     draft.redirect({k: x for k, x in same.items() if constants.sources[k]})
 
@@ -71,8 +86,8 @@ def _read_by_layers(draft: Draft, constants: Constants) -> Iterator[str]:
     for node in draft.nodes():
         if node.output[0] in constants:
             continue
-        if node.op_type in _LAYERS:
-            if read := [x for x in node.input[_LAYERS[node.op_type]] if x in constants]:
+        if node.op_type in _WEIGHTS_AT:
+            if read := [x for x in node.input[_WEIGHTS_AT[node.op_type]] if x in constants]:
                 results.add(node.output[0])
                 yield from read
         elif node.op_type == "Add" and not results.isdisjoint(node.input):
