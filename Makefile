@@ -10,7 +10,7 @@ RELEASED_PROTOS := tests/wire/released.binpb
 
 .PHONY: help demo test test-frameworks test-slow test-releases test-deploy test-cuda-targets \
 	conformance fuzz lint format protos stubs check-protos release-protos bench bench-scale \
-	bench-tuning bench-overload bench-host gpu-report
+	bench-tuning bench-quantizing bench-overload bench-host gpu-report
 
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s %s\n", $$1, $$2}' Makefile
@@ -98,6 +98,9 @@ bench-scale: .venvs/test/ready ## Measure time and memory on very large tensors 
 bench-tuning: .venvs/peers/ready ## Fine-tune three real models beside PyTorch, and one past 2 GiB
 	$(PEERS)/python -m benchmarks.fine_tuning $(ARGS)
 	$(PEERS)/python -m benchmarks.large_model
+
+bench-quantizing: .venvs/peers/ready ## Quantize three real models beside ONNX Runtime's quantize_static
+	$(PEERS)/python -m benchmarks.quantizing $(ARGS)
 
 bench-overload: .venvs/test/ready ## Measure goodput, latency and memory under overload
 	$(TEST)/python -m benchmarks.overload $(ARGS)

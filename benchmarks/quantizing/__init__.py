@@ -1,0 +1,1 @@
+"""`make bench-quantizing`."""
