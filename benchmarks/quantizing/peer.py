@@ -17,7 +17,7 @@ from benchmarks.quantizing.models import Subject, made
 
 _METHODS, _SCOPES = ("MinMax", "Percentile"), ("products", "default")
 _PRODUCTS = ["MatMul", "Gemm", "Conv"]
-# The first of each width is asymmetric, and never saturates on a CPU without VNNI.
+# It makes all of them symmetric. Of 8 bits, only Int8 saturates on a CPU without VNNI.
 _WEIGHTS = {8: ("UInt8", "Int8", "Int8-reduced"), 4: ("UInt4", "Int4")}
 # The first that has 4-bit integers.
 _OPSET, _IR_VERSION = 21, 10
@@ -44,7 +44,8 @@ def best(subject: Subject, bits: int) -> tuple[Settings, Path]:
 
     unsigned, *others = _WEIGHTS[bits]
     grid = itertools.product([unsigned], _METHODS, _SCOPES, ["asymmetric", "symmetric"])
-    found = {x: error(x) for x in map(Settings._make, grid)}
+    tried = itertools.islice(grid, 1 if subject.is_quick else None)
+    found = {x: error(x) for x in map(Settings._make, tried)}
     leader = min(found, key=found.__getitem__)
     found |= {x: error(x) for x in (leader._replace(weights=kind) for kind in others)}
     settings = min(found, key=found.__getitem__)
