@@ -254,3 +254,16 @@ def test_save_refuses_what_is_not_finite_and_keeps_the_old_file(cpu, tmp_path, n
         save(model, {name: np.full_like(model.weights[name], value)}, path)
     assert path.read_bytes() == b"old"
     assert sorted(x.name for x in tmp_path.iterdir()) == ["model.onnx", "quantized.onnx"]
+
+
+def test_weights_that_the_file_lists_as_inputs_are_replaced_too(cpu, tmp_path):
+    proto = mlp()
+    proto.graph.input.extend(
+        onnx.helper.make_tensor_value_info(x.name, x.data_type, x.dims)
+        for x in proto.graph.initializer
+    )
+    model = quantize(gradwire.onnx.load(saved(tmp_path, proto)), ROWS, client=cpu)
+    proto = reloaded(tmp_path, model)
+    assert [x.name for x in proto.graph.input] == ["x"]
+    assert not {"w1", "b1", "w2", "b2"} & stored(proto).keys()
+    np.testing.assert_allclose(cpu.run(model(ROWS))["logits"], by_reference(proto, ROWS), 0, 1e-5)

@@ -160,6 +160,7 @@ class Model:
         """The copies in `apart` become weights of their own."""
         other = copy.copy(self)
         other._choose(choice, apart)
+        other.weights |= {name: self.weights[name] for name in self._quantizer_weights}
         return other
 
     def _with_head(self, proto: onnx.ModelProto, head: Mapping[str, Array]) -> "Model":
