@@ -50,10 +50,8 @@ def with_quantizers(
 ) -> Model:
     """The model with its quantizers, whose scales and zero points are yet to be calibrated."""
     has_only_bytes = weight_bits == 8 and activation_bits != 16
-    original, model = (
-        model,
-        prepared(model, _OPSET_FOR_BYTES if has_only_bytes else _OPSET_FOR_OTHERS),
-    )
+    opset = _OPSET_FOR_BYTES if has_only_bytes else _OPSET_FOR_OTHERS
+    original, model = model, prepared(model, opset)
     learned = learned_weights(model, original)
     views = views_of(model, learned)
     found = list(products_of(model, views))
@@ -63,9 +61,8 @@ def with_quantizers(
         reason = "the patterns to skip match every layer" if found else reason
         raise InvalidArgumentError(f"{model._file} has nothing to quantize: {reason}")
     placer = _Placer(model, views, products, weight_bits, activation_bits)
-    return model._with_quantization(
-        placer.plan([x for x in learned if x not in skipped]), placer.parameters
-    )
+    plan = placer.plan([x for x in learned if x not in skipped])
+    return model._with_quantization(plan, placer.parameters)
 
 
 def _skipped(model: Model, pattern: str, products: Sequence[Product]) -> set[str]:
