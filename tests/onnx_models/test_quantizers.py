@@ -69,6 +69,7 @@ def test_weights_round_to_even_and_are_packed_in_order(cpu, tmp_path):
     w = np.float32([[-8.5, -7.5, -0.5], [0.5, 1.5, 2.5], [6.5, 7.5, 99]])
     model = loaded(tmp_path, DENSE.replace("4", "3"), w=w)
     inputs, weights = {"x": np.eye(3, dtype=np.float32)}, {"w.log_scale": np.zeros(3, np.float32)}
+    weights["w"] = w
     model = quantize(model, inputs, client=cpu, weight_bits=4, activation_bits=None)
     expected = [[-8, -8, 0], [0, 2, 2], [6, 7, 7]]
     assert cpu.run(model(inputs, weights))["y"].tolist() == expected
@@ -162,7 +163,8 @@ def test_tied_weights_stay_tied(cpu, tmp_path, bits):
         return np.rint(rows / scale).clip(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) * scale
 
     # A copy that is given values of its own is a second tensor.
-    for weights, matrices in ({}, 1), ({"again": normal(1, 4, 7)}, 2):
+    for apart, matrices in ({}, 1), ({"again": normal(1, 4, 7)}, 2):
+        weights = {"table": table, **apart}
         proto = reloaded(tmp_path, model, weights)
         assert sum(x.ndim == 2 for x in stored(proto).values()) == matrices
         expected = rounded(table) @ rounded(weights.get("again", table.T).T).T
@@ -182,7 +184,7 @@ def test_a_product_in_a_loop_gets_its_weight_alone(cpu, tmp_path):
     model = quantize(model, ROWS, client=cpu, weight_bits=4)
     assert model.trainable == ["w", "w.log_scale"]
     scale = np.exp(model.weights["w.log_scale"])
-    w = np.rint(w / scale).clip(-8, 7) * scale
+    model.weights["w"], w = w, np.rint(w / scale).clip(-8, 7) * scale
     save(model, {}, path := tmp_path / "quantized.onnx")
     for each in model, gradwire.onnx.load(path):
         expected = np.tanh(np.tanh(ROWS["x"] @ w) @ w)

@@ -10,7 +10,7 @@ from gradwire._onnx import editing
 from gradwire._onnx.features import Features, Finder
 from gradwire._onnx.model import Model, require_model
 from gradwire._onnx.new_layers import LARGEST_SIDE, first_values, generator, require_count
-from gradwire._onnx.paths import following
+from gradwire._onnx.paths import following, mask_for
 from gradwire._shared.declarations.spec import PartialShape, require
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOAT32, INT64, Array
@@ -83,17 +83,8 @@ def _batch_of(graph: onnx.GraphProto, model: Model) -> str | None:
 
 def _mask_of(model: Model, features: Features) -> str | None:
     """The input that marks the real tokens among those of the features."""
-    graph = model._graph
-
-    def is_source(name: str) -> bool:
-        return name in graph.inputs and features.name in following(graph, name)
-
-    side = "decoder_" * any(map(is_source, ["decoder_input_ids", "decoder_inputs_embeds"]))
-    mask = f"{side}attention_mask"
-    has_tokens = len(features.shape) == 3 and features.axis == 2
-    # A bag of words may leave the mask to its pooling. CLIP's pixels have none.
-    is_ours = is_source(mask) or is_source(f"{side}input_ids")
-    if not (has_tokens and is_ours and mask in graph.inputs):
+    graph, has_tokens = model._graph, len(features.shape) == 3 and features.axis == 2
+    if not has_tokens or (mask := mask_for(graph, features.name)) is None:
         return None
     shape = graph.inputs[mask].shape or ()
     require(len(shape) == 2, f"head: the shape of {mask}", list(shape), "[batch, tokens] to pool")

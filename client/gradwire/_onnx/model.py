@@ -199,6 +199,12 @@ class Model:
         self._choose(self._choice, self._apart)
         self.weights |= earlier
 
+    @property
+    def _plan(self) -> Quantization:
+        """Of a model that is quantized."""
+        assert self._quantization is not None
+        return self._quantization
+
     def _require_float(self, function: str) -> None:
         if self._quantization is not None:
             raise InvalidArgumentError(

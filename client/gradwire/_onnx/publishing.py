@@ -95,7 +95,7 @@ class Publisher:
 
     def with_constants(self, only: Collection[str] = _EVERY) -> list[str]:
         """The functions share one copy of the weights."""
-        with self._uploaded(self.model._settings()) as weights:
+        with uploaded(self.client, self.model, self.model._settings()) as weights:
             functions, left_out = self._traced(self.model, weights, only)
             for name, x in functions.items():
                 try:
@@ -109,7 +109,7 @@ class Publisher:
     def with_gradients_for(self, tensors: Sequence[str]) -> None:
         """Just "gradients", on constants, and for these tensors of the graph."""
         built_in = self.model._settings() - weights_among(self.model, tensors)
-        with self._uploaded(built_in) as weights:
+        with uploaded(self.client, self.model, built_in) as weights:
             functions = ChosenGradients(self.model, weights, self.name, self.recipe, tensors)
             self._send_alone(self._own("gradients"), functions.gradients())
 
@@ -254,15 +254,6 @@ class Publisher:
         session = self.client._session
         send_labelled(session, publication, session.long_call(None))
 
-    @contextmanager
-    def _uploaded(self, built_in: Collection[str]) -> Iterator[dict[str, Any]]:
-        session = self.client._session
-        kept = {k: Kept(constant(x)) for k, x in self.model.weights.items() if k not in built_in}
-        copies = session.run(kept, session.long_call(None)) if kept else {}
-        yield copies
-        for copy in copies.values():
-            copy.free()
-
     def _send_alone(self, name: str, function: Traced) -> None:
         session = self.client._session
         read = partial(publication_of, function.trace, name, function.parameters, self._digest)
@@ -290,6 +281,17 @@ class Publisher:
             except InvalidArgumentError as error:
                 left_out[self._own(name)] = error
         return found, left_out
+
+
+@contextmanager
+def uploaded(client: Client, model: Model, built_in: Collection[str]) -> Iterator[dict[str, Any]]:
+    """The model's other weights, as resident tensors."""
+    session = client._session
+    kept = {k: Kept(constant(x)) for k, x in model.weights.items() if k not in built_in}
+    copies = session.run(kept, session.long_call(None)) if kept else {}
+    yield copies
+    for copy in copies.values():
+        copy.free()
 
 
 def _listed(functions: Collection[str], left_out: Mapping[str, Exception]) -> list[str]:

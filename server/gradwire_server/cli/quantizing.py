@@ -128,7 +128,7 @@ class Job:
     def _publish_float(self, tenant: Tenant) -> None:
         """It gives the targets, or with labels the figures to compare with."""
         feeder, function = self._run.feeder(tenant), "evaluate" if self._recipe.loss else "forward"
-        publisher = self._publisher(tenant, f"{tenant.name}/{_FLOAT}", self._float, Units({}))
+        publisher = self._publisher(tenant, f"{tenant.name}/{_FLOAT}", self._float, Units())
         publisher.with_constants(only=[function])
         if self._recipe.loss:
             self._figures["float"] = loop.measured(feeder, f"{_FLOAT}/evaluate", self._held_out)
@@ -163,4 +163,4 @@ class Job:
             tells_epochs=False,
         )
         variables = publisher.variables()
-        self._run.loop(tenant, plan, {name: variables[name] for name in units.by_name})
+        self._run.loop(tenant, plan, {name: variables[name] for name in units.names})

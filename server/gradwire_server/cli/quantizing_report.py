@@ -15,16 +15,14 @@ _MOST_LAYERS = 5
 
 
 def opening(model: Model) -> str:
-    plan = model._quantization
-    assert plan is not None
+    plan = model._plan
     count, grids = len(plan.layers), len(plan.activations)
     line = f"quantizing {count} layer{'s' * (count > 1)} and {grids} activation{'s' * (grids != 1)}"
     return "\n".join([line, *plan.notes])
 
 
 def sizes(model: Model, file: Path, out: Path) -> str:
-    plan = model._quantization
-    assert plan is not None
+    plan = model._plan
     pairs = [(model.weights[name], 4 if x.bits <= 4 else 8) for name, x in plan.weights.items()]
     floats, integers = sum(x.nbytes for x, _ in pairs), sum(x.size * n // 8 for x, n in pairs)
     before, after = (sum(map(os.path.getsize, {x, *data_files_of(x)})) for x in (file, out))

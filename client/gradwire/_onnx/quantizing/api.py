@@ -65,7 +65,9 @@ def _batches(model: Model, data: Any) -> Iterator[dict[str, Array]]:
         data = _cut(model, {name: np.asarray(data[name]) for name in _inputs_in(model, data)})
     for batch in data:
         require(isinstance(batch, Mapping), "quantize: a batch", type(batch).__name__, "a dict")
-        yield {name: _checked(model, name, batch[name]) for name in _inputs_in(model, batch)}
+        arrays = {name: _checked(model, name, batch[name]) for name in _inputs_in(model, batch)}
+        if all(arrays[name].size for name in model.inputs):
+            yield arrays
 
 
 def _inputs_in(model: Model, batch: Mapping[str, Any]) -> list[str]:

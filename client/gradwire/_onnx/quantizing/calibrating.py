@@ -1,32 +1,33 @@
-"""Sets a quantized model's ranges from samples, and estimates what each layer loses.
-
-A backward pass from random numbers at the outputs tells how much each value matters: its squared
-gradient is, on average, what a unit of squared error there adds to the outputs' error. A padded
-token has no gradient, so it counts for nothing, wherever the model keeps its tokens.
-"""
+"""Sets a quantized model's ranges and integers from samples, and estimates each layer's loss."""
 
 import copy
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradwire._connection.client import Client
-from gradwire._graph import builders as ops
-from gradwire._graph import rule_kit
-from gradwire._graph.grad import backpropagate
 from gradwire._graph.nodes import Expression, Kept
-from gradwire._graph.sums import dense
 from gradwire._onnx.model import Model
-from gradwire._onnx.quantizing import ranges
+from gradwire._onnx.publishing import uploaded
+from gradwire._onnx.quantizing import ranges, rounding, trials
 from gradwire._onnx.quantizing.compared import Compared
-from gradwire._onnx.quantizing.plan import Quantization
-from gradwire._onnx.tensors import constant, vector
+from gradwire._onnx.quantizing.plan import ActivationGrid, Quantization
+from gradwire._onnx.quantizing.sensitivities import Sensitivities, sensitivities
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.tensors import FLOAT32, Array
+from gradwire._shared.structure import leaves, map_leaves
+from gradwire._shared.tensors import FLOAT32, Array, byte_count
 
-_MIX = 1
+# A gradient tells only of small errors, and clipping makes large ones. So each candidate for a
+# range lets all the values that matter count evenly too, with one of these weights.
+_EVEN_SHARES = 0.02, 0, 1
+# The batches on which the candidates are tried, and the bytes of their float outputs.
+_MOST_TRIED_BATCHES, _MOST_TRIED_BYTES = 4, 256 << 20
+
+_Inputs = Mapping[str, Array]
 
 
 class Calibrated(NamedTuple):
@@ -35,132 +36,114 @@ class Calibrated(NamedTuple):
     losses: dict[str, float]
 
 
-class _Sums(NamedTuple):
-    # By grid, for each bin: how many values matter at all, and how much.
-    histograms: dict[str, Any]
-    # By weight, for each channel: how much its values matter.
-    channels: dict[str, Any]
-
-
 def calibrated(
-    client: Client, model: Model, batches: Iterable[Mapping[str, Array]], compared: Compared
+    client: Client, model: Model, batches: Iterable[_Inputs], compared: Compared
 ) -> Calibrated:
-    plan, model = model._quantization, copy.copy(model)
-    assert plan is not None
-    model.weights, losses = dict(model.weights), dict[str, float]()
+    plan, model, losses = model._plan, copy.copy(model), dict[str, float]()
     for name in plan.weights:
         if not np.isfinite(model.weights[name]).all():
-            raise InvalidArgumentError(f"the weight {name!r:.200} has a NaN or an infinity")
-    sums = _measured(client, model, plan, batches, compared)
-    for name, grid in plan.weights.items():
-        scales, errors = ranges.weight_scales(
-            model.weights[name], grid.axis, grid.lowest, grid.highest
-        )
-        model.weights[grid.log_scale] = np.log(scales).astype(FLOAT32)
-        losses[name] = float(errors @ sums.channels[name])
-    costs = dict[str, float]()
-    for name, own in plan.activations.items():
-        counts, importance = sums.histograms[name].T
-        if not ranges.is_finite(counts):
             raise InvalidArgumentError(
-                f"on these samples the tensor {name!r:.200} has a NaN or a value past 1e19, which "
-                "no range can hold; check the data, or leave its layer out with --skip"
+                f"the weight {name!r:.200} has a NaN or an infinity, expected finite numbers"
             )
-        blend = counts / max(counts.sum(), 1)
-        if np.isfinite(importance.sum()) and importance.any():
-            blend = _MIX * blend + importance / importance.sum()
-        chosen = ranges.activation_range(blend, own.highest, has_zero_point=own.zero is not None)
-        model.weights[own.log_scale] = np.array(np.log(chosen.scale), FLOAT32)
-        if own.zero is not None:
-            model.weights[own.zero] = np.array(chosen.zero, FLOAT32)
-        costs[name] = ranges.activation_error(importance, chosen, own.highest)
-    return Calibrated(model, _by_layer(plan, losses, costs))
+    with _measured(client, model, batches, compared) as (sums, tried):
+        candidates = {k: _candidates(k, x, sums.histograms[k]) for k, x in plan.activations.items()}
+        model.weights = dict(model.weights)
+        for name, grid in plan.weights.items():
+            found = rounding.rounded(model.weights[name], grid, sums.curvatures.pop(name))
+            model.weights |= {name: found.weight, grid.log_scale: np.log(found.scales)}
+            losses[grid.log_scale] = found.loss
+        chosen = _tried(client, model, candidates, tried, compared) if candidates else {}
+    model.weights |= _as_weights(plan, chosen)
+    for name, own in plan.activations.items():
+        losses[own.log_scale] = ranges.error_of(sums.histograms[name][:, 1], chosen[name], own)
+    return Calibrated(model, _by_layer(plan, losses))
 
 
-def _by_layer(
-    plan: Quantization, weights: Mapping[str, float], activations: Mapping[str, float]
-) -> dict[str, float]:
-    """Layers that share an input, or a weight, share its loss."""
-    readers = defaultdict(list)
-    for layer in plan.layers:
-        readers[layer.weight, weights[layer.weight]].append(layer.name)
-        for name in layer.activations:
-            readers[name, activations[name]].append(layer.name)
-    losses = defaultdict[str, float](float)
-    for (_, loss), names in readers.items():
-        for name in names:
-            losses[name] += loss / len(names)
-    return dict(losses)
-
-
+@contextmanager
 def _measured(
+    client: Client, model: Model, batches: Iterable[_Inputs], compared: Compared
+) -> Iterator[tuple[Sensitivities, list[tuple[_Inputs, Any]]]]:
+    """The sums over all the batches; and a few of those, with their outputs on the server."""
+    totals, tried = None, list[tuple[_Inputs, Any]]()
+    with uploaded(client, model, model._settings()) as weights:
+
+        def measure(inputs: dict[str, Expression], seed: Expression) -> Any:
+            sums, outputs = sensitivities(model, weights, inputs, seed, compared)
+            return sums, map_leaves(Kept, outputs)
+
+        call = _with_no_timeout(client, measure)
+        for number, batch in enumerate(batches):
+            sums, outputs = call(dict(batch), np.array([number, 0]))
+            totals = totals or map_leaves(np.zeros_like, sums)
+            for total, part in zip(leaves(totals), leaves(sums), strict=True):
+                total += part
+            size = (number + 1) * sum([byte_count(x.dtype, x.shape) for x in outputs.values()])
+            if not tried or (number < _MOST_TRIED_BATCHES and size <= _MOST_TRIED_BYTES):
+                tried.append((batch, outputs))
+            else:
+                _free(outputs)
+    assert totals is not None
+    yield totals, tried
+    _free([outputs for _, outputs in tried])
+
+
+def _free(tensors: Any) -> None:
+    for x in leaves(tensors):
+        x.free()
+
+
+def _with_no_timeout(client: Client, fn: Callable[..., Any]) -> Callable[..., Any]:
+    function, session = client.function(fn), client._session
+    return lambda *given: function._run(function._signature.bind(*given), session.long_call(None))
+
+
+def _candidates(name: str, grid: ActivationGrid, histogram: Array) -> list[ranges.Range]:
+    counts, importance = histogram.T.astype(float)
+    if not ranges.is_finite(counts):
+        raise InvalidArgumentError(
+            f"on these samples the tensor {name!r:.200} has a NaN or a value past 1e19, which no "
+            "range can hold; check the data, or leave its layer out with --skip"
+        )
+    counts /= max(counts.sum(), 1)
+    importance = importance / importance.sum() if 0 < importance.sum() < math.inf else counts
+    return [ranges.best_range(importance + share * counts, grid) for share in _EVEN_SHARES]
+
+
+def _tried(
     client: Client,
     model: Model,
-    plan: Quantization,
-    batches: Iterable[Mapping[str, Array]],
+    candidates: Mapping[str, list[ranges.Range]],
+    batches: list[tuple[_Inputs, Any]],
     compared: Compared,
-) -> _Sums:
-    """The means over the batches."""
-    session, built_in = client._session, model._settings()
-    kept = {k: Kept(constant(x)) for k, x in model.weights.items() if k not in built_in}
-    weights = session.run(kept, session.long_call(None))
+) -> trials.Ranges:
+    with uploaded(client, model, model._settings()) as weights:
 
-    @client.function
-    def measure(inputs: dict[str, Expression], seed: Expression) -> _Sums:
-        return _sums(model, plan, weights, inputs, seed, compared)
+        def error(inputs: Any, targets: Any, grids: Any) -> Expression:
+            outputs = model(inputs, weights | grids, outputs=compared.names)
+            return compared.error(outputs, targets, inputs)
 
-    totals = _Sums(defaultdict(float), defaultdict(float))
-    count = 0
-    for count, batch in enumerate(batches, 1):
-        arguments = measure._signature.bind(dict(batch), np.array([count, 0]))
-        sums = measure._run(arguments, session.long_call(None))
-        for total, part in zip(totals, sums, strict=True):
-            for name, x in part.items():
-                total[name] += x.astype(float)
-    for weight in weights.values():
-        weight.free()
-    histograms, channels = ({k: x / count for k, x in part.items()} for part in totals)
-    return _Sums(histograms, channels)
+        def error_of(chosen: trials.Ranges) -> float:
+            grids = _as_weights(model._plan, chosen)
+            return sum([float(call(dict(inputs), targets, grids)) for inputs, targets in batches])
+
+        call = _with_no_timeout(client, error)
+        return trials.best_ranges(candidates, error_of)
 
 
-def _sums(
-    model: Model,
-    plan: Quantization,
-    weights: Mapping[str, Expression],
-    inputs: Mapping[str, Expression],
-    seed: Expression,
-    compared: Compared,
-) -> _Sums:
-    seen: list[tuple[str, Expression]] = []
+def _as_weights(plan: Quantization, chosen: trials.Ranges) -> dict[str, Array]:
+    values = {plan.activations[k].log_scale: math.log(x.scale) for k, x in chosen.items()}
+    values |= {zero: x.zero for k, x in chosen.items() if (zero := plan.activations[k].zero)}
+    return {name: np.array(x, FLOAT32) for name, x in values.items()}
 
-    def observe(name: str, x: Expression) -> Expression:
-        # A new expression, so that its gradient is only that of the readers of the rounded values.
-        seen.append((name, own := ops.require_shape(x, vector([-1] * rule_kit.rank(x)))))
-        return own
 
-    every = list(dict.fromkeys([*compared.names, *model.outputs]))
-    outputs, seeds = model._run(inputs, weights, outputs=every, observe=observe)[0], []
-    for number, name in enumerate(compared.names):
-        y = outputs[name]
-        noise = ops.stateless_random_normal(rule_kit.shape_of(y), seed + np.array([0, number]))
-        size = ops.rsqrt(compared.signal(name, y, inputs) * float(len(compared.names)))
-        upstream = compared.counted(name, noise, y, inputs) * size
-        seeds.append((y, rule_kit.as_dtype(upstream, y.dtype)))
-    targets = [*(x for _, x in seen), *(weights[name] for name in plan.weights)]
-    gradients = [
-        rule_kit.zeros_like(x) if found is None else dense(found, x)
-        for x, found in zip(targets, backpropagate(seeds, targets), strict=True)
-    ]
-    sums = _Sums({}, {})
-    for (name, x), gradient in zip(seen, gradients, strict=False):
-        # No gradient at all comes through an ArgMax, for example, and then every value counts.
-        counts = (gradient != 0) | ~np.any(gradient != 0)
-        columns = [ops.cast(counts, FLOAT32), ops.square(gradient)]
-        terms = ops.pack([ops.reshape(column, [-1]) for column in columns], axis=1)
-        bins = ops.reshape(ranges.bins_of(x), [-1])
-        histogram = ops.unsorted_segment_sum(terms, bins, ranges.BINS)
-        sums.histograms[name] = histogram + sums.histograms.get(name, 0)
-    for (name, grid), gradient in zip(plan.weights.items(), gradients[len(seen) :], strict=True):
-        others = [axis for axis in range(rule_kit.rank(gradient)) if axis != grid.axis]
-        sums.channels[name] = ops.sum(ops.square(gradient), others)
-    return sums
+def _by_layer(plan: Quantization, losses: Mapping[str, float]) -> dict[str, float]:
+    """From the grids' losses, by their scales' names. Layers that share a grid share its loss."""
+    scales = {
+        x.name: [
+            plan.weights[x.weight].log_scale,
+            *(plan.activations[k].log_scale for k in x.activations),
+        ]
+        for x in plan.layers
+    }
+    readers = Counter(name for names in scales.values() for name in names)
+    return {layer: sum([losses[x] / readers[x] for x in own]) for layer, own in scales.items()}

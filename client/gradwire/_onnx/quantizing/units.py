@@ -6,54 +6,65 @@ norms are folded. So the variables that train are the weights divided by a unit 
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gradwire._onnx.model import Model
-from gradwire._shared.tensors import FLOAT32, Array
+from gradwire._onnx.quantizing.plan import WeightGrid
+from gradwire._shared.tensors import FLOAT32, FLOAT64
 
-# With a rate of 1, a quantized weight moves by a step of its grid. The others move by:
-_OF_LOG_SCALE = 0.5
-_OF_WEIGHT_SCALE = 0.5
-_OF_ZERO = 0.1
-# A share of the root of their tensor's mean square.
+_OF_LOG_SCALE, _OF_ZERO = 0.5, 0.1
+_OF_WEIGHT_SCALE = 0.1
+# For a bias or a norm's weight: this share of the root of its mean square.
 _OF_FLOAT = 0.05
 
 
 @dataclass(frozen=True)
 class Units:
-    """For each weight that trains: an array that broadcasts with it."""
+    """A quantized weight's unit is its scale, so its integers stay as they are when that trains."""
 
-    by_name: Mapping[str, Array]
+    # For each weight that trains.
+    fixed: Mapping[str, np.float32] = field(default_factory=dict)
+    grids: Mapping[str, WeightGrid] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model) -> "Units":
-        """Tables stay as they are, since a few samples reach few of their rows."""
-        plan, found = model._quantization, dict[str, Any]()
-        assert plan is not None
+        plan, found = model._plan, dict[str, float]()
         for name in model._chosen.keys() & set(model.trainable) - plan.weights.keys():
+            # A table stays as it is, since the samples reach few of its rows.
             if any(node.kind != "Gather" for node in model._chosen[name].readers):
                 squares = np.square(model.weights[name], dtype=float)
                 found[name] = _OF_FLOAT * np.sqrt(squares.sum() / max(1, squares.size))
-        for name, grid in plan.weights.items():
-            found[grid.log_scale] = _OF_WEIGHT_SCALE
-            if name in model.trainable:
-                trailing = model.weights[name].ndim - 1 - grid.axis
-                found[name] = np.exp(model.weights[grid.log_scale]).reshape(-1, *[1] * trailing)
-        for own in plan.activations.values():
-            found |= {own.log_scale: _OF_LOG_SCALE, own.zero or "": _OF_ZERO}
-        units = {name: np.asarray(found[name], FLOAT32) for name in model.weights if name in found}
-        return cls({name: x for name, x in units.items() if x.all()})
+        grids = {name: x for name, x in plan.weights.items() if name in model.trainable}
+        found |= {x.log_scale: _OF_WEIGHT_SCALE for x in grids.values()}
+        # An input's range would need a longer backward pass, and calibration finds it well.
+        for name, x in plan.activations.items():
+            if name not in model.inputs:
+                found |= {x.log_scale: _OF_LOG_SCALE, x.zero or "": _OF_ZERO}
+        return cls({k: np.float32(found[k]) for k in model.weights if found.get(k)}, grids)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.grids, *self.fixed]
 
     def as_variables(self, model: Model) -> Model:
         """The model to publish, in which only these train."""
-        other = copy.copy(model)
-        other.weights = model.weights | {k: model.weights[k] / x for k, x in self.by_name.items()}
-        other.trainable = list(self.by_name)
+        other, weights = copy.copy(model), model.weights
+        other.weights = weights | {k: np.asarray(weights[k] / x) for k, x in self.fixed.items()}
+        other.weights |= {k: weights[k] / self._scale(k, weights) for k in self.grids}
+        other.trainable = self.names
         return other
 
     def as_weights(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         """Of arrays or expressions."""
-        return {k: x * self.by_name[k] if k in self.by_name else x for k, x in variables.items()}
+        weights = {k: x * self.fixed[k] if k in self.fixed else x for k, x in variables.items()}
+        return weights | {
+            k: weights[k] * self._scale(k, weights) for k in self.grids if k in weights
+        }
+
+    def _scale(self, name: str, weights: Mapping[str, Any]) -> Any:
+        grid = self.grids[name]
+        scale = np.exp(weights[grid.log_scale].astype(FLOAT64)).astype(FLOAT32)
+        return scale.reshape(-1, *[1] * (weights[name].ndim - 1 - grid.axis))
