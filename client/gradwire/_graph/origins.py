@@ -58,7 +58,7 @@ def find_origin() -> Origin | None:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package == "gradwire_server":
             return None
-        if package not in ("gradwire", "contextlib", "numpy"):
+        if package not in ("gradwire", "contextlib", "functools", "numpy"):
             return Origin(frame.f_code.co_filename, frame.f_lineno, None, frame.f_code.co_name)
         frame = frame.f_back
     return None

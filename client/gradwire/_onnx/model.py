@@ -23,6 +23,7 @@ from gradwire._graph.operands import (
     to_expression,
     to_tensor,
 )
+from gradwire._graph.origins import Origin, building_for
 from gradwire._onnx import files
 from gradwire._onnx.adapters import Adapter, Products, with_adapters
 from gradwire._onnx.building import Builder
@@ -126,8 +127,9 @@ class Model:
         if observe is not None:
             quantize = partial(observed, observe)
         elif self._quantization is not None:
-            simulation = Simulation(self._quantization, values)
-            quantize, values = simulation.apply, values | simulation.rounded_weights()
+            with building_for(Origin(self._file, " the quantized weights")):
+                simulation = Simulation(self._quantization, values)
+                quantize, values = simulation.apply, values | simulation.rounded_weights()
         copies = {name: x for name, x in self._copies.items() if name not in values}
         given = {name: x.tensor(values[x.weight]) for name, x in copies.items()}
         given |= {name: Tensor(x) for name, x in values.items()} | fed

@@ -36,11 +36,7 @@ from gradwire_server.cli.run_flags import COUNT, run_options
     class_axis=None,
     seed="For the order of the samples, and which are held out. Default: 0.",
 )
-@click.option(
-    "--lr",
-    type=float,
-    help="How far a weight moves in a step, in steps of its grid. Default: what suits the bits.",
-)
+@click.option("--lr", default=0.01, help="How far a weight moves in a step, in steps of its grid.")
 @run_options
 def quantize(
     file: Path,
@@ -53,7 +49,7 @@ def quantize(
     validate: Path | None,
     skip: tuple[str, ...],
     recipe: Recipe,
-    lr: float | None,
+    lr: float,
     plot: Path | None,
     profile: bool,
     **server: Any,
@@ -66,7 +62,7 @@ def quantize(
     It calibrates, and then trains the weights and the ranges until the outputs match the float
     model's, which needs no labels. The result is a QDQ file with integer weights.
     """
-    if lr is not None and not 0 < lr < math.inf:
+    if not 0 < lr < math.inf:
         raise click.UsageError(f"--lr is {lr}, expected a finite number above 0")
     with models.reading(file):
         from gradwire_server.cli.quantizing import ADVICE, Job, Settings

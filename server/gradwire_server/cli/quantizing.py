@@ -35,8 +35,6 @@ ADVICE = Advice(
     fixed_batch="leave the flag out",
     divergence="lower --lr",
 )
-# By the weights' bits, in steps of their grids.
-_RATES = {8: 0.01, 4: 0.01}
 _WARM_UP_SHARE = 0.05
 # The float model's functions are under this name, within the run's.
 _FLOAT = "float"
@@ -48,7 +46,7 @@ class Settings(NamedTuple):
     skip: tuple[str, ...]
     steps: int
     batch_size: int | None
-    rate: float | None
+    rate: float
     is_profiled: bool
 
 
@@ -144,8 +142,7 @@ class Job:
         settings, data, steps = self._settings, self._data, self._settings.steps
         publisher = self._publisher(tenant, tenant.name, units.as_variables(model), units)
         publisher.with_variables(replace=False, only=["evaluate", *["train"] * bool(steps)])
-        peak = settings.rate or _RATES[settings.weight_bits]
-        rates = Schedule(peak, steps, "cosine", int(_WARM_UP_SHARE * steps))
+        rates = Schedule(settings.rate, steps, "cosine", int(_WARM_UP_SHARE * steps))
 
         def inputs(steps_done: int, _: bool) -> dict[str, Any]:
             return {"optimizer/lr" if "lr" in self._first else "lr": rates.rate(steps_done)}

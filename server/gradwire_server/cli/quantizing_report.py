@@ -35,7 +35,8 @@ def sizes(model: Model, file: Path, out: Path) -> str:
 def figures(by_stage: Mapping[str, dict[str, float]], rows: int, loss: str | None) -> str:
     lines = [f"on {rows} held-out row{'s' * (rows > 1)}:"]
     for stage, found in by_stage.items():
-        lines.append(f"  {stage:<12}{described(found if loss else {'error': found['loss']})}")
+        words = described(found) if loss else f"error {found['loss']:#.3g}"
+        lines.append(f"  {stage:<12}{words}")
     return "\n".join(lines)
 
 

@@ -20,7 +20,6 @@ from gradwire._shared.tensors import FLOAT32
 TARGET = "target/"
 # A weight's gradient for one step of its grid is far below Adam's usual 1e-8.
 _EPSILON = 1e-15
-_BETAS = 0.9, 0.999
 
 
 class Matching(Derivatives):
@@ -56,7 +55,7 @@ class Matching(Derivatives):
         (inputs, loss), lr = self._objective, Input(Placeholder(FLOAT32, []))
         variables = trainable_under(loss)
 
-        update = optim.Adam(lr.placeholder, _BETAS, eps=_EPSILON).minimize(loss, variables)
+        update = optim.Adam(lr.placeholder, eps=_EPSILON).minimize(loss, variables)
         traced = self._traced(inputs | {self._free("lr"): lr}, {"loss": loss, "update": update})
         return replace(traced, trained=variables)
 
