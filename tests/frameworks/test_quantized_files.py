@@ -57,6 +57,7 @@ ON_INTEGERS = {
         "g = GlobalAveragePool(a) e = Conv(g, u) s = Sigmoid(e) b = Mul(a, s)", u=(8, 8, 1, 1)
     ),
     "softmax": between_convolutions("b = Softmax<axis = 1>(a)"),
+    "patches": (IMAGES, "y = Conv<strides = [2, 2]>(x, w, c)", {"w": (5, 8, 2, 2), "c": (5,)}),
     "sound": ((16, 8, 20), "y = Conv<group = 2>(x, w, c)", {"w": (6, 4, 3), "c": (6,)}),
 }
 IN_FLOATS = {
@@ -198,3 +199,21 @@ def test_a_tied_table_is_dequantized_only_where_it_is_read(cpu, tmp_path, widths
     assert [x.dims for x in stored if len(x.dims) == 2] == [[99, 32]]
     if widths == "8-8":
         assert not {"DequantizeLinear", "Transpose"} & kinds_in(graph).keys()
+
+
+@pytest.mark.parametrize("attrs", ["", ', auto_pad = "SAME_UPPER"', ", pads = [1, 0, 0, 0]"])
+def test_patches_are_those_of_the_convolution_at_any_size(cpu, tmp_path, attrs):
+    text = f"""(float[n, 3, h, w] x) => (float[n, 5, ?, ?] y) {{
+        [stem] y = Conv<strides = [4, 4] {attrs}>(x, w, c)
+    }}"""
+    model = loaded(tmp_path, text, w=normal(0, 5, 3, 4, 4), c=normal(1, 5))
+    quantized = gradwire.onnx.quantize(model, {"x": normal(2, 64, 3, 8, 8)}, client=cpu)
+    gradwire.onnx.save(quantized, {}, path := tmp_path / "quantized.onnx")
+    inputs = {"x": normal(3, 2, 3, 11, 14)}
+    (came, graph), (expected, _) = (
+        in_onnx_runtime(x, inputs) for x in (path, tmp_path / "model.onnx")
+    )
+    np.testing.assert_allclose(came, expected, atol=0.1 * expected.std())
+    assert ("QLinearConv" in kinds_in(graph)) == bool(attrs)
+    with pytest.raises(gradwire.InvalidArgumentError, match="match every layer"):
+        gradwire.onnx.quantize(model, inputs, skip="stem", client=cpu)

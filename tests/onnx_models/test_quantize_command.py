@@ -103,6 +103,8 @@ def test_the_layer_that_loses_most_comes_first_and_can_be_skipped(quantize, tmp_
     output, before = quantize("--steps=0"), error(*outputs({"x": FRESH}))
     share, flag = re.search(r"(\d+)%  (--skip .*)", output).groups()
     assert int(share) > 90 and shlex.split(flag) == ["--skip", "the [*] second"]
+    assert re.search(r"activations make about (9\d|100)% of it", output)
+    assert "activations make" not in quantize("--steps=0 --activation-bits=16")
     assert "quantizing 2 layers" in quantize(f"--steps=0 {flag}")
     assert error(*outputs({"x": FRESH})) < before / 10
 

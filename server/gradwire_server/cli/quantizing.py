@@ -75,7 +75,8 @@ class Job:
             batches = samples.for_calibration(self._data)
             with tqdm(batches, "calibrating", leave=False, disable=None) as bar:
                 read = map(self._inputs_of, bar)
-                model, losses = calibrated(tenant.client, self._model, read, self._compared)
+                found = calibrated(tenant.client, self._model, read, self._compared)
+            model = found.model
             self._publish_float(tenant)
             self._train(tenant, model, units := Units.of(model))
 
@@ -92,7 +93,7 @@ class Job:
         say(quantizing_report.figures(self._figures, self._held_out.rows, self._recipe.loss))
         if is_worse:
             say("training did not improve on it, so the file has the calibrated model")
-        for line in quantizing_report.costliest_layers(losses):
+        for line in quantizing_report.remedies(found):
             say(line)
 
     def _samples(self) -> tuple[Batches, Batches]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gradwire._onnx.model import Model
+from gradwire._onnx.quantizing.calibrating import Calibrated
 from gradwire._onnx.tuning.loop import described
 from gradwire._onnx.tuning.outputs import data_files_of
 from gradwire_server.scheduling.limits import format_size
@@ -40,8 +41,8 @@ def figures(by_stage: Mapping[str, dict[str, float]], rows: int, loss: str | Non
     return "\n".join(lines)
 
 
-def costliest_layers(losses: Mapping[str, float]) -> Iterator[str]:
-    total = sum(losses.values())
+def remedies(found: Calibrated) -> Iterator[str]:
+    losses, total = found.losses, sum(found.losses.values())
     if not 0 < total < math.inf:
         return
     yield "the layers that lose most, with their estimated share of the calibrated error:"
@@ -49,3 +50,6 @@ def costliest_layers(losses: Mapping[str, float]) -> Iterator[str]:
         # A pattern's ? matches what a terminal should not be sent.
         pattern = "".join(x if x.isprintable() else "?" for x in name)
         yield f"  {losses[name] / total:4.0%}  --skip {shlex.quote(pattern)}"
+    share = min(1, found.of_activations / total)
+    if share > 0.5 and any(x.highest < 256 for x in found.model._plan.activations.values()):
+        yield f"activations make about {share:.0%} of it, which --activation-bits 16 would spare"

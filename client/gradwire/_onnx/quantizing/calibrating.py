@@ -34,6 +34,8 @@ class Calibrated(NamedTuple):
     model: Model
     # By the layers' names: an estimate of what each adds to the error.
     losses: dict[str, float]
+    # How much of their sum comes from the activations.
+    of_activations: float
 
 
 def calibrated(
@@ -56,7 +58,8 @@ def calibrated(
     model.weights |= _as_weights(plan, chosen)
     for name, own in plan.activations.items():
         losses[own.log_scale] = ranges.error_of(sums.histograms[name][:, 1], chosen[name], own)
-    return Calibrated(model, _by_layer(plan, losses))
+    of_activations = sum([losses[x.log_scale] for x in plan.activations.values()])
+    return Calibrated(model, _by_layer(plan, losses), of_activations)
 
 
 @contextmanager

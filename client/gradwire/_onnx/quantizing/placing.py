@@ -51,7 +51,8 @@ def with_quantizers(
     """The model with its quantizers, whose scales and zero points are yet to be calibrated."""
     has_only_bytes = weight_bits == 8 and activation_bits != 16
     opset = _OPSET_FOR_BYTES if has_only_bytes else _OPSET_FOR_OTHERS
-    original, model = model, prepared(model, opset)
+    original = model
+    model = prepared(original, opset, for_integer_kernels=weight_bits == activation_bits == 8)
     learned = learned_weights(model, original)
     views = views_of(model, learned)
     found = list(products_of(model, views))

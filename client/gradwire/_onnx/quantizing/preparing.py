@@ -11,6 +11,7 @@ from gradwire._onnx.quantizing.batch_norms import fold_batch_norms
 from gradwire._onnx.quantizing.draft import Draft
 from gradwire._onnx.quantizing.eval_mode import leave_training_mode
 from gradwire._onnx.quantizing.opsets import raise_opset
+from gradwire._onnx.quantizing.patches import patches_as_products
 from gradwire._onnx.quantizing.precision import compute_in_float32
 from gradwire._onnx.quantizing.weight_folding import fold_weights
 from gradwire._shared.errors import InvalidArgumentError
@@ -20,7 +21,7 @@ _QUANTIZED = "Quant", "quant", "QLinear", "QOrdered", "Integer", "NBits", "Bnb4"
 _QUANTIZED_KINDS = "QAttention", "QEmbedLayerNormalization", "QGemm", "QMoE"
 
 
-def prepared(model: Model, opset: int) -> Model:
+def prepared(model: Model, opset: int, *, for_integer_kernels: bool = False) -> Model:
     """The same function in eval mode and in float32, of at least that opset.
 
     Each layer reads its weight from an initializer, unless storing it so would untie it from
@@ -36,6 +37,8 @@ def prepared(model: Model, opset: int) -> Model:
         raise_opset(draft, opset)
         fold_weights(draft)
         fold_batch_norms(draft)
+        if for_integer_kernels:
+            patches_as_products(draft)
         return draft.finished()
     except InvalidArgumentError as error:
         raise InvalidArgumentError(f"cannot quantize {model._file!r}: {error}") from None
