@@ -103,10 +103,17 @@ def test_the_layer_that_loses_most_comes_first_and_can_be_skipped(quantize, tmp_
     output, before = quantize("--steps=0"), error(*outputs({"x": FRESH}))
     share, flag = re.search(r"(\d+)%  (--skip .*)", output).groups()
     assert int(share) > 90 and shlex.split(flag) == ["--skip", "the [*] second"]
-    assert re.search(r"activations make about (9\d|100)% of it", output)
-    assert "activations make" not in quantize("--steps=0 --activation-bits=16")
     assert "quantizing 2 layers" in quantize(f"--steps=0 {flag}")
     assert error(*outputs({"x": FRESH})) < before / 10
+
+
+def test_it_says_when_the_activations_lose_most(quantize, tmp_path):
+    assert "activations make" not in quantize("--steps=0 --weight-bits=4")
+    # These weights lie on their grids.
+    text = "(float[n, 4] x) => (float[n, 4] y) { y = MatMul(x, w) }"
+    saved(tmp_path, parsed(text, w=np.diag(np.float32([1, 2, 3, 4]))))
+    assert "activations make about 100% of it" in quantize("--steps=0")
+    assert "activations make" not in quantize("--steps=0 --activation-bits=16")
 
 
 def test_the_error_leaves_out_padded_tokens(quantize, tmp_path):

@@ -57,7 +57,9 @@ def _as_product(draft: Draft, conv: NodeProto) -> list[NodeProto]:
         return add(draft.node(kind, inputs, conv.output[0], **attrs))
 
     side = filters.shape[-1]
-    starts, patch = (add(draft.constant(np.int64(x), image)) for x in ([0] * 4, [1, 1, side, side]))
+    starts, patch = (
+        add(draft.constant(np.array(x, np.int64), image)) for x in ([0] * 4, [1, 1, side, side])
+    )
     # A convolution leaves out the pixels that fill no patch.
     ends = apply("Mul", apply("Div", apply("Shape", image), patch), patch)
     stacked = apply("SpaceToDepth", apply("Slice", image, starts, ends), blocksize=side)
