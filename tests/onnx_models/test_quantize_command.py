@@ -64,7 +64,10 @@ def test_training_that_does_harm_leaves_the_calibrated_model(quantize):
     quantize("--steps=0")
     calibrated, output = Path("small.onnx").read_bytes(), quantize("--steps=3 --lr=5")
     assert reported(output)["trained"] > reported(output)["calibrated"]
-    assert "the file has the calibrated model" in output
+    assert "did not improve on that, so the file has the calibrated model" in output
+    assert Path("small.onnx").read_bytes() == calibrated
+    os.remove("small.onnx")
+    assert "training diverged, so the file has the calibrated" in quantize("--steps=3 --lr=1e6")
     assert Path("small.onnx").read_bytes() == calibrated
 
 
@@ -126,14 +129,15 @@ def test_the_error_leaves_out_padded_tokens(quantize, tmp_path):
 
 
 def test_every_output_counts_unless_one_is_chosen(quantize, tmp_path):
-    text = """(float[n, 4] x) => (float[n, 4] y, float[n, 4] z, float[n, 4] present) {
-        y = MatMul(x, v) z = MatMul(x, w) present = Identity(x)
+    text = """(float[n, 4] x)
+        => (float[n, 4] y, float[n, 4] z, float[n, 4] present, float[n, 4] u) {
+        y = MatMul(x, v) z = MatMul(x, w) present = Sign(y) u = Neg(x)
     }"""
     v, w = normal(0, 4, 4), 1000 * normal(1, 4, 4)
     saved(tmp_path, parsed(text, v=v, w=w))
     for flags, shares in ("", [0.5, 0.5]), ("--output=z", [0, 1]):
         output = quantize(f"--weight-bits=4 --steps=0 --validate=val.npz --batch-size=50 {flags}")
-        y, z, _ = onnx.reference.ReferenceEvaluator("small.onnx").run(None, {"x": FRESH})
+        y, z, *_ = onnx.reference.ReferenceEvaluator("small.onnx").run(None, {"x": FRESH})
         expected = np.dot(shares, [error(y, FRESH @ v), error(z, FRESH @ w)])
         assert reported(output)["calibrated"] == pytest.approx(expected, rel=0.01)
 
@@ -172,6 +176,9 @@ def test_a_fixed_batch_size_is_kept(quantize, tmp_path):
         ("y = MatMul(x, w)", "--out=model.onnx", "--out would replace the model"),
         ("y = MatMul(x, nan)", "", "the weight 'nan' has a NaN"),
         ("a = MatMul(x, w) y = Greater(a, x)", "", "has no floats"),
+        ("a = Neg(x) y = MatMul(a, w)", "--output=a", "no floats that come from a layer"),
+        ("a = MatMul(x, w) b = Greater(a, x) y = Cast<to = 1>(b)", "", "no gradient leads from"),
+        ("a = MatMul(x, w) b = Sub(a, a) y = Log(b)", "", "'y' is all padding, NaN or infinite"),
         ("a, b, c = DynamicQuantizeLinear(x) y = Cast<to = 1>(a)", "", "quantized already"),
     ],
 )

@@ -33,7 +33,6 @@ ADVICE = Advice(
     large_model=_MORE_MEMORY,
     large_batch=f"lower --batch-size, {_MORE_MEMORY}",
     fixed_batch="leave the flag out",
-    divergence="lower --lr",
 )
 _WARM_UP_SHARE = 0.05
 # The float model's functions are under this name, within the run's.
@@ -80,21 +79,28 @@ class Job:
             self._publish_float(tenant)
             self._train(tenant, model, units := Units.of(model))
 
-        before, after = map(run.curves.validation.get, (0, steps))
-        is_worse = bool(steps and before and after and not after["loss"] < before["loss"])
+        stages = {"calibrated": 0, "trained": steps} if steps else {"calibrated": 0}
+        measured = run.curves.validation
+        self._figures |= {name: measured[x] for name, x in stages.items() if x in measured}
+        fault = self._fault_of_training()
 
         def write(trained: Mapping[str, Array], path: Path) -> None:
-            save(model, {} if is_worse else units.as_weights(trained), path)
+            save(model, {} if fault else units.as_weights(trained), path)
 
         run.finish(write)
-        self._figures["calibrated"] = run.curves.validation[0]
-        self._figures |= {"trained": run.curves.validation[steps]} if steps else {}
         say(quantizing_report.sizes(model, run.files.model, run.files.out))
         say(quantizing_report.figures(self._figures, self._held_out.rows, self._recipe.loss))
-        if is_worse:
-            say("training did not improve on it, so the file has the calibrated model")
+        if fault:
+            say(f"training {fault}, so the file has the calibrated model")
         for line in quantizing_report.remedies(found):
             say(line)
+
+    def _fault_of_training(self) -> str | None:
+        if self._run.drops_diverged_steps():
+            return "diverged"
+        before, after = map(self._figures.get, ("calibrated", "trained"))
+        is_worse = before and after and not after["loss"] < before["loss"]
+        return "did not improve on that" if is_worse else None
 
     def _samples(self) -> tuple[Batches, Batches]:
         """To calibrate and train on, and to measure on."""

@@ -1,5 +1,6 @@
 """What `gradwire quantize` prints."""
 
+import heapq
 import math
 import os
 import shlex
@@ -46,7 +47,7 @@ def remedies(found: Calibrated) -> Iterator[str]:
     if not 0 < total < math.inf:
         return
     yield "the layers that lose most, with their estimated share of the calibrated error:"
-    for name in sorted(losses, key=losses.__getitem__, reverse=True)[:_MOST_LAYERS]:
+    for name in heapq.nlargest(_MOST_LAYERS, filter(losses.get, losses), losses.__getitem__):
         # A pattern's ? matches what a terminal should not be sent.
         pattern = "".join(x if x.isprintable() else "?" for x in name)
         yield f"  {losses[name] / total:4.0%}  --skip {shlex.quote(pattern)}"

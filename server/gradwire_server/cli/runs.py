@@ -14,7 +14,7 @@ from gradwire import GradwireError, InvalidArgumentError, ResourceExhaustedError
 from gradwire._onnx.model import Model
 from gradwire._onnx.recipe import Recipe, flag_of
 from gradwire._onnx.tuning import curves, outputs, tenancy
-from gradwire._onnx.tuning.backups import Backups
+from gradwire._onnx.tuning.backups import Backups, Copy
 from gradwire._onnx.tuning.batches import Batches
 from gradwire._onnx.tuning.checks import Checker, fixed_batch_size
 from gradwire._onnx.tuning.data_files import DataFile
@@ -58,7 +58,6 @@ class Advice(NamedTuple):
     large_model: str
     large_batch: str
     fixed_batch: str
-    divergence: str
 
 
 class Footprint(NamedTuple):
@@ -163,12 +162,19 @@ class Run:
         feeder, backups = self.feeder(tenant), Backups(tenant, changing, self._scratch)
         self._ending = run_to_its_end(Loop(plan, feeder, backups, say, self.curves), self._stopper)
 
+    def drops_diverged_steps(self) -> bool:
+        """Whether training has diverged. The run then counts as one that wanted no steps."""
+        assert self._ending is not None
+        if has_diverged := self._ending.has_diverged:
+            self._ending = Ending(Copy(0, {}), 0, 0)
+        return has_diverged
+
     def finish(self, save: outputs.Save) -> None:
         """After the server has gone, which leaves its memory to this."""
         assert self._ending is not None
         error, notes = self._ending.error, list[str]()
         if error is not None:
-            notes += [self._ending.cause(self._advice.divergence)]
+            notes += [self._ending.cause()]
             notes += [self._advice.large_batch] * _is_for_memory(error)
         try:
             outcome = self._ending.write(save, self.files.out)

@@ -79,7 +79,6 @@ def train(
         large_model=_FEWER_WEIGHTS,
         large_batch=f"lower --batch-size and raise --accumulate, {_FEWER_WEIGHTS}",
         fixed_batch="leave the flag out and add batches up with --accumulate",
-        divergence="lower --lr, or add --warm-up or --clip",
     )
     with Run(Files(file, data, validate, out, plot).expanded(), server, advice) as run:
         model = models.read_model(file, recipe)

@@ -49,6 +49,11 @@ def calibrated(
             )
     with _measured(client, model, batches, compared) as (sums, tried):
         candidates = {k: _candidates(k, x, sums.histograms[k]) for k, x in plan.activations.items()}
+        if empty := [name for name, count in sums.places.items() if not count]:
+            raise InvalidArgumentError(
+                f"on these samples the output {empty[0]!r:.200} is all padding, NaN or infinite; "
+                "check the data, in which attention_mask must be 1 at the real tokens"
+            )
         model.weights = dict(model.weights)
         for name, grid in plan.weights.items():
             found = rounding.rounded(model.weights[name], grid, sums.curvatures.pop(name))

@@ -11,7 +11,8 @@ from gradwire._graph import rule_kit
 from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Expression, Placeholder
 from gradwire._onnx.model import Model, checked
-from gradwire._onnx.paths import mask_for
+from gradwire._onnx.paths import leading_to, mask_for
+from gradwire._onnx.quantizing.products import PRODUCTS
 from gradwire._onnx.tensors import vector
 from gradwire._shared.declarations.spec import PartialShape
 from gradwire._shared.errors import InvalidArgumentError
@@ -37,10 +38,11 @@ class Compared:
             checked(f"the input {name!a:.300}", batch[name], *declared[name])
         shapes = {name: np.shape(batch[name]) for name in declared if name in batch}
         outputs = _traced(model, shapes, model.outputs if output is None else [output])
-        if not (names := [name for name, x in outputs.items() if x.dtype in FLOATS]):
+        names = [k for k, x in outputs.items() if x.dtype in FLOATS and _follows_layer(model, k)]
+        if not names:
             raise InvalidArgumentError(
-                f"{list(outputs)!r:.200} has no floats, so its error cannot be measured; choose an "
-                "earlier tensor, such as the logits, with --output"
+                f"{list(outputs)!r:.200} has no floats that come from a layer, so no error can be "
+                "measured; choose a tensor such as the logits with --output"
             )
         names = [name for name in names if not name.startswith(_CACHE)] or names
         return cls({k: _mask_of(model, shapes, k, partial_shape(outputs[k])) for k in names})
@@ -86,6 +88,10 @@ class Compared:
             shares.append(np.sum(squares) / self.signal(name, target, inputs))
         mean: Expression = ops.add_n(shares) / float(len(shares))
         return mean
+
+
+def _follows_layer(model: Model, name: str) -> bool:
+    return any(node.kind in PRODUCTS for node in leading_to(model._graph, name).every_node())
 
 
 def _traced(model: Model, shapes: Mapping[str, Shape], names: list[str]) -> dict[str, Expression]:

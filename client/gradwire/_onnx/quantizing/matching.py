@@ -15,6 +15,7 @@ from gradwire._onnx.parameters import Input
 from gradwire._onnx.quantizing.compared import Compared
 from gradwire._onnx.quantizing.units import Units
 from gradwire._onnx.recipe import Recipe
+from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOAT32
 
 TARGET = "target/"
@@ -53,7 +54,11 @@ class Matching(Derivatives):
 
     def train(self) -> Traced:
         (inputs, loss), lr = self._objective, Input(Placeholder(FLOAT32, []))
-        variables = trainable_under(loss)
+        if not (variables := trainable_under(loss)):
+            raise InvalidArgumentError(
+                f"no gradient leads from {self._compared.names!r:.200} to a weight; choose an "
+                "earlier tensor with --output, or only calibrate with --steps 0"
+            )
 
         update = optim.Adam(lr.placeholder, eps=_EPSILON).minimize(loss, variables)
         traced = self._traced(inputs | {self._free("lr"): lr}, {"loss": loss, "update": update})

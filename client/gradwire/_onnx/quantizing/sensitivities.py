@@ -13,7 +13,7 @@ import numpy as np
 from gradwire._graph import builders as ops
 from gradwire._graph import rule_kit
 from gradwire._graph.grad import backpropagate
-from gradwire._graph.nodes import Expression
+from gradwire._graph.nodes import Expression, OnesLike
 from gradwire._graph.sums import dense
 from gradwire._onnx.model import Model
 from gradwire._onnx.quantizing import ranges, rounding
@@ -28,6 +28,8 @@ class Sensitivities(NamedTuple):
     # By grid, for each bin: how many values matter at all, and how much.
     histograms: dict[str, Any]
     curvatures: dict[str, rounding.Curvature]
+    # By output: how many of its values count.
+    places: dict[str, Any]
 
 
 def sensitivities(
@@ -48,8 +50,10 @@ def sensitivities(
 
     every = list(dict.fromkeys([*compared.names, *model.outputs]))
     outputs, seeds = model._run(inputs, weights, outputs=every, observe=observe)[0], []
+    places = dict[str, Expression]()
     for number, name in enumerate(compared.names):
         y = outputs[name]
+        places[name] = compared.counted(name, OnesLike(y), y, inputs).sum()
         noise = ops.stateless_random_normal(rule_kit.shape_of(y), seed + np.array([0, number]))
         size = ops.rsqrt(compared.signal(name, y, inputs) * float(len(compared.names)))
         upstream = compared.counted(name, noise, y, inputs) * size
@@ -59,7 +63,7 @@ def sensitivities(
         rule_kit.zeros_like(x) if found is None else dense(found, x)
         for x, found in zip(targets, backpropagate(seeds, targets), strict=True)
     ]
-    sums = Sensitivities({}, {})
+    sums = Sensitivities({}, {}, places)
     for (name, x), gradient in zip(seen, gradients, strict=False):
         # No gradient at all comes through an ArgMax, for example, and then every value counts.
         counts = (gradient != 0) | ~np.any(gradient != 0)

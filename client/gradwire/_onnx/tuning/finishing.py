@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gradwire._onnx.tuning import outputs
 from gradwire._onnx.tuning.backups import Copy
-from gradwire._onnx.tuning.loop import Loop
+from gradwire._onnx.tuning.loop import DivergedError, Loop
 from gradwire._onnx.tuning.stopping import Stopped, Stopper
 from gradwire._shared.errors import (
     AbortedError,
@@ -51,13 +51,19 @@ class Ending:
             raise GradwireError(f"{failure}, and {error}") from None
         raise GradwireError(f"{failure}; the finished weights are saved in {path}")
 
-    def cause(self, steadier: str) -> str:
-        """`steadier` is the advice for a run that diverges."""
+    @property
+    def has_diverged(self) -> bool:
+        return isinstance(self.error, DivergedError) or _REFUSED_UPDATE in str(self.error)
+
+    def cause(self) -> str:
         error, place = self.error, f"step {self.steps_done + 1}"
         if isinstance(error, (UnavailableError, AbortedError)):
             return f"lost the server after step {self.steps_done}: {error}"
         if _REFUSED_UPDATE in str(error):
-            return f"training has diverged: {place} would make a weight NaN or infinite; {steadier}"
+            return (
+                f"training has diverged: {place} would make a weight NaN or infinite; lower --lr, "
+                "or add --warm-up or --clip"
+            )
         is_ours = isinstance(error, (GradwireError, Stopped))
         return str(error) if is_ours else f"{type(error).__name__}: {error}"
 

@@ -25,6 +25,10 @@ _SMOOTHING = 0.1
 _UNSETTLED_STEPS, _PROFILED_STEPS = 3, 10
 
 
+class DivergedError(InvalidArgumentError):
+    pass
+
+
 class Epochs(Protocol):
     def __len__(self) -> int: ...
 
@@ -131,7 +135,7 @@ class Loop:
         self.curves.losses.append(loss := total / count)
         self.is_stepping = False
         if not math.isfinite(loss):
-            raise InvalidArgumentError(f"training has diverged, to a loss of {loss}; lower --lr")
+            raise DivergedError(f"training has diverged, to a loss of {loss}; lower --lr")
         return loss
 
     def _validated(self, data: Batches) -> str:
