@@ -155,6 +155,7 @@ template <typename... Values> Launch* bind(void (*kernel)(Values...), void** arg
 }  // namespace
 
 static void __syncthreads() { wait_at(block_barrier, blockDim.x); }
+static void __syncwarp() { exchange(0); }
 
 template <typename N> N __shfl_up_sync(unsigned, N value, unsigned distance) {
   const unsigned lane = threadIdx.x % 32;

@@ -6,15 +6,16 @@ CuPy's own sort and scan would take memory outside the budget, and compile durin
 from collections.abc import Callable
 
 from gradwire._shared.tensors import INT64, INTEGERS
-from gradwire_server.cuda.launch import BLOCK, WARP, Kernels
+from gradwire_server.cuda.launch import BLOCK, Kernels
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops.faults import outside, refused
 
 _KERNELS = Kernels(__file__, INTEGERS, "cuda_indices.cu")
 # As in cuda_indices.cu.
 _SCAN_TILE = 8 * BLOCK
-_SORT_TILE = 512
-_DIGIT_BITS = 8
+_SORT_TILE = 8 * BLOCK
+_MOST_DIGIT_BITS = 10
+_COLUMN_BITS = 3
 
 # All ones: the largest unsigned number, which any position lowers.
 NO_FAULT = -1
@@ -114,12 +115,18 @@ def sort_pairs(
     if count == 0:
         return keys, own_values
     spare_keys, spare_values = space.scratch((count,), INT64), space.scratch((count,), INT64)
-    starts = space.scratch((tiles << _DIGIT_BITS,), INT64)
-    for shift in range(0, max(1, (limit - 1).bit_length()), _DIGIT_BITS):
-        _KERNELS.launch("count_digits", INT64, tiles * WARP, keys, starts, count, shift, block=WARP)
-        exclusive_scan(space, starts)
-        arrays = keys, own_values if shift else values, starts, spare_keys, spare_values
-        _KERNELS.launch("scatter_digits", INT64, tiles * WARP, *arrays, count, shift, block=WARP)
+    bits = max(_COLUMN_BITS, (limit - 1).bit_length())
+    passes = -(-bits // _MOST_DIGIT_BITS)
+    digit_bits = -(-bits // passes)
+    digits, threads = 1 << digit_bits, tiles * BLOCK
+    counts = space.scratch((tiles + 1, digits), INT64) if tiles > 1 else None
+    for shift in range(0, bits, digit_bits):
+        if counts is not None:
+            _KERNELS.launch("count_digits", INT64, threads, keys, counts, count, shift, digits)
+            scanners = (digits >> _COLUMN_BITS) * BLOCK
+            _KERNELS.launch("scan_counts", INT64, scanners, counts, tiles, digits)
+        arrays = keys, own_values if shift else values, counts, spare_keys, spare_values
+        _KERNELS.launch("scatter_digits", INT64, threads, *arrays, count, shift, digits)
         keys, spare_keys, own_values, spare_values = spare_keys, keys, spare_values, own_values
     return keys, own_values
 
