@@ -148,7 +148,7 @@ def test_no_kernel_uses_floating_point_atomics():
     for kernels in launch.SOURCES:
         if FLOAT32 in kernels.dtypes:
             ptx = ptx_of(kernels.path.parent.name, FLOAT32)
-            assert not re.search(r"(atom|red)\.[\w.]*\.f(32|64)", ptx)
+            assert not re.search(r"\b(atom|red)\.[\w.]*\.f(32|64)", ptx)
 
 
 def test_a_card_newer_than_the_compiler_gets_ptx():

@@ -31,7 +31,7 @@ from gradwire_server.device.interface import DeviceArray
 
 BLOCK = 256
 WARP = 32
-_PACK_BYTES = 16
+PACK_BYTES = 16
 _MOST_BLOCKS = 2**31 - 1
 C_NAMES = {
     FLOAT32: "float",
@@ -136,7 +136,13 @@ def _axes(numbers: tuple[int, ...]) -> Array:
 
 def packs(array: DeviceArray) -> int:
     """The threads that an elementwise kernel needs."""
-    return -(-int(array.nbytes) // _PACK_BYTES)
+    return -(-int(array.nbytes) // PACK_BYTES)
+
+
+def lanes_for(dtype: DType, width: int) -> int:
+    """The elements that a thread takes of rows so wide: a pack if they are whole packs, or one."""
+    lanes = PACK_BYTES // dtype.itemsize
+    return 1 if width % lanes else lanes
 
 
 def set_bytes(array: DeviceArray, byte: int = 0) -> DeviceArray:
@@ -163,7 +169,7 @@ def _checked(kernel: str, parameter: _Parameter, argument: Any) -> Any:
         return np.uint64(0)
     elif not isinstance(argument, cupy.ndarray) or argument.dtype != dtype:
         problem = f"is {type(argument).__name__} of {getattr(argument, 'dtype', None)}"
-    elif not argument.flags.c_contiguous or argument.data.ptr % _PACK_BYTES:
+    elif not argument.flags.c_contiguous or argument.data.ptr % PACK_BYTES:
         problem = "is not contiguous and 16-byte aligned"
     else:
         return np.uint64(argument.data.ptr)

@@ -7,8 +7,10 @@ from gradwire_server.ops.elementwise.kernels import converted
 from gradwire_server.ops.lrn.attrs import radius_within, safe_norm
 
 _KERNELS = Kernels(__file__, FLOATS)
-# SPAN in kernels.cu.
-_SPAN = 4 * BLOCK
+# As in kernels.cu.
+_ITEMS = 4
+_SPAN = _ITEMS * BLOCK
+_WIDEST_PACKED_RADIUS = 2 * _ITEMS
 _WIDEST_ONE_PASS_RADIUS = 32
 # A halo of whole 32-byte sectors keeps each block's loads aligned.
 _HALO_MULTIPLE = 16
@@ -36,6 +38,8 @@ def normalize(space: Workspace, attrs: Any, *images: DeviceArray) -> None:
     name, inputs, reach = (
         ("forward", [x], radius) if g is None else ("backward", [g, x, y], 2 * radius)
     )
+    if depth % _ITEMS == 0 and radius <= _WIDEST_PACKED_RADIUS:
+        name += "_in_packs"
     halo = reach + -reach % _HALO_MULTIPLE
     threads = -(-x.size // (_SPAN - 2 * halo)) * BLOCK
     numbers = attrs.bias, attrs.alpha, attrs.beta, safe_norm(attrs)

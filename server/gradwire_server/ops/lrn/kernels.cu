@@ -68,6 +68,16 @@ __device__ inline C window_sum(const C* terms, int position, Window window) {
   return sum;
 }
 
+// A NaN marks what must be redone in float64.
+__device__ inline C inverse_of(C sum_of_squares, Numbers numbers, C safe) {
+  const C norm = (C)numbers.bias + (C)numbers.alpha * sum_of_squares;
+  return sizeof(C) == 8 || (1 / safe <= norm && norm <= safe) ? 1 / norm : (C)__int_as_float(0x7FC00000);
+}
+
+__device__ inline C power_or_nan(C inverse, Numbers numbers) {
+  return sizeof(C) == 8 || inverse == inverse ? power_of(inverse, (C)numbers.beta) : inverse;
+}
+
 template <bool BACKWARD>
 __device__ void in_one_pass(const T* __restrict__ g, const T* __restrict__ x, const T* __restrict__ y,
                             T* __restrict__ output, i64 size, Shape shape, int halo, Numbers numbers,
@@ -103,15 +113,11 @@ __device__ void in_one_pass(const T* __restrict__ g, const T* __restrict__ x, co
   }
   __syncthreads();
 
-  const C bias = numbers.bias, alpha = numbers.alpha, beta = numbers.beta, least = 1 / safe;
 #pragma unroll
   for (int item = 0; item < ITEMS; ++item) {
     const int position = threadIdx.x + item * BLOCK;
-    const C norm = bias + alpha * window_sum(squares, position, windows[item]);
-    // A NaN marks what must be redone in float64.
-    const bool usable = sizeof(C) == 8 || (least <= norm && norm <= safe);
-    const C inverse = usable ? 1 / norm : (C)__int_as_float(0x7FC00000);
-    const C power = usable ? power_of(inverse, beta) : inverse;
+    const C inverse = inverse_of(window_sum(squares, position, windows[item]), numbers, safe);
+    const C power = power_or_nan(inverse, numbers);
     results[item] = BACKWARD ? power : xs[item] * power;
     if (BACKWARD) terms[position] = gs[item] != 0 ? gs[item] * ys[item] * inverse : 0;
   }
@@ -147,6 +153,95 @@ extern "C" __global__ void backward(const T* __restrict__ g, const T* __restrict
                                     const T* __restrict__ y, T* __restrict__ output, i64 size, i64 depth,
                                     i64 radius, int halo, double bias, double alpha, double beta, C safe) {
   in_one_pass<true>(g, x, y, output, size, {depth, radius}, halo, {bias, alpha, beta}, safe);
+}
+
+// ---- The same for rows of whole packs, and windows that reach at most REACH packs to each side. A
+// thread's elements are then neighbours, which takes a third of the instructions.
+
+struct alignas(16) Terms { C at[ITEMS]; };
+
+// How many of the packs on each side of a thread's own are in its row and in the span.
+struct Neighbours { int before, after; };
+
+template <int REACH>
+__device__ inline Terms window_sums_of(Terms own, Terms* shared, Neighbours neighbours, int radius) {
+  shared[threadIdx.x] = own;
+  __syncthreads();
+  Terms near[2 * REACH + 1], sums = {};
+#pragma unroll
+  for (int away = -REACH; away <= REACH; ++away) {
+    const bool exists = -neighbours.before <= away && away <= neighbours.after;
+    near[REACH + away] = away == 0 ? own : exists ? shared[threadIdx.x + away] : Terms{};
+  }
+#pragma unroll
+  for (int away = -REACH * ITEMS; away <= REACH * ITEMS; ++away) {
+    if (away < -radius || away > radius) continue;
+#pragma unroll
+    for (int item = 0; item < ITEMS; ++item) {
+      const int at = REACH * ITEMS + item + away;
+      sums.at[item] += near[at / ITEMS].at[at % ITEMS];
+    }
+  }
+  return sums;
+}
+
+template <bool BACKWARD>
+__device__ void in_packs(const T* __restrict__ g, const T* __restrict__ x, const T* __restrict__ y,
+                         T* __restrict__ output, i64 size, Shape shape, int halo, Numbers numbers, C safe) {
+  __shared__ Terms squares[BLOCK];
+  __shared__ Terms terms[BACKWARD ? BLOCK : 1];
+  const int position = threadIdx.x * ITEMS, radius = shape.radius;
+  const i64 first = (i64)blockIdx.x * (SPAN - 2 * halo) - halo + position;
+  // A pack outside the tensor repeats its first. No window of a row inside reaches it.
+  const i64 index = 0 <= first && first < size ? first : 0;
+  const Pack<ITEMS> xs = load<ITEMS>(x, index);
+  const Pack<ITEMS> gs = BACKWARD ? load<ITEMS>(g, index) : xs, ys = BACKWARD ? load<ITEMS>(y, index) : xs;
+  const i64 packs = (u64)shape.depth / ITEMS, pack = (u64)index / ITEMS % packs;
+  const Neighbours neighbours = {(int)smaller<i64>(threadIdx.x, pack),
+                                 (int)smaller<i64>(BLOCK - 1 - threadIdx.x, packs - 1 - pack)};
+  const auto summed = [&](Terms own, Terms* shared) {
+    return radius <= ITEMS ? window_sums_of<1>(own, shared, neighbours, radius)
+                           : window_sums_of<2>(own, shared, neighbours, radius);
+  };
+
+  Terms own, powers;
+  for (int item = 0; item < ITEMS; ++item) own.at[item] = widen(xs.at[item]) * widen(xs.at[item]);
+  Terms sums = summed(own, squares);
+#pragma unroll
+  for (int item = 0; item < ITEMS; ++item) {
+    const C gradient = widen(gs.at[item]), inverse = inverse_of(sums.at[item], numbers, safe);
+    powers.at[item] = power_or_nan(inverse, numbers);
+    own.at[item] = gradient != 0 ? gradient * widen(ys.at[item]) * inverse : 0;
+  }
+  if (BACKWARD) sums = summed(own, terms);
+  if (position < halo || position >= SPAN - halo || first >= size) return;
+
+  Pack<ITEMS> results;
+  unsigned redo = 0;
+  const C factor = 2 * numbers.alpha * numbers.beta;
+#pragma unroll
+  for (int item = 0; item < ITEMS; ++item) {
+    const C value = widen(xs.at[item]), power = powers.at[item];
+    const C result = BACKWARD ? gradient_of(widen(gs.at[item]), value, power, sums.at[item], factor) : value * power;
+    if (sizeof(C) == 4 && result - result != 0) redo |= 1 << item;
+    results.at[item] = narrow<T>(result);
+  }
+  store(output, first, results);
+#pragma unroll 1
+  for (i64 at = first; redo; redo >>= 1, ++at) {
+    if (redo & 1) output[at] = narrow<T>(exact_result(g, x, y, at, shape, numbers));
+  }
+}
+
+extern "C" __global__ void forward_in_packs(const T* __restrict__ x, T* __restrict__ output, i64 size, i64 depth,
+                                            i64 radius, int halo, double bias, double alpha, double beta, C safe) {
+  in_packs<false>(nullptr, x, nullptr, output, size, {depth, radius}, halo, {bias, alpha, beta}, safe);
+}
+
+extern "C" __global__ void backward_in_packs(const T* __restrict__ g, const T* __restrict__ x,
+                                             const T* __restrict__ y, T* __restrict__ output, i64 size, i64 depth,
+                                             i64 radius, int halo, double bias, double alpha, double beta, C safe) {
+  in_packs<true>(g, x, y, output, size, {depth, radius}, halo, {bias, alpha, beta}, safe);
 }
 
 // ---- Wide windows, in float64, at a cost that does not grow with the radius.

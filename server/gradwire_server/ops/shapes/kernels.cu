@@ -1,7 +1,7 @@
 // Copies between two views. Their addresses and strides are in bytes, so T is only a width.
 
 extern "C" __global__ void copy(i64 source, Axes source_strides, i64 target, Axes target_strides, i64 size,
-                                int rank, Axes sizes) {
+                                int rank, Axes sizes, bool in_packs) {
   i64 position = thread_number();
   if (position >= size) return;
 #pragma unroll 1
@@ -12,5 +12,6 @@ extern "C" __global__ void copy(i64 source, Axes source_strides, i64 target, Axe
     target += coordinate * target_strides.at[axis];
     position = rest;
   }
-  *reinterpret_cast<T*>(target) = *reinterpret_cast<const T*>(source);
+  if (in_packs) store(reinterpret_cast<T*>(target), 0, load<LANES>(reinterpret_cast<const T*>(source), 0));
+  else *reinterpret_cast<T*>(target) = *reinterpret_cast<const T*>(source);
 }

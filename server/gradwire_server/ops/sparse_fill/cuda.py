@@ -8,6 +8,8 @@ from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.cuda_indices import Report, by_width
 
 _KERNELS = Kernels(__file__, NUMBERS)
+# ENTRIES in kernels.cu.
+_ENTRIES = 4
 # Fixed, not read from the card, so that the order of additions follows from the request alone.
 _MOST_SUMMING_BLOCKS = 1024
 _ELEMENTS_PER_BLOCK = 8 * BLOCK
@@ -55,7 +57,7 @@ def fill_grad(
     report.expect_within("reverse_index_map", reverse_index_map, size)
     if count:
         arrays = *by_width(reverse_index_map), grad_values, d_values, named, report.slots
-        _KERNELS.launch("gather", dtype, count, *arrays, count, size)
+        _KERNELS.launch("gather", dtype, -(-count // _ENTRIES), *arrays, count, size)
     blocks = min(_MOST_SUMMING_BLOCKS, size // _ELEMENTS_PER_BLOCK + 1)
     partials = space.scratch((blocks,), INT64)
     _KERNELS.launch("sum_unnamed", dtype, blocks * BLOCK, grad_values, named, partials, size)

@@ -39,17 +39,29 @@ extern "C" __global__ void add_defaults(const bool* is_empty, const i64* offsets
 
 // ---- SparseFillEmptyRowsGrad.
 
+// A thread takes this many entries, so that their loads are in flight together.
+constexpr int ENTRIES = 4;
+
 extern "C" __global__ void gather(const int* as_int32, const i64* as_int64, const T* __restrict__ gradients,
                                   T* __restrict__ d_values, bool* __restrict__ named, i64* fault, i64 count,
                                   i64 limit) {
-  const i64 i = thread_number();
-  if (i >= count) return;
-  const i64 place = as_int32 ? as_int32[i] : as_int64[i];
-  if (0 <= place && place < limit) {
-    d_values[i] = gradients[place];
-    named[place] = true;
-  } else {
-    atomicMin((u64*)fault, (u64)i);
+  const i64 first = (i64)blockIdx.x * BLOCK * ENTRIES + threadIdx.x;
+  i64 places[ENTRIES];
+  T values[ENTRIES] = {};
+  for (int entry = 0; entry < ENTRIES; ++entry) {
+    const i64 i = smaller(first + entry * BLOCK, count - 1);
+    places[entry] = as_int32 ? as_int32[i] : as_int64[i];
+  }
+  for (int entry = 0; entry < ENTRIES; ++entry) {
+    if ((u64)places[entry] < (u64)limit) values[entry] = gradients[places[entry]];
+  }
+#pragma unroll
+  for (int entry = 0; entry < ENTRIES; ++entry) {
+    const i64 i = first + entry * BLOCK;
+    if (i >= count) return;
+    d_values[i] = values[entry];
+    if ((u64)places[entry] < (u64)limit) named[places[entry]] = true;
+    else atomicMin((u64*)fault, (u64)i);
   }
 }
 
@@ -68,9 +80,15 @@ __device__ inline Total block_sum(Total own) {
 extern "C" __global__ void sum_unnamed(const T* __restrict__ gradients, const bool* __restrict__ named,
                                        i64* partials, i64 size) {
   Total own = 0;
-  for (i64 i = thread_number(); i < size; i += (i64)gridDim.x * BLOCK) {
-    if (!named[i]) own += widen(gradients[i]);
+  struct alignas(LANES) Flags { bool at[LANES]; };
+  const i64 packs = size / LANES, last = packs * LANES + thread_number();
+#pragma unroll 4
+  for (i64 i = thread_number(); i < packs; i += (i64)gridDim.x * BLOCK) {
+    const Flags flags = reinterpret_cast<const Flags*>(named)[i];
+    const Pack<LANES> pack = load<LANES>(gradients, i * LANES);
+    for (int lane = 0; lane < LANES; ++lane) own += flags.at[lane] ? 0 : widen(pack.at[lane]);
   }
+  if (last < size && !named[last]) own += widen(gradients[last]);
   own = block_sum(own);
   if (threadIdx.x == 0) reinterpret_cast<Total*>(partials)[blockIdx.x] = own;
 }

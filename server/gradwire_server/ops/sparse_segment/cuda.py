@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from gradwire._shared.tensors import INT64, NUMBERS, compute_dtype
-from gradwire_server.cuda.launch import Kernels, set_bytes
+from gradwire_server.cuda.launch import Kernels, lanes_for, set_bytes
 from gradwire_server.device.interface import DeviceArray, Workspace
 from gradwire_server.ops import cuda_indices
 from gradwire_server.ops.cuda_indices import NO_FAULT, Report, element
@@ -185,8 +185,7 @@ def _sum_stretches(
 ) -> tuple[int, tuple[Any, ...]]:
     """Gives the threads that a row needs, and the first arguments of the kernel that sums rows."""
     dtype, width = source.dtype, math.prod(source.shape[1:])
-    lanes = 16 // dtype.itemsize
-    row_threads = width if width % lanes else width // lanes
+    row_threads = width // lanes_for(dtype, width)
     # The hottest row then adds at most about 8 * sqrt(entries) terms.
     stretch = max(_SHORTEST_STRETCH, math.isqrt(keys.size) // 8)
     stretches = keys.size // stretch

@@ -1,5 +1,5 @@
-// Images are NHWC, and a pixel is numbered across the whole batch. Each thread writes one element, and
-// gathers its terms in a fixed order.
+// Images are NHWC, and a pixel is numbered across the whole batch. Each thread writes N neighbouring
+// channels, which are a pack or one, and gathers their terms in a fixed order.
 
 // As in layout.py.
 struct Layout {
@@ -12,10 +12,14 @@ struct Layout {
         rows(n.at[10]), columns(n.at[11]), channels(n.at[12]), filters(n.at[13]), groups(n.at[14]) {}
 };
 
-#define EACH_ELEMENT        \
-  const Layout l(numbers);  \
-  i64 i = thread_number();  \
-  if (i >= size) return
+// Calls a kernel's body with the index of the thread's first element.
+#define EACH_THREAD(lanes_of_a_pack, body, ...)                                        \
+  const i64 first_element = thread_number() * lanes;                                   \
+  if (first_element >= size) return;                                                   \
+  if (lanes == 1) body<1>(Layout(numbers), first_element, __VA_ARGS__);                \
+  else body<lanes_of_a_pack>(Layout(numbers), first_element, __VA_ARGS__)
+
+#define EACH_LANE _Pragma("unroll") for (int lane = 0; lane < N; ++lane)
 
 // Takes the innermost place off an index. A division of 64 bits is several times as slow.
 __device__ inline i64 peel(i64& index, i64 length) {
@@ -39,19 +43,23 @@ __device__ inline i64 under(const Layout& l, Pixel at, i64 down, i64 across) {
   return inside ? (at.image * l.height + row) * l.width + column : -1;
 }
 
-// What a convolution's padding holds.
-template <typename Element> __device__ inline Element padding(const Element* fill) {
-  return fill ? *fill : Element();
+// N channels of the input from `channel` on, or in the padding what that holds.
+template <int N>
+__device__ inline Pack<N> padded(const Layout& l, const T* x, const T* fill, i64 source, i64 channel) {
+  if (source >= 0) return load<N>(x, source * l.channels + channel);
+  Pack<N> pack;
+  EACH_LANE pack.at[lane] = fill ? *fill : 0;
+  return pack;
 }
 
 // Calls visit(tap, pixel) for each window that holds a pixel of the input.
 template <typename Visit> __device__ inline void each_holder(const Layout& l, Pixel at, Visit visit) {
   for (i64 down = 0; down < l.window_height; ++down) {
     i64 row = at.row + l.top - down * l.row_dilation;
-    if (row < 0 || peel(row, l.row_stride) != 0 || row >= l.rows) continue;
+    if (row < 0 || (l.row_stride > 1 && peel(row, l.row_stride)) || row >= l.rows) continue;
     for (i64 across = 0; across < l.window_width; ++across) {
       i64 column = at.column + l.left - across * l.column_dilation;
-      if (column < 0 || peel(column, l.column_stride) != 0 || column >= l.columns) continue;
+      if (column < 0 || (l.column_stride > 1 && peel(column, l.column_stride)) || column >= l.columns) continue;
       visit(down * l.window_width + across, (at.image * l.rows + row) * l.columns + column);
     }
   }
@@ -59,87 +67,114 @@ template <typename Visit> __device__ inline void each_holder(const Layout& l, Pi
 
 // ---- Tiles are [group, pixel from `first` on, tap, channel of the group].
 
-template <typename Element>
-__device__ inline void unfold_element(const Axes& numbers, i64 size, Element* tile, const Element* x,
-                                      const Element* fill, i64 first, i64 count) {
-  EACH_ELEMENT;
+template <int N, typename Element>
+__device__ inline void unfold_lanes(const Layout& l, i64 index, Element* tile, const Element* x,
+                                    const Element* fill, i64 first, i64 count) {
+  struct alignas(N * sizeof(Element)) Lanes { Element at[N]; } taken;
+  i64 i = index;
   const i64 each = l.channels / l.groups, channel = peel(i, each);
   const i64 across = peel(i, l.window_width), down = peel(i, l.window_height), pixel = peel(i, count);
   const i64 source = under(l, Pixel(first + pixel, l.rows, l.columns), down, across);
-  tile[thread_number()] = source < 0 ? padding(fill) : x[source * l.channels + i * each + channel];
+  if (source >= 0) taken = *reinterpret_cast<const Lanes*>(x + source * l.channels + i * each + channel);
+  else EACH_LANE taken.at[lane] = fill ? *fill : Element();
+  *reinterpret_cast<Lanes*>(tile + index) = taken;
 }
 
-extern "C" __global__ void unfold(Axes numbers, i64 size, T* __restrict__ tile, const T* __restrict__ x,
-                                  const T* fill, i64 first, i64 count) {
-  unfold_element(numbers, size, tile, x, fill, first, count);
+extern "C" __global__ void unfold(Axes numbers, i64 size, int lanes, T* __restrict__ tile,
+                                  const T* __restrict__ x, const T* fill, i64 first, i64 count) {
+  EACH_THREAD(LANES, unfold_lanes, tile, x, fill, first, count);
 }
 
 // For either type of 16 bits, whatever T is.
-extern "C" __global__ void unfold_halves(Axes numbers, i64 size, Half* __restrict__ tile,
+extern "C" __global__ void unfold_halves(Axes numbers, i64 size, int lanes, Half* __restrict__ tile,
                                          const Half* __restrict__ x, const Half* fill, i64 first, i64 count) {
-  unfold_element(numbers, size, tile, x, fill, first, count);
+  EACH_THREAD(8, unfold_lanes, tile, x, fill, first, count);
+}
+
+template <int N>
+__device__ inline void fold_lanes(const Layout& l, i64 index, T* dx, const T* tile, i64 first, i64 count, i64 start) {
+  i64 i = index += start;
+  const i64 each = l.channels / l.groups, channel = peel(i, each), group = peel(i, l.groups);
+  const i64 taps = l.window_height * l.window_width;
+  Pack<N> sums = {}, whole = load<N>(dx, index);
+  each_holder(l, Pixel(i, l.height, l.width), [&](i64 tap, i64 pixel) {
+    if (pixel < first || pixel >= first + count) return;
+    const Pack<N> terms = load<N>(tile, ((group * count + pixel - first) * taps + tap) * each + channel);
+    EACH_LANE sums.at[lane] += terms.at[lane];
+  });
+  EACH_LANE whole.at[lane] += sums.at[lane];
+  store(dx, index, whole);
 }
 
 // Adds a tile to the elements of dx from `start` on.
-extern "C" __global__ void fold(Axes numbers, i64 size, T* __restrict__ dx, const T* __restrict__ tile,
+extern "C" __global__ void fold(Axes numbers, i64 size, int lanes, T* __restrict__ dx, const T* __restrict__ tile,
                                 i64 first, i64 count, i64 start) {
-  EACH_ELEMENT;
-  i += start;
-  const i64 each = l.channels / l.groups, channel = peel(i, each), group = peel(i, l.groups);
-  const i64 taps = l.window_height * l.window_width;
-  T sum = 0;
-  each_holder(l, Pixel(i, l.height, l.width), [&](i64 tap, i64 pixel) {
-    if (first <= pixel && pixel < first + count) {
-      sum += tile[((group * count + pixel - first) * taps + tap) * each + channel];
-    }
-  });
-  dx[start + thread_number()] += sum;
+  EACH_THREAD(LANES, fold_lanes, dx, tile, first, count, start);
 }
 
-// ---- Depthwise convolutions. Padding is multiplied too, so that an infinity gives NaN.
+// ---- Depthwise convolutions. Padding is multiplied too, so that an infinity gives NaN. Threads take
+// packs only where each channel has one filter.
 
-extern "C" __global__ void depthwise(Axes numbers, i64 size, T* __restrict__ y, const T* __restrict__ x,
-                                     const T* fill, const T* __restrict__ filter) {
-  EACH_ELEMENT;
-  i64 channel = peel(i, l.filters);
-  filter += channel;
-  peel(channel, l.filters / l.channels);
+template <int N> __device__ inline void add_products(Pack<N>& sums, Pack<N> a, Pack<N> b) {
+  EACH_LANE sums.at[lane] += a.at[lane] * b.at[lane];
+}
+
+template <int N>
+__device__ inline void depthwise_lanes(const Layout& l, i64 index, T* y, const T* x, const T* fill, const T* filter) {
+  i64 i = index;
+  const i64 m = peel(i, l.filters), channel = N > 1 ? m : m / (l.filters / l.channels);
   const Pixel at(i, l.rows, l.columns);
-  T sum = 0;
+  Pack<N> sums = {};
   for (i64 down = 0; down < l.window_height; ++down) {
     for (i64 across = 0; across < l.window_width; ++across) {
-      const i64 source = under(l, at, down, across);
-      const T value = source < 0 ? padding(fill) : x[source * l.channels + channel];
-      sum += value * filter[(down * l.window_width + across) * l.filters];
+      const Pack<N> weights = load<N>(filter, (down * l.window_width + across) * l.filters + m);
+      add_products(sums, padded<N>(l, x, fill, under(l, at, down, across), channel), weights);
     }
   }
-  y[thread_number()] = sum;
+  store(y, index, sums);
 }
 
-extern "C" __global__ void depthwise_for_input(Axes numbers, i64 size, T* __restrict__ dx,
-                                               const T* __restrict__ g, const T* __restrict__ filter) {
-  EACH_ELEMENT;
-  const i64 multiplier = l.filters / l.channels, first = peel(i, l.channels) * multiplier;
-  T sum = 0;
+extern "C" __global__ void depthwise(Axes numbers, i64 size, int lanes, T* __restrict__ y, const T* __restrict__ x,
+                                     const T* fill, const T* __restrict__ filter) {
+  EACH_THREAD(LANES, depthwise_lanes, y, x, fill, filter);
+}
+
+template <int N> __device__ inline void for_input_lanes(const Layout& l, i64 index, T* dx, const T* g, const T* filter) {
+  i64 i = index;
+  const i64 multiplier = N > 1 ? 1 : l.filters / l.channels, first = peel(i, l.channels) * multiplier;
+  Pack<N> sums = {};
   each_holder(l, Pixel(i, l.height, l.width), [&](i64 tap, i64 pixel) {
-    for (i64 m = first; m < first + multiplier; ++m) sum += g[pixel * l.filters + m] * filter[tap * l.filters + m];
+    for (i64 m = first; m < first + multiplier; ++m) {
+      add_products(sums, load<N>(g, pixel * l.filters + m), load<N>(filter, tap * l.filters + m));
+    }
   });
-  dx[thread_number()] = sum;
+  store(dx, index, sums);
 }
 
-// `sums` is [part, tap, filter]. A part takes every parts-th pixel.
-extern "C" __global__ void depthwise_for_filter(Axes numbers, i64 size, T* __restrict__ sums,
-                                                const T* __restrict__ x, const T* fill, const T* __restrict__ g,
-                                                i64 pixels, i64 parts) {
-  EACH_ELEMENT;
-  const i64 m = peel(i, l.filters), channel = m / (l.filters / l.channels);
+extern "C" __global__ void depthwise_for_input(Axes numbers, i64 size, int lanes, T* __restrict__ dx,
+                                               const T* __restrict__ g, const T* __restrict__ filter) {
+  EACH_THREAD(LANES, for_input_lanes, dx, g, filter);
+}
+
+template <int N>
+__device__ inline void for_filter_lanes(const Layout& l, i64 index, T* partials, const T* x, const T* fill, const T* g,
+                                        i64 pixels, i64 parts) {
+  i64 i = index;
+  const i64 m = peel(i, l.filters), channel = N > 1 ? m : m / (l.filters / l.channels);
   const i64 across = peel(i, l.window_width), down = peel(i, l.window_height);
-  T sum = 0;
+  Pack<N> sums = {};
   for (i64 pixel = i; pixel < pixels; pixel += parts) {
     const i64 source = under(l, Pixel(pixel, l.rows, l.columns), down, across);
-    sum += (source < 0 ? padding(fill) : x[source * l.channels + channel]) * g[pixel * l.filters + m];
+    add_products(sums, padded<N>(l, x, fill, source, channel), load<N>(g, pixel * l.filters + m));
   }
-  sums[thread_number()] = sum;
+  store(partials, index, sums);
+}
+
+// `partials` is [part, tap, filter]. A part takes every parts-th pixel.
+extern "C" __global__ void depthwise_for_filter(Axes numbers, i64 size, int lanes, T* __restrict__ partials,
+                                                const T* __restrict__ x, const T* fill, const T* __restrict__ g,
+                                                i64 pixels, i64 parts) {
+  EACH_THREAD(LANES, for_filter_lanes, partials, x, fill, g, pixels, parts);
 }
 
 // ---- Pools. A window may be far larger than the image, so only its part inside is walked.
@@ -168,24 +203,44 @@ template <typename Visit> __device__ inline i64 each_inside(const Layout& l, i64
   return window.rows * window.columns;
 }
 
-// Finds each window's first maximum, or first NaN. It writes its index to `places`, or else g there.
-extern "C" __global__ void from_maxima(Axes numbers, i64 size, T* output, const T* x, const T* g, i64* places) {
-  EACH_ELEMENT;
-  T best = 0;
-  i64 place = -1;
+template <int N> __device__ inline void maxima_lanes(const Layout& l, i64 i, T* output, const T* x, const T* g, i64* places) {
+  Pack<N> best = {};
+  i64 found[N];
+  EACH_LANE found[lane] = -1;
   each_inside(l, i, [&](i64 index) {
-    const T value = x[index];
-    if (place < 0 || (!(value <= best) && best == best)) best = value, place = index;
+    const Pack<N> values = load<N>(x, index);
+    EACH_LANE {
+      const T value = values.at[lane], held = best.at[lane];
+      if (found[lane] < 0 || (!(value <= held) && held == held)) best.at[lane] = value, found[lane] = index + lane;
+    }
   });
-  if (places) places[i] = place;
-  else output[i] = g[place];
+  if (places) {
+    EACH_LANE places[i + lane] = found[lane];
+    return;
+  }
+  if (g != x) EACH_LANE best.at[lane] = g[found[lane]];
+  store(output, i, best);
 }
 
-extern "C" __global__ void mean(Axes numbers, i64 size, T* __restrict__ y, const T* __restrict__ x) {
-  EACH_ELEMENT;
-  double sum = 0;
-  const i64 count = each_inside(l, i, [&](i64 index) { sum += x[index]; });
-  y[i] = sum / count;
+// Finds each window's first maximum, or first NaN. It writes its index to `places`, or else g there.
+extern "C" __global__ void from_maxima(Axes numbers, i64 size, int lanes, T* output, const T* x, const T* g,
+                                       i64* places) {
+  EACH_THREAD(LANES, maxima_lanes, output, x, g, places);
+}
+
+template <int N> __device__ inline void mean_lanes(const Layout& l, i64 i, T* y, const T* x) {
+  double sums[N] = {};
+  const i64 count = each_inside(l, i, [&](i64 index) {
+    const Pack<N> values = load<N>(x, index);
+    EACH_LANE sums[lane] += values.at[lane];
+  });
+  Pack<N> means;
+  EACH_LANE means.at[lane] = sums[lane] / count;
+  store(y, i, means);
+}
+
+extern "C" __global__ void mean(Axes numbers, i64 size, int lanes, T* __restrict__ y, const T* __restrict__ x) {
+  EACH_THREAD(LANES, mean_lanes, y, x);
 }
 
 // The first window along an axis that reaches a place, counted with the padding.
@@ -193,24 +248,33 @@ __device__ inline i64 first_reaching(i64 place, i64 window, i64 stride) {
   return place < window ? 0 : (place - window) / stride + 1;
 }
 
-// The gradient of a maximum, or with no `places` of a mean.
-extern "C" __global__ void from_windows(Axes numbers, i64 size, T* __restrict__ dx, const T* __restrict__ g,
-                                        const i64* __restrict__ places) {
-  EACH_ELEMENT;
+template <int N> __device__ inline void spread_lanes(const Layout& l, i64 own, T* dx, const T* g, const i64* places) {
+  i64 i = own;
   const i64 channel = peel(i, l.channels);
   const Pixel at(i, l.height, l.width);
   const i64 down = at.row + l.top, across = at.column + l.left;
   const i64 last_row = smaller(l.rows - 1, down / l.row_stride);
   const i64 first_column = first_reaching(across, l.window_width, l.column_stride);
   const i64 last_column = smaller(l.columns - 1, across / l.column_stride);
-  T sum = 0;
+  Pack<N> sums = {};
   for (i64 row = first_reaching(down, l.window_height, l.row_stride); row <= last_row; ++row) {
+#pragma unroll 1
     for (i64 column = first_column; column <= last_column; ++column) {
       const i64 index = ((at.image * l.rows + row) * l.columns + column) * l.channels + channel;
-      const Window window(l, at.image, row, column);
-      if (!places) sum += g[index] / (T)(window.rows * window.columns);
-      else if (places[index] == thread_number()) sum += g[index];
+      const Pack<N> terms = load<N>(g, index);
+      if (places) {
+        EACH_LANE if (places[index + lane] == own + lane) sums.at[lane] += terms.at[lane];
+      } else {
+        const Window window(l, at.image, row, column);
+        EACH_LANE sums.at[lane] += terms.at[lane] / (T)(window.rows * window.columns);
+      }
     }
   }
-  dx[thread_number()] = sum;
+  store(dx, own, sums);
+}
+
+// The gradient of a maximum, or with no `places` of a mean.
+extern "C" __global__ void from_windows(Axes numbers, i64 size, int lanes, T* __restrict__ dx,
+                                        const T* __restrict__ g, const i64* __restrict__ places) {
+  EACH_THREAD(LANES, spread_lanes, dx, g, places);
 }
