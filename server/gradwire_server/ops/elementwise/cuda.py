@@ -18,6 +18,10 @@ _RUN = 4
 # are fewer teams to fill the device with.
 _LEAST_WIDE_DEPTH, _LEAST_WIDE_SUMMED_DEPTH = 2048, BLOCK
 _LEAST_SUMMED_ROWS, _MOST_SUMMING_TEAMS = 8, 4096
+# So few rows leave a large card idle unless each has a block.
+_MOST_FEW_ROWS = 1024
+_MOST_TEAMS_FOR_A_WARP = 256
+_MOST_THREADS_A_ROW = 1 << 20
 _MOST_UNUSED_KERNELS = 256
 
 
@@ -66,14 +70,26 @@ def run(
         kernels.launch(name, dtype, -(-domain.size // _RUN), *given, domain.size, *axes)
         return
     depth, rows = domain.depth, domain.size // domain.depth
-    is_wide = depth >= (_LEAST_WIDE_SUMMED_DEPTH if graph.closing else _LEAST_WIDE_DEPTH)
-    width = BLOCK if is_wide else min(WARP, 1 << (depth - 1).bit_length())
-    span = max(_LEAST_SUMMED_ROWS, -(-rows // _MOST_SUMMING_TEAMS)) if graph.closing else 1
+    width, span = _team(graph, rows, depth)
     teams = -(-rows // span)
     sums = space.scratch((teams, len(graph.closing), depth), FLOAT64) if graph.closing else None
     kernels.launch(name, dtype, teams * width, *given, sums, rows, span, width, *axes)
     if graph.closing:
-        kernels.launch(f"{name}_columns", dtype, WARP * depth, *outputs, sums, rows, teams, depth)
+        width = BLOCK if teams > _MOST_TEAMS_FOR_A_WARP else WARP
+        layout = rows, teams, depth, width
+        kernels.launch(f"{name}_columns", dtype, width * depth, *outputs, sums, *layout)
+
+
+def _team(graph: Graph, rows: int, depth: int) -> tuple[int, int]:
+    """The threads that share a row, and the rows that they take in turn."""
+    span = max(_LEAST_SUMMED_ROWS, -(-rows // _MOST_SUMMING_TEAMS)) if graph.closing else 1
+    if not any(x.is_reduction and at not in graph.closing for at, x in enumerate(graph.nodes)):
+        # Its threads exchange nothing, so each column can have one.
+        return min(depth, _MOST_THREADS_A_ROW), span
+    if rows <= _MOST_FEW_ROWS and BLOCK // 2 < depth < _LEAST_WIDE_DEPTH:
+        return BLOCK, min(span, -(-rows // _MOST_TEAMS_FOR_A_WARP))
+    is_wide = depth >= (_LEAST_WIDE_SUMMED_DEPTH if graph.closing else _LEAST_WIDE_DEPTH)
+    return BLOCK if is_wide else min(WARP, 1 << (depth - 1).bit_length()), span
 
 
 def _new_kernel(graph: Graph) -> _Kernel:

@@ -27,7 +27,7 @@ _ROWS = """
 extern "C" __global__ void {name}({parameters}, double* __restrict__ sums, i64 rows, i64 span,
                                   int width, int rank, Axes sizes) {{
   const i64 team = thread_number() / width, depth = sizes.at[0];
-  const int lane = threadIdx.x % width;
+  const int lane = thread_number() - team * width;
   if ((thread_number() - threadIdx.x % 32) / width * span >= rows) return;
   {before}
   for (i64 turn = 0; turn < span; ++turn) {{
@@ -40,8 +40,8 @@ extern "C" __global__ void {name}({parameters}, double* __restrict__ sums, i64 r
 """
 _COLUMNS = """
 extern "C" __global__ void {name}_columns({parameters}, const double* __restrict__ sums, i64 rows,
-                                          i64 teams, i64 depth) {{
-  const i64 column = thread_number() / 32;
+                                          i64 teams, i64 depth, int width) {{
+  const i64 column = thread_number() / width;
   if (column >= depth) return;
   {body}
 }}
@@ -93,7 +93,7 @@ class _Writer:
 
     def on_rows(self, name: str) -> str:
         body = [
-            f"const i64 start{at} = offset_of(first, rank, sizes, by{at});"
+            f"const i64 start{at} = offset_of(row, rank, sizes, by{at}, 1);"
             for at in self._graph.broadcasts
         ]
         body += [self._once(at, "row") for at in self._schedule.first]
@@ -114,9 +114,9 @@ class _Writer:
         for output, (at, _) in enumerate(self._graph.results):
             if at in closing:
                 sums = f"sums + {closing.index(at)} * depth + column"
-                total = f"column_sum({sums}, teams, {len(closing)} * depth)"
+                total = f"column_sum({sums}, teams, {len(closing)} * depth, width)"
                 body += [self._reduced(at, total, "rows")]
-                body += [f"if (threadIdx.x % 32 == 0) out{output}[column] = s{at};"]
+                body += [f"if (threadIdx.x % width == 0) out{output}[column] = s{at};"]
         parameters = ", ".join(self._outputs)
         return _COLUMNS.format(name=name, parameters=parameters, body="\n  ".join(body))
 

@@ -92,11 +92,12 @@ template <typename Stored> struct alignas(RUN * sizeof(Stored) < 16 ? RUN * size
   Stored at[RUN];
 };
 
-// Where the element at that position of the domain is, in a tensor with those strides.
-__device__ inline i64 offset_of(i64 position, int rank, const Axes& sizes, const Axes& strides) {
+// Where the element at that position of the domain is, in a tensor with those strides. From axis 1,
+// the position is a row's.
+__device__ inline i64 offset_of(i64 position, int rank, const Axes& sizes, const Axes& strides, int axis = 0) {
   i64 found = 0;
 #pragma unroll 1
-  for (int axis = 0; axis < rank - 1; ++axis) {
+  for (; axis < rank - 1; ++axis) {
     const i64 rest = position / sizes.at[axis];
     found += (position - rest * sizes.at[axis]) * strides.at[axis];
     position = rest;
@@ -168,9 +169,10 @@ template <typename Way, typename N> __device__ inline N across(int width, N valu
   return value;
 }
 
-// A warp adds up one column of the teams' partial sums.
-__device__ inline double column_sum(const double* sums, i64 teams, i64 stride) {
+// A warp or a block adds up one column of the teams' partial sums.
+__device__ inline double column_sum(const double* sums, i64 teams, i64 stride, int width) {
   double sum = 0;
-  for (i64 team = threadIdx.x % 32; team < teams; team += 32) sum += sums[team * stride];
-  return across<Adding>(32, sum);
+#pragma unroll 4
+  for (i64 team = threadIdx.x % width; team < teams; team += width) sum += sums[team * stride];
+  return across<Adding>(width, sum);
 }
