@@ -54,6 +54,9 @@ STAGES = {
         240,
         emulated_match="pinn",
     ),
+    "device": Stage(
+        "The core ops' time on the device, in microseconds", "kernels:on_device", 0.3, 90
+    ),
     "suite": Stage("the op suite", "suite:run", 0.5, elements=(262_208, 4160)),
     "memcheck": Stage(
         "the op suite, for bad accesses", "suite:run", 0.5, 120, (16_448, 0), is_sanitized=True
@@ -165,7 +168,9 @@ def main() -> int:
                 journal.record(Result("--match", Outcome.FAILED, note="no row matches"))
     except KeyboardInterrupt:
         journal.record(Result("the report", Outcome.FAILED, note="interrupted"))
-    journal.summarize({name: STAGES[name].title for name in ("core", "steps", "architectures")})
+    journal.summarize(
+        {name: STAGES[name].title for name in ("core", "device", "steps", "architectures")}
+    )
     return int(journal.count(Outcome.FAILED) > 0)
 
 

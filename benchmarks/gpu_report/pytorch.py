@@ -36,6 +36,22 @@ def with_tf32(contender: Contender) -> Contender:
     return _tf32()(contender)
 
 
+def profiled(contender: Contender, device: str) -> Contender:
+    """Gives each call the mean time of its kernels and copies, whoever has launched them."""
+    from torch import profiler
+
+    def run(calls: int) -> list[float]:
+        activity = getattr(profiler.ProfilerActivity, device.upper())
+        with profiler.profile(activities=[activity]) as profile:
+            times = contender(calls)
+        if device == "cpu":
+            return times
+        events = [x for x in profile.events() if x.device_type.name == "CUDA"]
+        return [sum([x.time_range.elapsed_us() for x in events]) / calls / 1e6] * calls
+
+    return run
+
+
 @contextmanager
 def _tf32() -> Iterator[None]:
     _allow_tf32(True)
