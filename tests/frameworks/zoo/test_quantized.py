@@ -18,7 +18,7 @@ from tests.frameworks.quantized import (
 )
 from tests.servers import run_gradwire
 
-QUICK = {"llama-script-8-8", "unet-script-8-8", "lstm-script-4-8", "gnn-dynamo-8-16"}
+QUICK = {"gpt2-script-8-8", "unet-script-8-8", "lstm-script-4-8", "gnn-dynamo-8-16"}
 QUICK |= {"dlrm-dynamo-4-none"}
 
 

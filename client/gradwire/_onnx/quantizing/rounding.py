@@ -14,7 +14,7 @@ from gradwire._graph.nodes import Expression
 from gradwire._onnx.quantizing.plan import WeightGrid
 from gradwire._shared import mapped
 from gradwire._shared.structure import map_leaves
-from gradwire._shared.tensors import FLOAT32, Array
+from gradwire._shared.tensors import FLOAT32, Array, Shape
 
 # Only so many values make up for each other, so that time and memory follow the weight's size.
 _LARGEST_GROUP, _GROUP_FOR_EACH_CHANNEL = 1536, 16
@@ -43,11 +43,12 @@ class Curvature(NamedTuple):
     channels: Any
 
 
-def curvature(gradient: Expression, axis: int) -> Curvature:
+def curvature(gradient: Expression, shape: Shape, axis: int) -> Curvature:
     """From the weight's gradient for random numbers at the outputs."""
-    others = [x for x in range(gradient.ndim) if x != axis]
-    rows = gradient.transpose(axis, *others).reshape(gradient.shape[axis], -1)
-    parts = [rows[:, group] for group in _groups(*rows.shape)]
+    others = [x for x in range(len(shape)) if x != axis]
+    sizes = shape[axis], math.prod(shape) // shape[axis]
+    rows = gradient.transpose(axis, *others).reshape(sizes)
+    parts = [rows[:, group] for group in _groups(*sizes)]
     return Curvature([ops.mat_mul(x, x, transpose_a=True) for x in parts], (rows * rows).sum(1))
 
 

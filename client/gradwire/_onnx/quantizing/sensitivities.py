@@ -73,5 +73,5 @@ def sensitivities(
         histogram = ops.unsorted_segment_sum(terms, bins, ranges.BINS)
         sums.histograms[name] = histogram + sums.histograms.get(name, 0)
     for (name, grid), gradient in zip(plan.weights.items(), gradients[len(seen) :], strict=True):
-        sums.curvatures[name] = rounding.curvature(gradient, grid.axis)
+        sums.curvatures[name] = rounding.curvature(gradient, model.weights[name].shape, grid.axis)
     return sums, {name: outputs[name] for name in compared.names}
