@@ -1,7 +1,7 @@
 """Raises a model's opset, and rewrites the nodes whose operators have changed on the way.
 
-onnx.version_converter would change what an old Resize or Upsample computes, and drop the metadata
-that names a node's module.
+onnx.version_converter (1.24) changes what opset 10's Resize computes where it shrinks, with no
+error, and gives a GroupNormalization that cannot run.
 """
 
 from collections.abc import Callable
