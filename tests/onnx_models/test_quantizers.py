@@ -70,7 +70,7 @@ def test_weights_round_to_even_and_are_packed_in_order(cpu, tmp_path):
     model = loaded(tmp_path, DENSE.replace("4", "3"), w=w)
     inputs, weights = {"x": np.eye(3, dtype=np.float32)}, {"w.log_scale": np.zeros(3, np.float32)}
     weights["w"] = w
-    model = quantize(model, inputs, client=cpu, weight_bits=4, activation_bits=None)
+    model = quantize(model, [inputs] * 3, client=cpu, weight_bits=4, activation_bits=None)
     expected = [[-8, -8, 0], [0, 2, 2], [6, 7, 7]]
     assert cpu.run(model(inputs, weights))["y"].tolist() == expected
     assert stored(reloaded(tmp_path, model, weights))["w/quantized"].tolist() == expected
@@ -131,7 +131,7 @@ def test_products_share_a_grid_and_a_residual_keeps_its_floats(cpu, tmp_path):
 @pytest.mark.parametrize(("bits", "share"), [(8, 4), (4, 8)])
 def test_weights_take_their_share_of_the_bytes(cpu, tmp_path, bits, share):
     model = loaded(tmp_path, DENSE.replace("4", "1030"), 13, w=normal(0, 1030, 1030))
-    inputs = {"x": normal(1, 2, 1030)}
+    inputs = {"x": normal(1, 8, 1030)}
     model = quantize(model, inputs, client=cpu, weight_bits=bits, activation_bits=None)
     proto = reloaded(tmp_path, model)
     assert proto.opset_import[0].version == {8: 13, 4: 21}[bits]
@@ -155,7 +155,7 @@ def test_a_large_file_keeps_its_integers_beside_it(cpu, tmp_path, monkeypatch):
 def test_tied_weights_stay_tied(cpu, tmp_path, bits):
     table, inputs = normal(0, 7, 4), {"ids": np.arange(7)}
     model = loaded(tmp_path, TIED, table=table, again=table.T)
-    model = quantize(model, inputs, client=cpu, weight_bits=bits, activation_bits=None)
+    model = quantize(model, [inputs] * 2, client=cpu, weight_bits=bits, activation_bits=None)
     assert model.trainable == ["table", "table.log_scale"]
     scale = np.exp(model.weights["table.log_scale"])[:, None]
 

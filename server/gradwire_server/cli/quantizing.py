@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from gradwire import InvalidArgumentError
 from gradwire._onnx.model import Model
 from gradwire._onnx.publishing import Publisher
 from gradwire._onnx.quantizing import samples
@@ -108,11 +107,7 @@ class Job:
         data, given = self._run.checked_data(
             self._float, recipe, settings.batch_size, samples.USUAL_BATCH_SIZE
         )
-        if data.rows < samples.FEWEST_ROWS:
-            raise InvalidArgumentError(
-                f"{self._run.files.data} has {data.rows} row{'s' * (data.rows > 1)}, too few to "
-                f"find ranges on; give at least {samples.FEWEST_ROWS}, and better some hundreds"
-            )
+        samples.require_enough(str(self._run.files.data), data.rows)
         data, held_out = samples.split(data, settings.steps, recipe.seed, holds_out=given is None)
         return data, held_out if given is None else given
 

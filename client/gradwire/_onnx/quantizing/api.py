@@ -14,7 +14,7 @@ from gradwire._onnx.model import Model, checked, require_model, require_names
 from gradwire._onnx.quantizing.calibrating import calibrated
 from gradwire._onnx.quantizing.compared import Compared
 from gradwire._onnx.quantizing.placing import with_quantizers
-from gradwire._onnx.quantizing.samples import USUAL_BATCH_SIZE
+from gradwire._onnx.quantizing.samples import USUAL_BATCH_SIZE, require_enough
 from gradwire._onnx.tuning.checks import fixed_batch_size
 from gradwire._onnx.weights.choosing import patterns_of
 from gradwire._shared.declarations.spec import require
@@ -50,8 +50,7 @@ def quantize(
         model, int(weight_bits), activation_bits and int(activation_bits), patterns
     )
     batches = _batches(model, data)
-    if (first := next(batches, None)) is None:
-        raise InvalidArgumentError("quantize: data has no samples, expected a hundred or more")
+    first = next(batches)
     compared = Compared.of(model, first, output)
     with local() if client is None else contextlib.nullcontext(client) as server:
         return calibrated(server, rounded, chain([first], batches), compared).model
@@ -63,11 +62,14 @@ def _batches(model: Model, data: Any) -> Iterator[dict[str, Array]]:
     require(is_valid, "quantize: data", type(data).__name__, expected)
     if isinstance(data, Mapping):
         data = _cut(model, {name: np.asarray(data[name]) for name in _inputs_in(model, data)})
+    rows = 0
     for batch in data:
         require(isinstance(batch, Mapping), "quantize: a batch", type(batch).__name__, "a dict")
         arrays = {name: _checked(model, name, batch[name]) for name in _inputs_in(model, batch)}
         if all(arrays[name].size for name in model.inputs):
+            rows += max([len(x) for x in arrays.values() if x.ndim], default=1)
             yield arrays
+    require_enough("quantize: data", rows)
 
 
 def _inputs_in(model: Model, batch: Mapping[str, Any]) -> list[str]:
@@ -87,6 +89,7 @@ def _cut(model: Model, arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]
     label = "quantize: the number of rows in data"
     require(len(set(by_row.values())) <= 1, label, by_row, "the same for each input")
     rows, size = max(by_row.values(), default=1), fixed or USUAL_BATCH_SIZE
+    require_enough("quantize: data", rows)
     for start in range(0, rows, size):
         chosen = np.arange(start, start + size if fixed else min(start + size, rows)) % rows
         yield {name: x[chosen] if name in by_row else x for name, x in arrays.items()}

@@ -7,12 +7,21 @@ from itertools import chain, count, islice
 import numpy as np
 
 from gradwire._onnx.tuning.batches import Batch, Batches, shuffled_rows
+from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import Array
 
 USUAL_BATCH_SIZE = 16
-FEWEST_ROWS, _CALIBRATED_ROWS = 8, 256
+_FEWEST_ROWS, _CALIBRATED_ROWS = 8, 256
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 8, 256
 _MOST_KEPT_BYTES = 1 << 30
+
+
+def require_enough(label: str, rows: int) -> None:
+    if rows < _FEWEST_ROWS:
+        raise InvalidArgumentError(
+            f"{label} has {rows} row{'s' * (rows != 1)}, too few to find ranges on; give at least "
+            f"{_FEWEST_ROWS}, and better some hundreds"
+        )
 
 
 def split(data: Batches, steps: int, seed: int, *, holds_out: bool) -> tuple[Batches, Batches]:
