@@ -44,14 +44,12 @@ def measure(only: tuple[str, ...]) -> Tables:
 def _zoo_export(name: str) -> Path:
     from benchmarks.architecture_peers import CACHE
     from harness.zoo.architectures import ZOO
-    from harness.zoo.exporting import cached_path, export, free_axes
+    from harness.zoo.exporting import cached_export, free_axes
 
     module, example = ZOO[name].built(), ZOO[name].inputs(2, 0)
     axes = free_axes(example, ZOO[name].inputs(3, 1))
     CACHE.mkdir(parents=True, exist_ok=True)
-    if not (path := cached_path(CACHE, f"zoo-{name}", module, axes, dynamo=False)).exists():
-        export(path, module, example, axes, dynamo=False)
-    return path
+    return cached_export(CACHE, f"zoo-{name}", module, example, axes, dynamo=False)
 
 
 def _cold_start() -> dict[str, float]:

@@ -11,7 +11,6 @@ import importlib
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -155,7 +154,7 @@ def _compare(
     for side, measured in found.items():
         for column, field in ("seconds", "seconds"), ("peak MiB", "mebibytes"):
             values = [getattr(x, field) for x in measured]
-            table[side][column] = Spread(statistics.median(values), min(values), max(values))
+            table[side][column] = Spread.of(values)
     title = f"{name}, {example.FLAGS}, {counts.pop()} parameters: median and range of {runs} runs"
     print_table(title, table)
 

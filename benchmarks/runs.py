@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +27,16 @@ class Spread(NamedTuple):
     least: float
     most: float
 
+    @classmethod
+    def of(cls, values: Iterable[float]) -> "Spread":
+        found = sorted(values)
+        return cls(statistics.median(found), found[0], found[-1])
+
     def __str__(self) -> str:
-        median, least, most = map(format_figure, self)
+        return format(self)
+
+    def __format__(self, form: str) -> str:
+        median, least, most = (format(x, form) if form else format_figure(x) for x in self)
         return median if least == most else f"{median} ({least}–{most})"  # noqa: RUF001
 
 
@@ -47,8 +55,7 @@ def repeat(measure: Callable[[], Tables], runs: int) -> dict[str, dict[str, dict
 
     def spread(title: str, row: str, column: str) -> Spread:
         # A count that a run never made is zero.
-        values = [tables[title][row].get(column, 0) for tables in results]
-        return Spread(statistics.median(values), min(values), max(values))
+        return Spread.of(tables[title][row].get(column, 0) for tables in results)
 
     merged = {
         title: {

@@ -12,7 +12,6 @@ Every file and figure is kept in --folder, and is not made again. After a change
 """
 
 import shutil
-import statistics
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -21,7 +20,7 @@ import click
 from benchmarks.quantizing import chart, classifier, command, errors, models, peer, speed, steps
 from benchmarks.quantizing.contents import contents, on_integer_kernels
 from benchmarks.quantizing.models import TITLES, Subject
-from benchmarks.runs import runs_option
+from benchmarks.runs import Spread, runs_option
 from benchmarks.tables import print_table
 from harness.servers import ROOT
 
@@ -31,9 +30,7 @@ _Rows = dict[str, dict[str, object]]
 
 
 def _spread(values: Iterable[float], form: str) -> str:
-    found = sorted(values)
-    median, least, most = (format(x, form) for x in (statistics.median(found), found[0], found[-1]))
-    return median if least == most else f"{median} ({least}–{most})"  # noqa: RUF001
+    return format(Spread.of(values), form)
 
 
 def _peer(subjects: list[Subject], widths: list[int]) -> None:

@@ -15,12 +15,15 @@ def free_axes(example, other):
     }
 
 
-def cached_path(folder, name, module, axes, dynamo):
+def cached_export(folder, name, module, example, axes, dynamo):
     versions = [*map(version, ("torch", "transformers", "onnxscript"))]
     digest = hashlib.sha256(repr([versions, module, axes]).encode())
     for value in module.state_dict().values():
         digest.update(value.numpy().tobytes())
-    return folder / f"{name}.{'dynamo' if dynamo else 'script'}.{digest.hexdigest()[:12]}.onnx"
+    path = folder / f"{name}.{'dynamo' if dynamo else 'script'}.{digest.hexdigest()[:12]}.onnx"
+    if not path.exists():
+        export(path, module, example, axes, dynamo)
+    return path
 
 
 def export(path, module, example, axes, dynamo):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests import devices
+from tests.compiler.listings import last_listing
 from tests.servers import Server, forget_everything
 
 
@@ -46,7 +47,7 @@ def last_ops(compiling_server):
     """Gives the names of the steps of the newest program that was compiled, after every pass."""
 
     def names():
-        listing = compiling_server.log.rpartition("after isolate: ")[2].splitlines()[1:]
+        listing = last_listing(compiling_server).splitlines()[1:]
         return [x.split(" = ")[1].split("(")[0] for x in listing if x.startswith("  %")]
 
     return names

@@ -6,6 +6,7 @@ import pytest
 import gradwire
 from gradwire import constant, grad, ops
 from tests import reference
+from tests.compiler.listings import last_listing
 from tests.reference import FLOATS, assert_close, assert_same_bits, normal
 
 on_cpu = pytest.mark.on_cpu
@@ -29,7 +30,7 @@ def odd_bounds(dtype):
 
 def fused_ops(server):
     """The ops in each fused kernel of the newest program."""
-    listing = server.log.rpartition("after isolate: ")[2].splitlines()
+    listing = last_listing(server).splitlines()
     return [line.rpartition("# ")[2].split() for line in listing if "  # " in line]
 
 
@@ -164,7 +165,7 @@ def test_a_learned_grid_is_one_pass_each_way(compiled, compiling_server):
     right = steps * step, g * is_inside * (values > 0), for_scale, -step * g[~is_inside].sum()
     for a, b in zip(came, right, strict=True):
         np.testing.assert_allclose(a, b, 1e-4, 1e-6)
-    listing = compiling_server.log.rpartition("after isolate: ")[2].splitlines()
+    listing = last_listing(compiling_server).splitlines()
     # Forward, two products and backward, which reads the input and stores only its gradient.
     assert sum(line.split(" = ")[0].count(str(list(shape))) for line in listing) == 4
 
@@ -180,5 +181,5 @@ def test_so_is_a_weights_by_channel(compiled, plain, compiling_server, channels)
     results = [y, *grad(y, [w, log_scale], normal(shape, seed=3))]
     for came, right in zip(compiled.run(results), plain.run(results), strict=True):
         np.testing.assert_allclose(came, right, 1e-4, 1e-4)
-    listing = compiling_server.log.rpartition("after isolate: ")[2].splitlines()
+    listing = last_listing(compiling_server).splitlines()
     assert sum(line.split(" = ")[0].count(str(list(shape))) for line in listing) == 4

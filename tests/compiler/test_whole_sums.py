@@ -3,6 +3,7 @@
 import numpy as np
 
 from gradwire import constant, ops
+from tests.compiler.listings import last_listing
 from tests.reference import normal
 
 
@@ -17,4 +18,4 @@ def test_later_steps_wait_for_the_sums_that_they_need(compiled, compiling_server
     assert came[0].shape == (1, 1, 1)
     np.testing.assert_allclose(came[0].item(), (wide**2).sum(), 1e-6)
     np.testing.assert_allclose(came[1], ((wide - right) ** 2).sum() + right, 1e-6)
-    assert "[2, 9, 33] = " not in compiling_server.log.rpartition("after isolate: ")[2]
+    assert "[2, 9, 33] = " not in last_listing(compiling_server)

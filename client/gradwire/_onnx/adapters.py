@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradwire._onnx.graph import Graph, Node
+from gradwire._onnx.paths import MEASURES
 from gradwire._onnx.weights.tied import Copy
 from gradwire._shared.tensors import Array, DType
-
-_MEASURES = ("Shape", "Size")
 
 
 class Adapter(NamedTuple):
@@ -64,7 +63,7 @@ class Products:
         for node in graph.every_node():
             results += [name for branch in node.branches for name in branch.outputs]
             for position, name in enumerate(node.inputs):
-                if name in views and node.kind not in _MEASURES:
+                if name in views and node.kind not in MEASURES:
                     self._follow(node, views[name]._replace(position=position), views)
         for name in filter(views.__contains__, results):
             self.other_readers.setdefault(views[name].weight, None)

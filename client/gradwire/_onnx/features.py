@@ -7,6 +7,7 @@ from gradwire._graph.inference import partial_shape
 from gradwire._graph.nodes import Placeholder
 from gradwire._onnx.graph import Node
 from gradwire._onnx.model import Model
+from gradwire._onnx.paths import varying_with
 from gradwire._shared.declarations.spec import PartialShape, require
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOATS, DType, dtype_names
@@ -33,11 +34,7 @@ class Finder:
         """`declared` has the shapes that the file states."""
         self._model, self._declared, graph = model, declared, model._graph
         self._makers = {name: node for node in graph.nodes for name in node.outputs}
-        # What depends on the inputs' values.
-        self._varying = {*graph.inputs, *graph.optional_inputs} - graph.initializers.keys()
-        for node in graph.nodes:
-            if node.kind not in ("Shape", "Size") and not self._varying.isdisjoint(node.needs):
-                self._varying.update(node.outputs)
+        self._varying = varying_with(graph, graph.all_inputs.keys() - graph.initializers.keys())
 
     def at(self, name: str) -> Features:
         ((dtype, shape),) = self._forms(name)

@@ -88,6 +88,10 @@ class Graph:
     # Of the values whose shapes the file declares.
     ranks: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def all_inputs(self) -> dict[str, Declared]:
+        return self.inputs | self.optional_inputs
+
     def every_node(self) -> Iterator[Node]:
         """In order, each after those of its branches."""
         for node in self.nodes:

@@ -215,7 +215,7 @@ class Model:
             )
 
     def _checked_inputs(self, inputs: Mapping[str, Operand]) -> dict[str, Tensor]:
-        declared = self._graph.inputs | self._graph.optional_inputs
+        declared = self._graph.all_inputs
         require_names("the inputs", inputs, list(declared), needed=self.inputs)
         return {
             name: Tensor(checked(f"the input {name!a:.300}", inputs[name], *form))

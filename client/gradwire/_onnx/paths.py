@@ -10,6 +10,9 @@ from gradwire._onnx.operators.quantize import QUANTIZE
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError
 
+# These read only a tensor's shape.
+MEASURES = "Shape", "Size"
+
 
 def tensor_names(graph: Graph) -> set[str]:
     """Without those inside branches."""
@@ -24,6 +27,15 @@ def following(graph: Graph, name: str) -> set[str]:
         if not reached.isdisjoint(node.needs):
             reached.update(node.outputs)
     return reached
+
+
+def varying_with(graph: Graph, inputs: Iterable[str]) -> set[str]:
+    """Those, and the tensors that depend on their values and not only on their shapes."""
+    found = set(inputs)
+    for node in graph.nodes:
+        if node.kind not in MEASURES and not found.isdisjoint(node.needs):
+            found.update(node.outputs)
+    return found
 
 
 def mask_for(graph: Graph, tensor: str) -> str | None:

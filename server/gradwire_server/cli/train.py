@@ -102,7 +102,8 @@ def train(
         def settings(steps_done: int, ends_step: bool) -> dict[str, Any]:
             given = {"lr": rates.rate(steps_done)}
             given |= {"flush": ends_step} if recipe.accumulate > 1 else {}
-            return {f"optimizer/{k}" if _is_input(model, k) else k: x for k, x in given.items()}
+            taken = model._graph.all_inputs
+            return {f"optimizer/{k}" if k in taken else k: x for k, x in given.items()}
 
         with run.server(Footprint(*_bytes_held(model, recipe))) as tenant:
             publisher = models.publisher_of(tenant.client, model, tenant.name, recipe)
@@ -127,10 +128,6 @@ def train(
 def _usual_rate(model: "Model", recipe: Recipe) -> float:
     is_new = recipe.lora or set(model.trainable) <= set(model._head)
     return _RATES[str(recipe.optimizer)] * (10 if is_new else 1)
-
-
-def _is_input(model: "Model", name: str) -> bool:
-    return name in model._graph.inputs or name in model._graph.optional_inputs
 
 
 def _changing(model: "Model") -> set[str]:

@@ -9,7 +9,7 @@ import torch
 
 import gradwire.onnx
 from harness.zoo.architectures import ZOO
-from harness.zoo.exporting import cached_path, export, free_axes
+from harness.zoo.exporting import cached_export, free_axes
 from tests.frameworks.quantized import (
     WIDTHS,
     assert_file_is_simulated,
@@ -26,9 +26,7 @@ def exported(cache, name, dynamo):
     module, inputs = ZOO[name].built(), ZOO[name].inputs
     example = inputs(2, 0)
     axes = free_axes(example, inputs(3, 1))
-    if not (path := cached_path(cache.mkdir("zoo"), name, module, axes, dynamo)).exists():
-        export(path, module, example, axes, dynamo)
-    return path
+    return cached_export(cache.mkdir("zoo"), name, module, example, axes, dynamo)
 
 
 def cases():

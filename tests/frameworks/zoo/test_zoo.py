@@ -6,7 +6,7 @@ import pytest
 
 import gradwire.onnx
 from harness.zoo.architectures import ZOO
-from harness.zoo.exporting import cached_path, export, free_axes
+from harness.zoo.exporting import cached_export, free_axes
 from tests.frameworks.zoo.comparing import compare
 
 QUICK = {"bert-script-free", "llama-script-free", "unet-script-free", "gnn-dynamo-free"}
@@ -31,8 +31,7 @@ def test_outputs_and_every_parameters_gradient(cpu, cache, name, dynamo, grows):
     module, inputs = ZOO[name].built(), ZOO[name].inputs
     example, calls = inputs(2, 0), [inputs(3, int(grows)), inputs(1, 0), inputs(2, 2 * grows)]
     axes = free_axes(example, calls[0])
-    if not (path := cached_path(cache.mkdir("zoo"), name, module, axes, dynamo)).exists():
-        export(path, module, example, axes, dynamo)
+    path = cached_export(cache.mkdir("zoo"), name, module, example, axes, dynamo)
     model = gradwire.onnx.load(path)
     folds = compare(cpu, model, module, example, calls, ZOO[name].cancelled)
     print(f"{len(model.trainable)} weights train; folded: {dict(Counter(folds.values()))}")

@@ -74,13 +74,13 @@ def _batches(model: Model, data: Any) -> Iterator[dict[str, Array]]:
 
 def _inputs_in(model: Model, batch: Mapping[str, Any]) -> list[str]:
     """It may hold labels too."""
-    names = [name for name in (*model.inputs, *model._graph.optional_inputs) if name in batch]
+    names = [name for name in model._graph.all_inputs if name in batch]
     require_names("quantize: the data", dict.fromkeys(names), names, needed=model.inputs)
     return names
 
 
 def _cut(model: Model, arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]]:
-    declared, fixed = model._graph.inputs | model._graph.optional_inputs, fixed_batch_size(model)
+    declared, fixed = model._graph.all_inputs, fixed_batch_size(model)
     by_row = {
         name: len(x)
         for name, x in arrays.items()
@@ -96,8 +96,8 @@ def _cut(model: Model, arrays: Mapping[str, Array]) -> Iterator[dict[str, Array]
 
 
 def _checked(model: Model, name: str, value: Any) -> Array:
-    label, declared = f"quantize: the input {name!a:.300}", model._graph.optional_inputs
-    x = checked(label, value, *(model._graph.inputs | declared)[name])
+    label = f"quantize: the input {name!a:.300}"
+    x = checked(label, value, *model._graph.all_inputs[name])
     require(isinstance(x, Constant), label, x, "an array")
     assert isinstance(x, Constant)
     if x.dtype in FLOATS and not np.isfinite(x.array).all():

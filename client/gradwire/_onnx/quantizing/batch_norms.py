@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
 from gradwire._onnx import editing
 from gradwire._onnx.editing import attrs_of
 from gradwire._onnx.quantizing.constants import Constants
-from gradwire._onnx.quantizing.draft import LAYERS, Draft, rank_of
+from gradwire._onnx.quantizing.draft import LAYERS, Draft, is_idle, rank_of
 from gradwire._shared.tensors import FLOAT32, FLOAT64, Array
 
 
@@ -80,9 +80,7 @@ class _Folder:
         """The node that makes it for one reader alone. A model that was float16 has idle casts."""
         if (node := makers.get(name)) is None or len(self._readers[name]) > 1:
             return None
-        is_cast = node.op_type == "Cast" and attrs_of(node)["to"] == TensorProto.FLOAT
-        is_idle = is_cast or node.op_type == "Identity"
-        return self._before(node.input[0], makers) if is_idle else node
+        return self._before(node.input[0], makers) if is_idle(node) else node
 
     def _sources(self, names: list[str]) -> list[str]:
         return [x for name in names for x in self._constants.sources[name]]

@@ -33,7 +33,7 @@ class Compared:
     @classmethod
     def of(cls, model: Model, batch: Mapping[str, Array], output: str | None) -> "Compared":
         """Every float output, or just that tensor of the graph."""
-        declared = model._graph.inputs | model._graph.optional_inputs
+        declared = model._graph.all_inputs
         for name in declared.keys() & batch.keys():
             checked(f"the input {name!a:.300}", batch[name], *declared[name])
         shapes = {name: np.shape(batch[name]) for name in declared if name in batch}
@@ -95,7 +95,7 @@ def _follows_layer(model: Model, name: str) -> bool:
 
 
 def _traced(model: Model, shapes: Mapping[str, Shape], names: list[str]) -> dict[str, Expression]:
-    declared = model._graph.inputs | model._graph.optional_inputs
+    declared = model._graph.all_inputs
     inputs = {name: Placeholder(declared[name].dtype, list(x)) for name, x in shapes.items()}
     return model(inputs, outputs=names)
 

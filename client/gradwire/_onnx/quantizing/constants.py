@@ -9,11 +9,11 @@ from onnx import NodeProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from gradwire._onnx import editing
+from gradwire._onnx.paths import MEASURES
 from gradwire._onnx.quantizing.draft import Draft
 from gradwire._onnx.quantizing.opsets import Raising
 from gradwire._shared.tensors import Array
 
-MEASURES = "Shape", "Size"
 _RANDOM = "Bernoulli", "Dropout", "Multinomial", "Random"
 # The reference evaluator gives some operators of older opsets their later meaning.
 _EVALUATED_IN = 21

@@ -35,7 +35,7 @@ class Draft:
         for name in model._found.origins:
             editing.add_initializer(self.proto, name, model._graph.initializers[name])
         # No runtime takes a weight for a constant while a caller may give another.
-        fed = {*model._graph.inputs, *model._graph.optional_inputs}
+        fed = model._graph.all_inputs
         editing.keep(self.graph.input, lambda x: x.name in fed)
         self.proto.ir_version = max(self.proto.ir_version, editing.FIRST_WITH_UNLISTED_INITIALIZERS)
 
@@ -197,6 +197,12 @@ def rename(graph: GraphProto, names: dict[str, str]) -> None:
         value.name = names.get(value.name, value.name)
     for node in graph.node:
         node.output[:] = [names.get(x, x) for x in node.output]
+
+
+def is_idle(node: NodeProto) -> bool:
+    """Whether it leaves a float32 tensor as it is."""
+    is_cast = node.op_type == "Cast" and editing.attrs_of(node)["to"] == onnx.TensorProto.FLOAT
+    return bool(is_cast or node.op_type == "Identity")
 
 
 def rank_of(type: Any) -> int | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from onnx import NodeProto, helper
 
 from gradwire._onnx import editing
+from gradwire._onnx.paths import MEASURES
 from gradwire._onnx.quantizing.draft import Draft
 
 
@@ -32,8 +33,7 @@ def _fed(draft: Draft) -> set[str]:
     """What depends on the values of the model's inputs, or of a body's."""
     fed = {x.name for graph in draft.graphs() for x in graph.input}
     for node in draft.nodes():
-        is_measure = node.op_type in ("Shape", "Size")
         reads = node.input[:1] if node.op_type == "CastLike" else editing.needs_of(node)
-        if not is_measure and not fed.isdisjoint(reads):
+        if node.op_type not in MEASURES and not fed.isdisjoint(reads):
             fed.update(filter(None, node.output))
     return fed

@@ -10,10 +10,11 @@ from gradwire._onnx.quantizing.plan import (
     ActivationGrid,
     Bias,
     Quantization,
+    scale_of,
 )
 from gradwire._shared import mapped
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.tensors import FLOAT32, FLOAT64, INT32, Array
+from gradwire._shared.tensors import INT32, Array
 
 _BLOCK_VALUES = 1 << 20
 
@@ -57,7 +58,7 @@ class Grids:
 
     def _scale(self, log_scale: str, largest: float | None = None) -> Array:
         with np.errstate(over="ignore"):
-            scale = np.exp(self._finite(log_scale).astype(FLOAT64)).astype(FLOAT32)
+            scale: Array = scale_of(self._finite(log_scale))
         scale = np.asarray(scale if largest is None else np.minimum(scale, largest))
         if not np.all((scale > 0) & (scale < np.inf)):
             raise InvalidArgumentError(

@@ -31,9 +31,9 @@ from gradwire._onnx.quantizing.products import (
     views_of,
 )
 from gradwire._onnx.quantizing.regions import Regions, differs_in_integers
-from gradwire._onnx.weights.choosing import matching
+from gradwire._onnx.weights.choosing import labels_of, matching
 from gradwire._onnx.weights.deciding import Weight
-from gradwire._onnx.weights.exporters import is_made_up, module_of, modules_of
+from gradwire._onnx.weights.exporters import is_made_up, module_of
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.tensors import FLOAT32, Array
 
@@ -241,7 +241,8 @@ class _Placer:
         return replace(self._model._graph, nodes=nodes)
 
     def _layers(self) -> Iterator[Layer]:
-        counts = Counter(x for name in self._by_weight for x in _labels(self._model._chosen[name]))
+        chosen = self._model._chosen
+        counts = Counter(x for name in self._by_weight for x in labels_of(chosen[name]))
         for weight, products in self._by_weight.items():
             tensors = [self._inputs[x] for x in products if x in self._inputs]
             convolutions = [x for x in products if x in self._on_integers and x.node.kind == "Conv"]
@@ -286,12 +287,6 @@ def _is_factor(name: str, weight: Weight) -> bool:
 def _is_depthwise(node: Node, shape: tuple[int, ...]) -> bool:
     """Its kernel widens each product before it adds them."""
     return node.kind == "Conv" and shape[1] == 1 and 1 < shape[0] == node.attrs.get("group", 1)
-
-
-def _labels(weight: Weight) -> set[str]:
-    """What a pattern may match it by, beside its name."""
-    readers = (x for node in weight.readers for x in (node.name, *modules_of(node)))
-    return {*weight.other_names, *readers}
 
 
 def _largest_scale(ceiling: float | None, highest: int) -> float | None:

@@ -2,13 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from gradwire._onnx.graph import Graph, Node
+from gradwire._shared.tensors import FLOAT32, FLOAT64
 
 # A bias takes at most half of int32, and leaves the rest to the sum of products.
 MOST_BIAS_STEPS = 2.0**30
 # No bias counts as smaller when it limits a scale, so that its step cannot underflow.
 SMALLEST_BIAS = 1e-20
+
+
+def scale_of(log_scale: Any) -> Any:
+    """Of an array or an expression. In float64, so that every device and NumPy agree on it."""
+    return np.exp(log_scale.astype(FLOAT64)).astype(FLOAT32)
 
 
 @dataclass(frozen=True)

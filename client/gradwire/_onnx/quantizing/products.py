@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from gradwire._onnx.graph import Graph, Node
+from gradwire._onnx.graph import Node
 from gradwire._onnx.model import Model
+from gradwire._onnx.paths import varying_with
 from gradwire._onnx.quantizing.plan import View
 
 RECURRENT = ("GRU", "LSTM", "RNN")
@@ -52,8 +53,10 @@ def views_of(model: Model, weights: Iterable[str]) -> dict[str, View]:
 
 
 def products_of(model: Model, views: Mapping[str, View]) -> Iterator[Product]:
-    outermost, varying = set(model._graph.nodes), _varying(model._graph)
-    for node in model._graph.every_node():
+    graph = model._graph
+    # A runtime may work out the other tensors as it loads the file.
+    outermost, varying = set(graph.nodes), varying_with(graph, graph.all_inputs)
+    for node in graph.every_node():
         if node.kind not in PRODUCTS:
             continue
         for position in _positions(node, views):
@@ -61,18 +64,9 @@ def products_of(model: Model, views: Mapping[str, View]) -> Iterator[Product]:
             axis = _output_axis(node, position, model.weights[view.weight].ndim)
             if axis is not None:
                 axis = 1 - axis if view.is_transposed else axis
-                x = "" if node.kind in RECURRENT else node.inputs[1 - position]
+                x = None if node.kind in RECURRENT else node.inputs[1 - position]
                 rounded = x if x in varying and node in outermost else None
                 yield Product(node, position, view.weight, axis, rounded)
-
-
-def _varying(graph: Graph) -> set[str]:
-    """What depends on the inputs' values. A runtime may work out the rest as it loads the file."""
-    found = {*graph.inputs, *graph.optional_inputs}
-    for node in graph.nodes:
-        if node.kind not in ("Shape", "Size") and not found.isdisjoint(node.needs):
-            found.update(filter(None, node.outputs))
-    return found
 
 
 def _positions(node: Node, views: Mapping[str, View]) -> list[int]:

@@ -28,7 +28,7 @@ class Regions:
         self._fixed = {k: x for k, x in constants_of(graph).items() if k not in trained}
         self._makers = {name: node for node in graph.nodes for name in node.outputs}
         # The results that all their readers get rounded, each to a grid of its own.
-        self.rounded: dict[str, None] = {}
+        self.rounded: set[str] = set()
         # For each tensor that lies on a grid: the result that the grid is for.
         self.grids: dict[str, str] = {}
         # What leads to a quantized product or a residual sum through integer operators alone.
@@ -60,7 +60,8 @@ class Regions:
             elif moved is None and (node in convolutions or node in sources):
                 name = self.result_of(node)
                 if node in convolutions or name in self.wanted:
-                    self.rounded[name], self.grids[name] = None, name
+                    self.rounded.add(name)
+                    self.grids[name] = name
 
     def result_of(self, node: Node) -> str:
         """After a Relu or a Clip from 0 that alone reads it, which a grid from 0 can replace."""

@@ -52,9 +52,8 @@ class Targets:
     def of(self, rows: Array, arrays: dict[str, Array]) -> dict[str, Array]:
         if (found := self._kept.get(key := rows.tobytes())) is None:
             found = self.run(arrays)
-            if (
-                size := self._kept_bytes + sum(x.nbytes for x in found.values())
-            ) <= _MOST_KEPT_BYTES:
+            size = self._kept_bytes + sum(x.nbytes for x in found.values())
+            if size <= _MOST_KEPT_BYTES:
                 self._kept[key], self._kept_bytes = {k: x.copy() for k, x in found.items()}, size
         return found
 

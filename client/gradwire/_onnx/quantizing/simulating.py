@@ -19,9 +19,10 @@ from gradwire._onnx.quantizing.plan import (
     Bias,
     Quantization,
     Quantizer,
+    scale_of,
 )
 from gradwire._onnx.tensors import Tensor, constant
-from gradwire._shared.tensors import FLOAT32, FLOAT64
+from gradwire._shared.tensors import FLOAT32
 
 # From a grid's name and an activation, to what stands for its rounded values.
 Observer = Callable[[str, Expression], Expression]
@@ -32,7 +33,7 @@ class Simulation:
     def __init__(self, plan: Quantization, weights: Mapping[str, Expression]) -> None:
         self._plan, self._weights = plan, weights
         self._activation_scales = {k: self._scale(x) for k, x in plan.activations.items()}
-        self._weight_scales = {k: _exp(weights[x.log_scale]) for k, x in plan.weights.items()}
+        self._weight_scales = {k: scale_of(weights[x.log_scale]) for k, x in plan.weights.items()}
         for bias in plan.biases:
             values = ops.reshape(weights.get(bias.initializer, weights[bias.follows]), [-1])
             reach = self._activation_scales[bias.activation] * MOST_BIAS_STEPS
@@ -52,13 +53,14 @@ class Simulation:
         return found
 
     def apply(self, node: Quantizer, x: Tensor) -> Tensor:
-        if isinstance(bias := node.grid, Bias):
+        if isinstance(node.grid, Bias):
+            bias = node.grid
             step = self._activation_scales[bias.activation] * self._weight_scales[bias.weight]
             step = ops.stop_gradient(step)
             return Tensor(_rounded(x.plain / step, 32) * step)
         if node.is_exact:
             return x
-        grid, scale = self._plan.activations[bias], self._activation_scales[bias]
+        grid, scale = self._plan.activations[node.grid], self._activation_scales[node.grid]
         bits = grid.highest.bit_length()
         # QuantizeLinear adds the zero point after it has rounded, which decides the ties.
         steps = _rounded(x.stored / scale, bits + 2)
@@ -68,7 +70,7 @@ class Simulation:
         return x.like(clipped(steps, -zero, grid.highest - zero) * scale)
 
     def _scale(self, grid: ActivationGrid) -> Expression:
-        scale = _exp(self._weights[grid.log_scale])
+        scale: Expression = scale_of(self._weights[grid.log_scale])
         return scale if grid.largest_scale is None else ops.minimum(scale, grid.largest_scale)
 
 
@@ -77,11 +79,6 @@ def observed(observe: Observer, node: Quantizer, x: Tensor) -> Tensor:
     if isinstance(node.grid, Bias) or node.is_exact:
         return x
     return x.like(observe(node.grid, x.stored))
-
-
-def _exp(log_scale: Expression) -> Expression:
-    """In float64, so that every device and NumPy round it to the same float32."""
-    return ops.cast(ops.exp(ops.cast(log_scale, FLOAT64)), FLOAT32)
 
 
 def _rounded(x: Expression, bits: int, *, is_signed: bool = True) -> Expression:

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradwire._onnx.model import Model
-from gradwire._onnx.quantizing.plan import WeightGrid
-from gradwire._shared.tensors import FLOAT32, FLOAT64
+from gradwire._onnx.quantizing.plan import WeightGrid, scale_of
 
 _OF_LOG_SCALE, _OF_ZERO = 0.5, 0.1
 _OF_WEIGHT_SCALE = 0.1
@@ -66,5 +65,5 @@ class Units:
 
     def _scale(self, name: str, weights: Mapping[str, Any]) -> Any:
         grid = self.grids[name]
-        scale = np.exp(weights[grid.log_scale].astype(FLOAT64)).astype(FLOAT32)
+        scale = scale_of(weights[grid.log_scale])
         return scale.reshape(-1, *[1] * (weights[name].ndim - 1 - grid.axis))

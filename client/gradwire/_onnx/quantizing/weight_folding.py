@@ -7,15 +7,15 @@ from collections.abc import Hashable, Iterator
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from gradwire._onnx import editing
-from gradwire._onnx.quantizing.constants import MEASURES, Constants
-from gradwire._onnx.quantizing.draft import LAYERS, Draft
+from gradwire._onnx.paths import MEASURES
+from gradwire._onnx.quantizing.constants import Constants
+from gradwire._onnx.quantizing.draft import LAYERS, Draft, is_idle
+from gradwire._onnx.quantizing.products import RECURRENT
 from gradwire._shared.tensors import FLOAT32, Array
 
 # Where each has its weights and biases.
 _WEIGHTS_AT = dict.fromkeys((*LAYERS, "Einsum"), slice(None))
-_WEIGHTS_AT |= dict.fromkeys(("GRU", "LSTM", "RNN"), slice(1, 4)) | {
-    "DeformConv": slice(1, None, 2)
-}
+_WEIGHTS_AT |= dict.fromkeys(RECURRENT, slice(1, 4)) | {"DeformConv": slice(1, None, 2)}
 # Padding makes a weight somewhat larger. Storing it in two forms, which would untie them, doubles.
 _MOST_GROWTH = 1.5
 # One result of up to this size is stored, however little it is made from.
@@ -56,9 +56,8 @@ def _drop_idle_nodes(draft: Draft) -> None:
     for node in draft.nodes():
         if not node.input or node.input[0] not in plain:
             continue
-        is_cast = node.op_type == "Cast" and editing.attrs_of(node)["to"] == TensorProto.FLOAT
-        idle += [node] * (is_cast or node.op_type == "Identity")
-        if is_cast or node.op_type in ("Identity", "Transpose"):
+        idle += [node] * is_idle(node)
+        if is_idle(node) or node.op_type == "Transpose":
             plain.add(node.output[0])
     draft.bypass(idle)
 

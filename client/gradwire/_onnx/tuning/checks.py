@@ -61,7 +61,7 @@ class Checker:
     def __post_init__(self) -> None:
         offered = offered_inputs(self.model, {})[0]
         self._parameters = {name: x.described(name) for name, x in offered.items()}
-        self._declared = self.model._graph.inputs | self.model._graph.optional_inputs
+        self._declared = self.model._graph.all_inputs
 
     def batches(self, file: DataFile) -> Batches:
         """It reads every value once."""

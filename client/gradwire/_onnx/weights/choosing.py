@@ -66,18 +66,19 @@ def _to_train(pattern: str, weights: Mapping[str, Weight]) -> list[str]:
 
 
 def matching(verb: str, pattern: str, weights: Mapping[str, Weight]) -> list[str]:
-    names = [
-        name
-        for name, weight in weights.items()
-        if _is_any(pattern, _names(name, weight))
-        or any(_is_any(pattern, [node.name, *modules_of(node)]) for node in weight.readers)
-    ]
+    names = [k for k, x in weights.items() if _is_any(pattern, [k, *labels_of(x)])]
     if not names:
         raise InvalidArgumentError(
             f"the pattern {pattern!r:.200} to {verb} matches no weight, and no node or module "
             f"that reads one; {_ADVICE}"
         )
     return names
+
+
+def labels_of(weight: Weight) -> set[str]:
+    """What a pattern may match it by, beside its name."""
+    readers = (x for node in weight.readers for x in (node.name, *modules_of(node)))
+    return {*weight.other_names, *readers}
 
 
 def _names(name: str, weight: Weight) -> list[str]:

@@ -124,7 +124,14 @@ class _Splitter:
             self._add(step, (low, high), op_for(graph), inputs, attrs, grid)
         return self._grids[key]
 
-    def _add(self, step: Step, bounds: tuple[int, int], op: Op, *rest: Any) -> None:
-        inputs, attrs, outputs = rest
+    def _add(
+        self,
+        step: Step,
+        bounds: tuple[int, int],
+        op: Op,
+        inputs: list[Slots],
+        attrs: Any,
+        outputs: list[int],
+    ) -> None:
         position = max([self._positions.get(slot, -1) for slot in bounds])
         self.following[position].append(self._shapes.step(op, inputs, attrs, outputs, [step]))
