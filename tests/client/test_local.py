@@ -1,4 +1,5 @@
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,17 @@ def test_the_embedded_server_is_private_and_leaves_nothing(server, monkeypatch, 
         assert child.net_connections("inet") == []
     assert not child.is_running()
     assert not os.path.exists(os.path.dirname(client._session.connection.address[5:]))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_connection_that_is_still_open_ends_without_a_line_from_grpc(capfd):
+    # The owner's own may be, since gRPC closes it in the background.
+    for _ in range(4):
+        with gradwire.local("cpu") as client:
+            other = pickle.loads(pickle.dumps(client))
+            other.info()
+        with other, pytest.raises(gradwire.UnavailableError):
+            other.info(timeout=0.2)
     assert capfd.readouterr() == ("", "")
 
 

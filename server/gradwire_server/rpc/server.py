@@ -41,6 +41,8 @@ _log = logging.getLogger(__name__)
 _NEVER_CROWDED_OUT = ((HEALTH, "Check"), (SERVICE, "RenewLease"))
 # After a device fault no call can finish, so only their errors need time to leave.
 _FAULT_GRACE_SECONDS = 1.0
+# Idle connections close by themselves in less. One that is cut off makes its client's gRPC print.
+_LEAST_GRACE_SECONDS = 1.0
 _QUIET_SECONDS = 0.1
 _MOST_QUIET_WAITS = 10
 _LOOP_ANSWER_SECONDS = 4.0
@@ -168,7 +170,7 @@ class Server:
         grace = _FAULT_GRACE_SECONDS if self._device_lost else self._shutdown_grace
         if grace:
             await _until_quiet(front)
-        await server.stop(grace)
+        await server.stop(max(grace, _LEAST_GRACE_SECONDS))
         self._serving = None
         for task in background:
             task.cancel()
