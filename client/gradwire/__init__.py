@@ -3,8 +3,13 @@
 __version__ = "0.1.0"
 
 from gradwire import nn, ops, optim
-from gradwire._connection.async_client import AsyncClient, AsyncRemoteTensor, AsyncVariable
-from gradwire._connection.client import Client, RemoteTensor, Variable
+from gradwire._connection.async_client import (
+    AsyncClient,
+    AsyncRemoteTensor,
+    AsyncTable,
+    AsyncVariable,
+)
+from gradwire._connection.client import Client, RemoteTensor, Table, Variable
 from gradwire._connection.local import local
 from gradwire._graph.forward import jvp
 from gradwire._graph.grad import grad
@@ -29,6 +34,7 @@ __all__ = [
     "AbortedError",
     "AsyncClient",
     "AsyncRemoteTensor",
+    "AsyncTable",
     "AsyncVariable",
     "Client",
     "DeadlineExceededError",
@@ -39,6 +45,7 @@ __all__ = [
     "PermissionDeniedError",
     "RemoteTensor",
     "ResourceExhaustedError",
+    "Table",
     "UnauthenticatedError",
     "UnavailableError",
     "Variable",

@@ -13,6 +13,7 @@ import numpy as np
 from gradwire._graph import rule_kit
 from gradwire._graph.builders import SparseGradient
 from gradwire._graph.grad import for_training, trainable_under, value_of
+from gradwire._graph.keys import is_keyed, to_keys
 from gradwire._graph.nodes import Expression, Output, Stored, Target, Update
 from gradwire._graph.operands import Operand, to_expression, to_indices
 from gradwire._graph.updates import require_like
@@ -220,10 +221,11 @@ def _rows_and_indices(label: str, gradient: Any, variable: Stored) -> tuple[Expr
     label = f"{label}: the gradient for {variable.name!r}"
     is_pair = isinstance(gradient, tuple) and len(gradient) == 2
     if not is_pair or isinstance(gradient[0], numbers.Real):
+        require(not is_keyed(variable), label, gradient, "a pair of rows and their keys")
         return require_like(label, gradient, variable.dtype, variable.shape), None
     require(variable.shape, label, "a sparse pair", "a scalar")
     rows = require_like(label, gradient[0], variable.dtype, (None, *variable.shape[1:]))
-    indices = to_indices(f"{label}: indices", gradient[1])
+    indices = (to_keys if is_keyed(variable) else to_indices)(f"{label}: indices", gradient[1])
     if isinstance(indices, Output) and indices.step.op.result_type == SparseGradient.__name__:
         return rows, indices
-    return rule_kit.summed_rows(rows, indices, variable.shape[0])
+    return rule_kit.summed_rows(rows, indices, rule_kit.rows(variable))

@@ -119,8 +119,8 @@ def test_a_damaged_checkpoint_is_named_and_left_alone(start, stored):
 
 
 def test_a_newer_format_is_refused(start, stored):
-    (stored / NEWEST / "manifest.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(RuntimeError, match="has format 2, and this gradwire reads only up to"):
+    (stored / NEWEST / "manifest.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(RuntimeError, match="has format 3, and this gradwire reads only up to"):
         start(f"--state-dir={stored}")
 
 

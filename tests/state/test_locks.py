@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,28 +12,81 @@ from gradwire_server.state.locks import Claim, Locks
 from gradwire_server.state.receipts import Numbered, Receipt, Receipts
 
 NAMES = st.sets(st.sampled_from("abc"))
-EVENTS = st.lists(st.tuples(NAMES | st.none(), NAMES) | st.integers(0, 9), max_size=30)
+READS = st.tuples(NAMES | st.none(), st.just(()), st.booleans())
+UPDATES = st.tuples(NAMES, NAMES.filter(bool), st.booleans())
+# A number moves one of the running calls on: an update to its commit, and the others to their end.
+EVENTS = st.lists(READS | UPDATES | st.integers(0, 9), max_size=40)
 
 
-@settings(max_examples=200)
+class Calls:
+    def __init__(self):
+        self.locks, self.turns, self.sealing = Locks(), {}, set()
+
+    def enter(self, reads, writes, is_long=False):
+        claim = Claim(reads, writes, is_long=is_long)
+        self.turns[claim] = self.locks.enter(claim)
+        return claim
+
+    def running(self):
+        return [claim for claim, turn in self.turns.items() if turn is None or turn.done()]
+
+    def move_on(self, claim):
+        if claim.writes and claim not in self.sealing:
+            self.sealing.add(claim)
+            self.turns[claim] = None if self.locks.try_seal(claim) else self.locks.seal(claim)
+        else:
+            self.locks.leave(claim)
+            del self.turns[claim]
+
+
+def touches(claim):
+    return set("abc") if claim.reads is None else claim.reads | claim.writes
+
+
+@settings(max_examples=400)
 @given(EVENTS)
-def test_a_claim_runs_once_no_earlier_one_is_at_odds_with_it(events):
-    def touches(claim):
-        return set("abc") if claim.reads is None else claim.reads | claim.writes
-
+def test_commits_are_alone_and_no_short_read_waits_for_a_long_one(events):
     async def main():
-        locks, line = Locks(), []
+        calls = Calls()
         for event in events:
             if isinstance(event, tuple):
-                line.append((claim := Claim(*event), locks.enter(claim)))
-            elif line:
-                locks.leave(line.pop(event % len(line))[0])
-            for position, (claim, turn) in enumerate(line):
-                earlier = [other for other, _ in line[:position]]
-                is_free = not any(
-                    x.writes & touches(claim) or claim.writes & touches(x) for x in earlier
+                calls.enter(*event)
+            elif running := calls.running():
+                calls.move_on(running[event % len(running)])
+            running = calls.running()
+            readers = [x for x in running if not x.writes]
+            updates = [x for x in calls.turns if x.writes and (x in running or x in calls.sealing)]
+            for update in updates:
+                assert not any(update.writes & touches(x) for x in updates if x is not update)
+                if update in running and update in calls.sealing:
+                    assert not any(update.writes & touches(x) for x in readers)
+            # A short read waits only for a commit that runs, or that only short reads hold up.
+            for read in (x for x in calls.turns if not (x.writes or x.is_long or x in running)):
+                assert any(
+                    update.writes & touches(read)
+                    and not any(x.is_long and update.writes & touches(x) for x in readers)
+                    for update in calls.sealing.intersection(calls.turns)
                 )
-                assert (turn is None or turn.done()) == is_free
+        while calls.turns:
+            calls.move_on(calls.running()[0])
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("is_long", [False, True])
+def test_overlapping_reads_do_not_starve_an_update(is_long):
+    async def main():
+        calls = Calls()
+        first = calls.enter("a", (), is_long)
+        calls.move_on(update := calls.enter((), "a"))
+        second = calls.enter("a", (), is_long)
+        assert calls.running() == [first, second]
+        calls.move_on(first)
+        third = calls.enter("a", (), is_long)
+        calls.move_on(second)
+        assert calls.running() == [update]
+        calls.move_on(update)
+        assert calls.running() == [third]
 
     asyncio.run(main())
 

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any, Self, TypeVar, overload
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradwire._connection import variables, weights
+from gradwire._connection import tables, variables, weights
 from gradwire._connection.client import BaseClient
 from gradwire._connection.functions import BaseFunction
 from gradwire._connection.session import Handle, Session
+from gradwire._connection.tables import BaseTable
 from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath
 from gradwire._graph.nodes import Kept
@@ -80,6 +82,21 @@ class AsyncVariable(BaseVariable):
         await _awaited(self._session, variables.delete, self)
 
 
+class AsyncTable(BaseTable):
+    """A `Table` whose `count` and `delete` are awaited."""
+
+    __slots__ = ()
+
+    async def count(self) -> int:
+        """The number of rows that are stored."""
+        rows: int = await _awaited(self._session, tables.count, self)
+        return rows
+
+    async def delete(self) -> None:
+        """Removes it from the server, with its optimizers' state."""
+        await _awaited(self._session, variables.delete, self)
+
+
 class AsyncFunction(BaseFunction):
     """What `AsyncClient.function` gives. Its calls and `publish` are awaited."""
 
@@ -127,10 +144,27 @@ class AsyncClient(BaseClient):
             self._session.call(None, cancellable=True),
         )
 
-    async def variables(self, prefix: str = "") -> dict[str, AsyncVariable]:
+    async def table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        dtype: DTypeLike = np.float32,
+        init_std: float = 0.01,
+        seed: int = 0,
+        max_rows: int | None = None,
+    ) -> AsyncTable:
+        """See `Client.table`."""
+        asked = tables.settings_of("table", dim, dtype, init_std, seed, max_rows)
+        return await _in_thread(
+            partial(tables.get_or_create, self._session, AsyncTable, name, dim, *asked),
+            self._session.call(None, cancellable=True),
+        )
+
+    async def variables(self, prefix: str = "") -> dict[str, Any]:
         """See `Client.variables`."""
         return await _in_thread(
-            partial(variables.by_name, self._session, AsyncVariable, prefix),
+            partial(variables.by_name, self._session, AsyncVariable, AsyncTable, prefix),
             self._session.call(None, cancellable=True),
         )
 
@@ -173,7 +207,7 @@ class AsyncClient(BaseClient):
     async def load(self, path: FilePath, prefix: str = "", *, timeout: float | None = None) -> None:
         """See `Client.load`."""
         await _in_thread(
-            partial(weights.load, self._session, path, prefix),
+            partial(weights.load, [self._session], [path], prefix),
             self._session.long_call(timeout, cancellable=True),
         )
 

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, overload
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from gradwire._connection import pickles, variables, weights
+from gradwire._connection import pickles, tables, variables, weights
 from gradwire._connection.functions import BaseFunction
 from gradwire._connection.profile import Profile
 from gradwire._connection.published import Published
 from gradwire._connection.rpcs import Connection
 from gradwire._connection.session import Handle, Session
+from gradwire._connection.tables import BaseTable
 from gradwire._connection.variables import BaseVariable
 from gradwire._connection.weights import FilePath
 from gradwire._graph.nodes import Kept
@@ -54,6 +56,23 @@ class Variable(BaseVariable):
         """Downloads the values."""
         array: Array = self._session.run(self, self._session.call(None))
         return array
+
+    def delete(self) -> None:
+        """Removes it from the server, with its optimizers' state."""
+        variables.delete(self, self._session.call(None))
+
+
+class Table(BaseTable):
+    """A keyed table on the server: any int64 or uint64 has a row, and `table[keys]` reads those.
+
+    Like a variable, it outlives its client, and every client of its group shares it.
+    """
+
+    __slots__ = ()
+
+    def count(self) -> int:
+        """The number of rows that are stored."""
+        return tables.count(self, self._session.call(None))
 
     def delete(self) -> None:
         """Removes it from the server, with its optimizers' state."""
@@ -155,9 +174,29 @@ class Client(BaseClient):
             self._session, Variable, name, initial_value, trainable, self._session.call(None)
         )
 
-    def variables(self, prefix: str = "") -> dict[str, Variable]:
-        """Those whose names begin with `prefix`, optimizers' state included."""
-        return variables.by_name(self._session, Variable, prefix, self._session.call(None))
+    def table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        dtype: DTypeLike = np.float32,
+        init_std: float = 0.01,
+        seed: int = 0,
+        max_rows: int | None = None,
+    ) -> Table:
+        """Gets the keyed table of this name, or creates it with no rows.
+
+        An unseen key reads as a row that `init_std`, `seed` and the key decide, and is stored at
+        its first update. Past `max_rows`, the row that was updated longest ago goes.
+        """
+        asked = tables.settings_of("table", dim, dtype, init_std, seed, max_rows)
+        return tables.get_or_create(
+            self._session, Table, name, dim, *asked, self._session.call(None)
+        )
+
+    def variables(self, prefix: str = "") -> dict[str, Any]:
+        """Each `Variable` and `Table` whose name begins with `prefix`, with optimizers' state."""
+        return variables.by_name(self._session, Variable, Table, prefix, self._session.call(None))
 
     @overload
     def function(self, fn: Callable[..., Any], *, check_numerics: bool = False) -> Function: ...
@@ -192,7 +231,7 @@ class Client(BaseClient):
 
     def load(self, path: FilePath, prefix: str = "", *, timeout: float | None = None) -> None:
         """Creates or overwrites variables from a safetensors file, with `prefix` before names."""
-        weights.load(self._session, path, prefix, self._session.long_call(timeout))
+        weights.load([self._session], [path], prefix, self._session.long_call(timeout))
 
     def checkpoint(self, *, timeout: float | None = None) -> str:
         """Waits until the server's --state-dir has every update, and names that checkpoint."""

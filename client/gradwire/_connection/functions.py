@@ -77,6 +77,8 @@ class BaseFunction:
         traced, arguments = self._traced(given, may_fix_shapes=False)
         pairs = zip(self._input_names(given, arguments), traced.trace.inputs, strict=True)
         inputs = [parameter_of(*pair) for pair in pairs]
+        for parameter, input in zip(inputs, traced.trace.inputs, strict=True):
+            parameter.is_keys = input in traced.trace.key_inputs
         send_labelled(
             self._session, functools.partial(publication_of, traced.trace, name, inputs, ""), call
         )

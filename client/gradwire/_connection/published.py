@@ -6,6 +6,7 @@ import numpy as np
 
 from gradwire._connection.session import Session
 from gradwire._graph.encoding import EncodedProgram
+from gradwire._graph.keys import to_keys
 from gradwire._graph.nodes import Constant, Expression, Placeholder, Resident
 from gradwire._graph.operands import (
     converted_numbers,
@@ -28,13 +29,15 @@ from gradwire.v1.state_pb2 import (
 )
 
 _MOST_KNOWN = 1024
+# An input's dtype, and whether it holds keys.
+_Kind = tuple[DType | None, bool]
 
 
 class Published:
     def __init__(self, session: Session) -> None:
         self._session = session
-        # By name: the dtypes of a function's inputs, and the epoch in which it had them.
-        self._known: SizedCache[tuple[dict[str, DType], int]] = SizedCache(_MOST_KNOWN)
+        # By name: the kinds of a function's inputs, and the epoch in which it had them.
+        self._known: SizedCache[tuple[dict[str, _Kind], int]] = SizedCache(_MOST_KNOWN)
 
     def call(self, name: str, inputs: dict[str, Any], call: Call) -> dict[str, Array]:
         if (known := self._known.get(require_text("call: name", name))) is None:
@@ -55,19 +58,22 @@ class Published:
         request = ListFunctionsRequest(name=require_text("the function's name", name))
         return ListFunctionsResponse.FromString(self._session.ask("ListFunctions", request, call))
 
-    def _describe(self, name: str, call: Call) -> tuple[dict[str, DType], int]:
+    def _describe(self, name: str, call: Call) -> tuple[dict[str, _Kind], int]:
         listed = self.listed(name, call)
-        known = {x.name: DTYPES[x.dtype] for x in all_inputs(listed.functions[0])}, listed.epoch
+        inputs = all_inputs(listed.functions[0])
+        kinds: dict[str, _Kind] = {x.name: (DTYPES[x.dtype], x.is_keys) for x in inputs}
+        known = kinds, listed.epoch
         self._known.put(name, known)
         return known
 
     def _call(
-        self, name: str, inputs: dict[str, Any], known: tuple[dict[str, DType], int], call: Call
+        self, name: str, inputs: dict[str, Any], known: tuple[dict[str, _Kind], int], call: Call
     ) -> dict[str, Array]:
-        dtypes, epoch = known
+        kinds, epoch = known
         require_none_dropped_in(epoch)
         arguments = [
-            _converted(f"{name!r}: the input {k!r}", x, dtypes.get(k)) for k, x in inputs.items()
+            _converted(f"{name!r}: the input {k!r}", x, *kinds.get(k, (None, False)))
+            for k, x in inputs.items()
         ]
         encoded = RunRequest(function=name, argument_names=list(inputs)).SerializeToString()
         program = EncodedProgram(encoded, [*arguments], may_update=True, epoch=epoch)
@@ -80,10 +86,12 @@ class Published:
         return dict(zip(outline.names, arrays, strict=True))
 
 
-def _converted(label: str, value: Any, dtype: DType | None) -> Constant | Resident:
+def _converted(label: str, value: Any, dtype: DType | None, is_keys: bool) -> Constant | Resident:
     """Numbers take the dtype, and so do integers of any other, if they fit it."""
     if isinstance(value, Resident):
         return value
+    if is_keys and isinstance(keys := to_keys(label, value), Constant) and keys.dtype == dtype:
+        return keys
     value = value.item() if isinstance(value, np.generic) else value
     tensor = to_tensor(label, value) if has_dtype(value) else to_expression(label, value, dtype)
     if not isinstance(tensor, Constant):

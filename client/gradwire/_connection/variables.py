@@ -9,7 +9,7 @@ from gradwire._graph.operands import require_text, to_expression
 from gradwire._graph.updates import Assignable, require_like
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import require
-from gradwire._shared.errors import NotFoundError
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError
 from gradwire._shared.tensors import DTYPES, describe
 from gradwire.v1.state_pb2 import (
     DeleteVariableRequest,
@@ -47,7 +47,7 @@ class BaseVariable(Assignable):
         return _unpickled, (type(self), self._session, info.SerializeToString(), self._epoch)
 
 
-def _unpickled(kind: type[BaseVariable], session: Session, info: bytes, epoch: int) -> BaseVariable:
+def _unpickled(kind: Any, session: Session, info: bytes, epoch: int) -> Any:
     return kind(session, VariableInfo.FromString(info), epoch)
 
 
@@ -58,17 +58,21 @@ _Make = Callable[[Session, VariableInfo, int], _Variable]
 def get_or_create(
     session: Session, make: _Make[_Variable], name: str, value: Any, trainable: bool, call: Call
 ) -> _Variable:
-    request = ListVariablesRequest(name=require_text("variable: name", name))
+    require_text("variable: name", name)
     require(trainable in (True, False), "variable: trainable", trainable, "True or False")
     label = f"variable: initial_value for {name!r}"
     first = None if value is None else to_expression(label, value)
     try:
-        listed = _listed(session, request, call)
+        listed = described(session, name, call)
     except NotFoundError:
         if first is None:
             raise
         session.run(Update([Target(name, 0, "MODE_CREATE", bool(trainable))], [first]), call)
-        listed = _listed(session, request, call)
+        listed = described(session, name, call)
+    if listed.variables[0].HasField("table"):
+        raise InvalidArgumentError(
+            f"{name!r} is a keyed table, expected a plain variable; get it by client.table"
+        )
     # What this caller does not want trained stays out of its own updates.
     listed.variables[0].trainable &= bool(trainable)
     variable = make(session, listed.variables[0], listed.epoch)
@@ -78,21 +82,28 @@ def get_or_create(
 
 
 def by_name(
-    session: Session, make: _Make[_Variable], prefix: str, call: Call
-) -> dict[str, _Variable]:
+    session: Session, make: _Make[Any], make_table: _Make[Any], prefix: str, call: Call
+) -> dict[str, Any]:
     request = ListVariablesRequest(
         prefix=require_text("variables: prefix", prefix, may_be_empty=True)
     )
-    found: dict[str, _Variable] = {}
+    found = {}
     while True:
         listed = _listed(session, request, call)
-        found |= {info.name: make(session, info, listed.epoch) for info in listed.variables}
+        for info in listed.variables:
+            kind = make_table if info.HasField("table") else make
+            found[info.name] = kind(session, info, listed.epoch)
         if not listed.has_more:
             return found
         request.after = listed.variables[-1].name
 
 
-def delete(variable: BaseVariable, call: Call) -> None:
+def described(session: Session, name: str, call: Call, *epochs: int) -> ListVariablesResponse:
+    return _listed(session, ListVariablesRequest(name=name, epochs=epochs), call)
+
+
+def delete(variable: Any, call: Call) -> None:
+    """Or a keyed table."""
     request = DeleteVariableRequest(name=variable.name, epochs=[variable._epoch])
     variable._session.ask_once("DeleteVariable", request, call)
 

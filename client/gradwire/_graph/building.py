@@ -6,6 +6,7 @@ import numpy as np
 
 from gradwire._graph import promotion
 from gradwire._graph.attrs import read_attrs
+from gradwire._graph.keys import is_keyed, to_keys
 from gradwire._graph.nodes import Constant, Expression, Number, Output, Step, Untyped
 from gradwire._graph.operands import cast, has_dtype, holds_expressions, to_expression, to_indices
 from gradwire._graph.origins import find_origin
@@ -25,6 +26,8 @@ def build(name: str, inputs: tuple[Any, ...], attr_values: tuple[Any, ...]) -> l
     untyped = []
     for input, value in zip(declared, given, strict=True):
         label = f"{name}: {input.name}"
+        if input.name == "indices" and any(map(is_keyed, operands)):
+            value = to_keys(label, value)
         if input.is_copied and type(value) is np.ndarray and value.size <= MOST_KNOWN_VALUES:
             value = _fixed(label, value, input.role)
         elif isinstance(value, (list, tuple)) and holds_expressions(value):

@@ -27,6 +27,7 @@ from gradwire._graph.nodes import (
 from gradwire._graph.unapplied import require_none_dropped
 from gradwire._shared.errors import InvalidArgumentError
 from gradwire._shared.sized_cache import SizedCache
+from gradwire._shared.tables import ANY_KEY
 from gradwire._shared.tensors import BOOL, DTYPE_CODES, Array, describe
 from gradwire.v1.service_pb2 import RunRequest
 from gradwire.v1.tensor_pb2 import Tensor
@@ -271,6 +272,7 @@ def _encode(
             tensor.step_output.step, tensor.step_output.output = reference
         elif reference[0] == "variable":
             _, name, dtype, shape, if_missing = reference
+            shape = tuple([ANY_KEY if size is None else size for size in shape])
             tensor.MergeFrom(describe(dtype, shape, variable=name, if_missing=if_missing))
         elif reference[0] == "fresh_seed":
             tensor.fresh_seed = reference[1]
@@ -297,6 +299,9 @@ def _encode(
     for tensors, references in ((program.fetch, fetch), (program.keep, keep)):
         for reference in references:
             refer(tensors.add(), reference)
-    for (name, _, mode, trainable), reference in assign:
-        refer(program.assign.add(variable=name, mode=mode, trainable=trainable).value, reference)
+    for (name, _, mode, trainable, table), reference in assign:
+        assignment = program.assign.add(variable=name, mode=mode, trainable=trainable)
+        refer(assignment.value, reference)
+        if table:
+            assignment.table.MergeFromString(table)
     return request.SerializeToString()

@@ -5,9 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
+
 from gradwire._graph import builders, rule_kit
 from gradwire._graph.building import outputs_of
 from gradwire._graph.inference import known_shape, partial_shape
+from gradwire._graph.keys import is_keyed
 from gradwire._graph.nodes import (
     Expression,
     Node,
@@ -18,7 +21,7 @@ from gradwire._graph.nodes import (
     Upstream,
     in_order,
 )
-from gradwire._graph.operands import Operand, to_expression
+from gradwire._graph.operands import Operand, to_expression, to_indices
 from gradwire._graph.origins import building_for
 from gradwire._graph.sums import Gradient, dense, repeated, total
 from gradwire._shared.declarations.spec import shapes_agree
@@ -108,9 +111,12 @@ def _with_zeros(
     is_whole = all(gradient is not None for gradient in gradients)
     reached = set() if is_whole else set(map(value_of, in_order([output])))
 
-    def zeros(target: Expression, fault: str) -> Expression:
+    def zeros(target: Expression, fault: str) -> Gradient:
         if value_of(target) not in reached:
             raise InvalidArgumentError(fault)
+        if is_keyed(target):
+            rows = to_expression("no rows", np.zeros((0, target.shape[1]), target.dtype))
+            return rule_kit.summed_rows(rows, to_indices("no keys", []), rule_kit.rows(target))
         return rule_kit.measured_zeros(target)
 
     return [
@@ -196,7 +202,7 @@ def gradients_of(
     given = [attr for attr in op.attrs if attr.name in step.attrs]
     attrs = {attr.name: attr.on_the_wire(step.attrs[attr.name]) for attr in given}
     use = op.use(step.by_input(step.inputs), attrs)
-    if is_sparse:
+    if is_sparse or is_keyed(step.inputs[0]):
         use.sparse_gradient = True
     for declared, output in zip(op.outputs, outputs_of(step), strict=True):
         setattr(use, declared.name, output)

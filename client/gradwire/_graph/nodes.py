@@ -285,10 +285,15 @@ class Target(NamedTuple):
     epoch: int
     mode: str = "MODE_UNSPECIFIED"
     trainable: bool | None = None
+    # A serialized TableSettings, if it is to be a keyed table.
+    table: bytes = b""
 
 
 class Stored(Expression):
-    """A variable. Two of these with one name are one value."""
+    """A variable. Two of these with one name are one value.
+
+    The first dimension of a keyed table, and of its optimizers' state, is None.
+    """
 
     __slots__ = ("_epoch", "_if_missing", "_name", "_shape", "_trainable")
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradwire._graph.encoding import ProgramEncoder
+from gradwire._graph.keys import is_unsigned, to_keys, used_only_as_keys
 from gradwire._graph.nodes import Constant, Expression, Number, Placeholder, Resident, Stored
-from gradwire._graph.operands import has_dtype, to_expression, to_tensor
+from gradwire._graph.operands import has_dtype, to_expression, to_indices, to_tensor
 from gradwire._graph.seeds import noting_masks, require_changing_seeds
 from gradwire._graph.unapplied import refusing_dropped
 from gradwire._shared.errors import InvalidArgumentError
@@ -53,8 +55,12 @@ class Arguments:
             label += f"[{key!r}]"
         # A NumPy scalar counts as a number, but a float64 that meets no tensor keeps its digits.
         is_double = type(value) is np.float64
-        value = value.item() if isinstance(value, np.generic) else value
-        tensor = to_expression(label, value, FLOAT64) if is_double else to_tensor(label, value)
+        if is_unsigned(value) and (isinstance(value, np.ndarray) or value >= 2**63):
+            # Whether its values may pass int64 depends on its use, which `bind` knows.
+            tensor = to_keys(label, value)
+        else:
+            value = value.item() if isinstance(value, np.generic) else value
+            tensor = to_expression(label, value, FLOAT64) if is_double else to_tensor(label, value)
         if not isinstance(tensor, (Constant, Resident)):
             raise InvalidArgumentError(
                 f"{label} is {tensor!r}, expected an array, a number, a RemoteTensor or a Variable"
@@ -104,8 +110,16 @@ class Trace:
     # By position among the encoder's arguments: copies of arrays, and the caller's own tensors.
     closed_over: dict[int, Constant | Resident]
 
+    @cached_property
+    def key_inputs(self) -> set[Placeholder]:
+        roots = [x for x in leaves(self.structure) if x is not None]
+        return used_only_as_keys(self.inputs, roots)
+
     def bind(self, tensors: list[Given]) -> list[Any]:
         """Numbers take the dtypes that the function gave them."""
+        for input, given in zip(self.inputs, tensors, strict=True):
+            if is_unsigned(given.value) and input not in self.key_inputs:
+                to_indices(given.label, given.value)
         return [
             to_expression(x.label, x.value, input.dtype) if type(input) is Number else x.tensor
             for input, x in zip(self.inputs, tensors, strict=True)

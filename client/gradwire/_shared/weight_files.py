@@ -3,9 +3,13 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import NamedTuple
 
+from google.protobuf import json_format
+
 from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tables import PART_SUFFIXES
 from gradwire._shared.tensors import (
     BFLOAT16,
     BOOL,
@@ -19,6 +23,7 @@ from gradwire._shared.tensors import (
     Shape,
     byte_count,
 )
+from gradwire.v1.state_pb2 import TableSettings
 
 DTYPE_NAMES = {
     FLOAT32: "F32",
@@ -35,6 +40,8 @@ DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 _LENGTH_BYTES = 8
 # Its value is a JSON object with true or false for each name.
 _TRAINABLE = "trainable"
+# The same, with the TableSettings of each keyed table.
+_TABLES = "keyed_tables"
 
 
 class Entry(NamedTuple):
@@ -44,6 +51,8 @@ class Entry(NamedTuple):
     trainable: bool | None = None
     # From the start of the file.
     offset: int = 0
+    # For the rows of a keyed table: its serialized TableSettings.
+    table: bytes = b""
 
     @property
     def nbytes(self) -> int:
@@ -54,7 +63,11 @@ def lay_out(entries: Iterable[Entry]) -> tuple[bytes, list[Entry]]:
     """A file's header, and the order in which the tensors must follow it to be aligned."""
     ordered = sorted(entries, key=lambda entry: (-entry.dtype.itemsize, entry.name))
     flags = {entry.name: entry.trainable for entry in ordered if entry.trainable is not None}
-    index: dict[str, object] = {"__metadata__": {_TRAINABLE: json.dumps(flags)}}
+    metadata = {_TRAINABLE: json.dumps(flags)}
+    if tables := {x.name: TableSettings.FromString(x.table) for x in ordered if x.table}:
+        as_dict = partial(json_format.MessageToDict, preserving_proto_field_name=True)
+        metadata[_TABLES] = json.dumps({k: as_dict(x) for k, x in tables.items()}, sort_keys=True)
+    index: dict[str, object] = {"__metadata__": metadata}
     end = 0
     for entry in ordered:
         start, end = end, end + entry.nbytes
@@ -76,7 +89,7 @@ def read_entries(
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            flags = _flags(label, metadata)
+            flags, tables = _flags(label, metadata), _tables(label, metadata)
             for name in file.offset_keys():
                 tensor = file.get_slice(name)
                 if (kind := tensor.get_dtype()) not in allowed:
@@ -91,7 +104,7 @@ def read_entries(
     # The library has checked that the tensors fill the end of the file with no gaps.
     offset = os.path.getsize(path) - sum(entry.nbytes for entry in entries)
     for position, entry in enumerate(entries):
-        entries[position] = entry._replace(offset=offset)
+        entries[position] = entry._replace(offset=offset, table=tables.get(entry.name, b""))
         offset += entry.nbytes
     if not with_aliases:
         return entries
@@ -100,6 +113,30 @@ def read_entries(
     aliases = {name: x for name, x in metadata.items() if x in stored and name not in stored}
     aliases = {name: x for name, x in aliases.items() if name not in ("format", _TRAINABLE)}
     return entries + [stored[x]._replace(name=name) for name, x in sorted(aliases.items())]
+
+
+def by_table(entries: Iterable[Entry]) -> tuple[dict[str, dict[str, Entry]], list[Entry]]:
+    """Each keyed table's parts by suffix, and the other entries."""
+    plain = {entry.name: entry for entry in entries}
+    tables = {name: {"": plain.pop(name)} for name in [k for k, x in plain.items() if x.table]}
+    for name, parts in tables.items():
+        parts |= {x: plain.pop(name + x) for x in PART_SUFFIXES if name + x in plain}
+    return tables, list(plain.values())
+
+
+def _tables(label: str, metadata: Mapping[str, str]) -> dict[str, bytes]:
+    try:
+        return {
+            name: json_format.ParseDict({"shards": 1, **x}, TableSettings()).SerializeToString(
+                deterministic=True
+            )
+            for name, x in json.loads(metadata.get(_TABLES, "{}")).items()
+        }
+    except (ValueError, TypeError, AttributeError, RecursionError, json_format.ParseError):
+        raise InvalidArgumentError(
+            f"the metadata {_TABLES} of {label} is {metadata[_TABLES]!r:.100}, "
+            "expected a JSON object with the settings of each table"
+        ) from None
 
 
 def _flags(label: str, metadata: Mapping[str, str]) -> dict[str, bool]:

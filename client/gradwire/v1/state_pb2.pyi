@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Assignment(_message.Message):
-    __slots__ = ("variable", "value", "mode", "trainable")
+    __slots__ = ("variable", "value", "mode", "trainable", "table")
     class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         MODE_UNSPECIFIED: _ClassVar[Assignment.Mode]
@@ -21,11 +21,36 @@ class Assignment(_message.Message):
     VALUE_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     variable: str
     value: _tensor_pb2.Tensor
     mode: Assignment.Mode
     trainable: bool
-    def __init__(self, variable: _Optional[str] = ..., value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., mode: _Optional[_Union[Assignment.Mode, str]] = ..., trainable: bool = ...) -> None: ...
+    table: TableSettings
+    def __init__(self, variable: _Optional[str] = ..., value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., mode: _Optional[_Union[Assignment.Mode, str]] = ..., trainable: bool = ..., table: _Optional[_Union[TableSettings, _Mapping]] = ...) -> None: ...
+
+class TableSettings(_message.Message):
+    __slots__ = ("init_std", "seed", "max_rows", "shard", "shards", "first_state")
+    class FirstStateEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    INIT_STD_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STATE_FIELD_NUMBER: _ClassVar[int]
+    init_std: float
+    seed: int
+    max_rows: int
+    shard: int
+    shards: int
+    first_state: _containers.ScalarMap[str, float]
+    def __init__(self, init_std: _Optional[float] = ..., seed: _Optional[int] = ..., max_rows: _Optional[int] = ..., shard: _Optional[int] = ..., shards: _Optional[int] = ..., first_state: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Sequence(_message.Message):
     __slots__ = ("client", "number", "settled_below", "is_retry", "epoch")
@@ -42,18 +67,20 @@ class Sequence(_message.Message):
     def __init__(self, client: _Optional[bytes] = ..., number: _Optional[int] = ..., settled_below: _Optional[int] = ..., is_retry: bool = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Parameter(_message.Message):
-    __slots__ = ("name", "dtype", "rank", "default_value", "may_lack_last_axis")
+    __slots__ = ("name", "dtype", "rank", "default_value", "may_lack_last_axis", "is_keys")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     RANK_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_VALUE_FIELD_NUMBER: _ClassVar[int]
     MAY_LACK_LAST_AXIS_FIELD_NUMBER: _ClassVar[int]
+    IS_KEYS_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: _tensor_pb2.DataType
     rank: int
     default_value: _tensor_pb2.Tensor
     may_lack_last_axis: bool
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rank: _Optional[int] = ..., default_value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., may_lack_last_axis: bool = ...) -> None: ...
+    is_keys: bool
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., rank: _Optional[int] = ..., default_value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., may_lack_last_axis: bool = ..., is_keys: bool = ...) -> None: ...
 
 class Publication(_message.Message):
     __slots__ = ("name", "inputs", "outputs", "source")
@@ -162,40 +189,48 @@ class DeleteFunctionResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class VariableInfo(_message.Message):
-    __slots__ = ("name", "dtype", "shape", "trainable")
+    __slots__ = ("name", "dtype", "shape", "trainable", "table", "bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: _tensor_pb2.DataType
     shape: _tensor_pb2.TensorShape
     trainable: bool
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., shape: _Optional[_Union[_tensor_pb2.TensorShape, _Mapping]] = ..., trainable: bool = ...) -> None: ...
+    table: TableSettings
+    bytes: int
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[_Union[_tensor_pb2.DataType, str]] = ..., shape: _Optional[_Union[_tensor_pb2.TensorShape, _Mapping]] = ..., trainable: bool = ..., table: _Optional[_Union[TableSettings, _Mapping]] = ..., bytes: _Optional[int] = ...) -> None: ...
 
 class CreateVariableRequest(_message.Message):
-    __slots__ = ("name", "initial_value", "trainable")
+    __slots__ = ("name", "initial_value", "trainable", "table")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INITIAL_VALUE_FIELD_NUMBER: _ClassVar[int]
     TRAINABLE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     initial_value: _tensor_pb2.Tensor
     trainable: bool
-    def __init__(self, name: _Optional[str] = ..., initial_value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., trainable: bool = ...) -> None: ...
+    table: TableSettings
+    def __init__(self, name: _Optional[str] = ..., initial_value: _Optional[_Union[_tensor_pb2.Tensor, _Mapping]] = ..., trainable: bool = ..., table: _Optional[_Union[TableSettings, _Mapping]] = ...) -> None: ...
 
 class CreateVariableResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
 class ListVariablesRequest(_message.Message):
-    __slots__ = ("prefix", "name", "after")
+    __slots__ = ("prefix", "name", "after", "epochs")
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    EPOCHS_FIELD_NUMBER: _ClassVar[int]
     prefix: str
     name: str
     after: str
-    def __init__(self, prefix: _Optional[str] = ..., name: _Optional[str] = ..., after: _Optional[str] = ...) -> None: ...
+    epochs: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, prefix: _Optional[str] = ..., name: _Optional[str] = ..., after: _Optional[str] = ..., epochs: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ListVariablesResponse(_message.Message):
     __slots__ = ("variables", "has_more", "epoch")
@@ -234,10 +269,12 @@ class DeleteVariableResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class SaveVariablesRequest(_message.Message):
-    __slots__ = ("prefix",)
+    __slots__ = ("prefix", "name")
     PREFIX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
     prefix: str
-    def __init__(self, prefix: _Optional[str] = ...) -> None: ...
+    name: str
+    def __init__(self, prefix: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class SaveVariablesResponse(_message.Message):
     __slots__ = ("size", "chunk")

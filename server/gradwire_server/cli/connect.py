@@ -15,7 +15,8 @@ from gradwire_server.cli import values
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
-ADDRESS = click.option("--address", default="127.0.0.1:50051", help="The server: any gRPC target.")
+USUAL_ADDRESS = "127.0.0.1:50051"
+ADDRESS = click.option("--address", default=USUAL_ADDRESS, help="The server: any gRPC target.")
 USUAL_TIMEOUT = 60
 
 

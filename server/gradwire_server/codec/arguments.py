@@ -8,6 +8,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from gradwire._shared.declarations.spec import MAX_RANK, Spec, require_addressable
 from gradwire._shared.errors import InvalidArgumentError
+from gradwire._shared.tables import ANY_KEY
 from gradwire._shared.tensors import (
     BFLOAT16,
     BOOL,
@@ -60,17 +61,21 @@ def read_variable(tensor: Tensor, label: str) -> Argument:
         raise InvalidArgumentError(f"{label} has variable and {min(extra)}, expected only one")
     if not (tensor.dtype or tensor.HasField("if_missing")):
         return Argument(None, variable=tensor.variable)
-    zeros = read_argument(Tensor(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape), label)
+    like = Tensor(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape)
+    if is_keyed := len(dims := like.tensor_shape.dim) == 2 and dims[0].size == ANY_KEY:
+        dims[0].size = 1
+    zeros = read_argument(like, label)
+    assert zeros.values is not None and zeros.spec is not None
+    spec = Spec(zeros.spec.dtype, (None, zeros.spec.shape[1])) if is_keyed else zeros.spec
     if not tensor.HasField("if_missing"):
-        return Argument(zeros.spec, variable=tensor.variable)
-    assert zeros.values is not None
+        return Argument(spec, variable=tensor.variable)
     with np.errstate(all="ignore"):
         filling = np.full(zeros.values.shape, tensor.if_missing).astype(zeros.values.dtype)
     if filling.dtype not in FLOATS and (filling != tensor.if_missing).any():
         raise InvalidArgumentError(
             f"{label}.if_missing is {tensor.if_missing}, expected a value of {filling.dtype.name}"
         )
-    return Argument(zeros.spec, variable=tensor.variable, if_missing=filling)
+    return Argument(spec, variable=tensor.variable, if_missing=filling)
 
 
 def _read(tensor: Tensor, may_stream: bool) -> Argument:

@@ -16,11 +16,12 @@ from gradwire._shared.declarations.spec import MAX_RANK, Spec, require
 from gradwire._shared.errors import InvalidArgumentError, ResourceExhaustedError, StepError
 from gradwire._shared.tensors import DTYPES, INT64
 from gradwire.v1 import service_pb2
-from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest
+from gradwire.v1.state_pb2 import CreateVariableRequest, ReadVariableRequest, TableSettings
 from gradwire.v1.tensor_pb2 import Tensor
 from gradwire_server.codec.arguments import read_argument, read_variable
 from gradwire_server.codec.labels import add_labels
 from gradwire_server.compiler.bodies import Body, loop_op
+from gradwire_server.compiler.passes.keyed_tables import open_tables
 from gradwire_server.compiler.passes.master_copies import add_master_copies
 from gradwire_server.compiler.program import (
     Argument,
@@ -106,6 +107,8 @@ def read_creation(limits: Limits, request: CreateVariableRequest) -> ParsedProgr
     )
     if request.HasField("trainable"):
         made.trainable = request.trainable
+    if request.HasField("table"):
+        made.table.CopyFrom(request.table)
     return read_program(limits, program, 0)
 
 
@@ -231,8 +234,13 @@ class _ProgramReader:
         trainable = message.trainable if message.HasField("trainable") else None
         is_given = message.value.WhichOneof("reference") in (None, "argument", "resident")
         is_load = is_given and message.mode == Mode.CREATE_OR_REPLACE
-        mode = Mode(message.mode)
-        self._assignments[name] = Assignment(name, slot, mode, trainable, is_load=is_load)
+        assignment = Assignment(name, slot, Mode(message.mode), trainable, is_load=is_load)
+        if message.HasField("table"):
+            refuse_unknown_fields(message.table, f"{label}.table")
+            # A copy, so that the message and its tensors can go.
+            settings = TableSettings.FromString(message.table.SerializeToString())
+            assignment = replace(assignment, table=settings)
+        self._assignments[name] = assignment
 
     def slot(self, tensor: Tensor, label: str) -> int:
         slot = self._referent(tensor, label)
@@ -304,8 +312,25 @@ class _ProgramReader:
             variables = dict(self._variables.values())
             mastered = add_master_copies(program, variables, read, lambda: self._new_slots(1)[0])
             program = self._program(name, mastered.steps, fetch, keep, mastered.assignments)
+            program = self._with_tables(program)
         program.sent_ops = [step.op.name for step in self._numbered]
         return ParsedProgram(program, self._literals, self._has_content)
+
+    def _with_tables(self, program: Program) -> Program:
+        """The arguments that name keyed tables become tensors with no rows."""
+        keyed = {at: x for at, x in self._variables.values() if x.spec and None in x.spec.shape}
+        if not keyed:
+            return program
+        columns = {}
+        for slot, argument in keyed.items():
+            assert argument.spec is not None
+            argument.spec = spec = Spec(argument.spec.dtype, (0, argument.spec.shape[1]))
+            columns[slot] = replace(argument)
+            argument.values = np.zeros(spec.dims, spec.dtype)
+            argument.variable = argument.if_missing = None
+        opened = open_tables(program, columns, lambda: self._new_slots(1)[0])
+        variables = {slot: name for slot, name in program.variables.items() if slot not in keyed}
+        return replace(opened, variables=variables, slot_count=self._slot_count)
 
     def _program(
         self,

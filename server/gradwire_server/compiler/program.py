@@ -15,7 +15,8 @@ from gradwire._shared.declarations.loops import LoopOp
 from gradwire._shared.declarations.op import Op
 from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.errors import NotFiniteError, RefusedUpdateError, StepError
-from gradwire._shared.tensors import Array
+from gradwire._shared.tensors import Array, DType
+from gradwire.v1.state_pb2 import TableSettings
 
 # One slot, a list of them for a repeated input, or None for an absent one.
 Slots: TypeAlias = int | list[int] | None
@@ -59,6 +60,17 @@ class Assignment:
     is_in_place: bool = False
     # Whether it may overwrite the variable with an argument as it came, as `load` does.
     is_load: bool = False
+    # Set if it makes or replaces a keyed table.
+    table: TableSettings | None = None
+
+
+class TableUse(NamedTuple):
+    """What a program takes a keyed table for."""
+
+    dtype: DType
+    dim: int
+    # By suffix: what an optimizer's state starts as.
+    first_state: dict[str, float]
 
 
 class Derivation(NamedTuple):
@@ -183,6 +195,8 @@ class Program:
     assignments: Sequence[Assignment] = ()
     # The names of the arguments that are variables, by slot.
     variables: Mapping[int, str] = field(default_factory=dict)
+    # The keyed tables that its steps read, by name.
+    tables: Mapping[str, TableUse] = field(default_factory=dict)
     # Arguments that outlive the call, and may then be changed in place.
     adopted: Sequence[int] = ()
     # By slot: the tensors that are kept with their variables from call to call.
@@ -210,7 +224,7 @@ class Program:
 
     @property
     def uses_variables(self) -> bool:
-        return bool(self.variables or self.assignments)
+        return bool(self.variables or self.tables or self.assignments)
 
     @property
     def is_long(self) -> bool:
@@ -255,6 +269,17 @@ class Program:
     def final_slots(self) -> set[int]:
         """What must last until the end."""
         return self.result_slots.union(*(x.input_slots for x in self.steps if x.is_in_place))
+
+    @cached_property
+    def row_updates(self) -> dict[str, int]:
+        """For each variable that is updated sparsely and in place: the slot of the indices."""
+        return {
+            self.variables[slot]: indices
+            for step in self.steps
+            if step.is_in_place and isinstance(indices := step.inputs[step.op.updates + 2], int)
+            for slot in step.input_slots[: step.op.updates]
+            if slot in self.variables
+        }
 
     @cached_property
     def constant_slots(self) -> list[int]:

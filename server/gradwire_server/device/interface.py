@@ -74,6 +74,9 @@ class Workspace(Protocol):
     def wait(self) -> None:
         """Waits for the kernels so far, and hears their reports."""
 
+    def table(self, name: str) -> Any:
+        """A keyed table that the call has locked. See runtime/table_changes.py."""
+
     def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
         """Runs slices 0 to count - 1 in any order, shared with idle workers."""
 

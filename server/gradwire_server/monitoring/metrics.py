@@ -1,5 +1,5 @@
-"""Prometheus metrics. Every label's value is a name from the protos, a status, a group or a
-published function, so a limit bounds the number of each.
+"""Prometheus metrics. Every label's value is a name from the protos, a status, a group, a
+keyed table or a published function, so a limit bounds the number of each.
 """
 
 import time
@@ -12,6 +12,7 @@ from prometheus_client.registry import Collector
 import gradwire
 from gradwire_server.monitoring.call_record import UNKNOWN_OP, USE_STREAM, CallRecord
 from gradwire_server.runtime.engine import Engine
+from gradwire_server.state.groups import Group
 from gradwire_server.storage.checkpoints import Checkpoints
 
 _BUCKETS = [round(scale * 10.0**power, 6) for power in range(-4, 2) for scale in (1, 2.5, 5)]
@@ -129,8 +130,8 @@ class _Holdings(Collector):
     def collect(self) -> Iterator[Metric]:
         groups, functions = self._groups.by_name.copy(), self._functions.by_group.copy()
         for name, meaning, read in (
-            ("variables", "Variables, with optimizers' state.", lambda x: len(x.variables)),
-            ("variable_bytes", "The memory that they hold.", lambda x: x.variable_bytes),
+            ("variables", "Variables, with optimizers' state.", _count_variables),
+            ("variable_bytes", "The memory that they hold.", _variable_bytes),
             ("functions", "Published functions.", lambda x: len(functions.get(x.name, ()))),
             (
                 "group_bytes",
@@ -142,6 +143,24 @@ class _Holdings(Collector):
             for group in groups.values():
                 family.add_metric([group.name], read(group))
             yield family
+        for kind, name, meaning, field in (
+            (GaugeMetricFamily, "rows", "Rows that a keyed table holds here.", "count"),
+            (CounterMetricFamily, "insertions", "Keys that it has stored.", "insertions"),
+            (CounterMetricFamily, "evictions", "Rows that it has dropped.", "evictions"),
+        ):
+            by_table = kind(f"gradwire_table_{name}", meaning, labels=["group", "table"])
+            for group in groups.values():
+                for table in group.tables.copy().values():
+                    by_table.add_metric([group.name, table.name], getattr(table, field))
+            yield by_table
+
+
+def _count_variables(group: Group) -> int:
+    return len(group.variables) + len(group.tables)
+
+
+def _variable_bytes(group: Group) -> int:
+    return group.variable_bytes + sum([table.nbytes for table in group.tables.copy().values()])
 
 
 class _Saved(Collector):

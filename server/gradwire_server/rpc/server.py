@@ -121,7 +121,7 @@ class Server:
         callers = Callers(engine, self._listeners.unix)
         segments = SegmentRegistry(engine.budget.limit)
         standard = StandardServices()
-        snapshots = Snapshots(engine)
+        snapshots = Snapshots(engine, self._folder.path if self._folder else None)
         checkpoints = await self._resume(engine, snapshots)
         self._note_groups(engine)
         methods = Servicer(engine, segments).methods() | standard.methods()

@@ -122,7 +122,7 @@ class Servicer:
             max_message_size=self._limits.max_message_size,
             shared_bytes=self._segments.mapped_bytes,
             group=group.name,
-            variables=len(group.variables),
+            variables=len(group.variables) + len(group.tables),
             functions=len(engine.functions.of(group.name)),
             group_bytes=group.bytes,
             stateless=self._limits.stateless,

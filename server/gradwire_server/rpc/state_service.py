@@ -72,21 +72,16 @@ class StateService:
     async def _list_variables(self, peer: Peer) -> bytes:
         request, group = await self._request(peer)
         self._engine.groups.require_stateful()
+        self._engine.groups.require_epoch(identities.read_epochs(request.epochs))
         prefix, after = request.prefix, request.after
-        names = [request.name] if request.name else group.variables
+        names = [request.name] if request.name else [*group.variables, *group.tables]
         reply, size = messages.ListVariablesResponse(epoch=self._engine.groups.epoch), 0
         for name in sorted([x for x in names if x > after and x.startswith(prefix)]):
             if len(reply.variables) == _MOST_LISTED or size > _LISTING_BYTES:
                 reply.has_more = True
                 break
-            variable = group.variable(name)
-            tensor = describe(variable.spec.dtype, variable.spec.dims)
-            size += reply.variables.add(
-                name=name,
-                dtype=tensor.dtype,
-                shape=tensor.tensor_shape,
-                trainable=variable.trainable,
-            ).ByteSize()
+            reply.variables.append(info := _described(group, name))
+            size += info.ByteSize()
         return reply.SerializeToString()
 
     async def _list_functions(self, peer: Peer) -> bytes:
@@ -111,7 +106,10 @@ class StateService:
 
         def delete() -> None:
             engine.groups.require_epoch(identities.read_epochs(request.epochs))
-            group.variable(name)
+            if name in group.tables:
+                engine.budget.free_resident(group.remove(name))
+            else:
+                group.variable(name)
             for doomed in filter(group.variables.__contains__, names):
                 engine.budget.free_resident(group.remove(doomed))
             engine.groups.changes += 1
@@ -146,28 +144,33 @@ class StateService:
     async def _save_variables(self, peer: Peer) -> None:
         request, group = await self._request(peer)
         self._engine.groups.require_stateful()
-        async with self._copied(group, request.prefix) as file:
+        async with self._copied(group, request.prefix, request.name) as file:
             await self._send(peer, file)
 
     @contextlib.asynccontextmanager
-    async def _copied(self, group: Group, prefix: str) -> AsyncIterator[IO[bytes]]:
+    async def _copied(self, group: Group, prefix: str, name: str) -> AsyncIterator[IO[bytes]]:
         """A file with the variables, so that no update waits for the caller."""
         if self._saves[group.name] >= _MOST_SAVES:
             raise BusyError(f"the group has the limit of {_MOST_SAVES} saves running", 0.5)
-        folder = str(self._checkpoints.folder.path) if self._checkpoints else None
-        file = tempfile.SpooledTemporaryFile(_LARGEST_SAVE_IN_MEMORY, buffering=0, dir=folder)  # noqa: SIM115
+        folder = str(self._snapshots.folder) if self._snapshots.folder else None
+        file = tempfile.SpooledTemporaryFile(_LARGEST_SAVE_IN_MEMORY, dir=folder)  # noqa: SIM115
         self._saves[group.name] += 1
-        copying = asyncio.create_task(self._snapshots.write(group, file, prefix))
+        own = {name + suffix for suffix in ("", *STATE_SUFFIXES)}
+
+        def is_wanted(other: str) -> bool:
+            return other.startswith(prefix) and (not name or other in own)
+
+        copying = asyncio.create_task(self._snapshots.write(group, file, is_wanted))
 
         def clean_up(_: object) -> None:
             copying.cancelled() or copying.exception()
             self._saves[group.name] -= 1
             # Freeing gigabytes of a file takes a while.
-            asyncio.get_running_loop().run_in_executor(None, file.close)
+            asyncio.get_running_loop().run_in_executor(None, _close, file)
 
         try:
             if not await asyncio.shield(copying):
-                raise NotFoundError(f"no variable's name begins with {prefix!r:.300}")
+                raise NotFoundError(f"no variable's name begins with {name or prefix!r:.300}")
             yield file
         except OSError as error:
             place = "--state-dir" if folder else "TMPDIR"
@@ -184,3 +187,22 @@ class StateService:
         await peer.write(messages.SaveVariablesResponse(size=size).SerializeToString())
         while data := await asyncio.to_thread(file.read, most):
             await peer.write(chunks.message([memoryview(data)]))
+
+
+def _described(group: Group, name: str) -> messages.VariableInfo:
+    if (table := group.tables.get(name)) is not None:
+        tensor = describe(table.dtype, (table.count, table.dim))
+        info = messages.VariableInfo(trainable=table.trainable, bytes=table.nbytes)
+        info.table.CopyFrom(table.settings)
+    else:
+        variable = group.variable(name)
+        tensor = describe(variable.spec.dtype, variable.spec.dims)
+        info = messages.VariableInfo(trainable=variable.trainable, bytes=variable.spec.nbytes)
+    info.MergeFrom(messages.VariableInfo(name=name, dtype=tensor.dtype, shape=tensor.tensor_shape))
+    return info
+
+
+def _close(file: IO[bytes]) -> None:
+    """On a full disk, what is left to write fails again."""
+    with contextlib.suppress(OSError):
+        file.close()

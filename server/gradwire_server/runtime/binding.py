@@ -205,7 +205,7 @@ class Binder:
     def _refuse(self, *arguments: Any) -> NoReturn:
         raise Unrecordable
 
-    charge = read = report = wait = parallel = _refuse
+    charge = read = report = wait = parallel = table = _refuse
 
 
 def _end_of(position: int) -> int:
@@ -220,7 +220,8 @@ def _is_late(step: Step, checked: Checked) -> bool:
 
 def _escaping_slots(plan: Plan) -> set[int]:
     """Those whose memory is a result's, or that the interpreter may take a view of."""
-    slots = set(plan.program.result_slots)
+    # A save that is running needs to know which rows change.
+    slots = {*plan.program.result_slots, *plan.program.row_updates.values()}
     for step, checked in zip(plan.program.steps[::-1], plan.steps[::-1], strict=True):
         if step.op.views and (
             checked is None

@@ -77,7 +77,7 @@ class Execution:
 
     def commit(self) -> None:
         """Runs the updates in place. No caller can stop them."""
-        with self._all_or_nothing():
+        with self.all_or_nothing():
             self._write()
 
     def fetched(self) -> list[DeviceArray]:
@@ -89,6 +89,7 @@ class Execution:
     def clear(self) -> None:
         self._tensors.clear()
         self._space.commits.clear()
+        self._space.tables.clear()
 
     def _begin(self) -> None:
         """For a replay to get ready. The call's arguments are in place."""
@@ -125,7 +126,7 @@ class Execution:
             space.require(space.ledger.used + kept - space.ledger.bytes_of(slots))
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
+    def all_or_nothing(self) -> Iterator[None]:
         self._space.ignore_cancellation()
         try:
             yield

@@ -193,7 +193,7 @@ class GraphReplay(Execution):
             raise
         arrays = [captured.table, *captured.downloads.values()]
         if captured.commit is not None and self.runs_at_commit:
-            with self._all_or_nothing():
+            with self.all_or_nothing():
                 captured.commit.launch()
                 table, *results = self._backend.download(arrays)
         else:

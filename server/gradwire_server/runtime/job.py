@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, Protocol
 
@@ -131,34 +131,48 @@ class Job:
         placement = await transfer.receive(inputs)
         self._space = CallWorkspace(engine.backend, engine.budget, admission.reservation, placement)
         self._space.run_loop = run_loop
-        return None if transaction is None else await transaction.lock(inputs, admission)
+        if transaction is None:
+            return None
+        return await transaction.lock(inputs, self._space, admission)
 
     async def run(self) -> None:
         """Computes the results. Updates in place follow on the same thread, if all went well."""
         engine, plan, transaction = self._engine, self._plan, self._transaction
         assert self._inputs is not None and self._space is not None
+        hides_rows = transaction and transaction.must_show_rows and not engine.backend.on_host
         self._execution = execution = executor(
-            plan, engine.backend.kind, as_sent=self._runs_as_sent
+            plan, engine.backend.kind, as_sent=self._runs_as_sent or bool(hides_rows)
         )(self._inputs, self._space, engine.kernels.find, self.inspector)
+        is_committed = False
 
-        def advance() -> None:
-            started = perf_counter()
-            try:
+        def compute() -> None:
+            with self._timed():
                 execution.advance()
                 if transaction is not None:
-                    transaction.require_finite(execution)
-            finally:
-                self.kernel_seconds += perf_counter() - started
+                    transaction.prepare(execution)
             if not execution.runs_at_commit:
                 self._transfer.collect(execution.fetched())
+            if transaction is None or transaction.try_seal():
+                commit()
+            else:
+                # Another thread may take over.
+                engine.backend.synchronize()
+
+        def commit() -> None:
+            nonlocal is_committed
             if transaction is not None:
-                started = perf_counter()
-                transaction.commit(execution)
-                self.kernel_seconds += perf_counter() - started
+                with self._timed():
+                    transaction.commit(execution)
             if execution.runs_at_commit:
                 self._transfer.collect(execution.fetched())
+            is_committed = True
 
-        await self._advance_to_the_end(advance)
+        await self._advance_to_the_end(compute)
+        if not is_committed:
+            assert transaction is not None and self._admission is not None
+            await transaction.seal(self._admission)
+            # Readers wait for it now, so it goes before the large calls.
+            await self._advance_to_the_end(commit, is_urgent=True)
 
     async def commit(self) -> None:
         """Shows other calls the new variables and resident tensors, and unlocks."""
@@ -245,7 +259,17 @@ class Job:
     async def _on_worker(self, function: Callable[[], None], small: bool = True) -> None:
         await self._handoff.run(self._engine.pool, function, small=small)
 
-    async def _advance_to_the_end(self, advance: Callable[[], None]) -> None:
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = perf_counter()
+        try:
+            yield
+        finally:
+            self.kernel_seconds += perf_counter() - started
+
+    async def _advance_to_the_end(
+        self, advance: Callable[[], None], *, is_urgent: bool = False
+    ) -> None:
         """`advance` stops when it lacks memory, time or a kernel, and goes on once it has that."""
         admission, space, plan = self._admission, self._space, self._plan
         assert admission is not None and space is not None
@@ -258,14 +282,18 @@ class Job:
         while True:
             lane, size, compile = admission.lane, 0, None
             try:
+                # A table's size, like a value, may make a call longer than its plan.
+                on_trial = lane is not Lane.LARGE and (not plan.certain or plan.program.tables)
+                pool = None if lane is None else self._engine.pool
+                space.allow(pool, SMALL_WORK if on_trial else math.inf)
                 if lane is None:
                     return advance()
-                on_trial = lane is Lane.SMALL and not plan.certain
-                space.allow(self._engine.pool, SMALL_WORK if on_trial else math.inf)
                 admission.begin_wait()
-                return await self._on_worker(in_turn, lane is Lane.SMALL)
+                return await self._on_worker(in_turn, is_urgent or lane is Lane.SMALL)
             except Outgrown:
                 admission.move_to(Lane.LARGE)
+                if self._transaction is not None:
+                    self._transaction.note_long()
             except Shortfall as shortfall:
                 size = shortfall.size
             except Uncompiled as missing:

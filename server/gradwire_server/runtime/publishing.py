@@ -89,6 +89,8 @@ class Publishing(Job):
                 raise AbortedError(
                     f"another publisher has just changed {bundle.if_function!r:.300}"
                 )
+        for name in bundle.variables:
+            group.require_no_table(name)
         for name in bundle.keep_variables:
             group.variable(name)
         self._functions.require_room(group.name, len(bundle.functions) - len(old))
@@ -128,6 +130,8 @@ class Publishing(Job):
         new, constants = self._split(specs)
         variables = {k: x.spec for k, x in self._group.variables.items() if k not in self._removed}
         for function, own in zip(self._bundle.functions, constants, strict=True):
+            for name, use in function.parsed.program.tables.items():
+                self._group.table(name).require_like(use.dtype, use.dim, "the program takes it for")
             given = _argument_specs(function, own, variables | new)
             function.info = await self._engine.scheduler.offload(
                 partial(_described, function, given), short=True

@@ -1,13 +1,14 @@
 """A call's use of variables: it locks them, and then changes all or none."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Sequence
 
 import numpy as np
 
 from gradwire._shared.declarations.optimizers import STATE_SUFFIXES
 from gradwire._shared.declarations.spec import Spec, shapes_agree
 from gradwire._shared.errors import BusyError, InvalidArgumentError
-from gradwire._shared.tensors import FLOATS, Array
+from gradwire._shared.tensors import FLOATS, INT64, Array
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.compiler.program import Argument, Assignment, Mode
 from gradwire_server.device.interface import DeviceArray
@@ -15,16 +16,23 @@ from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.runtime.request import Request
+from gradwire_server.runtime.table_changes import TableChanges
+from gradwire_server.runtime.workspace import CallWorkspace
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.budget import Reservation
+from gradwire_server.scheduling.scheduler import Lane
 from gradwire_server.state.derived import Derived
 from gradwire_server.state.groups import Variable
 from gradwire_server.state.locks import Claim
 from gradwire_server.state.receipts import Numbered, Receipt
 
+_SAVE_POLL_SECONDS = 0.005
+
 
 class Transaction:
-    """`commit` runs on the thread that computed, and the rest on the event loop."""
+    """`prepare`, `try_seal` and `commit` run where the steps do, and the rest on the event loop."""
+
+    _space: CallWorkspace
 
     def __init__(self, engine: Engine, request: Request) -> None:
         self._engine = engine
@@ -39,6 +47,10 @@ class Transaction:
         self._replacements: list[Assignment] = []
         self._updates: list[Assignment] = []
         self._stale_state = _stale_state(program.assignments)
+        has_tables = program.tables or any(x.table is not None for x in program.assignments)
+        self._tables = TableChanges(self._group, program) if has_tables else None
+        # The bytes and the number of variables that its tables add to the group.
+        self._table_growth = 0, 0
         self._claim: Claim | None = None
         self._is_the_running_attempt = False
         self._values: list[DeviceArray] = []
@@ -47,6 +59,11 @@ class Transaction:
     @property
     def is_committed(self) -> bool:
         return self._receipt is not None
+
+    @property
+    def must_show_rows(self) -> bool:
+        """Whether a save needs to know which rows of a plain variable change."""
+        return bool(self._program.row_updates and self._group.is_save_behind)
 
     @property
     def is_outdated(self) -> bool:
@@ -86,6 +103,9 @@ class Transaction:
         """Refuses now what shapes show, before anything is uploaded."""
         self._program = plan.program
         assignments, variables = self._program.assignments, self._group.variables
+        if self._tables is not None:
+            self._table_growth, taken = self._tables.check(plan), self._tables.names
+            assignments = [x for x in assignments if x.name not in taken]
         missing = self._missing = self._missing | {
             x.name for x in assignments if x.name not in variables
         }
@@ -94,7 +114,9 @@ class Transaction:
         known = [(x, plan.specs[x.slot]) for x in self._replacements if x.slot in plan.specs]
         self._group.require_room(*self._growth(known))
 
-    async def lock(self, inputs: Inputs, admission: Admission) -> Receipt | None:
+    async def lock(
+        self, inputs: Inputs, space: CallWorkspace, admission: Admission
+    ) -> Receipt | None:
         """Waits for the variables. The upload has ended, so no slow caller can hold them.
 
         Gives a receipt instead if another attempt has taken effect since `open`.
@@ -108,10 +130,18 @@ class Transaction:
             self._is_the_running_attempt = True
         names = [str(argument.variable) for argument, _ in self._reads.values()]
         written = [x.name for x in self._program.assignments]
-        self._claim = Claim(names, written + self._stale_state)
-        if (turn := group.locks.enter(self._claim)) is not None:
-            admission.hold_place()
-            await admission.wait(turn)
+        written += self._stale_state + list(self._tables.loaded_names if self._tables else ())
+        tables, is_long = list(self._program.tables), admission.lane is Lane.LARGE
+        claim = self._claim = Claim(names + tables, written, is_long=is_long)
+        await _waited(admission, group.locks.enter(claim))
+        while written and group.is_save_behind and group.is_save_behind():
+            await _waited(admission, asyncio.sleep(_SAVE_POLL_SECONDS))
+        if written:
+            shows_rows = self._engine.backend.on_host or self.must_show_rows
+            claim.by_rows = {*tables, *(self._program.row_updates if shows_rows else ())}
+        self._space = space
+        if self._tables is not None:
+            self._tables.open(space, self._request.inspector is not None)
         if self._request.function is not None:
             self._request.function.require_current()
         for name, (slot, (argument, spec)) in zip(names, self._reads.items(), strict=True):
@@ -129,7 +159,26 @@ class Transaction:
                     inputs.derived[slot] = Derived(variable.derived, self._engine.derived_memory)
         return None
 
-    def require_finite(self, execution: Execution) -> None:
+    def note_long(self) -> None:
+        if self._claim is not None:
+            self._group.locks.note_long(self._claim)
+
+    def prepare(self, execution: Execution) -> None:
+        """After the last step, and while others may still read."""
+        self._require_finite(execution)
+        if self._tables is not None:
+            self._table_growth = self._tables.prepare(execution, self._space)
+
+    def try_seal(self) -> bool:
+        assert self._claim is not None
+        return self._group.locks.try_seal(self._claim)
+
+    async def seal(self, admission: Admission) -> None:
+        """Waits until nobody reads what it changes."""
+        assert self._claim is not None
+        await _waited(admission, self._group.locks.seal(self._claim))
+
+    def _require_finite(self, execution: Execution) -> None:
         """A variable may be made or loaded with an infinity, but no update may bring one."""
         changes, variables = [], self._group.variables
         for assignment in self._replacements:
@@ -149,11 +198,15 @@ class Transaction:
         size, count = self._growth(list(zip(self._replacements, specs, strict=True)))
         kept = [Spec(array.dtype, array.shape) for array in execution.tensors(program.keep)]
         results = None if execution.runs_at_commit else self._remembered(execution)
+        self._keep_old_rows(execution)
         execution.require_wanted()
         size += sum([spec.nbytes for spec in kept])
         self._group.take(size, count)
         try:
             execution.commit()
+            if self._tables is not None:
+                with execution.all_or_nothing():
+                    self._tables.commit()
         except BaseException:
             self._group.give_back(size, count)
             raise
@@ -169,7 +222,11 @@ class Transaction:
         for assignment, array in zip(self._replacements, values, strict=False):
             assert reservation is not None
             self._install(assignment, array, reservation)
+        tables, self._tables = self._tables, None
         if self.is_committed and self._program.assignments:
+            if tables is not None:
+                assert reservation is not None
+                tables.install(self._engine.budget, reservation)
             for assignment in self._updates:
                 _note_change(self._group.variables[assignment.name], assignment)
             for name in self._stale_state:
@@ -191,8 +248,16 @@ class Transaction:
             if name in self._group.variables or assignment.mode is Mode.REPLACE:
                 _require_like(name, self._group.variable(name).spec, spec, "the value for it is")
             else:
+                self._group.require_no_table(name)
                 made.append(spec.nbytes)
-        return sum(made), len(made)
+        return sum(made) + self._table_growth[0], len(made) + self._table_growth[1]
+
+    def _keep_old_rows(self, execution: Execution) -> None:
+        for name, slot in self._program.row_updates.items() if self._group.is_save_behind else ():
+            variable = self._group.variables.get(name)
+            if variable is not None and (column := variable.saved_rows) is not None:
+                indices = self._engine.backend.to_host(*execution.tensors([slot]))
+                column.keep_old(indices.astype(INT64, copy=False))
 
     def _remembered(self, execution: Execution) -> list[Array] | None:
         results = execution.fetched()
@@ -213,6 +278,12 @@ class Transaction:
             # The old buffer is as large, so the call's reservation now stands for that one.
             variable.array = array
             _note_change(variable, assignment)
+
+
+async def _waited(admission: Admission, turn: Awaitable[None] | None) -> None:
+    if turn is not None:
+        admission.hold_place()
+        await admission.wait(turn)
 
 
 def _note_change(variable: Variable, assignment: Assignment) -> None:

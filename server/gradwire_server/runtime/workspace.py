@@ -66,6 +66,7 @@ class CallWorkspace:
         self.spare: DeviceArray = None
         # The changes that wait for the program's end.
         self.commits: dict[Step, Callable[[], None]] = {}
+        self.tables: dict[str, Any] = {}
 
     def allow(self, pool: WorkerPool | None, work: float) -> None:
         """Sets who shares its slices, and how many elements it may touch beyond its plan."""
@@ -213,6 +214,9 @@ class CallWorkspace:
     def wait(self) -> None:
         if self.reports is not None:
             self.reports.hear()
+
+    def table(self, name: str) -> Any:
+        return self.tables[name]
 
     def parallel(self, count: int, run_slice: Callable[[int], None]) -> None:
         def run(index: int) -> None:

@@ -18,11 +18,14 @@ from gradwire._shared.errors import (
     PermissionDeniedError,
     ResourceExhaustedError,
 )
+from gradwire._shared.tables import PART_SUFFIXES, split_name
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.scheduling.limits import Limits, format_size
 from gradwire_server.state.locks import Claim, Locks
+from gradwire_server.state.old_rows import Column
 from gradwire_server.state.receipts import Receipt, Receipts, RequestId
 from gradwire_server.state.recent_calls import RecentCalls
+from gradwire_server.state.tables import Table
 
 # Safetensors keeps this key for itself.
 _RESERVED_NAME = "__metadata__"
@@ -45,6 +48,8 @@ class Variable:
     trainable: bool
     # Its values in other layouts, by how each was made. See derived.py.
     derived: dict[Hashable, DeviceArray] = field(default_factory=dict)
+    # Set while a save copies it, and lets sparse updates go on.
+    saved_rows: Column | None = None
 
 
 class Group:
@@ -55,9 +60,12 @@ class Group:
     ) -> None:
         self.name = name
         self.variables: dict[str, Variable] = {}
+        self.tables: dict[str, Table] = {}
         self.locks = Locks()
+        # Set during a save: whether more old rows wait for it than memory should hold.
+        self.is_save_behind: Callable[[], bool] | None = None
         self.receipts = Receipts(limits)
-        # Of variables, functions and resident tensors, and the variables' own part of that.
+        # Of all that it holds, and the part of that in variables other than keyed tables.
         self.bytes = self.variable_bytes = 0
         self._limits = limits
         self._leave_room_for_others = leave_room_for_others
@@ -66,10 +74,34 @@ class Group:
 
     def variable(self, name: str) -> Variable:
         if name not in self.variables:
+            self.require_no_table(name)
             raise NotFoundError(
                 f"there is no variable {name!r:.300}: it was deleted, or never made"
             )
         return self.variables[name]
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            self.require_free_for_table(name)
+            raise NotFoundError(f"there is no table {name!r:.300}: it was deleted, or never made")
+        return self.tables[name]
+
+    def require_no_table(self, name: str) -> None:
+        """A file holds a table's parts as tensors, so their names are taken too."""
+        owner = name if name in self.tables else split_name(name)[0]
+        if owner in self.tables:
+            part = f"{name!r:.300} is a part of it, so no plain variable; " * (owner != name)
+            raise InvalidArgumentError(
+                f"{owner!r:.300} is a keyed table: {part}look its rows up by their keys, or save it"
+            )
+
+    def require_free_for_table(self, name: str) -> None:
+        self.require_no_table(name)
+        for taken in (name + suffix for suffix in ("", *PART_SUFFIXES)):
+            if taken in self.variables or taken in self.tables:
+                raise InvalidArgumentError(
+                    f"there is a variable {taken!r:.300}, so {name!r:.300} can be no keyed table"
+                )
 
     def require_room(self, size: int, variables: int = 0) -> None:
         most, wanted = self._limits.group_memory, self._variable_count + variables
@@ -103,8 +135,11 @@ class Group:
 
     def remove(self, name: str) -> int:
         """Gives the bytes that are free now."""
-        size = self.variables.pop(name).spec.nbytes
-        self.variable_bytes -= size
+        if name in self.tables:
+            size = self.tables.pop(name).nbytes
+        else:
+            size = self.variables.pop(name).spec.nbytes
+            self.variable_bytes -= size
         self.give_back(size, 1)
         return size
 
@@ -125,6 +160,8 @@ class Group:
             turn = self.locks.enter(claim)
             stack.callback(self.locks.leave, claim)
             if turn is not None:
+                await wait(turn)
+            if (turn := self.locks.seal(claim)) is not None:
                 await wait(turn)
             change()
             receipt = Receipt([])
@@ -194,7 +231,7 @@ class Groups:
 
 def require_name(label: str, name: str, limits: Limits) -> None:
     """An optimizer's state may be longer by its suffix, so that any variable can be trained."""
-    suffix = next((x for x in STATE_SUFFIXES if name.endswith(x)), "")
+    suffix = next((x for x in (*STATE_SUFFIXES, *PART_SUFFIXES) if name.endswith(x)), "")
     if len(name) - len(suffix) > limits.max_name_length:
         raise InvalidArgumentError(
             f"{label} has {len(name)} characters, expected at most the limit of "

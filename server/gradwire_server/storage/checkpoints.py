@@ -15,7 +15,6 @@ from gradwire_server.cpu.backend import CpuBackend
 from gradwire_server.device.interface import StartupError
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.limits import format_size
-from gradwire_server.state.locks import Claim
 from gradwire_server.storage import stored_groups, stored_receipts, tensor_files
 from gradwire_server.storage.folder import HANDOVER, DamagedError, StateFolder
 from gradwire_server.storage.snapshots import Snapshots
@@ -121,9 +120,7 @@ class Checkpoints:
         groups, arrays = self._engine.groups, dict[str, Array]()
         for group in list(groups.by_name.values()) if self.is_state_sound else ():
             # A cancelled call may still be committing.
-            if (turn := group.locks.enter(claim := Claim(None))) is not None:
-                await turn
-            group.locks.leave(claim)
+            await group.locks.outlast_updates()
         if not self.is_state_sound:
             return False
         try:

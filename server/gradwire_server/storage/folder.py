@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.default_folder import WITHOUT_IT
 
-FORMAT = 1
+# Format 2 may hold keyed tables, and is otherwise format 1.
+FORMAT = 2
 # What a clean stop leaves for the next start alone.
 HANDOVER = "handover"
 _GROUP_KEY = "group-key"
@@ -121,7 +122,7 @@ class StateFolder:
                     f"{FORMAT}; start a newer one"
                 )
             del body["format"]
-            if version != FORMAT or body.pop("sha256") != _digest(body):
+            if version not in (1, FORMAT) or body.pop("sha256") != _digest(body):
                 raise DamagedError(f"{_MANIFEST} does not match its checksum")
             present = set(os.listdir(folder))
             for file, checksum in body["files"].items():

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from google.protobuf import json_format
 
+from gradwire._shared import weight_files
+from gradwire._shared.declarations.spec import Spec
 from gradwire._shared.tensors import BYTE, Array
 from gradwire._shared.weight_files import Entry
 from gradwire._shared.wire import all_inputs
 from gradwire.v1.service_pb2 import Program
-from gradwire.v1.state_pb2 import FunctionInfo
+from gradwire.v1.state_pb2 import FunctionInfo, TableSettings
 from gradwire_server.codec import programs
 from gradwire_server.codec.program_cache import read_for_reuse
 from gradwire_server.cpu.backend import CpuBackend
@@ -21,6 +23,7 @@ from gradwire_server.scheduling.budget import Reservation
 from gradwire_server.state.functions import PublishedFunction
 from gradwire_server.state.groups import Group
 from gradwire_server.state.residents import Resident
+from gradwire_server.state.tables import Table, loaded_bytes
 from gradwire_server.storage import stored_receipts, tensor_files
 from gradwire_server.storage.snapshots import Snapshots
 
@@ -82,17 +85,28 @@ def restore(engine: Engine, stored: dict[str, Any], files: Mapping[str, Path]) -
     group, reservation = engine.groups[stored["name"]], Reservation(f"group {stored['name']}")
     paths = {part: files[stored["files"][part]] for part in _PARTS}
     entries = {part: {x.name: x for x in tensor_files.entries_of(paths[part])} for part in _PARTS}
-    size = sum(x.nbytes for part in ("variables", "constants") for x in entries[part].values())
+    tables, variables = weight_files.by_table(entries["variables"].values())
+    size = sum(x.nbytes for x in (*variables, *entries["constants"].values()))
+    for name, parts in tables.items():
+        specs = {suffix: Spec(x.dtype, x.shape) for suffix, x in parts.items()}
+        size += loaded_bytes(
+            f"the table {name!r}", TableSettings.FromString(parts[""].table), specs
+        )
     engine.budget.require_possible(reservation.owner, size)
     engine.budget.try_grow(reservation, size)
-    group.take(size, len(entries["variables"]), is_checked=False)
+    group.take(size, len(variables) + len(tables), is_checked=False)
 
     def read(part: str, entry: Entry) -> DeviceArray:
         return tensor_files.read_tensor(paths[part], entry, engine.backend)
 
-    for name, entry in entries["variables"].items():
-        group.add(name, read("variables", entry), bool(entry.trainable))
+    for entry in variables:
+        group.add(entry.name, read("variables", entry), bool(entry.trainable))
         engine.budget.make_resident(reservation, entry.nbytes)
+    for name, parts in tables.items():
+        own = {suffix: read("variables", entry) for suffix, entry in parts.items()}
+        settings, trainable = TableSettings.FromString(parts[""].table), bool(parts[""].trainable)
+        group.tables[name] = table = Table(name, engine.backend, settings, own, trainable)
+        engine.budget.make_resident(reservation, table.nbytes)
     restored = []
     for position, described in enumerate(stored["functions"]):
         info = json_format.ParseDict(described["info"], FunctionInfo())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradwire._connection import variables
-from gradwire._connection.client import Client, Variable
+from gradwire._connection.client import Client, Table, Variable
 from gradwire._connection.local import start_local
 from gradwire._graph.encoding import EncodedProgram
 from gradwire._shared.call import Call
@@ -57,7 +57,9 @@ class Tenant:
         functions = [x.name for x in ListFunctionsResponse.FromString(reply).functions]
         bundle = Bundle(
             delete_functions=[name for name in functions if name.startswith(prefix)],
-            delete_variables=variables.by_name(session, Variable, prefix, Call(self.patience)),
+            delete_variables=variables.by_name(
+                session, Variable, Table, prefix, Call(self.patience)
+            ),
         )
         if bundle.delete_functions or bundle.delete_variables:
             encoded = RunRequest(bundle=bundle).SerializeToString()

@@ -144,7 +144,7 @@ def _gather_gradient(ops: Ops, u: Use, g: Any) -> dict[str, Any]:
         count = ops.size(ids)
         return {
             "params": ops.summed_rows(
-                ops.reshape(g, [count, *dims[1:]]), ops.reshape(ids, [count]), rows
+                ops.reshape(g, [count, *dims[1:]]), ops.reshape(ids, [count]), ops.rows(u.params)
             )
         }
     if leading > 1:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from gradwire._shared.declarations.op import Op
 from gradwire_server.compiler.program import Mode, Program, Step
 from gradwire_server.compiler.references import COPY, OWN
+from gradwire_server.ops.tables.declarations import READ_ROWS
 
 
 def isolate(program: Program) -> Program:
@@ -17,7 +18,7 @@ def isolate(program: Program) -> Program:
         return program
     variables, arguments = program.variables, set(program.argument_slots)
     in_place, slot_count = in_place_steps(program), program.slot_count
-    roots: dict[int, int] = {}
+    names, roots = _updatable(program), dict[int, int]()
     steps: list[Step] = []
 
     def through(op: Op, slot: int) -> int:
@@ -37,7 +38,7 @@ def isolate(program: Program) -> Program:
             count = step.op.updates
             later = [apart(x) if isinstance(x, int) else x for x in step.inputs[count:]]
             inputs = step.inputs[:count] + later
-            where = f" (the variable {variables[step.input_slots[0]]!r:.300}){step.where}"
+            where = f" (the variable {names[step.input_slots[0]]!r:.300}){step.where}"
             attrs = vars(step.attrs)
             step = Step(step.op, inputs, attrs, step.outputs, step.number, where, step.parts)
             step.is_in_place = True
@@ -60,7 +61,7 @@ def isolate(program: Program) -> Program:
 
 def in_place_steps(program: Program) -> set[Step]:
     """Those whose outputs go nowhere but back to the variables that they came from."""
-    variables = program.variables
+    variables = _updatable(program)
     uses = Counter(slot for step in program.steps for slot in step.input_slots)
     uses.update([*program.fetch, *program.keep, *(x.slot for x in program.assignments)])
     targets = {x.slot: x.name for x in program.assignments if x.mode is not Mode.CREATE}
@@ -73,3 +74,9 @@ def in_place_steps(program: Program) -> set[Step]:
             for input, output in zip(step.input_slots, step.outputs, strict=False)
         )
     }
+
+
+def _updatable(program: Program) -> dict[int, str]:
+    """By slot: the variables, and the rows that stand for a keyed table."""
+    reads = [step for step in program.steps if step.op is READ_ROWS] if program.tables else []
+    return {**program.variables, **{x.outputs[0]: x.attrs.table + x.attrs.suffix for x in reads}}

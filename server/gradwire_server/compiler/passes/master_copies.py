@@ -39,7 +39,7 @@ def add_master_copies(
         if spec is None or spec.dtype.itemsize != 2 or name in assigned:
             continue
         # Zeros do not round to the variable's values, so the first step ignores them.
-        zeros = np.zeros(1 if spec.size else spec.dims, FLOAT32)
+        zeros = np.zeros(spec.dims if 0 in spec.shape else 1, FLOAT32)
         master = read(Argument(Spec(FLOAT32, spec.shape), variable=name, if_missing=zeros))
         output, count = new_slot(), step.op.updates
         inputs = [*step.inputs[:count], master, *step.inputs[count:]]

@@ -1,0 +1,220 @@
+"""From keys to slots, by extendible hashing: growth splits one small segment at a time.
+
+A hash's top bits choose a segment through the directory, and its low bits the first entry to try
+there. An entry holds the hash above the slot plus one, or else 0.
+"""
+
+import secrets
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from gradwire_server.cpu import jit
+from gradwire_server.cpu.jit import SIZE, reads, writes
+from gradwire_server.ops.tables.cpu_words import BLOCKS, ask_for, peek, poke, word_address
+from gradwire_server.ops.tables.layout import SEGMENT_LENGTH
+
+# No caller can learn it, so none can choose keys that collide. No result depends on it.
+SECRET = np.array([secrets.randbits(64) | 1 for _ in range(3)], np.uint64)
+
+_MOST_IN_SEGMENT = SEGMENT_LENGTH * 13 // 16
+_LAST = SEGMENT_LENGTH - 1
+_LOW_HALF = 2**32 - 1
+_HALF = np.uint64(32)
+# Memory is asked for this many keys ahead.
+_AHEAD = 16
+
+_SECRET, _KEYS, _SLOTS = reads(types.uint64), reads(types.int64), writes(types.int64)
+_SMALL = writes(types.int32)
+# The entries, each slot's key, the directory, and the bits of a hash that the directory takes.
+_INDEX = BLOCKS, BLOCKS, _SMALL, SIZE, _SECRET
+
+
+@jit.inlined_exactly
+def _scrambled(key: int, secret: Any) -> Any:
+    bits = (np.uint64(np.int64(key)) ^ secret[0]) * secret[1]
+    return ((bits ^ bits >> _HALF) * secret[2]) >> _HALF
+
+
+@jit.inlined_exactly
+def _hash(key: int, secret: Any) -> Any:
+    """Twice as dense at one end as at the other, so that the segments never all split at once."""
+    even = _scrambled(key, secret)
+    return np.int64((even + even + (even * even >> _HALF)) // np.uint64(3))
+
+
+@jit.inlined_exactly
+def _segment(entries: Any, directory: Any, depth: int, hashed: int) -> Any:
+    """Its address."""
+    return word_address(entries, np.int64(directory[hashed >> 32 - depth]) * SEGMENT_LENGTH)
+
+
+@jit.inlined_exactly
+def _slot(segment: int, at: int) -> Any:
+    return (peek(segment + 8 * at) & _LOW_HALF) - 1
+
+
+@jit.inlined_exactly
+def _match(segment: int, hashed: int, at: int) -> Any:
+    """The first position from `at` on that is empty or has this hash."""
+    entry = peek(segment + 8 * at)
+    while (entry != 0) & (entry >> 32 & _LOW_HALF != hashed):
+        at = at + 1 & _LAST
+        entry = peek(segment + 8 * at)
+    return at
+
+
+@jit.inlined_exactly
+def _position(segment: int, stored_keys: Any, hashed: int, key: int) -> Any:
+    """Of the key's entry, or of an empty one."""
+    at = _match(segment, hashed, hashed & _LAST)
+    slot = _slot(segment, at)
+    while slot >= 0 and key != peek(word_address(stored_keys, slot)):
+        at = _match(segment, hashed, at + 1 & _LAST)
+        slot = _slot(segment, at)
+    return at
+
+
+@jit.kernel((reads(key), _SMALL, _SLOTS, SIZE, _SMALL, _SECRET) for key in jit.INDEX_TYPES)
+def list_distinct(given: Any, places: Any, keys: Any, count: int, seen: Any, secret: Any) -> int:
+    """Adds to the first `count` of `keys`. `seen` holds each one's place plus one."""
+    last = seen.size - 1
+    for i in range(given.size):
+        key = given[i]
+        at = np.int64(_scrambled(key, secret)) & last
+        while seen[at] and keys[seen[at] - 1] != key:
+            at = at + 1 & last
+        if not seen[at]:
+            keys[count] = key
+            count += 1
+            seen[at] = count
+        places[i] = seen[at] - 1
+    return count
+
+
+@jit.shared([(*_INDEX, _KEYS, _SLOTS)])
+def find(
+    entries: Any,
+    stored_keys: Any,
+    directory: Any,
+    depth: int,
+    secret: Any,
+    keys: Any,
+    slots: Any,
+    start: int,
+    stop: int,
+) -> None:
+    """A first pass goes by the hashes alone, so that the second can ask for the keys ahead."""
+    for i in range(start - _AHEAD, stop):
+        if i + _AHEAD < stop:
+            slots[i + _AHEAD] = hashed = _hash(keys[i + _AHEAD], secret)
+            ask_for(_segment(entries, directory, depth, hashed) + 8 * (hashed & _LAST))
+        if i >= start:
+            hashed = slots[i]
+            segment = _segment(entries, directory, depth, hashed)
+            slots[i] = _slot(segment, _match(segment, hashed, hashed & _LAST))
+    for i in range(start, stop):
+        ask_for(word_address(stored_keys, max(0, slots[min(i + _AHEAD, stop - 1)])))
+        if (slots[i] >= 0) & (peek(word_address(stored_keys, max(0, slots[i]))) != keys[i]):
+            hashed = _hash(keys[i], secret)
+            segment = _segment(entries, directory, depth, hashed)
+            slots[i] = _slot(segment, _position(segment, stored_keys, hashed, keys[i]))
+
+
+@jit.helper
+def _split(
+    entries: Any, directory: Any, depth: int, segments: Any, hashed: int, new: int, spare: Any
+) -> None:
+    old = directory[hashed >> 32 - depth]
+    own_depth = segments[old, 1] + 1
+    span = 1 << depth - own_depth
+    first = (hashed >> 32 - own_depth | 1) * span
+    for at in range(first, first + span):
+        directory[at] = new
+    low, high = (
+        word_address(entries, np.int64(old) * SEGMENT_LENGTH),
+        word_address(entries, new * SEGMENT_LENGTH),
+    )
+    count = moved = 0
+    for at in range(SEGMENT_LENGTH):
+        spare[count] = entry = peek(low + 8 * at)
+        count += entry != 0
+        poke(low + 8 * at, 0)
+        poke(high + 8 * at, 0)
+    for i in range(count):
+        entry = spare[i]
+        is_high = entry >> 64 - own_depth & 1
+        segment, at = low + is_high * (high - low), entry >> 32 & _LAST
+        while peek(segment + 8 * at):
+            at = at + 1 & _LAST
+        poke(segment + 8 * at, entry)
+        moved += is_high
+    segments[old, 0], segments[new, 0] = count - moved, moved
+    segments[old, 1] = segments[new, 1] = own_depth
+
+
+@jit.kernel([(*_INDEX, writes(types.int32, 2), _SLOTS, _SLOTS, _KEYS, _KEYS)])
+def insert(
+    entries: Any,
+    stored_keys: Any,
+    directory: Any,
+    depth: int,
+    secret: Any,
+    segments: Any,
+    used: Any,
+    spare: Any,
+    keys: Any,
+    slots: Any,
+) -> int:
+    """Gives how many went in before it lacked room, or minus one more than that at a known key.
+
+    `segments` has each one's number of entries and its own depth. `used[0]` of them are in use.
+    """
+    for i in range(keys.size):
+        hashed = _hash(keys[min(i + _AHEAD, keys.size - 1)], secret)
+        ask_for(_segment(entries, directory, depth, hashed) + 8 * (hashed & _LAST))
+        hashed = _hash(keys[i], secret)
+        number = directory[hashed >> 32 - depth]
+        while segments[number, 0] >= _MOST_IN_SEGMENT:
+            if segments[number, 1] == depth or used[0] == len(segments):
+                used[1] = segments[number, 1] + 1
+                return i
+            _split(entries, directory, depth, segments, hashed, used[0], spare)
+            used[0] += 1
+            number = directory[hashed >> 32 - depth]
+        segment = _segment(entries, directory, depth, hashed)
+        place = segment + 8 * _position(segment, stored_keys, hashed, keys[i])
+        if peek(place):
+            return -1 - i
+        poke(place, hashed << 32 | slots[i] + 1)
+        poke(word_address(stored_keys, slots[i]), keys[i])
+        segments[number, 0] += 1
+    return int(keys.size)
+
+
+@jit.kernel([(*_INDEX, writes(types.int32, 2), _KEYS)])
+def remove(
+    entries: Any,
+    stored_keys: Any,
+    directory: Any,
+    depth: int,
+    secret: Any,
+    segments: Any,
+    slots: Any,
+) -> None:
+    for slot in slots:
+        key = peek(word_address(stored_keys, slot))
+        hashed = _hash(key, secret)
+        segment = _segment(entries, directory, depth, hashed)
+        segments[directory[hashed >> 32 - depth], 0] -= 1
+        gap = _position(segment, stored_keys, hashed, key)
+        at = gap + 1 & _LAST
+        # Later entries move up, unless that would put one before its first position.
+        while peek(segment + 8 * at):
+            entry = peek(segment + 8 * at)
+            if at - (entry >> 32) & _LAST >= at - gap & _LAST:
+                poke(segment + 8 * gap, entry)
+                gap = at
+            at = at + 1 & _LAST
+        poke(segment + 8 * gap, 0)
