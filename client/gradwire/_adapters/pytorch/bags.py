@@ -27,8 +27,9 @@ class Bags(NamedTuple):
 
 
 def read_bags(
-    input: Any, offsets: Any, rows: int, padding_idx: int | None, include_last_offset: bool
+    input: Any, offsets: Any, rows: int | None, padding_idx: int | None, include_last_offset: bool
 ) -> Bags:
+    """With None for `rows`, the ids are keys, and a uint64 counts by its bits."""
     ids = _integers("input", input)
     if ids.ndim == 2:
         require(offsets is None, "EmbeddingBag: offsets", offsets, "None, since input has rank 2")
@@ -37,13 +38,13 @@ def read_bags(
         require(ids.ndim == 1, "EmbeddingBag: the shape of input", list(ids.shape), "rank 1 or 2")
         lengths = _lengths(_integers("offsets", offsets), ids.size, include_last_offset)
     ids = ids.reshape(-1)
-    if ids.size and not (ids.min() >= 0 and ids.max() < rows):
+    if rows is not None and ids.size and not (ids.min() >= 0 and ids.max() < rows):
         wrong = ids[(ids < 0) | (ids >= rows)][0]
         raise InvalidArgumentError(
             f"EmbeddingBag: input holds {wrong}, expected ids in [0, {rows})"
         )
     segments = np.repeat(np.arange(len(lengths), dtype=_narrowest(len(lengths))), lengths)
-    ids = ids.astype(_narrowest(rows))
+    ids = ids.astype(INT64 if rows is None else _narrowest(rows))
     if padding_idx is None:
         return Bags(ids, segments, len(lengths), None)
     kept = ids != padding_idx

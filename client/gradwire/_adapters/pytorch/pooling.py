@@ -14,10 +14,11 @@ from gradwire._adapters.pytorch.table_gradient import TableGradient
 from gradwire._adapters.pytorch.table_updates import LABEL, Lookup, Term
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy, torch_dtype
 from gradwire._adapters.pytorch.upstreams import SavedUpstream
+from gradwire._connection.sharded_tables import ShardedTable
 from gradwire._graph import builders as ops
 from gradwire._graph.operands import keep, to_expression
 from gradwire._shared.errors import AbortedError, GradwireError, NotFoundError
-from gradwire._shared.tensors import FLOAT64, Array
+from gradwire._shared.tensors import FLOAT64, Array, compute_dtype
 
 # Fewer ids than this are cheaper to send again than to keep on the server.
 _FEWEST_KEPT = 4096
@@ -26,6 +27,20 @@ _FEWEST_KEPT = 4096
 def pooled(lookup: Lookup, weights: Any, device: Any, stand_in: Any) -> torch.Tensor:
     """`stand_in` gets the table's gradient, unless it is None."""
     is_trained = stand_in is not None and torch.is_grad_enabled()
+    has_snapshot = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+    if isinstance(lookup.table, ShardedTable):
+        resident, (result, snapshot) = [], _read_shards(lookup, has_snapshot)
+    else:
+        keeps = is_trained and lookup.bags.ids.size >= _FEWEST_KEPT
+        result, resident, snapshot = _read(lookup, keeps, has_snapshot)
+    table = None
+    if is_trained:
+        table = _Table.apply(lookup._replace(resident=resident), device, stand_in)
+    return _Pooling.apply(lookup, result, snapshot, device, table, weights)
+
+
+def _read(lookup: Lookup, keeps_entries: bool, has_snapshot: bool) -> Any:
+    """From one server: the pooled rows, the entries if it keeps them, and the snapshot."""
     ids, segments, *scales = entries = [to_expression(LABEL, x) for x in lookup.entries()]
     rows = nn.embedding_bag(
         lookup.table,
@@ -35,17 +50,24 @@ def pooled(lookup: Lookup, weights: Any, device: Any, stand_in: Any) -> torch.Te
         weights=scales[0] if scales else None,
         combiner="mean" if lookup.is_mean else "sum",
     )
-    is_worth_keeping = is_trained and lookup.bags.ids.size >= _FEWEST_KEPT
-    kept, snapshot = keep(entries) if is_worth_keeping else [], []
-    if weights is not None and weights.requires_grad and torch.is_grad_enabled():
+    kept, snapshot = keep(entries) if keeps_entries else [], []
+    if has_snapshot:
         # The weights' gradient needs these rows as they are now, and the table may step meanwhile.
         read = ops.gather_v2(lookup.table, ids, 0)
         snapshot = [keep(read), _checksum(read)]
-    result, resident, snapshot = lookup.client.run((rows, kept, snapshot))
-    table = None
-    if is_trained:
-        table = _Table.apply(lookup._replace(resident=resident), device, stand_in)
-    return _Pooling.apply(lookup, result, snapshot, device, table, weights)
+    return lookup.client.run((rows, kept, snapshot))
+
+
+def _read_shards(lookup: Lookup, has_snapshot: bool) -> tuple[Array, list[Any]]:
+    """A shard with no keys is called too, so that a step stops before it changes any of them."""
+    table, bags, shares = lookup.table, lookup.bags, lookup.by_shard()
+    replies = table.on_each(lambda shard: _read(shares[shard][1], False, has_snapshot))
+    total = np.zeros((bags.number, table.shape[1]), compute_dtype(table.dtype))
+    for (share, _), (sums, *_) in zip(shares, replies, strict=True):
+        total[share.places] += sums
+    if lookup.is_mean:
+        total /= np.maximum(np.bincount(bags.segments, minlength=bags.number), 1)[:, None]
+    return total.astype(table.dtype, copy=False), [snapshot for *_, snapshot in replies]
 
 
 def _checksum(rows: Any) -> Any:
@@ -130,7 +152,8 @@ class _Pooling(torch.autograd.Function):  # type: ignore[misc]
 @modes.uncompiled
 def _weights_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
     lookup, (shape, device) = _saved(ctx), ctx.weights
-    bags, found = lookup.bags, _dots(lookup, to_numpy(upstream), *ctx.snapshot)
+    dots = _dots_of_shards if isinstance(lookup.table, ShardedTable) else _dots
+    bags, found = lookup.bags, dots(lookup, to_numpy(upstream), ctx.snapshot)
     if not internals.retains_graph():
         del ctx.snapshot
     if bags.kept is not None:
@@ -140,7 +163,20 @@ def _weights_gradient(ctx: Any, upstream: torch.Tensor) -> torch.Tensor:
     return _final("per_sample_weights", gradient, upstream, ctx.table)
 
 
-def _dots(lookup: Lookup, upstream: Array, read: Any, checksum: Array) -> Any:
+def _dots_of_shards(lookup: Lookup, upstream: Array, snapshots: Any) -> Any:
+    shares, found = lookup.by_shard(), np.empty(lookup.bags.ids.size, upstream.dtype)
+
+    def on_shard(shard: int) -> None:
+        share, own = shares[shard]
+        found[share.entries] = _dots(own, upstream[share.places], snapshots[shard])
+
+    lookup.table.on_each(on_shard)
+    return found
+
+
+def _dots(lookup: Lookup, upstream: Array, snapshot: Any) -> Any:
+    read, checksum = snapshot
+
     def with_rows(rows: Any) -> Any:
         each = ops.range(np.int64(0), lookup.bags.ids.size, 1)
         return ops.sparse_segment_weights_grad(upstream, rows, each, lookup.bags.segments)

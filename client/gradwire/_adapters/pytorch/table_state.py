@@ -26,13 +26,17 @@ def download(client: Client, table: Variable, is_asked: bool) -> dict[str, torch
         x: listed[name] for x in SUFFIXES if (name := table.name + x) in listed
     }
     size = sum(torch.Size(x.shape).numel() * x.dtype.itemsize for x in variables.values())
+    require_wanted(table.name, size, is_asked)
+    return {suffix: from_numpy(x, "cpu") for suffix, x in client.run(variables).items()}
+
+
+def require_wanted(name: str, size: int, is_asked: bool) -> None:
     if size > MOST_BYTES_UNASKED and not is_asked:
         raise GradwireError(
-            f"{LABEL}: state_dict would download {size / 2**30:.1f} GiB for {table.name!r}. "
+            f"{LABEL}: state_dict would download {size / 2**30:.1f} GiB for {name!r}. "
             "Set the module's in_state_dict to True to do so, or to False and keep the table with "
             "client.save or client.checkpoint"
         )
-    return {suffix: from_numpy(x, "cpu") for suffix, x in client.run(variables).items()}
 
 
 def upload(client: Client, table: Variable, key: str, tensors: dict[str, Any]) -> None:

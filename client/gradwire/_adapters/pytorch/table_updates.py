@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,14 @@ import torch
 
 from gradwire import optim
 from gradwire._adapters.pytorch.bags import Bags
+from gradwire._adapters.pytorch.table_shards import Share, split
 from gradwire._adapters.pytorch.tensors import from_numpy, to_numpy
 from gradwire._adapters.pytorch.upstreams import SavedUpstream
-from gradwire._connection.client import Client, RemoteTensor, Variable
+from gradwire._connection.client import Client, RemoteTensor
+from gradwire._connection.sharded_tables import ShardedTable, all_at_once, label_of
 from gradwire._graph import builders as ops
-from gradwire._graph.nodes import Update
+from gradwire._graph import rule_kit
+from gradwire._graph.nodes import Expression, Resident, Stored, Update, in_order
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError, NotFoundError
 from gradwire._shared.tensors import Array, compute_dtype
@@ -25,7 +29,8 @@ class Lookup(NamedTuple):
     # Weak, since the module holds its gradient where the garbage collector cannot see.
     module: weakref.ref[Any]
     client: Client
-    table: Variable
+    # A Variable, a Table or a ShardedTable.
+    table: Any
     first_optimizer: Any
     bags: Bags
     weights: Array | None = None
@@ -48,6 +53,20 @@ class Lookup(NamedTuple):
         """The module's present one, so that a rate set just before a step counts."""
         module = self.module()
         return self.first_optimizer if module is None else checked_optimizer(module.optimizer)
+
+    def by_shard(self) -> list[tuple[Share, "Lookup"]]:
+        """For a ShardedTable: the sums that its servers work out."""
+        clients, tables = self.table.clients, self.table.parts
+        places = zip(split(self.bags, len(tables)), clients, tables, strict=True)
+        return [
+            (
+                x,
+                Lookup(
+                    self.module, client, table, self.first_optimizer, x.bags, x.of(self.weights)
+                ),
+            )
+            for x, client, table in places
+        ]
 
     def key(self) -> Hashable:
         # Two clients may hold one table, and two servers or groups may each have one of a name.
@@ -128,17 +147,75 @@ def summed(terms: list[Term]) -> tuple[Array, torch.Tensor]:
 
 
 def apply(terms: Iterable[Term]) -> None:
-    """In one call for each client."""
-    by_client: dict[Client, list[list[Term]]] = {}
-    for own in by_table(term for term in terms if term.lookup.optimizer() is not None):
+    """In one call for each client. With shards, those calls run at once."""
+    by_client: dict[Client, list[_Sum]] = {}
+    labels: dict[Client, str] = {}
+    tables = by_table(term for term in terms if term.lookup.optimizer() is not None)
+    for own in tables:
         _require_one_optimizer([term.lookup for term in own])
-        by_client.setdefault(own[0].lookup.client, []).append(own)
-    for client, tables in by_client.items():
-        try:
-            client.run([_update(own, may_refer=True) for own in tables])
-        except NotFoundError:
-            # A restart, even a clean one, loses resident tensors.
-            client.run([_update(own, may_refer=False) for own in tables])
+        whole = _one_sum(own)
+        if not isinstance(table := whole.lookup.table, ShardedTable):
+            by_client.setdefault(whole.lookup.client, []).append(whole)
+            continue
+        _require_number_for_rate(whole.lookup)
+        # One with no keys takes the step too, so that all count the same steps.
+        for shard, (share, lookup) in enumerate(whole.lookup.by_shard()):
+            by_client.setdefault(lookup.client, []).append(
+                _Sum(lookup, whole.upstream[share.places])
+            )
+            labels.setdefault(lookup.client, label_of(table.name, table.clients, shard))
+    if not labels:
+        for client, sums in by_client.items():
+            _send(client, sums)
+        return
+    for own in (own for own in tables if not all(term.is_finite() for term in own)):
+        raise InvalidArgumentError(
+            f"{LABEL}: the gradient for {own[0].lookup.table.name!r} holds a NaN or an infinity, "
+            "so no server took the step; look for one in the batch"
+        )
+    calls = [(labels.get(x, repr(x)), partial(_send, x, sums)) for x, sums in by_client.items()]
+    all_at_once(calls, ". The other servers have taken the step, so do not send this batch again")
+
+
+class _Sum(NamedTuple):
+    """A lookup that only adds its rows up, and its upstream gradient."""
+
+    lookup: Lookup
+    upstream: Array
+
+    def update(self, may_refer: bool) -> Update:
+        lookup = self.lookup
+        entries = lookup.resident if may_refer and lookup.resident else lookup.entries()
+        scatter: Any = ops.sparse_segment_sum_grad_v2
+        if lookup.weights is not None:
+            scatter = ops.sparse_segment_weighted_sum_grad_v2
+        gradient = scatter(self.upstream, *entries, rule_kit.rows(lookup.table))
+        update: Update = lookup.optimizer().apply(gradient, lookup.table)
+        return update
+
+
+def _one_sum(terms: list[Term]) -> _Sum:
+    first = terms[0].lookup
+    if len(terms) == 1:
+        return _Sum(first, terms[0].for_a_sum())
+    upstream, ids, segments, *weights = joined(terms)
+    bags, scales = Bags(ids, segments, len(upstream), None), weights[0] if weights else None
+    return _Sum(first._replace(bags=bags, weights=scales, resident=()), upstream)
+
+
+def _send(client: Client, sums: list[_Sum]) -> None:
+    try:
+        client.run([x.update(may_refer=True) for x in sums])
+    except NotFoundError:
+        # A restart, even a clean one, loses resident tensors.
+        client.run([x.update(may_refer=False) for x in sums])
+
+
+def _require_number_for_rate(lookup: Lookup) -> None:
+    rate = lookup.optimizer()._lr
+    nodes = in_order([rate]) if isinstance(rate, Expression) else ()
+    is_anywhere = not any(isinstance(node, (Stored, Resident)) for node in nodes)
+    require(is_anywhere, f"{LABEL}: lr", rate, "a number, since a variable is on one server alone")
 
 
 def _require_one_optimizer(lookups: list[Lookup]) -> None:
@@ -149,21 +226,6 @@ def _require_one_optimizer(lookups: list[Lookup]) -> None:
                 f"{LABEL}: the table {lookups[0].table.name!r} has the optimizers {first!r} and "
                 f"{other!r} in one step, expected one, with the same settings"
             )
-
-
-def _update(terms: list[Term], may_refer: bool) -> Update:
-    first = terms[0].lookup
-    tensors: Sequence[Any]
-    if len(terms) == 1:
-        entries = first.resident if may_refer and first.resident else first.entries()
-        tensors = [terms[0].for_a_sum(), *entries]
-    else:
-        tensors = joined(terms)
-    scatter: Any = ops.sparse_segment_sum_grad_v2
-    if len(tensors) > 3:
-        scatter = ops.sparse_segment_weighted_sum_grad_v2
-    update: Update = first.optimizer().apply(scatter(*tensors, first.table.shape[0]), first.table)
-    return update
 
 
 def _weights_or_ones(lookup: Lookup) -> Array:
