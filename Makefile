@@ -51,9 +51,10 @@ test-deploy: .venvs/deploy/ready .venvs/peers/ready ## Test packaging, scale-out
 test-cuda-targets: .venvs/test/ready ## Compile the CUDA kernels for every card; `test` takes three kinds
 	EVERY_CUDA_TARGET=1 $(TEST)/python -m pytest tests/gpu/test_compile.py $(ARGS)
 
-fuzz: .venvs/test/ready ## Kill 100 servers, damage stored files, send 200,000 malformed requests, and run random programs
+fuzz: .venvs/test/ready .venvs/peers/ready ## Kill 300 servers, damage stored files, send 200,000 malformed requests, and run random programs
 	FUZZ_PROGRAMS=500 $(TEST)/python -m pytest tests/compiler/test_random_programs.py --devices cpu --timeout 0
-	FUZZ_KILLS=100 FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/state -k 'kill or damage' -s --timeout 0
+	FUZZ_KILLS=100 FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/state tests/tables -k 'kill or damage' -s --timeout 0
+	FUZZ_KILLS=100 $(PEERS)/python -m pytest tests/frameworks/test_shards.py -k kill -s --timeout 0
 	FUZZ_REQUESTS=20000 $(TEST)/python -m pytest tests/onnx_models -k damaged --timeout 0
 	FUZZ_REQUESTS=100000 $(TEST)/python -m pytest tests/wire/test_fuzz.py --devices cpu --timeout 0
 	cache=$$(mktemp -d) && trap 'rm -rf $$cache' EXIT && FUZZ_REQUESTS=100000 NUMBA_BOUNDSCHECK=1 \

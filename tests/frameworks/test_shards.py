@@ -2,7 +2,11 @@
 
 import contextlib
 import copy
+import os
 import pickle
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +17,7 @@ import gradwire
 from gradwire import optim
 from gradwire.torch import EmbeddingBag
 from harness.relays import Relay
+from harness.servers import wait_until
 from tests.servers import Server, forget_everything, run_gradwire
 from tests.tables.dicts import awkward_keys, first_row, shard_of
 
@@ -199,3 +204,38 @@ def test_a_step_whose_answer_is_lost_is_applied_once_on_each_shard(servers, clie
         relay.should_cut = cut_once_it_is_applied
         rows.sum().backward()
         assert cuts and (bag(EACH) == -1).all()
+
+
+def test_a_kill_of_one_shard_loses_nothing_saved_and_doubles_nothing(clients, start, tmp_path):
+    """Each step adds 1 to every row, so a row counts the steps that its shard has taken."""
+    frail, dice = start(f"--state-dir={tmp_path}", "--checkpoint-every=0.1"), random.Random(7)
+    is_frail = torch.tensor([shard_of(key, 3) == 1 for key in KEYS.tolist()])
+    kills, done = int(os.environ.get("FUZZ_KILLS", 2)), {"steps": 0, "saved": 0}
+
+    def train_until_it_is_noticed(bag):
+        with pytest.raises(gradwire.AbortedError, match="shard 1 of 3 of 't'") as raised:
+            while True:
+                (-bag(EACH)).sum().backward()
+                done["steps"] += 1
+        return "have taken the step" in str(raised.value)
+
+    with frail.client() as client, ThreadPoolExecutor(1) as thread:
+        shards, before = [clients[0], client, clients[2]], torch.zeros(len(KEYS), DIM)
+        for _ in range(kills):
+            done["steps"] = 0
+            training = thread.submit(
+                train_until_it_is_noticed, bag_on(shards, optim.SGD(1), init_std=0)
+            )
+            wait_until(lambda: done["steps"] or training.done())  # noqa: B023
+            done["saved"] = done["steps"]
+            client.checkpoint()
+            time.sleep(dice.uniform(0, 0.3))
+            frail.restart()
+            others_took_one_more = training.result()
+            with torch.no_grad():
+                gained = (rows := bag_on(shards, init_std=0)(EACH)) - before
+            assert (gained[~is_frail] == done["steps"] + others_took_one_more).all()
+            (taken,) = gained[is_frail].unique().tolist()
+            assert done["saved"] <= taken <= done["steps"] + others_took_one_more
+            before = rows
+    print(f"{kills} kills of one shard, in {before.max():.0f} steps")

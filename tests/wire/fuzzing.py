@@ -51,6 +51,7 @@ NAMES = ["v", "w", "v/adagrad/sum"]
 TEXTS = ["", "HALF_UP", "x" * 9000, "a\nb\x00é", "../v", *HANDLES, *NAMES]
 STATE_RPCS = [name for name in messages.METHODS if "Variable" in name or "Function" in name]
 STATE_RPCS += ["Call"]
+TABLES = ["keyed", "keyed", NAMES[0]]
 
 
 class Fuzzer:
@@ -163,6 +164,34 @@ class Fuzzer:
         inputs = [{"name": "x", "dtype": 1, "rank": 2}]
         return RunRequest(program=program, publish={"name": name, "inputs": inputs, "outputs": "y"})
 
+    def table_request(self):
+        """Loads a keyed table, or reads and trains it."""
+        name, keys = self.pick(TABLES), self.disturbed(np.arange(3))
+        if self.chance(0.3):
+            settings = {"shards": 1, "max_rows": self.pick([0, 0, 4]), "init_std": 1}
+            parts = {"/keys": keys, "/updated": self.disturbed(np.arange(3))}
+            assign = [{"variable": name + k, "value": x, "mode": 2} for k, x in parts.items()]
+            assign += [{"variable": name, "value": self.weights(), "mode": 2, "table": settings}]
+            return RunRequest(program={"assign": assign})
+        table = messages.shaped([-1, 2], variable=name)
+        state = messages.shaped([-1, 2], variable=f"{name}/adagrad/sum", if_missing=0.5)
+        entries = {"indices": keys, "segment_ids": self.disturbed(np.arange(3))}
+
+        def output(step, number=0):
+            return {"step_output": {"step": step, "output": number}}
+
+        gradient = {"grad": output(0), "dense_output_dim0": {"first_dim_of": table}, **entries}
+        update = {"var": table, "sum": state, "lr": messages.tensor(np.float32(0.1))}
+        update |= {"grad": output(1), "indices": self.pick([output(1, 1), keys])}
+        steps = [{"sparse_segment_sum": {"data": table, **entries}}]
+        steps += [{"sparse_segment_sum_grad_v2": gradient}, {"adagrad_update": update}]
+        assign = [
+            {"variable": x.variable, "value": output(2, i), "mode": 2}
+            for i, x in enumerate([table, state])
+        ]
+        program = {"steps": steps, "assign": assign, "fetch": [self.reference(2)]}
+        return RunRequest(program=program, check_numerics=self.chance(0.1))
+
     def state_request(self, rpc):
         name = self.pick(NAMES)
         if rpc == "Call":
@@ -193,7 +222,8 @@ class Fuzzer:
         if field.message_type:
             target = getattr(message, field.name)
             if field.message_type.GetOptions().map_entry:
-                target.get_or_create(self.pick(TEXTS))
+                # Reading an entry makes it.
+                target[self.pick(TEXTS)]
             else:
                 target.add() if hasattr(target, "add") else target.SetInParent()
             return
@@ -252,6 +282,8 @@ class Fuzzer:
 
     def call(self):
         """An RPC's name, and its message or messages."""
+        if self.chance(0.06):
+            return "Run", self.spoiled(self.table_request(), 0.4)
         if self.chance(0.2):
             name = self.pick([*STATE_RPCS, *["CreateVariable", "Call", "Run", "RunStream"] * 3])
             if name == "RunStream":
@@ -271,5 +303,6 @@ def submessages(message):
         if field.message_type:
             parts = value if hasattr(value, "add") else [value]
             for part in value.values() if field.message_type.GetOptions().map_entry else parts:
-                yield part
-                yield from submessages(part)
+                if hasattr(part, "ListFields"):
+                    yield part
+                    yield from submessages(part)

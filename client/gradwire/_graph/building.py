@@ -7,7 +7,7 @@ import numpy as np
 from gradwire._graph import promotion
 from gradwire._graph.attrs import read_attrs
 from gradwire._graph.keys import is_keyed, to_keys
-from gradwire._graph.nodes import Constant, Expression, Number, Output, Step, Untyped
+from gradwire._graph.nodes import Constant, Expression, Number, Output, Placeholder, Step, Untyped
 from gradwire._graph.operands import cast, has_dtype, holds_expressions, to_expression, to_indices
 from gradwire._graph.origins import find_origin
 from gradwire._shared.declarations import OPS
@@ -32,7 +32,7 @@ def build(name: str, inputs: tuple[Any, ...], attr_values: tuple[Any, ...]) -> l
             value = _fixed(label, value, input.role)
         elif isinstance(value, (list, tuple)) and holds_expressions(value):
             value = _packed(label, value, input.role)
-        if input.role is Role.INDICES:
+        if input.role is Role.INDICES or (op.measures and type(value) is Placeholder):
             value = to_indices(label, value)
         elif input.role is Role.FLAGS:
             value = to_expression(label, value, BOOL)

@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from gradwire._graph.nodes import Constant, Derived, Expression, Node, Placeholder, Stored, in_order
+from gradwire._graph.nodes import (
+    Constant,
+    Derived,
+    Expression,
+    Node,
+    Placeholder,
+    Step,
+    Stored,
+    in_order,
+)
 from gradwire._graph.operands import holds_expressions, require_unmasked, to_indices
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.tensors import INT64
@@ -48,5 +57,6 @@ def used_only_as_keys(inputs: Iterable[Placeholder], roots: Iterable[Node]) -> s
     """Any other use would take a uint64 past 2^63 for a negative number."""
     keys, others = set[Node](), set(roots := list(roots))
     for node in in_order(roots):
-        (keys if type(node) is Keys else others).update(node._operands)
+        if not (isinstance(node, Step) and node.op.measures):
+            (keys if type(node) is Keys else others).update(node._operands)
     return {x for x in inputs if x in keys and x not in others and x.dtype == INT64}

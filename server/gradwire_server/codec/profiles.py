@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gradwire.v1.service_pb2 import Profile
 from gradwire_server.compiler.program import Program, Step
+from gradwire_server.ops.tables.declarations import OPS as TABLE_OPS
 
 # At the usual length of an op's name, a step takes about half of this in all its fields.
 _BYTES_PER_STEP = 96
@@ -36,6 +37,8 @@ def profile_of_steps(sent: Program, ran: Program, seconds: Mapping[Step, float])
 def _entry_of(step: Step, sent_ops: Sequence[str]) -> tuple[str, tuple[int, ...]]:
     """A step that only serves one of the caller's, as a check or a copy does, is part of that."""
     own = [x.number for x in step.parts if x.number is not None and x.op.name == sent_ops[x.number]]
+    if step.op in TABLE_OPS and step.number is not None:
+        own = [step.number]
     if own or step.number is None:
         return step.op.name, tuple(sorted(set(own)))
     return sent_ops[step.number], (step.number,)

@@ -15,9 +15,14 @@ from gradwire_server.ops.tables.layout import FirstValues
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.workspace import CallWorkspace
 from gradwire_server.scheduling.budget import Budget, Reservation
-from gradwire_server.state.blocks import alone
+from gradwire_server.state.blocks import Launch, alone
 from gradwire_server.state.groups import Group
 from gradwire_server.state.tables import Table, TableUpdate, loaded_bytes
+
+
+def launch_of(space: CallWorkspace) -> Launch:
+    """For the host's kernels, which a GPU's workers do not share."""
+    return space.launch if space.backend.on_host else alone
 
 
 class OpenTable:
@@ -28,7 +33,7 @@ class OpenTable:
     ) -> None:
         self._table, self._use, self._group, self._space = table, use, group, space
         self._is_inspected = is_inspected
-        self.launch = space.launch if space.backend.on_host else alone
+        self.launch = launch_of(space)
         self.update: TableUpdate | None = None
 
     def find(self, keys: Array, slots: Array) -> None:

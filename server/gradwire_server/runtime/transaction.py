@@ -1,7 +1,7 @@
 """A call's use of variables: it locks them, and then changes all or none."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.runtime.request import Request
-from gradwire_server.runtime.table_changes import TableChanges
+from gradwire_server.runtime.table_changes import TableChanges, launch_of
 from gradwire_server.runtime.workspace import CallWorkspace
 from gradwire_server.scheduling.admission import Admission
 from gradwire_server.scheduling.budget import Reservation
@@ -24,6 +24,7 @@ from gradwire_server.scheduling.scheduler import Lane
 from gradwire_server.state.derived import Derived
 from gradwire_server.state.groups import Variable
 from gradwire_server.state.locks import Claim
+from gradwire_server.state.old_rows import Column
 from gradwire_server.state.receipts import Numbered, Receipt
 
 _SAVE_POLL_SECONDS = 0.005
@@ -166,6 +167,8 @@ class Transaction:
     def prepare(self, execution: Execution) -> None:
         """After the last step, and while others may still read."""
         self._require_finite(execution)
+        for column, _ in self._rows_being_saved():
+            column.blocks.prepare()
         if self._tables is not None:
             self._table_growth = self._tables.prepare(execution, self._space)
 
@@ -198,7 +201,9 @@ class Transaction:
         size, count = self._growth(list(zip(self._replacements, specs, strict=True)))
         kept = [Spec(array.dtype, array.shape) for array in execution.tensors(program.keep)]
         results = None if execution.runs_at_commit else self._remembered(execution)
-        self._keep_old_rows(execution)
+        for column, slot in self._rows_being_saved():
+            indices = self._engine.backend.to_host(*execution.tensors([slot]))
+            column.keep_old(indices.astype(INT64, copy=False), launch_of(self._space))
         execution.require_wanted()
         size += sum([spec.nbytes for spec in kept])
         self._group.take(size, count)
@@ -252,12 +257,12 @@ class Transaction:
                 made.append(spec.nbytes)
         return sum(made) + self._table_growth[0], len(made) + self._table_growth[1]
 
-    def _keep_old_rows(self, execution: Execution) -> None:
-        for name, slot in self._program.row_updates.items() if self._group.is_save_behind else ():
+    def _rows_being_saved(self) -> Iterator[tuple[Column, int]]:
+        """Those of plain variables that it updates sparsely, each with the slot of the indices."""
+        for name, slot in self._program.row_updates.items() if self.must_show_rows else ():
             variable = self._group.variables.get(name)
             if variable is not None and (column := variable.saved_rows) is not None:
-                indices = self._engine.backend.to_host(*execution.tensors([slot]))
-                column.keep_old(indices.astype(INT64, copy=False))
+                yield column, slot
 
     def _remembered(self, execution: Execution) -> list[Array] | None:
         results = execution.fetched()

@@ -18,6 +18,8 @@ _HUGE_PAGE = 2 << 20
 
 Launch = Callable[..., None]
 
+_prepared: set[tuple[str, DType]] = set()
+
 
 def alone(size: int, step: int, kernel: Callable[..., Any], *arguments: Any) -> None:
     """In place of a workspace's `launch`, with no other worker."""
@@ -82,6 +84,17 @@ class Blocks:
         other = type(self)(backend, blocks)
         other._addresses = self._addresses
         return other._listed(whole)
+
+    def prepare(self) -> None:
+        """Raises Uncompiled now, so that `take` and `write` need not wait for the compiler."""
+        if (self.backend.kind, self.dtype) not in _prepared:
+            backend, kernels = self.backend, part("tables", self.backend.kind)
+            spare = type(self).over(backend, backend.empty((1, 1), self.dtype))
+            (row,), slot = spare.pieces(0, 1), on_device(backend, np.zeros(1, INT64))
+            kernels.read_rows(alone, spare.addresses, 0, slot, slot, FirstValues(), row)
+            kernels.write_rows(alone, spare.addresses, 0, slot, row, 0)
+            backend.synchronize()
+            _prepared.add((backend.kind, self.dtype))
 
     def read(
         self, launch: Launch, keys: Any, slots: Any, first: FirstValues, rows: DeviceArray

@@ -8,7 +8,6 @@ import numpy as np
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.tensors import INT32, INT64, Array
 from gradwire_server.cpu.backend import CpuBackend
-from gradwire_server.device.compiling import compiling_here
 from gradwire_server.ops import part
 from gradwire_server.ops.tables.layout import FAN, SEGMENT_LENGTH
 from gradwire_server.state.blocks import Blocks, Launch, alone, untouched
@@ -91,7 +90,7 @@ class Recency:
         self._starts = np.array(starts, INT64)
         if stamps.size:
             groups = np.arange(0, stamps.size, FAN)
-            compiling_here(lambda: _recency().refresh(*self._layout(stamps.size), groups))
+            _recency().refresh(*self._layout(stamps.size), groups)
 
     def prepare(self) -> None:
         _recency().refresh(*self._layout(0), _NONE)

@@ -12,7 +12,6 @@ from gradwire._shared.errors import InvalidArgumentError, ResourceExhaustedError
 from gradwire._shared.tables import KEYS, MOST_ROWS, UPDATED
 from gradwire._shared.tensors import INT64, Array, DType, compute_dtype
 from gradwire.v1.state_pb2 import TableSettings
-from gradwire_server.device.compiling import compiling_here
 from gradwire_server.device.interface import Backend, DeviceArray
 from gradwire_server.ops.tables.layout import NOISE_STD, FirstValues
 from gradwire_server.state.blocks import Blocks, Launch, on_device
@@ -59,7 +58,10 @@ class Table:
         parts: Mapping[str, DeviceArray],
         trainable: bool,
     ) -> None:
-        """`loaded_bytes` has checked the parts. Their memory becomes the table's."""
+        """`loaded_bytes` has checked the parts. Their memory becomes the table's.
+
+        It may raise Uncompiled.
+        """
         self.name, self.backend, self.trainable = name, backend, trainable
         # It is replaced and never changed, since other threads read it.
         self.settings = settings
@@ -83,7 +85,7 @@ class Table:
         self.index, self.recency = KeyIndex(keys), None
         for start in range(0, self.count, _KEYS_A_SLICE):
             self._require_own(own := keys[start : start + _KEYS_A_SLICE])
-            compiling_here(self.index.prepare)
+            self.index.prepare()
             self.index.insert(own, np.arange(start, start + own.size))
         if settings.max_rows:
             stamps = backend.to_host(parts[UPDATED]) if UPDATED in parts else np.arange(self.count)
@@ -172,9 +174,10 @@ class TableUpdate:
                 self._grown[column] = column.blocks.grown(self._capacity_of(column))
         for suffix, level in self._new_state.items():
             none = table.backend.empty((0, table.dim), compute_dtype(table.dtype))
-            self._added[suffix] = Column(
-                Blocks.over(table.backend, none).grown(self._capacity, level)
-            )
+            blocks = Blocks.over(table.backend, none).grown(self._capacity, level)
+            self._added[suffix] = Column(blocks)
+        for column in (*table.parts().values(), *self._added.values()):
+            column.blocks.prepare()
 
     def commit(self, launch: Launch) -> None:
         table, slots, unseen = self._table, self._slots, self._unseen

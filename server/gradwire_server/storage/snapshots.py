@@ -27,7 +27,7 @@ from gradwire_server.storage.tensor_files import write_tensor
 _Result = TypeVar("_Result")
 
 # Updates of what has been copied go on after about this much more.
-_RELEASE_BYTES = 4 << 20
+_RELEASE_BYTES = 1 << 20
 # Updates wait for the disk once old rows in memory take this much, and this share of the file.
 _LEAST_BACKLOG_BYTES, _BACKLOG_SHARE = 32 << 20, 32
 

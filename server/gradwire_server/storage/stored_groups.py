@@ -1,6 +1,7 @@
 """One group's part of a checkpoint: safetensors files, and its entry in the manifest."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from gradwire.v1.state_pb2 import FunctionInfo, TableSettings
 from gradwire_server.codec import programs
 from gradwire_server.codec.program_cache import read_for_reuse
 from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.device.compiling import compiling_here
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.scheduling.budget import Reservation
@@ -105,7 +107,8 @@ def restore(engine: Engine, stored: dict[str, Any], files: Mapping[str, Path]) -
     for name, parts in tables.items():
         own = {suffix: read("variables", entry) for suffix, entry in parts.items()}
         settings, trainable = TableSettings.FromString(parts[""].table), bool(parts[""].trainable)
-        group.tables[name] = table = Table(name, engine.backend, settings, own, trainable)
+        table = compiling_here(partial(Table, name, engine.backend, settings, own, trainable))
+        group.tables[name] = table
         engine.budget.make_resident(reservation, table.nbytes)
     restored = []
     for position, described in enumerate(stored["functions"]):
