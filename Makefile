@@ -93,8 +93,8 @@ release-protos: lint ## Make today's protos the ones that later changes must not
 bench: .venvs/peers/ready ## Time kernels and calls beside TensorFlow and PyTorch
 	$(PEERS)/python -m benchmarks $(ARGS)
 
-bench-scale: .venvs/test/ready ## Measure time and memory on very large tensors (needs 16 GiB)
-	$(TEST)/python -m benchmarks.scale $(ARGS)
+bench-scale: .venvs/peers/ready ## Measure very large tensors, keyed tables, checkpoints and shards (needs 16 GiB)
+	$(PEERS)/python -m benchmarks.scale $(ARGS)
 
 bench-tuning: .venvs/peers/ready ## Fine-tune three real models beside PyTorch, and one past 2 GiB
 	$(PEERS)/python -m benchmarks.fine_tuning $(ARGS)

@@ -1,9 +1,10 @@
-"""`make bench-scale`: a tensor past 2 GiB, and each workload at ten times its size."""
+"""`make bench-scale`: a tensor past 2 GiB, workloads at ten times their size, and keyed tables."""
 
 import click
 import numpy as np
 
 import gradwire
+from benchmarks import keyed_tables
 from benchmarks.runs import Tables, repeat, runs_option
 from benchmarks.timing import race, timed
 from benchmarks.workloads import LARGE
@@ -46,10 +47,15 @@ def growth() -> Tables:
     return {"Time per byte over TCP": rows}
 
 
+_PARTS = {"round-trip": round_trip, "workloads": growth, "table-growth": keyed_tables.growth}
+_PARTS |= {name: getattr(keyed_tables, name) for name in ("index", "checkpoint", "shards")}
+
+
 @click.command(help=__doc__)
+@click.option("--only", multiple=True, type=click.Choice(list(_PARTS)), help="Default: all.")
 @runs_option
-def main(runs: int) -> None:
-    repeat(lambda: round_trip() | growth(), runs)
+def main(only: tuple[str, ...], runs: int) -> None:
+    repeat(lambda: {k: x for part in only or _PARTS for k, x in _PARTS[part]().items()}, runs)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,7 @@ class Turns(NamedTuple):
 QUICK, _SLOW, _SLOWEST = Turns(5, 9, 8), Turns(3, 5, 2), Turns(2, 2, 1)
 STEPS = QUICK.steps
 _BY_HAND = ", LRN by hand"
+_KEYS_A_FILL = 100_000
 
 Batch = tuple[Any, ...]
 # Its step, and how it wants a batch. The conversion is not timed.
@@ -40,6 +41,7 @@ Entrant = tuple[Step, Callable[[Batch], Batch]]
 
 def measure(only: tuple[str, ...]) -> Tables:
     workloads = {"mlp": _mlp, "recommender": _recommender, "embedding-bag": _embedding_bag}
+    workloads |= {"raw-keys": _raw_keys}
     workloads |= {"convnet": _convnet, "encoder": _encoder, "pinn": _pinn}
     workloads |= {name: partial(_architecture, name) for name in ARCHITECTURES}
     times = {}
@@ -88,14 +90,42 @@ def first_head() -> list[np.ndarray]:
 
 def _recommender(client: gradwire.Client) -> dict[str, float]:
     rows, head = client.run(models.first_table()), first_head()
-    entrants: dict[str, Entrant] = {
-        "gradwire": (models.recommender_step(client, models.first_table(), head), tuple),
+    entrants = {"gradwire": (models.recommender_step(client, models.first_table(), head), tuple)}
+    peers = _recommenders(rows, head)
+    del rows
+    return compete("recommender", {**entrants, **peers}, recommender_batches(models.ROWS))
+
+
+def _recommenders(rows: np.ndarray, head: list[np.ndarray]) -> dict[str, Entrant]:
+    return {
         "PyTorch": (models.recommender_step_in_pytorch(rows, head), models.with_offsets),
         "TensorFlow": (step_peers.recommender_in_tensorflow(rows, head), tuple),
         "FBGEMM": (step_peers.recommender_in_fbgemm(rows, head), models.with_offsets),
     }
+
+
+def _raw_keys(client: gradwire.Client) -> dict[str, float]:
+    """The recommender on a keyed table. The peers keep their fixed one, and get hashed ids."""
+    random, table = np.random.default_rng(2), client.table("shop/table", models.ROW_WIDTH)
+    batches = [models.raw_batch(random, size) for size in _lengths(models.EXAMPLES)]
+    fill(client, table, models.ROWS, gradwire.optim.Adagrad(models.TABLE_RATE))
+    rows, head = client.run(models.first_table()), first_head()
+    for batch in batches[: QUICK.compared]:
+        rows[models.with_hashed_ids(batch)[0]] = client.run(table[batch[0]])
+    entrants: dict[str, Entrant] = {
+        "gradwire": (models.recommender_step(client, table, head), tuple)
+    }
+    for name, (step, convert) in _recommenders(rows, head).items():
+        entrants[name] = step, lambda x, convert=convert: convert(models.with_hashed_ids(x))  # type: ignore[misc]
     del rows
-    return compete("recommender", entrants, recommender_batches(models.ROWS))
+    return compete("raw-keys", entrants, batches)
+
+
+def fill(client: gradwire.Client, table: gradwire.Table, count: int, optimizer: Any) -> None:
+    """Stores so many random keys, which no batch has."""
+    step, random = client.function(lambda x: optimizer.minimize(table[x])), np.random.default_rng(9)
+    for start in range(0, count, _KEYS_A_FILL):
+        step(random.integers(-(2**63), 2**63, min(_KEYS_A_FILL, count - start)))
 
 
 def _embedding_bag(client: gradwire.Client) -> dict[str, float]:
@@ -114,7 +144,7 @@ def _embedding_bag(client: gradwire.Client) -> dict[str, float]:
     return row | {"MB a batch": row["MB a batch"] + 2 * pooled}
 
 
-def step_with_a_remote_table(client: gradwire.Client, name: str, rows: int) -> Step:
+def step_with_a_remote_table(client: Any, name: str, rows: int | None) -> Step:
     import torch
 
     options = {"optimizer": gradwire.optim.Adagrad(models.TABLE_RATE), "include_last_offset": True}

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gradwire import nn, ops, optim
+from gradwire import Table, Variable, nn, ops, optim
 
 WIDTHS, BATCH, MLP_RATE = (784, 1024, 1024, 10), 256, 1e-3
 ROWS, ROW_WIDTH, BAGS, EXAMPLES, TABLE_RATE = 10_000_000, 32, 8, 2048, 0.01
@@ -74,13 +74,20 @@ def mlp_step_in_pytorch(arrays, device="cpu"):
     return step
 
 
-def recommender_batch(random, rows=ROWS, size=EXAMPLES):
-    """Ids, the bag of each, their weights, and a label for each example."""
+def raw_batch(random, size=EXAMPLES):
+    """Keys of 64 bits, the bag of each, their weights, and a label for each example."""
     bags = np.repeat(np.arange(size * BAGS, dtype=np.int32), random.integers(0, 21, size * BAGS))
-    hashed = random.zipf(1.1, bags.size).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    ids = (hashed % np.uint64(rows)).astype(np.int32)
+    keys = random.zipf(1.1, bags.size).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     labels = random.integers(0, 2, (size, 1)).astype(np.float32)
-    return ids, bags, random.random(bags.size, np.float32), labels
+    return keys.view(np.int64), bags, random.random(bags.size, np.float32), labels
+
+
+def with_hashed_ids(batch, rows=ROWS):
+    return (batch[0].view(np.uint64) % np.uint64(rows)).astype(np.int32), *batch[1:]
+
+
+def recommender_batch(random, rows=ROWS, size=EXAMPLES):
+    return with_hashed_ids(raw_batch(random, size), rows)
 
 
 def first_table(rows=ROWS):
@@ -88,7 +95,9 @@ def first_table(rows=ROWS):
 
 
 def recommender_step(client, first_rows, arrays, prefix="shop"):
-    table = client.variable(f"{prefix}/table", first_rows)
+    """`first_rows` may also be the table itself."""
+    is_table = isinstance(first_rows, (Table, Variable))
+    table = first_rows if is_table else client.variable(f"{prefix}/table", first_rows)
     head = [client.variable(f"{prefix}/{number}", x) for number, x in enumerate(arrays)]
     adagrad = optim.Adagrad(TABLE_RATE)
 

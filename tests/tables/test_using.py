@@ -89,9 +89,9 @@ def test_a_refused_step_stores_no_key(trainer):
     table = trainer.table("t", 2, max_rows=3)
     trainer.run(optim.Adagrad(1).minimize(table[[1, 2, 3]]))
     before, held = trainer.run(table[np.arange(9)]), trainer.info().memory_in_use
-    with pytest.raises(InvalidArgumentError, match="NaN or an infinity.*the variable 't'"):
+    with pytest.raises(InvalidArgumentError, match=r"NaN or an infinity.*the variable 't'"):
         trainer.run(optim.Adam(1).minimize(table[[4, 1]] * np.float32([[1], [np.nan]])))
-    with pytest.raises(ResourceExhaustedError, match="updates 4 rows .* the 3 that it may hold"):
+    with pytest.raises(ResourceExhaustedError, match=r"updates 4 rows .* the 3 that it may hold"):
         trainer.run(optim.SGD(1).minimize(table[[4, 5, 6, 7]]))
     with pytest.raises(InvalidArgumentError, match="outside"):
         trainer.run([optim.SGD(1).minimize(table[[4]]), ops.gather_v2(table[[1]], [5], 0)])
