@@ -1,4 +1,4 @@
-# `docker compose up` serves on 127.0.0.1:50051. Profiles: secure, gpu, scale, monitoring, load.
+# `docker compose up` serves on 127.0.0.1:50051. Profiles: secure, gpu, scale, shards, monitoring, load.
 name: gradwire
 
 x-server: &server
@@ -76,6 +76,21 @@ services:
     ports: ["127.0.0.1:50050:50051"]
     depends_on: [replica]
 
+  # Two services and not two replicas, since each shard needs its own address and volume.
+  shard-0: &shard
+    <<: *server
+    profiles: [shards]
+    environment:
+      <<: *this-machine-only
+      GRADWIRE_SERVE_STATE_DIR: /var/lib/gradwire
+    volumes: ["shard-0-state:/var/lib/gradwire"]
+    ports: ["127.0.0.1:50060:50051"]
+
+  shard-1:
+    <<: *shard
+    volumes: ["shard-1-state:/var/lib/gradwire"]
+    ports: ["127.0.0.1:50061:50051"]
+
   prometheus:
     profiles: [monitoring]
     image: prom/prometheus:v2.53.0
@@ -107,3 +122,5 @@ volumes:
   state:
   gpu-state:
   secure-state:
+  shard-0-state:
+  shard-1-state:
