@@ -62,8 +62,6 @@ spec:
             - name: GRADWIRE_TOKEN
               valueFrom:
                 secretKeyRef: { name: gradwire-worker, key: token }
-            # PyTorch otherwise names this folder after the user, whom the image may not know.
-            - { name: TORCHINDUCTOR_CACHE_DIR, value: /tmp/torch }
           resources:
             requests: { cpu: "2", memory: 1Gi }
           securityContext:
