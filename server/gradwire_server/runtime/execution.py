@@ -27,6 +27,18 @@ _log = logging.getLogger(__name__)
 _LEAST_SPARE_BYTES = 64 << 10
 
 
+@contextmanager
+def all_or_nothing() -> Iterator[None]:
+    """Half an update must be neither served nor saved, so a failure ends the server."""
+    try:
+        yield
+    except DeviceLostError:
+        raise
+    except Exception:
+        _log.exception("an update failed halfway")
+        raise DeviceLostError("an update failed halfway") from None
+
+
 class Execution:
     # Whether `advance` has left the steps to `commit`, which may then raise their faults.
     runs_at_commit = False
@@ -77,7 +89,8 @@ class Execution:
 
     def commit(self) -> None:
         """Runs the updates in place. No caller can stop them."""
-        with self.all_or_nothing():
+        self._space.ignore_cancellation()
+        with all_or_nothing():
             self._write()
 
     def fetched(self) -> list[DeviceArray]:
@@ -124,18 +137,6 @@ class Execution:
         if slots:
             kept = sum([self._tensors[slot].nbytes for slot in slots])
             space.require(space.ledger.used + kept - space.ledger.bytes_of(slots))
-
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        self._space.ignore_cancellation()
-        try:
-            yield
-        except DeviceLostError:
-            raise
-        except Exception:
-            # Half an update must be neither served nor saved.
-            _log.exception("an update failed halfway")
-            raise DeviceLostError("an update failed halfway") from None
 
     @contextmanager
     def _queueing(self) -> Iterator[None]:

@@ -18,7 +18,7 @@ from gradwire_server.device.compiling import Uncompiled
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.captured import CapturedPlan, CaptureHistory, GraphStretch
 from gradwire_server.runtime.capturing import capture
-from gradwire_server.runtime.execution import Execution
+from gradwire_server.runtime.execution import Execution, all_or_nothing
 from gradwire_server.runtime.reports import raise_first_fault
 
 _log = logging.getLogger(__name__)
@@ -193,7 +193,8 @@ class GraphReplay(Execution):
             raise
         arrays = [captured.table, *captured.downloads.values()]
         if captured.commit is not None and self.runs_at_commit:
-            with self.all_or_nothing():
+            self._space.ignore_cancellation()
+            with all_or_nothing():
                 captured.commit.launch()
                 table, *results = self._backend.download(arrays)
         else:

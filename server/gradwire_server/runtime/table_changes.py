@@ -19,6 +19,9 @@ from gradwire_server.state.blocks import Launch, alone
 from gradwire_server.state.groups import Group
 from gradwire_server.state.tables import Table, TableUpdate, loaded_bytes
 
+# Less is written sooner than another worker would wake.
+_LEAST_DEFERRED_BYTES = 2 << 20
+
 
 def launch_of(space: CallWorkspace) -> Launch:
     """For the host's kernels, which a GPU's workers do not share."""
@@ -72,6 +75,7 @@ class TableChanges:
         self._group, self._program = group, program
         self._opened: list[OpenTable] = []
         self._loaded: list[Table] = []
+        self.deferred: list[TableUpdate] = []
         # What the tables hold beyond what they did, leaving out those that are replaced.
         self._new_bytes = 0
 
@@ -121,13 +125,24 @@ class TableChanges:
                 self._loaded.append(Table(name, space.backend, assignment.table, own, trainable))
         return size + grown, count
 
-    def commit(self) -> None:
+    def commit(self, may_defer: bool) -> None:
+        """A large update's rows may wait for `write_deferred`."""
         for opened in self._opened:
-            if opened.update is not None:
-                opened.update.commit(opened.launch)
+            if (update := opened.update) is not None:
+                update.commit()
+                if may_defer and update.written >= _LEAST_DEFERRED_BYTES:
+                    self.deferred.append(update)
+                else:
+                    update.write(opened.launch)
+
+    def write_deferred(self) -> None:
+        """On one worker, since the others now serve the caller's next batch."""
+        while self.deferred:
+            self.deferred.pop().write(alone)
 
     def install(self, budget: Budget, paid_by: Reservation) -> None:
         """After a commit. The group's room has been taken."""
+        self._opened = []
         budget.make_resident(paid_by, self._new_bytes)
         for table in self._loaded:
             if (old := self._group.tables.get(table.name)) is not None:

@@ -1,19 +1,20 @@
 """A call's use of variables: it locks them, and then changes all or none."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Iterator, Sequence
 
 import numpy as np
 
 from gradwire._shared.declarations.optimizers import STATE_SUFFIXES
 from gradwire._shared.declarations.spec import Spec, shapes_agree
-from gradwire._shared.errors import BusyError, InvalidArgumentError
+from gradwire._shared.errors import BusyError, DeviceLostError, InvalidArgumentError
 from gradwire._shared.tensors import FLOATS, INT64, Array
 from gradwire_server.compiler.plan import Plan
 from gradwire_server.compiler.program import Argument, Assignment, Mode
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.engine import Engine
-from gradwire_server.runtime.execution import Execution
+from gradwire_server.runtime.execution import Execution, all_or_nothing
 from gradwire_server.runtime.inputs import Inputs
 from gradwire_server.runtime.request import Request
 from gradwire_server.runtime.table_changes import TableChanges, launch_of
@@ -210,8 +211,9 @@ class Transaction:
         try:
             execution.commit()
             if self._tables is not None:
-                with execution.all_or_nothing():
-                    self._tables.commit()
+                with all_or_nothing():
+                    is_idle = self._engine.backend.on_host and not self._group.locks.has_waiters
+                    self._tables.commit(may_defer=is_idle)
         except BaseException:
             self._group.give_back(size, count)
             raise
@@ -241,9 +243,30 @@ class Transaction:
         if self._is_the_running_attempt and self._request_id is not None:
             self._is_the_running_attempt = False
             self._group.receipts.end(self._request_id, self._receipt)
-        if self._claim is not None:
-            self._group.locks.leave(self._claim)
-            self._claim = None
+        claim, self._claim = self._claim, None
+        if claim is not None and tables is not None and tables.deferred:
+            assert reservation is not None
+            self._write_behind(tables, claim, reservation)
+        elif claim is not None:
+            self._group.locks.leave(claim)
+
+    def _write_behind(self, tables: TableChanges, claim: Claim, paid_by: Reservation) -> None:
+        """The reply leaves meanwhile. The seal stays, so no call can tell."""
+        engine, locks, loop = self._engine, self._group.locks, asyncio.get_running_loop()
+        held = engine.budget.split(paid_by, sum([update.held for update in tables.deferred]))
+
+        def write() -> None:
+            try:
+                with all_or_nothing():
+                    tables.write_deferred()
+            except DeviceLostError as error:
+                loop.call_soon_threadsafe(engine.on_device_lost, error)
+            # The loop is closed if the server stopped while this ran.
+            with contextlib.suppress(RuntimeError):
+                loop.call_soon_threadsafe(engine.budget.shrink, held)
+                loop.call_soon_threadsafe(locks.leave, claim)
+
+        engine.pool.submit(write, small=True)
 
     def _growth(self, assigned: list[tuple[Assignment, Spec]]) -> tuple[int, int]:
         """The bytes and the number of the variables that these would make."""

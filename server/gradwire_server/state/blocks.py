@@ -1,20 +1,17 @@
 """Rows in blocks of a few MiB, so that a table grows without being copied."""
 
-import contextlib
-import mmap
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from gradwire._shared.tensors import INT64, Array, DType, Shape, byte_count
+from gradwire._shared.tensors import INT64, Array, DType
+from gradwire_server.cpu import pages
 from gradwire_server.device.compiling import compiling_here
 from gradwire_server.device.interface import Backend, DeviceArray
 from gradwire_server.ops import part
 from gradwire_server.ops.tables.layout import FirstValues, block_shift
-
-_HUGE_PAGE = 2 << 20
 
 Launch = Callable[..., None]
 
@@ -24,18 +21,6 @@ _prepared: set[tuple[str, DType]] = set()
 def alone(size: int, step: int, kernel: Callable[..., Any], *arguments: Any) -> None:
     """In place of a workspace's `launch`, with no other worker."""
     kernel(0, 0, size, size, *arguments)
-
-
-def untouched(shape: Shape, dtype: DType, *, is_dense: bool = True) -> Array:
-    """Zeros on the host. A large array takes memory as it is used, and gives all of it back."""
-    if (size := byte_count(dtype, shape)) < _HUGE_PAGE:
-        return np.zeros(shape, dtype)
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    if is_dense:
-        # With small pages, a random row would cost a miss in the TLB as well.
-        with contextlib.suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.ndarray(shape, dtype, memory)
 
 
 class Blocks:
@@ -76,7 +61,7 @@ class Blocks:
         whole = len(blocks)
         for start in range(whole * length, capacity, length):
             shape = min(length, capacity - start), self.width
-            blocks.append((untouched if backend.on_host else backend.empty)(shape, self.dtype))
+            blocks.append((pages.block if backend.on_host else backend.empty)(shape, self.dtype))
             if level is not None:
                 backend.fill(blocks[-1], np.array([level], self.dtype))
         if len(short) < length:

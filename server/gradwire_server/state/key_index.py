@@ -8,9 +8,10 @@ import numpy as np
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.tensors import INT32, INT64, Array
 from gradwire_server.cpu.backend import CpuBackend
+from gradwire_server.cpu.pages import untouched
 from gradwire_server.ops import part
 from gradwire_server.ops.tables.layout import FAN, SEGMENT_LENGTH
-from gradwire_server.state.blocks import Blocks, Launch, alone, untouched
+from gradwire_server.state.blocks import Blocks, Launch, alone
 from gradwire_server.state.old_rows import Column
 
 _KEYS_A_STEP = 1 << 12
@@ -86,7 +87,7 @@ class Recency:
             nodes = -(-nodes // FAN)
             starts.append(size)
             size += nodes + -nodes % FAN
-        self._tree = untouched((size,), INT64, is_dense=False)
+        self._tree = untouched((size,), INT64)
         self._starts = np.array(starts, INT64)
         if stamps.size:
             groups = np.arange(0, stamps.size, FAN)

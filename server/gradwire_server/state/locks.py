@@ -42,7 +42,7 @@ class Claim:
 class Locks:
     """A claim waits only for those that run or came before it, so none deadlocks or starves.
 
-    Workers may call `try_seal`; the rest is for the event loop.
+    Workers may call `try_seal` and `has_waiters`; the rest is for the event loop.
     """
 
     def __init__(self) -> None:
@@ -51,6 +51,10 @@ class Locks:
         # The updates that commit or wait to, each with the readers that were there first.
         self._commits: dict[Claim, set[Claim]] = {}
         self._lock = threading.Lock()
+
+    @property
+    def has_waiters(self) -> bool:
+        return any(claim.granted for claim in self._readers + self._updates)
 
     def enter(self, claim: Claim) -> asyncio.Future[None] | None:
         """Gives what to wait for, if anything. `leave` must follow, however that wait ends."""

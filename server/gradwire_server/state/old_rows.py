@@ -6,7 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gradwire._shared.tensors import BOOL, Array
-from gradwire_server.state.blocks import Blocks, Launch, alone, untouched
+from gradwire_server.cpu.pages import untouched
+from gradwire_server.state.blocks import Blocks, Launch, alone
 
 
 class OldRows:
@@ -22,7 +23,7 @@ class OldRows:
         self.batches: deque[tuple[Array, Array]] = deque()
         # Each of these has one writer.
         self.added_bytes = self.taken_bytes = 0
-        self._is_kept = untouched((count,), BOOL, is_dense=False)
+        self._is_kept = untouched((count,), BOOL)
 
     @property
     def waiting_bytes(self) -> int:

@@ -151,6 +151,10 @@ class TableUpdate:
                 "server; give it more shards, or max_rows"
             )
         self._count = min(self._count, table.most_rows)
+        self._appended = self._count - table.count
+        # The bytes that `write` moves, and those of the call's tensors that it needs.
+        self.written = sum([keys.size * x.shape[1] * x.itemsize for x in values.values()])
+        self.held = sum([x.nbytes for x in values.values()])
         self._new_state = {x: first_state[x] for x in values if x not in table.columns}
         rows = table.columns[""].blocks
         self._capacity = rows.capacity_for(self._count, table.most_rows)
@@ -179,27 +183,30 @@ class TableUpdate:
         for column in (*table.parts().values(), *self._added.values()):
             column.blocks.prepare()
 
-    def commit(self, launch: Launch) -> None:
-        table, slots, unseen = self._table, self._slots, self._unseen
+    def commit(self) -> None:
+        """Settles the table's size. Nobody may read its rows until `write` has returned."""
+        table = self._table
+        for column, blocks in self._grown.items():
+            column.blocks = blocks
+        if self._added:
+            table.columns = table.columns | self._added
+            settings = copy.copy(table.settings)
+            settings.first_state.update(self._new_state)
+            table.settings = settings
+        table.insertions += self._unseen.size
+        table.evictions += self._unseen.size - self._appended
+        table.count = self._count
+
+    def write(self, launch: Launch) -> None:
+        table, slots, unseen, appended = self._table, self._slots, self._unseen, self._appended
+        slots[unseen[:appended]] = np.arange(self._count - appended, self._count)
         with table.changing:
-            for column, blocks in self._grown.items():
-                column.blocks = blocks
-            if self._added:
-                table.columns = table.columns | self._added
-                settings = copy.copy(table.settings)
-                settings.first_state.update(self._new_state)
-                table.settings = settings
-            appended = self._count - table.count
-            slots[unseen[:appended]] = np.arange(table.count, self._count)
             if table.recency is not None:
                 slots[unseen[appended:]] = oldest = table.recency.note_update(slots, self._count)
                 table.index.remove(oldest)
-            table.index.insert(self._keys[unseen], slots[unseen])
             for suffix, column in table.columns.items():
                 self._write(launch, suffix, column)
-            table.count = self._count
-            table.insertions += unseen.size
-            table.evictions += unseen.size - appended
+            table.index.insert(self._keys[unseen], slots[unseen])
 
     def _capacity_of(self, column: Column) -> int:
         """The keys and the stamps have longer blocks, and so grow less often."""

@@ -1,7 +1,7 @@
 """From keys to slots, by extendible hashing: growth splits one small segment at a time.
 
-A hash's top bits choose a segment through the directory, and its low bits the first entry to try
-there. An entry holds the hash above the slot plus one, or else 0.
+A hash's top bits choose a segment through the directory, and its low bits the first cache line of
+entries to try there. An entry holds the hash above the slot plus one, or else 0.
 """
 
 import secrets
@@ -9,10 +9,20 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.core import cgutils
 
-from gradwire_server.cpu import jit
+from gradwire_server.cpu import jit, lanes
 from gradwire_server.cpu.jit import SIZE, reads, writes
-from gradwire_server.ops.tables.cpu_words import BLOCKS, ask_for, peek, poke, word_address
+from gradwire_server.cpu.lanes import Lanes
+from gradwire_server.cpu.scalars import operation
+from gradwire_server.ops.tables.cpu_words import (
+    BLOCKS,
+    ask_for,
+    memory_at,
+    peek,
+    poke,
+    word_address,
+)
 from gradwire_server.ops.tables.layout import SEGMENT_LENGTH
 
 # No caller can learn it, so none can choose keys that collide. No result depends on it.
@@ -20,10 +30,12 @@ SECRET = np.array([secrets.randbits(64) | 1 for _ in range(3)], np.uint64)
 
 _MOST_IN_SEGMENT = SEGMENT_LENGTH * 13 // 16
 _LAST = SEGMENT_LENGTH - 1
+_LINE = 8
+_HOME = _LAST & -_LINE
 _LOW_HALF = 2**32 - 1
 _HALF = np.uint64(32)
 # Memory is asked for this many keys ahead.
-_AHEAD = 16
+_AHEAD = 32
 
 _SECRET, _KEYS, _SLOTS = reads(types.uint64), reads(types.int64), writes(types.int64)
 _SMALL = writes(types.int32)
@@ -51,24 +63,45 @@ def _segment(entries: Any, directory: Any, depth: int, hashed: int) -> Any:
 
 
 @jit.inlined_exactly
+def _ask_for_entries(entries: Any, directory: Any, depth: int, hashed: int) -> None:
+    ask_for(_segment(entries, directory, depth, hashed) + 8 * (hashed & _HOME))
+
+
+@jit.inlined_exactly
 def _slot(segment: int, at: int) -> Any:
     return (peek(segment + 8 * at) & _LOW_HALF) - 1
+
+
+@operation
+def _match_in_line(typing: Any, address: Any, hashed: Any, first: Any) -> Any:
+    """As `_match`, with no branch. It gives _LINE if the line has no such entry."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, hashed, first = (Lanes(builder, x) for x in arguments)
+        entries = memory_at(builder, address.raw).load(_LINE)
+        flags = (entries == 0) | (entries >> 32 & _LOW_HALF == hashed.spread(_LINE))
+        bits = first.wrap(builder.bitcast(flags.raw, lanes.INT8)).convert("zext", lanes.INT64)
+        wanted = bits & first.like(-1) << first | 1 << _LINE
+        return builder.cttz(wanted.raw, cgutils.true_bit)
+
+    return SIZE(SIZE, SIZE, SIZE), build
 
 
 @jit.inlined_exactly
 def _match(segment: int, hashed: int, at: int) -> Any:
     """The first position from `at` on that is empty or has this hash."""
-    entry = peek(segment + 8 * at)
-    while (entry != 0) & (entry >> 32 & _LOW_HALF != hashed):
-        at = at + 1 & _LAST
-        entry = peek(segment + 8 * at)
-    return at
+    line = at & _HOME
+    found = _match_in_line(segment + 8 * line, hashed, at - line)
+    while found == _LINE:
+        line = line + _LINE & _LAST
+        found = _match_in_line(segment + 8 * line, hashed, 0)
+    return line + found
 
 
 @jit.inlined_exactly
 def _position(segment: int, stored_keys: Any, hashed: int, key: int) -> Any:
     """Of the key's entry, or of an empty one."""
-    at = _match(segment, hashed, hashed & _LAST)
+    at = _match(segment, hashed, hashed & _HOME)
     slot = _slot(segment, at)
     while slot >= 0 and key != peek(word_address(stored_keys, slot)):
         at = _match(segment, hashed, at + 1 & _LAST)
@@ -83,13 +116,14 @@ def list_distinct(given: Any, places: Any, keys: Any, count: int, seen: Any, sec
     for i in range(given.size):
         key = given[i]
         at = np.int64(_scrambled(key, secret)) & last
-        while seen[at] and keys[seen[at] - 1] != key:
+        # Written ahead, so that only a collision takes a branch, and not each new key.
+        keys[count] = key
+        place = seen[at] - 1 + (seen[at] == 0) * (count + 1)
+        while keys[place] != key:
             at = at + 1 & last
-        if not seen[at]:
-            keys[count] = key
-            count += 1
-            seen[at] = count
-        places[i] = seen[at] - 1
+            place = seen[at] - 1 + (seen[at] == 0) * (count + 1)
+        seen[at], places[i] = place + 1, place
+        count += place == count
     return count
 
 
@@ -109,11 +143,11 @@ def find(
     for i in range(start - _AHEAD, stop):
         if i + _AHEAD < stop:
             slots[i + _AHEAD] = hashed = _hash(keys[i + _AHEAD], secret)
-            ask_for(_segment(entries, directory, depth, hashed) + 8 * (hashed & _LAST))
+            _ask_for_entries(entries, directory, depth, hashed)
         if i >= start:
             hashed = slots[i]
             segment = _segment(entries, directory, depth, hashed)
-            slots[i] = _slot(segment, _match(segment, hashed, hashed & _LAST))
+            slots[i] = _slot(segment, _match(segment, hashed, hashed & _HOME))
     for i in range(start, stop):
         ask_for(word_address(stored_keys, max(0, slots[min(i + _AHEAD, stop - 1)])))
         if (slots[i] >= 0) & (peek(word_address(stored_keys, max(0, slots[i]))) != keys[i]):
@@ -145,10 +179,8 @@ def _split(
     for i in range(count):
         entry = spare[i]
         is_high = entry >> 64 - own_depth & 1
-        segment, at = low + is_high * (high - low), entry >> 32 & _LAST
-        while peek(segment + 8 * at):
-            at = at + 1 & _LAST
-        poke(segment + 8 * at, entry)
+        segment = low + is_high * (high - low)
+        poke(segment + 8 * _match(segment, -1, entry >> 32 & _HOME), entry)
         moved += is_high
     segments[old, 0], segments[new, 0] = count - moved, moved
     segments[old, 1] = segments[new, 1] = own_depth
@@ -173,7 +205,7 @@ def insert(
     """
     for i in range(keys.size):
         hashed = _hash(keys[min(i + _AHEAD, keys.size - 1)], secret)
-        ask_for(_segment(entries, directory, depth, hashed) + 8 * (hashed & _LAST))
+        _ask_for_entries(entries, directory, depth, hashed)
         hashed = _hash(keys[i], secret)
         number = directory[hashed >> 32 - depth]
         while segments[number, 0] >= _MOST_IN_SEGMENT:
@@ -213,7 +245,7 @@ def remove(
         # Later entries move up, unless that would put one before its first position.
         while peek(segment + 8 * at):
             entry = peek(segment + 8 * at)
-            if at - (entry >> 32) & _LAST >= at - gap & _LAST:
+            if at - (entry >> 32 & _HOME) & _LAST >= at - gap & _LAST:
                 poke(segment + 8 * gap, entry)
                 gap = at
             at = at + 1 & _LAST

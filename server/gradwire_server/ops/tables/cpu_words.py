@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 
-from gradwire_server.cpu import jit
+from gradwire._shared.tensors import INT64
+from gradwire_server.cpu import jit, lanes
 from gradwire_server.cpu.generated import Memory
 from gradwire_server.cpu.scalars import operation
 from gradwire_server.ops.products.cpu_tile import prefetch
@@ -21,19 +21,19 @@ def word_address(blocks: Any, at: int) -> Any:
     return blocks[at >> _SHIFT] + 8 * (at & _MASK)
 
 
-def _pointer(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, ir.IntType(64).as_pointer())
+def memory_at(builder: Any, address: Any) -> Memory:
+    return Memory(builder, builder.inttoptr(address, lanes.INT64.as_pointer()), INT64)
 
 
 @operation
 def peek(typing: Any, address: Any) -> Any:
-    return types.int64(types.int64), lambda _, builder, __, x: builder.load(_pointer(builder, x[0]))
+    return types.int64(types.int64), lambda _, builder, __, x: memory_at(builder, x[0])[0].raw
 
 
 @operation
 def poke(typing: Any, address: Any, word: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[1], _pointer(builder, arguments[0]))
+        builder.store(arguments[1], memory_at(builder, arguments[0]).raw)
 
     return types.void(types.int64, types.int64), build
 
@@ -43,6 +43,6 @@ def ask_for(typing: Any, address: Any) -> Any:
     """Starts to fetch its line."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        prefetch(Memory(builder, _pointer(builder, arguments[0]), None))  # type: ignore[arg-type]
+        prefetch(memory_at(builder, arguments[0]))
 
     return types.void(types.int64), build
