@@ -1,6 +1,6 @@
 """A transaction's part in keyed tables: those that its steps use, and those that it loads."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from gradwire_server.compiler.plan import Plan
 from gradwire_server.compiler.program import Assignment, Mode, Program, TableUse
 from gradwire_server.device.interface import DeviceArray
 from gradwire_server.ops.tables.declarations import STORE_ROWS
-from gradwire_server.ops.tables.layout import FirstValues
+from gradwire_server.ops.tables.layout import FirstValues, Keyed
 from gradwire_server.runtime.execution import Execution
 from gradwire_server.runtime.workspace import CallWorkspace
 from gradwire_server.scheduling.budget import Budget, Reservation
@@ -19,8 +19,8 @@ from gradwire_server.state.blocks import Launch, alone
 from gradwire_server.state.groups import Group
 from gradwire_server.state.tables import Table, TableUpdate, loaded_bytes
 
-# Less is written sooner than another worker would wake.
-_LEAST_DEFERRED_BYTES = 2 << 20
+# Fewer go into the index sooner than another worker would wake.
+_FEWEST_DEFERRED_KEYS = 4096
 
 
 def launch_of(space: CallWorkspace) -> Launch:
@@ -37,6 +37,8 @@ class OpenTable:
         self._table, self._use, self._group, self._space = table, use, group, space
         self._is_inspected = is_inspected
         self.launch = launch_of(space)
+        # Whether the optimizers' kernels reach into the table themselves.
+        self.is_direct = space.backend.on_host
         self.update: TableUpdate | None = None
 
     def find(self, keys: Array, slots: Array) -> None:
@@ -44,14 +46,21 @@ class OpenTable:
 
     def read(self, suffix: str, keys: DeviceArray, slots: DeviceArray, rows: DeviceArray) -> None:
         table = self._table
-        if suffix in table.columns:
-            if self._is_inspected:
-                # check_numerics also looks at the rows that no key has.
-                self._fill(rows, 0.0)
-            first = FirstValues(self._use.first_state[suffix]) if suffix else table.first_rows
+        if self._is_inspected:
+            # check_numerics also looks at the rows that no key has.
+            self._fill(rows, 0.0)
+        if not suffix:
+            table.columns[""].blocks.read(self.launch, keys, slots, table.first_rows, rows)
+        elif suffix in table.columns and not self.is_direct:
+            first = FirstValues(self._use.first_state[suffix])
             table.columns[suffix].blocks.read(self.launch, keys, slots, first, rows)
-        else:
+        elif not self.is_direct:
             self._fill(rows, self._use.first_state[suffix])
+
+    def keyed(self) -> Keyed:
+        """See ops/optimizers/cpu.py. It has no need of the state's rows from `read`."""
+        assert self.update is not None
+        return self.update.keyed()
 
     def store(self, keys: Array, slots: Array, values: Mapping[str, DeviceArray]) -> None:
         update, space = (
@@ -75,7 +84,7 @@ class TableChanges:
         self._group, self._program = group, program
         self._opened: list[OpenTable] = []
         self._loaded: list[Table] = []
-        self.deferred: list[TableUpdate] = []
+        self.deferred: list[Callable[[], None]] = []
         # What the tables hold beyond what they did, leaving out those that are replaced.
         self._new_bytes = 0
 
@@ -125,20 +134,22 @@ class TableChanges:
                 self._loaded.append(Table(name, space.backend, assignment.table, own, trainable))
         return size + grown, count
 
-    def commit(self, may_defer: bool) -> None:
-        """A large update's rows may wait for `write_deferred`."""
+    def begin_commit(self) -> None:
+        """Before the optimizers write."""
+        for opened in self._opened:
+            if opened.update is not None:
+                opened.update.commit(opened.launch)
+
+    def end_commit(self, may_defer: bool) -> None:
+        """Many new keys may wait for whoever calls what is `deferred`."""
         for opened in self._opened:
             if (update := opened.update) is not None:
-                update.commit()
-                if may_defer and update.written >= _LEAST_DEFERRED_BYTES:
-                    self.deferred.append(update)
-                else:
-                    update.write(opened.launch)
-
-    def write_deferred(self) -> None:
-        """On one worker, since the others now serve the caller's next batch."""
-        while self.deferred:
-            self.deferred.pop().write(alone)
+                if not opened.is_direct:
+                    update.copy_back(opened.launch)
+                if may_defer and update.unseen.size >= _FEWEST_DEFERRED_KEYS:
+                    self.deferred.append(update.indexing())
+                elif update.unseen.size:
+                    update.indexing()()
 
     def install(self, budget: Budget, paid_by: Reservation) -> None:
         """After a commit. The group's room has been taken."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -209,11 +209,7 @@ class Transaction:
         size += sum([spec.nbytes for spec in kept])
         self._group.take(size, count)
         try:
-            execution.commit()
-            if self._tables is not None:
-                with all_or_nothing():
-                    is_idle = self._engine.backend.on_host and not self._group.locks.has_waiters
-                    self._tables.commit(may_defer=is_idle)
+            self._write(execution)
         except BaseException:
             self._group.give_back(size, count)
             raise
@@ -245,25 +241,33 @@ class Transaction:
             self._group.receipts.end(self._request_id, self._receipt)
         claim, self._claim = self._claim, None
         if claim is not None and tables is not None and tables.deferred:
-            assert reservation is not None
-            self._write_behind(tables, claim, reservation)
+            self._index_behind(tables.deferred, claim)
         elif claim is not None:
             self._group.locks.leave(claim)
 
-    def _write_behind(self, tables: TableChanges, claim: Claim, paid_by: Reservation) -> None:
+    def _write(self, execution: Execution) -> None:
+        if self._tables is None:
+            return execution.commit()
+        self._space.ignore_cancellation()
+        with all_or_nothing():
+            self._tables.begin_commit()
+        execution.commit()
+        with all_or_nothing():
+            return self._tables.end_commit(may_defer=not self._group.locks.has_waiters)
+
+    def _index_behind(self, deferred: list[Callable[[], None]], claim: Claim) -> None:
         """The reply leaves meanwhile. The seal stays, so no call can tell."""
         engine, locks, loop = self._engine, self._group.locks, asyncio.get_running_loop()
-        held = engine.budget.split(paid_by, sum([update.held for update in tables.deferred]))
 
         def write() -> None:
             try:
                 with all_or_nothing():
-                    tables.write_deferred()
+                    for replace_keys in deferred:
+                        replace_keys()
             except DeviceLostError as error:
                 loop.call_soon_threadsafe(engine.on_device_lost, error)
             # The loop is closed if the server stopped while this ran.
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(engine.budget.shrink, held)
                 loop.call_soon_threadsafe(locks.leave, claim)
 
         engine.pool.submit(write, small=True)

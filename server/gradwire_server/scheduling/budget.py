@@ -106,11 +106,6 @@ class Budget:
                 reservation.size = size
             self._serve()
 
-    def split(self, reservation: Reservation, size: int) -> Reservation:
-        """Takes a part off, for work that outlasts its call."""
-        reservation.size -= size
-        return Reservation(reservation.owner, size)
-
     def make_resident(self, reservation: Reservation, size: int) -> None:
         reservation.size -= size
         reservation.stored += size

@@ -32,8 +32,8 @@ class Blocks:
         self.dtype: DType = blocks[0].dtype
         self.width: int = blocks[0].shape[1]
         self.row_bytes = self.width * self.dtype.itemsize
-        self._shift = block_shift(self.row_bytes)
-        self.capacity = ((len(blocks) - 1) << self._shift) + len(blocks[-1])
+        self.shift = block_shift(self.row_bytes)
+        self.capacity = ((len(blocks) - 1) << self.shift) + len(blocks[-1])
         self.nbytes = self.capacity * self.row_bytes
         self._addresses = np.empty(0, INT64)
         self.addresses: DeviceArray = None
@@ -49,15 +49,15 @@ class Blocks:
         """A small table doubles."""
         if rows <= self.capacity:
             return self.capacity
-        length = min(1 << self._shift, 1 << (rows - 1).bit_length())
+        length = min(1 << self.shift, 1 << (rows - 1).bit_length())
         return min(most, rows + -rows % length)
 
     def grown(self, capacity: int, level: float | None = None) -> Self:
         """`level` fills the new rows."""
         if capacity == self.capacity:
             return self
-        length, backend = 1 << self._shift, self.backend
-        blocks, short = list(self._blocks[: self.capacity >> self._shift]), self._blocks[-1]
+        length, backend = 1 << self.shift, self.backend
+        blocks, short = list(self._blocks[: self.capacity >> self.shift]), self._blocks[-1]
         whole = len(blocks)
         for start in range(whole * length, capacity, length):
             shape = min(length, capacity - start), self.width
@@ -87,7 +87,7 @@ class Blocks:
         """Fills the start of `rows`. All the arrays are the device's."""
         if slots.size:
             read_rows = part("tables", self.backend.kind).read_rows
-            read_rows(launch, self.addresses, self._shift, keys, slots, first, rows)
+            read_rows(launch, self.addresses, self.shift, keys, slots, first, rows)
 
     def take(self, slots: Array, launch: Launch = alone) -> Array:
         """Stored rows, on the host."""
@@ -102,14 +102,14 @@ class Blocks:
         """If it `repeats`, every slot gets the first row."""
         if slots.size:
             backend, stride = self.backend, 0 if repeats else self.width
-            given = launch, self.addresses, self._shift, on_device(backend, slots), rows, stride
+            given = launch, self.addresses, self.shift, on_device(backend, slots), rows, stride
             compiling_here(partial(part("tables", backend.kind).write_rows, *given))
             backend.synchronize()
 
     def pieces(self, start: int, stop: int) -> Iterator[DeviceArray]:
         """Views of a range of rows."""
-        for number in range(start >> self._shift, (stop - 1 >> self._shift) + 1):
-            first = number << self._shift
+        for number in range(start >> self.shift, (stop - 1 >> self.shift) + 1):
+            first = number << self.shift
             yield self._blocks[number][max(0, start - first) : stop - first]
 
     def _listed(self, known: int) -> Self:

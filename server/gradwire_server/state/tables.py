@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from gradwire._shared.tables import KEYS, MOST_ROWS, UPDATED
 from gradwire._shared.tensors import INT64, Array, DType, compute_dtype
 from gradwire.v1.state_pb2 import TableSettings
 from gradwire_server.device.interface import Backend, DeviceArray
-from gradwire_server.ops.tables.layout import NOISE_STD, FirstValues
+from gradwire_server.ops.tables.layout import NOISE_STD, FirstValues, Keyed
 from gradwire_server.state.blocks import Blocks, Launch, on_device
 from gradwire_server.state.key_index import KeyIndex, Recency
 from gradwire_server.state.old_rows import Column
@@ -70,7 +70,7 @@ class Table:
         # A move to other servers may bring one more than its share, and none is dropped for that.
         self.most_rows = max(self.count, tables.rows_allowed(settings))
         self.insertions = self.evictions = 0
-        # Held by a commit. A save takes it to know that no old row is still on its way.
+        # Held while stamps change, since a save gets their old values only afterwards.
         self.changing = threading.Lock()
         # By suffix, which is empty for the rows themselves.
         self.columns = {
@@ -142,9 +142,10 @@ class TableUpdate:
                 f"the step updates {keys.size} rows of the table {table.name!r:.300}, more than "
                 f"the {table.most_rows} that it may hold here (max_rows)"
             )
-        self._table, self._keys, self._slots, self._values = table, keys, slots, values
-        self._unseen = np.flatnonzero(slots < 0)
-        self._count = table.count + self._unseen.size
+        self._table, self._keys, self._values = table, keys, values
+        self._found, self._slots, self._first_state = slots, slots.copy(), first_state
+        self.unseen = np.flatnonzero(slots < 0)
+        self._count = table.count + self.unseen.size
         if self._count > MOST_ROWS and table.recency is None:
             raise ResourceExhaustedError(
                 f"the table {table.name!r:.300} would pass the limit of {MOST_ROWS} rows on one "
@@ -152,9 +153,6 @@ class TableUpdate:
             )
         self._count = min(self._count, table.most_rows)
         self._appended = self._count - table.count
-        # The bytes that `write` moves, and those of the call's tensors that it needs.
-        self.written = sum([keys.size * x.shape[1] * x.itemsize for x in values.values()])
-        self.held = sum([x.nbytes for x in values.values()])
         self._new_state = {x: first_state[x] for x in values if x not in table.columns}
         rows = table.columns[""].blocks
         self._capacity = rows.capacity_for(self._count, table.most_rows)
@@ -166,6 +164,7 @@ class TableUpdate:
         self.growth += len(self._new_state) * self._capacity * state_bytes
         self._grown: dict[Column, Blocks] = {}
         self._added: dict[str, Column] = {}
+        self._evicted = np.empty(0, INT64)
 
     def prepare(self) -> None:
         """Takes the memory, which has been paid for."""
@@ -183,9 +182,19 @@ class TableUpdate:
         for column in (*table.parts().values(), *self._added.values()):
             column.blocks.prepare()
 
-    def commit(self) -> None:
-        """Settles the table's size. Nobody may read its rows until `write` has returned."""
-        table = self._table
+    def keyed(self) -> Keyed:
+        """For the CPU's optimizers, which write the rows between `commit` and `index`."""
+        columns = []
+        for suffix in self._values:
+            column = self._added.get(suffix) or self._table.columns[suffix]
+            blocks, level = self._grown.get(column, column.blocks), self._first_state.get(suffix)
+            first = None if level is None else np.full(blocks.width, level, blocks.dtype)
+            columns.append((blocks.addresses, blocks.shift, first))
+        return Keyed(self._found, self._slots, tuple(columns))
+
+    def commit(self, launch: Launch) -> None:
+        """Gives each key its slot."""
+        table, slots, unseen, appended = self._table, self._slots, self.unseen, self._appended
         for column, blocks in self._grown.items():
             column.blocks = blocks
         if self._added:
@@ -193,34 +202,39 @@ class TableUpdate:
             settings = copy.copy(table.settings)
             settings.first_state.update(self._new_state)
             table.settings = settings
-        table.insertions += self._unseen.size
-        table.evictions += self._unseen.size - self._appended
-        table.count = self._count
+        slots[unseen[:appended]] = np.arange(table.count, self._count)
+        table.count, table.insertions = self._count, table.insertions + unseen.size
+        if table.recency is not None:
+            with table.changing:
+                self._evicted = table.recency.note_update(slots, self._count)
+            slots[unseen[appended:]] = self._evicted
+            table.evictions += self._evicted.size
+        for suffix, column in table.columns.items():
+            column.keep_old(slots if suffix in self._values else slots[unseen], launch)
+            if suffix not in self._values:
+                # Another optimizer's state starts afresh for a new row.
+                level, blocks = table.settings.first_state.get(suffix, 0.0), column.blocks
+                row = on_device(table.backend, np.full((1, table.dim), level, blocks.dtype))
+                blocks.write(launch, slots[unseen], row, repeats=True)
 
-    def write(self, launch: Launch) -> None:
-        table, slots, unseen, appended = self._table, self._slots, self._unseen, self._appended
-        slots[unseen[:appended]] = np.arange(self._count - appended, self._count)
-        with table.changing:
-            if table.recency is not None:
-                slots[unseen[appended:]] = oldest = table.recency.note_update(slots, self._count)
-                table.index.remove(oldest)
-            for suffix, column in table.columns.items():
-                self._write(launch, suffix, column)
-            table.index.insert(self._keys[unseen], slots[unseen])
+    def copy_back(self, launch: Launch) -> None:
+        """For a GPU's optimizers, which have changed the call's own rows."""
+        for suffix, rows in self._values.items():
+            self._table.columns[suffix].blocks.write(launch, self._slots, rows)
+
+    def indexing(self) -> Callable[[], None]:
+        """Gives the last part, which needs only the new keys. No lookup may come before it."""
+        index, evicted = self._table.index, self._evicted
+        keys, slots = self._keys[self.unseen], self._slots[self.unseen]
+
+        def replace_keys() -> None:
+            index.remove(evicted)
+            index.insert(keys, slots)
+
+        return replace_keys
 
     def _capacity_of(self, column: Column) -> int:
         """The keys and the stamps have longer blocks, and so grow less often."""
         if column in self._table.columns.values():
             return self._capacity
         return column.blocks.capacity_for(self._capacity, self._table.most_rows)
-
-    def _write(self, launch: Launch, suffix: str, column: Column) -> None:
-        table, blocks = self._table, column.blocks
-        slots = self._slots if suffix in self._values else self._slots[self._unseen]
-        column.keep_old(slots, launch)
-        if suffix in self._values:
-            blocks.write(launch, slots, self._values[suffix])
-        else:
-            # Another optimizer's state starts afresh for a new row.
-            row = np.full((1, table.dim), table.settings.first_state.get(suffix, 0.0), blocks.dtype)
-            blocks.write(launch, slots, on_device(table.backend, row), repeats=True)

@@ -134,10 +134,10 @@ class _Opener:
                 state[self._unreal[slot].removeprefix(name)] = inputs[at]
             elif step.op.inputs[at].name != "step":
                 raise step.blame(f"{step.op.inputs[at].name} is a tensor, and var a keyed table")
-        self._keep(step.op, inputs, step.outputs)
         rows, slots = state.pop(""), self._slots(name, keys)
         stored = [rows, list(state.values()), keys.keys, slots, keys.size, inputs[-1]]
         self._add(STORE_ROWS, stored, table=name, suffixes=tuple(state))
+        self._keep(step.op, inputs, step.outputs, table=name)
 
     def _keys(self, slot: int, must_differ: bool = False) -> _Keys:
         maker = self._program.makers.get(slot)
@@ -183,13 +183,15 @@ class _Opener:
         made: list[int] = self._made[identity]
         return made
 
-    def _keep(self, op: Op, inputs: list[Slots], outputs: Any) -> None:
+    def _keep(self, op: Op, inputs: list[Slots], outputs: Any, **attrs: Any) -> None:
         step = self._step
         for input, entry in zip(op.inputs, inputs, strict=True):
             for name, slot in named_entries(input.name, entry):
                 if slot in self._unreal:
                     self._refuse(name, slot)
-        self._steps.append(Step(op, inputs, vars(step.attrs), outputs, step.number, step.where))
+        self._steps.append(
+            Step(op, inputs, vars(step.attrs) | attrs, outputs, step.number, step.where)
+        )
 
     def _refuse(self, input: str, slot: int) -> NoReturn:
         what = "the number of rows of " * (slot in self._row_counts)

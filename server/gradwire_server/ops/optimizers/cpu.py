@@ -17,7 +17,7 @@ from gradwire_server.ops.optimizers.rules import (
     not_finite,
     not_increasing,
 )
-from gradwire_server.ops.sparse_segment.cpu_entries import Entries, prefetch_level
+from gradwire_server.ops.sparse_segment.cpu_entries import FIRST_LEVEL, Entries, prefetch_level
 
 # An element moves several times as many bytes as in an elementwise op.
 _STEP = jit.STEP // 4
@@ -32,15 +32,16 @@ def prepare(space: Workspace, update: Update) -> Callable[[], None]:
         width = math.prod(var.shape[1:])
         band = entries.band(width)
         size, step = entries.length * -(-width // band), max(1, jit.STEP // (band + 16))
-    level = None if entries is None else prefetch_level(var)
+    level = None if entries is None else FIRST_LEVEL if update.table else prefetch_level(var)
     kernel = update_loop(update.rule, update.settings.decay != 0, level)
     held = var, update.master, tuple(update.state), update.step
     given = grad, entries, size, width, band, update.lr
     numbers = _numbers(update.rule, var.dtype, update.settings)
+    keyed = update.table and update.table.keyed()
     flags = _screened(space, update)
 
     def launch(phase: Phase, size: int) -> None:
-        arguments = held, given, numbers, flags, flags.size, int(phase)
+        arguments = held, given, keyed, numbers, flags, flags.size, int(phase)
         space.launch(max(1, size), step, kernel, *arguments)
 
     try:

@@ -1,8 +1,9 @@
 """The optimizers' generated kernels. A launch fails where a step must be refused."""
 
 import operator
+from collections.abc import Callable
 from enum import IntEnum
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from gradwire_server.cpu.generated import Memory, fail_if, generated
@@ -13,6 +14,8 @@ from gradwire_server.ops.elementwise.cpu_functions import as_type, narrowed, wid
 from gradwire_server.ops.optimizers.rules import Rule
 from gradwire_server.ops.products.cpu_tile import least
 from gradwire_server.ops.sparse_segment.cpu_entries import Entries, prefetch_columns
+from gradwire_server.ops.tables.cpu_blocks import row_in
+from gradwire_server.ops.tables.layout import Keyed
 
 _DENSE_LENGTHS, _ROW_LENGTHS = (16, 1), (32, 8, 1)
 # The starts of the rows so many entries ahead are asked for in a burst, so that their misses in the
@@ -69,6 +72,7 @@ def update_loop(
     level: int | None,
     held: tuple[Any, ...],
     given: tuple[Any, ...],
+    keyed: tuple[Any, ...] | None,
     numbers: Memory,
     flags: Memory,
     flag_count: Lanes,
@@ -79,6 +83,7 @@ def update_loop(
     """Over the gradient's elements, or over its entries for each band of columns.
 
     `level` is the cache that the entries' rows are prefetched into, or None for a dense gradient.
+    `keyed` is a `Keyed`, if the rows are a keyed table's.
     """
     code, step = phase.code, held[-1]
     grad, entries, size, width, band, lr = given
@@ -96,16 +101,35 @@ def update_loop(
         update = _Update(rule, has_decay, held, lr[0], settings, writes)
         if level is None:
             for at, lanes in in_vectors(start, stop, _DENSE_LENGTHS):
-                update.emit(at, _read(grad, at, lanes))
+                update.emit(at, _read(grad, at, lanes), update.tensors, update.tensors)
         else:
             entries = Entries(*entries)
             for number, first, end in in_bands(start, stop, entries.length):
                 columns = number * band, least((number + 1) * band, width)
-                _update_rows(update, grad, entries, width, columns, level, first, end)
+                rows = partial(_rows_of, update.tensors, keyed and Keyed(*keyed), width)
+                _update_rows(update, rows, grad, entries, width, columns, level, first, end)
+
+
+def _rows_of(
+    tensors: list[Memory], keyed: Keyed | None, width: Lanes, key: Lanes
+) -> tuple[list[Memory], list[Memory]]:
+    """Where each tensor's row is read, and where it is written."""
+    if keyed is None:
+        return (rows := [tensor + key * width for tensor in tensors]), rows
+    slot, sources, targets = keyed.slots[key].intrinsic("smax", 0), [], []
+    for tensor, (blocks, shift, first) in zip(tensors, keyed.columns, strict=True):
+        targets.append(stored := row_in(blocks, shift, width, slot, tensor.dtype))
+        if first is None:
+            sources.append(tensor + key * width)
+        else:
+            raw = key.code.select((keyed.found[key] >= 0).raw, stored.raw, first.raw)
+            sources.append(Memory(key.code, raw, tensor.dtype))
+    return sources, targets
 
 
 def _update_rows(
     update: "_Update",
+    rows_of: Callable[[Lanes], tuple[list[Memory], list[Memory]]],
     grad: Memory,
     entries: Entries,
     width: Lanes,
@@ -123,14 +147,15 @@ def _update_rows(
         with width.code.if_then((fetched.get() < first + _LEAST_AHEAD).raw):
             end = least(first + _MOST_AHEAD, entries.length)
             with count(fetched.get().intrinsic("smax", first), end) as ahead:
-                row = entries.keys[ahead] * width + columns[0]
-                for tensor in update.tensors:
-                    prefetch_columns(tensor + row, wanted, width, level)
+                sources, targets = rows_of(entries.keys[ahead])
+                for row in dict.fromkeys([sources[0], *targets]):
+                    prefetch_columns(row + columns[0], wanted, width, level)
             fetched.set(first + _MOST_AHEAD)
+        rows = rows_of(key)
         for column, lanes in in_vectors(*columns, _ROW_LENGTHS):
             sums, after = entries.sum_run(first, key, grad + column, width, lanes)
             entry.set(after)
-            update.emit(key * width + column, _rounded(sums, grad))
+            update.emit(column, _rounded(sums, grad), *rows)
 
 
 class _Update:
@@ -156,19 +181,22 @@ class _Update:
         shares = keep_first, 1 - keep_first, keep_second, 1 - keep_second
         self._numbers = [as_type(x, lr.element) for x in (rate, decay, scale, *shares, eps, root)]
 
-    def emit(self, at: Lanes, gradient: Lanes) -> None:
+    def emit(
+        self, at: Lanes, gradient: Lanes, sources: list[Memory], targets: list[Memory]
+    ) -> None:
+        """Both lists are like `tensors`."""
         lanes = gradient.count
         assert lanes is not None
-        old = [_read(tensor, at, lanes) for tensor in (self._var, *self._state)]
+        old = [_read(tensor, at, lanes) for tensor in sources[: 1 + len(self._state)]]
         weight = old[0]
         if self._master is not None:
-            exact = _read(self._master, at, lanes)
-            stored = (self._var + at).load(lanes)
+            exact = _read(sources[-1], at, lanes)
+            stored = (sources[0] + at).load(lanes)
             weight = where(narrowed(exact, self._var.dtype) == stored, exact, weight)
         weight, *state = self._next(lanes, weight, gradient, *old[1:])
         with at.code.if_else(self._writes.raw) as (writing, trying):
             with writing:
-                for tensor, value in zip(self.tensors, [weight, *state, weight], strict=False):
+                for tensor, value in zip(targets, [weight, *state, weight], strict=False):
                     (tensor + at).store(narrowed(value, tensor.dtype))
             with trying:
                 spoiled = map(_spoils, [_rounded(weight, self._var), *state], old)

@@ -26,7 +26,8 @@ def _update(rule: Rule, space: Workspace, *arguments: Any, terms: Any = None) ->
     rule = Rule.NESTEROV if getattr(attrs, "nesterov", False) else rule
     settings = settings_of(attrs)
     given = lr, grad, indices, settings, var is held[0], terms
-    update = Update(rule, var, master, state, step, *given)
+    table = space.table(attrs.table) if hasattr(attrs, "table") else None
+    update = Update(rule, var, master, state, step, *given, table)
     space.commit(part("optimizers", space.kind).prepare(space, update))
     return targets
 

@@ -52,6 +52,8 @@ class Update(NamedTuple):
     is_in_place: bool
     # If the indices are a summing update's: each one's row of `grad`, and its weight.
     terms: tuple[DeviceArray, DeviceArray] | None = None
+    # If `var` holds some rows of a keyed table: that, from `space.table`.
+    table: Any = None
 
 
 class Harmless(NamedTuple):

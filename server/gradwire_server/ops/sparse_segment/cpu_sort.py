@@ -42,6 +42,8 @@ def sort(
         ordered[:] = keys[order]
         return
     top_bits = max(0, min(key_bits, _LONGEST_DIGIT, position_bits - _BUCKET_BITS))
+    # One more bit here may save each bucket a whole pass.
+    top_bits += 0 < top_bits < _LONGEST_DIGIT and (key_bits - top_bits) % _LONGEST_DIGIT == 1
     buckets, rest = 1 << top_bits, key_bits - top_bits
     parts = min(space.workers, _MOST_PARTS, -(-size // _SHORTEST_PART))
     counts = space.scratch((parts + 1, buckets + 1), INT64)

@@ -18,6 +18,7 @@ from gradwire_server.ops.sparse_segment.cpu_entries import FIRST_LEVEL, prefetch
 
 # So that `--warm` and the images compile them too.
 from gradwire_server.ops.tables import cpu_index, cpu_recency  # noqa: F401
+from gradwire_server.ops.tables.cpu_blocks import row_in
 from gradwire_server.ops.tables.layout import NOISE_MEAN, FirstValues
 
 _LENGTHS = 16, 4, 1
@@ -52,17 +53,10 @@ def _step(width: int) -> int:
     return max(1, jit.STEP // (width + 16))
 
 
-def _row(table: tuple[Any, ...], slot: Lanes, like: Memory) -> Memory:
-    blocks, shift, width = table
-    start = slot.code.inttoptr(blocks[slot >> shift].raw, like.raw.type)
-    offset: Lanes = (slot & (slot.like(1) << shift) - 1) * width
-    return Memory(slot.code, start, like.dtype) + offset
-
-
 def _ask_ahead(table: tuple[Any, ...], slots: Memory, at: Lanes, stop: Lanes, like: Memory) -> None:
     slot, width = slots[least(at + _AHEAD, stop - 1)].intrinsic("smax", 0), table[-1]
     wanted = least(width, _MOST_PREFETCHED_COLUMNS)
-    prefetch_columns(_row(table, slot, like), wanted, width, FIRST_LEVEL)
+    prefetch_columns(row_in(*table, slot, like.dtype), wanted, width, FIRST_LEVEL)
 
 
 def _copy(source: Memory, target: Memory, width: Lanes) -> None:
@@ -114,7 +108,7 @@ def _read(
         _ask_ahead(table, slots, at, stop, rows)
         with at.code.if_else((slots[at] >= 0).raw) as (stored, unseen):
             with stored:
-                _copy(_row(table, slots[at], rows), rows + at * width, width)
+                _copy(row_in(*table, slots[at], rows.dtype), rows + at * width, width)
             with unseen:
                 if rows.dtype in FLOATS:
                     _draw(keys[at], first, rows + at * width, width)
@@ -126,4 +120,4 @@ def _write(
 ) -> None:
     with count(start, stop) as at:
         _ask_ahead(table, slots, at, stop, rows)
-        _copy(rows + at * stride, _row(table, slots[at], rows), table[-1])
+        _copy(rows + at * stride, row_in(*table, slots[at], rows.dtype), table[-1])

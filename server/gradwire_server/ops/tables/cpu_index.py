@@ -15,7 +15,7 @@ from gradwire_server.cpu import jit, lanes
 from gradwire_server.cpu.jit import SIZE, reads, writes
 from gradwire_server.cpu.lanes import Lanes
 from gradwire_server.cpu.scalars import operation
-from gradwire_server.ops.tables.cpu_words import (
+from gradwire_server.ops.tables.cpu_blocks import (
     BLOCKS,
     ask_for,
     memory_at,

@@ -10,7 +10,7 @@ from numba import types
 
 from gradwire_server.cpu import jit
 from gradwire_server.cpu.jit import SIZE, reads, writes
-from gradwire_server.ops.tables.cpu_words import BLOCKS, ask_for, peek, poke, word_address
+from gradwire_server.ops.tables.cpu_blocks import BLOCKS, ask_for, peek, poke, word_address
 from gradwire_server.ops.tables.layout import FAN
 
 NEVER = 2**62

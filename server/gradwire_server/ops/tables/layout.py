@@ -1,6 +1,6 @@
 """How a table lies in memory, for the kernels of both devices."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _MOST_BLOCK_BYTES = 4 << 20
 # The index is made of segments of so many entries.
@@ -17,6 +17,19 @@ class FirstValues(NamedTuple):
     level: float = 0.0
     scale: float = 0.0
     salt: int = 0
+
+
+class Keyed(NamedTuple):
+    """How the CPU's optimizers reach a table. Only its rows are copied, and none is copied back.
+
+    A launch takes it with arrays and ints, and its kernel gets the fields as Memory and Lanes.
+    """
+
+    # For each of the call's keys: the slot that it had or -1, and the one that it gets.
+    found: Any
+    slots: Any
+    # For the rows and each kind of state: its blocks, their shift, and for state an unseen row.
+    columns: tuple[tuple[Any, Any, Any], ...]
 
 
 def block_shift(row_bytes: int) -> int:

@@ -1,12 +1,13 @@
-"""For the host's kernels: 64-bit words that lie in blocks, which a vector of addresses lists."""
+"""For the host's kernels: rows and 64-bit words in blocks, which a vector of addresses lists."""
 
 from typing import Any
 
 from numba import types
 
-from gradwire._shared.tensors import INT64
+from gradwire._shared.tensors import INT64, DType
 from gradwire_server.cpu import jit, lanes
-from gradwire_server.cpu.generated import Memory
+from gradwire_server.cpu.generated import Memory, stored_type
+from gradwire_server.cpu.lanes import Lanes
 from gradwire_server.cpu.scalars import operation
 from gradwire_server.ops.products.cpu_tile import prefetch
 from gradwire_server.ops.tables.layout import block_shift
@@ -19,6 +20,12 @@ _MASK = (1 << _SHIFT) - 1
 @jit.inlined_exactly
 def word_address(blocks: Any, at: int) -> Any:
     return blocks[at >> _SHIFT] + 8 * (at & _MASK)
+
+
+def row_in(blocks: Memory, shift: Lanes, width: Lanes, slot: Lanes, dtype: DType) -> Memory:
+    start = slot.code.inttoptr(blocks[slot >> shift].raw, stored_type(dtype).as_pointer())
+    offset: Lanes = (slot & (slot.like(1) << shift) - 1) * width
+    return Memory(slot.code, start, dtype) + offset
 
 
 def memory_at(builder: Any, address: Any) -> Memory:
