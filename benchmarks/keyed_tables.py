@@ -14,7 +14,15 @@ import numpy as np
 import gradwire
 from benchmarks.runs import Tables
 from benchmarks.step_peers import Step
-from benchmarks.steps import QUICK, Batch, fill, first_head, step_with_a_remote_table, stepping
+from benchmarks.steps import (
+    QUICK,
+    Batch,
+    fill,
+    first_head,
+    keys_of,
+    step_with_a_remote_table,
+    stepping,
+)
 from benchmarks.timing import race, timed
 from gradwire import optim
 from gradwire._shared.tables import MIX_ROUNDS
@@ -27,6 +35,7 @@ _CHECKPOINTED = 1 << 24
 _USUAL_SECONDS = 10
 _READ_PAUSE_SECONDS = 0.003
 _SHARD_STEPS = 40
+_REST_SECONDS = 14
 
 
 def _batches(seed: int) -> Iterator[Batch]:
@@ -65,11 +74,17 @@ def index() -> Tables:
     for label, max_rows in ("no limit", None), ("max_rows", _MANY):
         with Server() as server, server.client(timeout=600) as client:
             fill(client, client.table("idle", 1, max_rows=max_rows), 200_000, optim.SGD(1))
-            idle = resident_bytes(server.process.pid, "VmRSS")
+            idle = _at_rest(server)
             fill(client, table := client.table("t", 1, max_rows=max_rows), _MANY, optim.SGD(1))
-            grown = resident_bytes(server.process.pid, "VmRSS") - idle
+            grown = _at_rest(server) - idle
             rows[label] = {"bytes a row": grown / table.count() - table.dtype.itemsize}
     return {"The index of 10 million rows": rows, **_patterns()}
+
+
+def _at_rest(server: Server) -> int:
+    """Its resident bytes, once it has let its idle buffers go."""
+    time.sleep(_REST_SECONDS)
+    return resident_bytes(server.process.pid, "VmRSS")
 
 
 def _patterns() -> Tables:
@@ -118,11 +133,11 @@ def checkpoint() -> Tables:
             else:
                 table = client.variable("shop/table", models.first_table(_CHECKPOINTED))
             step = models.recommender_step(client, table, first_head())
-            batches = list(itertools.islice(_batches(1), 300))
-            if kind == "plain":
-                batches = [models.with_hashed_ids(x, _CHECKPOINTED) for x in batches]
-            # A keyed table then has every key, so it does not grow while it is measured.
-            for batch in batches:
+            batches = list(itertools.islice(_batches(1), 800))
+            batches = [models.with_hashed_ids(x, _CHECKPOINTED) for x in batches]
+            if kind == "keyed":
+                batches = [(keys_of(ids), *rest) for ids, *rest in batches]
+            for batch in batches[:3]:
                 step(*batch)
             rows[f"{kind}, training"] = _during_a_checkpoint(server, table, step, batches)
             step(*batches[0])
@@ -176,7 +191,7 @@ def _read_until_told(table: Any, pipe: Any) -> None:
         pipe.send([read(random.integers(0, _CHECKPOINTED, 16)) for _ in range(3)])
         while not pipe.poll(_READ_PAUSE_SECONDS):
             ids, began = random.integers(0, _CHECKPOINTED, 16), time.monotonic()
-            read(ids)
+            read(keys_of(ids) if isinstance(table, gradwire.Table) else ids)
             reads.append((began, time.monotonic() - began))
     pipe.send(reads)
 

@@ -33,6 +33,8 @@ QUICK, _SLOW, _SLOWEST = Turns(5, 9, 8), Turns(3, 5, 2), Turns(2, 2, 1)
 STEPS = QUICK.steps
 _BY_HAND = ", LRN by hand"
 _KEYS_A_FILL = 100_000
+# Odd, so that no two ids get one key.
+_SPREAD = 0xD6E8FEB86659FD93
 
 Batch = tuple[Any, ...]
 # Its step, and how it wants a batch. The conversion is not timed.
@@ -41,7 +43,7 @@ Entrant = tuple[Step, Callable[[Batch], Batch]]
 
 def measure(only: tuple[str, ...]) -> Tables:
     workloads = {"mlp": _mlp, "recommender": _recommender, "embedding-bag": _embedding_bag}
-    workloads |= {"raw-keys": _raw_keys}
+    workloads |= {"raw-keys": _raw_keys, "new-keys": _new_keys}
     workloads |= {"convnet": _convnet, "encoder": _encoder, "pinn": _pinn}
     workloads |= {name: partial(_architecture, name) for name in ARCHITECTURES}
     times = {}
@@ -105,27 +107,52 @@ def _recommenders(rows: np.ndarray, head: list[np.ndarray]) -> dict[str, Entrant
 
 
 def _raw_keys(client: gradwire.Client) -> dict[str, float]:
-    """The recommender on a keyed table. The peers keep their fixed one, and get hashed ids."""
+    """The recommender's 10 million rows in a keyed table, each under a key of 64 bits."""
+    table = client.table("shop/table", models.ROW_WIDTH)
+    fill(client, table, models.ROWS, gradwire.optim.Adagrad(models.TABLE_RATE))
+    parts = np.split(np.arange(models.ROWS), 100)
+    rows, head = np.concatenate([client.run(table[keys_of(x)]) for x in parts]), first_head()
+
+    def ids_of(keys: np.ndarray) -> np.ndarray:
+        return (keys.view(np.uint64) * np.uint64(pow(_SPREAD, -1, 2**64))).astype(np.int32)
+
+    entrants = {"gradwire": (models.recommender_step(client, table, head), tuple)}
+    peers = _with_ids(_recommenders(rows, head), lambda x: (ids_of(x[0]), *x[1:]))
+    del rows
+    batches = [(keys_of(ids), *rest) for ids, *rest in recommender_batches(models.ROWS)]
+    return compete("raw-keys", {**entrants, **peers}, batches)
+
+
+def _new_keys(client: gradwire.Client) -> dict[str, float]:
+    """The same, with no bound on the ids, so it grows. The peers hash them into their rows."""
     random, table = np.random.default_rng(2), client.table("shop/table", models.ROW_WIDTH)
     batches = [models.raw_batch(random, size) for size in _lengths(models.EXAMPLES)]
     fill(client, table, models.ROWS, gradwire.optim.Adagrad(models.TABLE_RATE))
     rows, head = client.run(models.first_table()), first_head()
     for batch in batches[: QUICK.compared]:
         rows[models.with_hashed_ids(batch)[0]] = client.run(table[batch[0]])
-    entrants: dict[str, Entrant] = {
-        "gradwire": (models.recommender_step(client, table, head), tuple)
-    }
-    for name, (step, convert) in _recommenders(rows, head).items():
-        entrants[name] = step, lambda x, convert=convert: convert(models.with_hashed_ids(x))  # type: ignore[misc]
+    entrants = {"gradwire": (models.recommender_step(client, table, head), tuple)}
+    peers = _with_ids(_recommenders(rows, head), models.with_hashed_ids)
     del rows
-    return compete("raw-keys", entrants, batches)
+    return compete("new-keys", {**entrants, **peers}, batches)
+
+
+def _with_ids(peers: dict[str, Entrant], first: Callable[[Batch], Batch]) -> dict[str, Entrant]:
+    def entrant(step: Step, convert: Callable[[Batch], Batch]) -> Entrant:
+        return step, lambda batch: convert(first(batch))
+
+    return {name: entrant(*peer) for name, peer in peers.items()}
+
+
+def keys_of(ids: np.ndarray) -> np.ndarray:
+    return (ids.astype(np.uint64) * np.uint64(_SPREAD)).view(np.int64)
 
 
 def fill(client: gradwire.Client, table: gradwire.Table, count: int, optimizer: Any) -> None:
-    """Stores so many random keys, which no batch has."""
-    step, random = client.function(lambda x: optimizer.minimize(table[x])), np.random.default_rng(9)
-    for start in range(0, count, _KEYS_A_FILL):
-        step(random.integers(-(2**63), 2**63, min(_KEYS_A_FILL, count - start)))
+    """Stores the keys of so many ids, in random order, with their first values."""
+    step = client.function(lambda keys: optimizer.minimize(0 * table[keys]))
+    for ids in np.array_split(np.random.default_rng(9).permutation(count), count // _KEYS_A_FILL):
+        step(keys_of(ids))
 
 
 def _embedding_bag(client: gradwire.Client) -> dict[str, float]:

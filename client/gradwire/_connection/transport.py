@@ -37,6 +37,8 @@ from gradwire.v1.tensor_pb2 import Tensor
 # Below this, the stream's extra round trip and thread cost more than the copies that it saves.
 _UNARY_BYTES = 1 << 20
 _UNARY_LIMIT = RunRequest(max_result_bytes=_UNARY_BYTES).SerializeToString()
+# A step's batch up to this size travels while the server plans. It fits the server's window.
+_MOST_EAGER_BYTES = 3 << 20
 _ARGUMENT = RunRequest.ARGUMENTS_FIELD_NUMBER
 # Of shapes, axes and the like, in a stream's first message.
 _MOST_EARLY_BYTES = 16 << 10
@@ -48,6 +50,8 @@ class Transport:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._buffers = BufferPool(_SPARE_BYTES)
+        # The server's, if the last stream got a go-ahead. So a busy one gets no bytes early.
+        self._chunk_bytes = 0
         self._large_results: SizedCache[bool] = SizedCache(_MOST_REMEMBERED)
         path = target_names.unix_path(connection.address)
         self._segments = SegmentPool(connection, path) if path and memfd.AVAILABLE else None
@@ -83,11 +87,18 @@ class Transport:
     ) -> tuple[list[Array], Outline]:
         _warm_allocator()
         start, streamed = _stream_start(program, extra)
+        is_small = sum(map(_inline_bytes, streamed)) <= _MOST_EAGER_BYTES
+        is_eager = program.may_update and is_small and self._segments is None
+        early, self._chunk_bytes = self._chunk_bytes * is_eager, 0
         try:
             return interrupts.off_main_thread(
-                lambda: self._converse(start, streamed, call, lease), call.cancel
+                lambda: self._converse(start, streamed, call, lease, early), call.cancel
             )
         except NeedsStreamError as error:
+            if early:
+                # The server may have started again with a lower limit.
+                self._chunk_bytes = 0
+                return self._stream(program, extra, call, lease)
             sizes = re.search(r"vs\. (\d+)", str(error))
             limit = f"limit of {sizes[1]}" if sizes else "limit"
             raise ResourceExhaustedError(
@@ -97,9 +108,16 @@ class Transport:
             ) from None
 
     def _converse(
-        self, start: bytes, streamed: list[Constant | InFile], call: Call, lease: str | None
+        self,
+        start: bytes,
+        streamed: list[Constant | InFile],
+        call: Call,
+        lease: str | None,
+        early_chunk_bytes: int,
     ) -> tuple[list[Array], Outline]:
         upload: queue.SimpleQueue[Iterable[bytes]] = queue.SimpleQueue()
+        if early_chunk_bytes:
+            upload.put(_as_chunks(streamed, early_chunk_bytes))
 
         def requests() -> Iterator[bytes]:
             yield start
@@ -113,7 +131,9 @@ class Transport:
             # A retry gets its results at once if they are at hand.
             reply, segment = _expect(replies, "go_ahead", "results"), None
             if reply.HasField("go_ahead"):
-                segment = self._upload(streamed, reply.go_ahead, upload, call)
+                self._chunk_bytes = reply.go_ahead.chunk_bytes
+                if not early_chunk_bytes:
+                    segment = self._upload(streamed, reply.go_ahead, upload, call)
                 reply = _expect(replies, "results")
             response = reply.results
             arrays = self._download(response, replies, segment)
@@ -166,8 +186,9 @@ class Transport:
 
 
 def _outline_key(program: EncodedProgram) -> int:
-    shapes = [argument.shape for argument in program.arguments]
-    return hash((program.encoded, *shapes))
+    """Batches of about one length share it."""
+    sizes = [size.bit_length() for argument in program.arguments for size in argument.shape]
+    return hash((program.encoded, *sizes))
 
 
 def _inline_bytes(argument: ArgumentNode) -> float:

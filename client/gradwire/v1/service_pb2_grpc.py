@@ -1048,6 +1048,7 @@ class GradientServiceServicer(object):
     def RunStream(self, request_iterator, context):
         """Runs a program on tensors of any size. The client sends start, waits for go_ahead, sends the
         bytes of its streamed arguments and closes its side. The server sends results, then their bytes.
+        A training step of up to 3 MiB need not wait, if the client's last stream got its go_ahead.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -47,7 +47,7 @@ class KeyIndex:
     def insert(self, keys: Array, slots: Array) -> None:
         """The column of keys has room for the slots."""
         self.keys.keep_old(slots)
-        spare = np.empty(SEGMENT_LENGTH + 1, INT64)
+        spare = np.empty(2 * SEGMENT_LENGTH, INT64)
         while True:
             growth = self._segments, self._needs, spare
             done = _index().insert(*self._layout(), *growth, keys, slots)

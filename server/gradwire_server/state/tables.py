@@ -183,7 +183,7 @@ class TableUpdate:
             column.blocks.prepare()
 
     def keyed(self) -> Keyed:
-        """For the CPU's optimizers, which write the rows between `commit` and `index`."""
+        """For the CPU's optimizers, which write the rows after `commit`."""
         columns = []
         for suffix in self._values:
             column = self._added.get(suffix) or self._table.columns[suffix]
@@ -223,13 +223,13 @@ class TableUpdate:
             self._table.columns[suffix].blocks.write(launch, self._slots, rows)
 
     def indexing(self) -> Callable[[], None]:
-        """Gives the last part, which needs only the new keys. No lookup may come before it."""
-        index, evicted = self._table.index, self._evicted
-        keys, slots = self._keys[self.unseen], self._slots[self.unseen]
+        """Gives the last part, which holds no rows. No lookup may come before it."""
+        index, evicted, unseen = self._table.index, self._evicted, self.unseen
+        keys, slots = self._keys, self._slots
 
         def replace_keys() -> None:
             index.remove(evicted)
-            index.insert(keys, slots)
+            index.insert(keys[unseen], slots[unseen])
 
         return replace_keys
 

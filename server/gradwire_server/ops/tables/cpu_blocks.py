@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numba import types
 
 from gradwire._shared.tensors import INT64, DType
@@ -19,7 +20,7 @@ _MASK = (1 << _SHIFT) - 1
 
 @jit.inlined_exactly
 def word_address(blocks: Any, at: int) -> Any:
-    return blocks[at >> _SHIFT] + 8 * (at & _MASK)
+    return blocks[np.uint64(at >> _SHIFT)] + 8 * (at & _MASK)
 
 
 def row_in(blocks: Memory, shift: Lanes, width: Lanes, slot: Lanes, dtype: DType) -> Memory:

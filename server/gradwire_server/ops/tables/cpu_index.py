@@ -33,7 +33,9 @@ _LAST = SEGMENT_LENGTH - 1
 _LINE = 8
 _HOME = _LAST & -_LINE
 _LOW_HALF = 2**32 - 1
-_HALF = np.uint64(32)
+# Numba checks a signed index for being negative, which costs these loops a quarter of their speed.
+_u = np.uint64
+_HALF = _u(32)
 # Memory is asked for this many keys ahead.
 _AHEAD = 32
 
@@ -59,7 +61,7 @@ def _hash(key: int, secret: Any) -> Any:
 @jit.inlined_exactly
 def _segment(entries: Any, directory: Any, depth: int, hashed: int) -> Any:
     """Its address."""
-    return word_address(entries, np.int64(directory[hashed >> 32 - depth]) * SEGMENT_LENGTH)
+    return word_address(entries, np.int64(directory[_u(hashed >> 32 - depth)]) * SEGMENT_LENGTH)
 
 
 @jit.inlined_exactly
@@ -112,18 +114,21 @@ def _position(segment: int, stored_keys: Any, hashed: int, key: int) -> Any:
 @jit.kernel((reads(key), _SMALL, _SLOTS, SIZE, _SMALL, _SECRET) for key in jit.INDEX_TYPES)
 def list_distinct(given: Any, places: Any, keys: Any, count: int, seen: Any, secret: Any) -> int:
     """Adds to the first `count` of `keys`. `seen` holds each one's place plus one."""
-    last = seen.size - 1
+    last, start = _u(seen.size - 1), np.int64(seen.ctypes.data)
     for i in range(given.size):
-        key = given[i]
-        at = np.int64(_scrambled(key, secret)) & last
+        places[i] = _scrambled(given[i], secret) & last
+    for i in range(given.size):
+        ask_for(start + 4 * np.int64(np.uint32(places[_u(min(i + _AHEAD, given.size - 1))])))
+        key, at = given[i], _u(np.uint32(places[i]))
         # Written ahead, so that only a collision takes a branch, and not each new key.
-        keys[count] = key
-        place = seen[at] - 1 + (seen[at] == 0) * (count + 1)
-        while keys[place] != key:
-            at = at + 1 & last
-            place = seen[at] - 1 + (seen[at] == 0) * (count + 1)
+        keys[_u(count)], found = key, seen[at]
+        place = found - 1 + (found == 0) * (count + 1)
+        while keys[_u(place)] != key:
+            at = at + _u(1) & last
+            found = seen[at]
+            place = found - 1 + (found == 0) * (count + 1)
         seen[at], places[i] = place + 1, place
-        count += place == count
+        count += found == 0
     return count
 
 
@@ -160,7 +165,7 @@ def find(
 def _split(
     entries: Any, directory: Any, depth: int, segments: Any, hashed: int, new: int, spare: Any
 ) -> None:
-    old = directory[hashed >> 32 - depth]
+    old = directory[_u(hashed >> 32 - depth)]
     own_depth = segments[old, 1] + 1
     span = 1 << depth - own_depth
     first = (hashed >> 32 - own_depth | 1) * span
@@ -176,11 +181,18 @@ def _split(
         count += entry != 0
         poke(low + 8 * at, 0)
         poke(high + 8 * at, 0)
+    # How many entries each line of the two has.
+    filled = spare[SEGMENT_LENGTH + 1 :]
+    filled[:] = 0
     for i in range(count):
         entry = spare[i]
         is_high = entry >> 64 - own_depth & 1
-        segment = low + is_high * (high - low)
-        poke(segment + 8 * _match(segment, -1, entry >> 32 & _HOME), entry)
+        at, lines = entry >> 32 & _HOME, is_high * (SEGMENT_LENGTH // _LINE)
+        while filled[_u(lines + (at >> 3))] == _LINE:
+            at = at + _LINE & _LAST
+        line = _u(lines + (at >> 3))
+        poke(low + is_high * (high - low) + 8 * (at + filled[line]), entry)
+        filled[line] += 1
         moved += is_high
     segments[old, 0], segments[new, 0] = count - moved, moved
     segments[old, 1] = segments[new, 1] = own_depth
@@ -207,14 +219,14 @@ def insert(
         hashed = _hash(keys[min(i + _AHEAD, keys.size - 1)], secret)
         _ask_for_entries(entries, directory, depth, hashed)
         hashed = _hash(keys[i], secret)
-        number = directory[hashed >> 32 - depth]
+        number = directory[_u(hashed >> 32 - depth)]
         while segments[number, 0] >= _MOST_IN_SEGMENT:
             if segments[number, 1] == depth or used[0] == len(segments):
                 used[1] = segments[number, 1] + 1
                 return i
             _split(entries, directory, depth, segments, hashed, used[0], spare)
             used[0] += 1
-            number = directory[hashed >> 32 - depth]
+            number = directory[_u(hashed >> 32 - depth)]
         segment = _segment(entries, directory, depth, hashed)
         place = segment + 8 * _position(segment, stored_keys, hashed, keys[i])
         if peek(place):
@@ -239,7 +251,7 @@ def remove(
         key = peek(word_address(stored_keys, slot))
         hashed = _hash(key, secret)
         segment = _segment(entries, directory, depth, hashed)
-        segments[directory[hashed >> 32 - depth], 0] -= 1
+        segments[directory[_u(hashed >> 32 - depth)], 0] -= 1
         gap = _position(segment, stored_keys, hashed, key)
         at = gap + 1 & _LAST
         # Later entries move up, unless that would put one before its first position.
