@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gradwire
-from gradwire import InvalidArgumentError, ops
+from gradwire import InvalidArgumentError, ops, optim
 from gradwire._graph.encoding import encode_program
 from harness.servers import environment
 from tests.reference import assert_same_bits, normal
@@ -130,6 +130,18 @@ def test_a_low_message_limit_needs_no_setting(start):
         for size in (16_300, 100_000, 1_000_000):
             x = normal((size,))
             assert_same_bits(client.run(ops.add_n([x, x])), 2 * x)
+
+
+def test_steps_go_on_when_the_server_comes_back_with_a_lower_message_limit(start, tmp_path):
+    server, batch = start(f"--state-dir={tmp_path}"), np.ones((500_000, 1), np.float32)
+    with server.client() as client:
+        total = client.variable("total", np.float32([0]))
+        step = client.function(lambda x: optim.SGD(1).minimize(-(total * x).sum()))
+        for flags in [], ["--max-message-size=64KiB"]:
+            server.restart(*flags, clean=True)
+            for _ in range(3):
+                step(batch)
+        assert total.numpy() == 6 * len(batch)
 
 
 def test_very_many_small_tensors(cpu):

@@ -17,9 +17,10 @@ from gradwire_server.device.interface import StartupError
 from gradwire_server.storage.folder import DamagedError, StateFolder
 from harness.servers import wait_until
 from tests import devices
+from tests.tables.dicts import first_row
 
-# Written once by a server, and never again: every later release must open it.
-FORMAT_1 = Path(__file__).parent / "format-1"
+# Written once by a server, and never again: every later release must open them.
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format-{number}" for number in (1, 2))
 NEWEST = "checkpoint-00000002"
 
 
@@ -59,6 +60,31 @@ def test_format_1_opens_whole(device, device_server, stored, tmp_path):
             assert red.variable("../é w/adagrad/sum").numpy().tolist() == [25, 25]
             assert red.call("look up", ids=[7])["rows"] == pytest.approx(7.1)
     assert sorted(os.listdir(tmp_path)) == ["state", "tokens"]
+
+
+def test_format_2_opens_whole(device, device_server, tmp_path):
+    folder = shutil.copytree(FORMAT_2, tmp_path / "state")
+    with devices.start(device, f"--state-dir={folder}") as server, server.client() as client:
+        found = client.variables()
+        assert {name: (x.dtype.name, x.shape) for name, x in found.items()} == {
+            "../é items": ("float32", (None, 2)),
+            "drawn": ("float64", (None, 2)),
+            "empty": ("bfloat16", (None, 1)),
+            "plain": ("float32", (2,)),
+        }
+        assert [found[x].count() for x in ("../é items", "drawn", "empty")] == [3, 1, 0]
+        drawn = [first_row(key, 2, np.float64, 0.5, 7) - (key == 1) for key in (1, 2)]
+        np.testing.assert_array_equal(client.run(found["drawn"][[1, 2]]), drawn)
+        # With room for 3 rows, Adagrad at a rate of 0.5 took each of these keys from 0 by a
+        # gradient of [3, -4]. Then it took the second by [4, 3].
+        keys = [9, -(2**63), 5, 2**63 - 1]
+        once, twice = [-0.5, 0.5], [-0.5 - 0.4, 0.5 - 0.3]
+        rows = client.call("look up", keys=keys)["rows"]
+        np.testing.assert_allclose(rows, [[0, 0], twice, once, once], rtol=1e-6)
+        for key, gradient in (2**63 - 1, [4, 3]), (9, [3, -4]):
+            client.call("step", keys=[key], gradient=gradient)
+        rows = client.call("look up", keys=keys)["rows"]
+        np.testing.assert_allclose(rows, [once, twice, [0, 0], twice], rtol=1e-6)
 
 
 def test_older_checkpoints_let_an_operator_go_back(start, tmp_path):

@@ -5,7 +5,7 @@ from collections import Counter
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import gradwire
@@ -162,6 +162,17 @@ def test_several_lookups_gathers_and_clipping(trainer, tmp_path):
     np.testing.assert_allclose(trainer.run(table[keys[:3]]), expected, rtol=1e-5, atol=1e-6)
 
 
+def test_a_large_gradient_keeps_its_order_and_may_go_to_another_table(trainer):
+    keys = np.random.default_rng(6).integers(-(2**63), 2**63, 9000)
+    table, other = (trainer.table(name, 1, init_std=0) for name in "ab")
+    trainer.run(optim.SGD(1).minimize(table[keys[::-2]]))
+    factors = np.arange(keys.size, dtype=np.float32)[:, None]
+    gradient = gradwire.grad(table[keys] * factors, table)
+    assert_same_bits(trainer.run(gradient)[1], keys)
+    trainer.run(optim.SGD(1).apply(gradient, other))
+    assert (trainer.run(other[keys]) == -factors).all()
+
+
 def test_keys_that_the_program_works_out_from_the_table(trainer):
     table = trainer.table("t", 2, init_std=1)
     second = ops.cast(1000 * table[[5, 6]][:, 0], np.int64)
@@ -189,6 +200,7 @@ def test_growth_through_many_blocks_and_splits(trainer):
 
 @settings(max_examples=12)
 @given(st.integers(1, 3000), st.integers(0, 2**32))
+@example(20_000, 0)
 def test_the_rows_that_stay_are_those_that_a_dict_keeps(server, max_rows, seed):
     random, kept = np.random.default_rng(seed), {}
     keys = random.integers(-(2**63), 2**63, 3 * max_rows)

@@ -192,6 +192,8 @@ def test_groups_and_read_only_tokens(start, tmp_path):
         assert reader.run(reader.table("t", 1)[[1, 2]]).tolist() == [[-1], [0]]
         with pytest.raises(gradwire.PermissionDeniedError):
             reader.run(optim.SGD(1).minimize(table[[2]]))
+        with pytest.raises(gradwire.PermissionDeniedError, match="has no table 'u' yet, and the"):
+            reader.table("u", 1)
         with pytest.raises(gradwire.NotFoundError):
             blue.run(table[[1]])
 

@@ -107,7 +107,8 @@ def get_or_create(
     for shard in (shard for shard, x in enumerate(found) if has_rows and x is None):
         raise AbortedError(
             f"{label_of(name, clients, shard)} has no such table, though the others hold rows: it "
-            "has lost its state, or is the wrong server. Restore it, or delete the table on all"
+            "has lost its state, or is the wrong server. Restore it, or start afresh by "
+            f"client.variables()[{name!r}].delete() on each of the others"
         )
     model = next((x for x in found if x is not None), None)
     new_dtype = new_dtype if model is None else model.dtype

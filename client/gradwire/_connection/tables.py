@@ -14,7 +14,7 @@ from gradwire._graph.nodes import Constant, Expression, Stored, Target, Update
 from gradwire._graph.operands import require_text
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import require
-from gradwire._shared.errors import InvalidArgumentError, NotFoundError
+from gradwire._shared.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
 from gradwire._shared.tables import require_settings
 from gradwire._shared.tensors import DTYPES, DType
 from gradwire.v1.state_pb2 import ListVariablesResponse, TableSettings, VariableInfo
@@ -95,7 +95,13 @@ def get_or_create(
     require_settings("table", settings, dtype, dim)
     if (table := find(session, make, require_text("table: name", name), call)) is None:
         target = Target(name, 0, "MODE_CREATE", table=settings.SerializeToString())
-        session.run(Update([target], [Constant(np.zeros((0, dim), dtype), dtype)]), call)
+        try:
+            session.run(Update([target], [Constant(np.zeros((0, dim), dtype), dtype)]), call)
+        except PermissionDeniedError as error:
+            address = session.connection.address
+            raise PermissionDeniedError(
+                f"the server at {address} has no table {name!r} yet, and {error}"
+            ) from None
         table = _made(session, make, variables.described(session, name, call))
     require_as_asked(table, dim, dtype, settings)
     return table

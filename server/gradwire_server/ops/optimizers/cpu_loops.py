@@ -106,7 +106,7 @@ def update_loop(
             entries = Entries(*entries)
             for number, first, end in in_bands(start, stop, entries.length):
                 columns = number * band, least((number + 1) * band, width)
-                rows = partial(_rows_of, update.tensors, keyed and Keyed(*keyed), width)
+                rows = partial(_rows_of, update.tensors, Keyed(*keyed) if keyed else None, width)
                 _update_rows(update, rows, grad, entries, width, columns, level, first, end)
 
 

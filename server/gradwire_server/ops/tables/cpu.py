@@ -1,7 +1,6 @@
 """Moves rows between a table's blocks and a plain tensor."""
 
 from collections.abc import Callable
-from typing import Any
 
 from llvmlite import ir
 
@@ -24,6 +23,8 @@ from gradwire_server.ops.tables.layout import NOISE_MEAN, FirstValues
 _LENGTHS = 16, 4, 1
 _AHEAD = 16
 _MOST_PREFETCHED_COLUMNS = 64
+# Their addresses, the shift from a slot to its block, and the width of a row.
+_Blocks = tuple[Memory, Lanes, Lanes]
 
 
 def read_rows(
@@ -53,7 +54,7 @@ def _step(width: int) -> int:
     return max(1, jit.STEP // (width + 16))
 
 
-def _ask_ahead(table: tuple[Any, ...], slots: Memory, at: Lanes, stop: Lanes, like: Memory) -> None:
+def _ask_ahead(table: _Blocks, slots: Memory, at: Lanes, stop: Lanes, like: Memory) -> None:
     slot, width = slots[least(at + _AHEAD, stop - 1)].intrinsic("smax", 0), table[-1]
     wanted = least(width, _MOST_PREFETCHED_COLUMNS)
     prefetch_columns(row_in(*table, slot, like.dtype), wanted, width, FIRST_LEVEL)
@@ -96,7 +97,7 @@ def _draw(key: Lanes, first: tuple[Lanes, ...], row: Memory, width: Lanes) -> No
 @generated
 def _read(
     rows: Memory,
-    table: tuple[Any, ...],
+    table: _Blocks,
     slots: Memory,
     keys: Memory,
     first: tuple[Lanes, ...],
@@ -116,7 +117,7 @@ def _read(
 
 @generated
 def _write(
-    rows: Memory, table: tuple[Any, ...], slots: Memory, stride: Lanes, start: Lanes, stop: Lanes
+    rows: Memory, table: _Blocks, slots: Memory, stride: Lanes, start: Lanes, stop: Lanes
 ) -> None:
     with count(start, stop) as at:
         _ask_ahead(table, slots, at, stop, rows)
