@@ -43,14 +43,19 @@ class RowCopy:
             return
         slots = np.concatenate([slots for slots, _ in taken])
         order, records = np.argsort(slots), np.empty(slots.size, self._record)
-        rows = np.concatenate([rows.view(self._record["row"])[:, 0] for _, rows in taken])
-        records["slot"], records["row"] = slots[order], rows.take(order)
+        records["slot"], places = slots[order], np.empty_like(order)
+        places[order] = np.arange(slots.size)
+        # A batch at a time, since each whole copy would be as large as the backlog.
+        while taken:
+            rows = taken.pop()[1].view(self._record["row"])[:, 0]
+            records["row"][places[-rows.size :]] = rows
+            places = places[: -rows.size]
         starts = slots[order].searchsorted(np.arange(0, self._count + self._length, self._length))
         file = aside()
         self._runs.append(file.tell() + starts * self._record.itemsize)
         file.write(bytes_of(records))
         file.flush()
-        self.old_rows.taken_bytes += rows.nbytes
+        self.old_rows.taken_bytes += slots.size * self._blocks.row_bytes
 
     def write(
         self, file: IO[bytes], aside: Callable[[], IO[bytes]], between: Callable[[], None]
