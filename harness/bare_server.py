@@ -41,7 +41,7 @@ async def serve():
     grpc_tasks.install()
     callers = Callers(engine)
     methods = Servicer(engine, SegmentRegistry(0)).methods()
-    methods |= StateService(engine, Snapshots(engine), None).methods()
+    methods |= StateService(engine, Snapshots(engine, None), None).methods()
     front = Front(methods, callers, engine.limits)
     server = grpc.aio.server(handlers=[front], options=server_options(engine.limits))
     port = server.add_insecure_port("127.0.0.1:0")
