@@ -47,6 +47,7 @@ STAGES = {
         0.2,
         emulated_match="no_result.*bit for bit",
     ),
+    "tables": Stage("keyed tables, beside plain ones", "suite:run_tables", 0.1),
     "architectures": Stage(
         "Real architectures, in milliseconds",
         "steps:measure_architectures",

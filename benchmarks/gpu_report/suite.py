@@ -1,5 +1,6 @@
 """The tests that run on the device, each as a row."""
 
+import importlib.util
 import os
 from collections.abc import Generator
 from typing import Any
@@ -24,6 +25,13 @@ def run_compiler(recorder: Recorder) -> None:
     """Fused kernels beside the steps as they were sent, and graphs beside the interpreter."""
     # What is slow to emulate is quick on a card.
     _run(recorder, "tests/compiler", *([] if recorder.order.emulated else ["-m", ""]))
+
+
+def run_tables(recorder: Recorder) -> None:
+    if importlib.util.find_spec("numba"):
+        _run(recorder, "tests/tables")
+    elif recorder.order.shard == 0:
+        recorder.record(Result("keyed tables", Outcome.LEFT_OUT, note="their index needs numba"))
 
 
 def _run(recorder: Recorder, *chosen: str) -> None:
