@@ -12,7 +12,8 @@ from torch.testing import assert_close
 
 import gradwire
 from gradwire import optim
-from tests.frameworks.tables import RATE, WIDTH, assert_alike, batches, loss_of, twins
+from gradwire.torch import EmbeddingBag
+from tests.frameworks.tables import RATE, ROWS, WIDTH, assert_alike, batches, loss_of, twins
 
 
 class Sometimes(torch.nn.Sequential):
@@ -57,14 +58,25 @@ def check_refusals(client, rank):
         parallel(batches(1)[0])
 
 
-def work(rank, address, folder):
+def check_shards(clients, rank):
+    torch.set_default_dtype(torch.float64)
+    remote, local = twins(clients[0], name="replaced")
+    remote[0] = EmbeddingBag(clients, "keyed", None, WIDTH, optimizer=optim.Adagrad(RATE))
+    each = torch.arange(ROWS)[:, None]
+    local[0].weight.data = remote[0](each).detach()
+    assert_close(*[train(x, torch.optim.Adagrad, rank) for x in (remote, local)])
+    assert_close(remote(each), local(each))
+
+
+def work(rank, address, other_address, folder):
     limit = datetime.timedelta(seconds=300)
     distributed.init_process_group("gloo", f"file://{folder}/store", limit, 2, rank)
-    with gradwire.Client(address) as client:
+    with gradwire.Client(address) as client, gradwire.Client(other_address) as other:
         for name, is_view in ("SGD", False), ("Adagrad", True):
             models, kind = twins(client, getattr(optim, name)(RATE), name), vars(torch.optim)[name]
             assert_close(*[train(x, kind, rank, gradient_as_bucket_view=is_view) for x in models])
             assert_alike(*models)
+        check_shards([client, other], rank)
         check_refusals(client, rank)
     distributed.destroy_process_group()
 

@@ -382,6 +382,7 @@ def test_a_large_table_is_in_a_state_dict_only_if_asked_for(owner, monkeypatch):
 
 
 @pytest.mark.slow
-def test_two_workers_train_as_under_distributed_data_parallel(server, owner, tmp_path):
-    command = [sys.executable, "-m", "tests.frameworks.table_workers", server.address, tmp_path]
+def test_two_workers_train_as_under_distributed_data_parallel(server, owner, start, tmp_path):
+    addresses = server.address, start().address
+    command = [sys.executable, "-m", "tests.frameworks.table_workers", *addresses, tmp_path]
     subprocess.run(command, cwd=ROOT, env=environment(GLOO_SOCKET_IFNAME="lo"), check=True)
