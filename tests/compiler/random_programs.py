@@ -129,7 +129,8 @@ class RandomProgram:
 
     def _reduce(self, x, axes):
         chosen = self._pick([[2], [2], [0], [0, 1], [1], [1, 2], [0, 1, 2]])
-        total = ops.sum(x, chosen, keep_dims=True) * 0.125
+        # The sine of a total in the thousands would magnify its last bit past any tolerance.
+        total = ops.sum(x, chosen, keep_dims=True) * 0.125 ** len(chosen)
         if self._choices.random() < 0.5:
             return x - total, axes
         return total, tuple(None if at in chosen else axis for at, axis in enumerate(axes))

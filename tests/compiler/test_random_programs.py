@@ -19,7 +19,7 @@ _SIZES = [(5, 5, 5), (3, 7, 20), (2, 1, 33), (0, 3, 4), _LARGE, (4, 6, 1), (2, 1
 def outcome(client, seed, sizes, is_exact, values_seed):
     program = RandomProgram(client, seed, sizes, is_exact=is_exact, values_seed=values_seed)
     fetched, _ = client.run(program.results())
-    return program.dtype, [*fetched, *client.run(program.variables)]
+    return program, [*fetched, *client.run(program.variables)]
 
 
 @pytest.mark.parametrize("is_exact", [True, False], ids=["bit for bit", "with sums"])
@@ -31,8 +31,13 @@ def test_the_passes_change_no_result(compiled, plain, device, is_exact):
         for turn, sizes in enumerate([_SIZES[seed % len(_SIZES)], last, last, last]):
             if sizes == _LARGE and device in ("emulated", "sanitized"):
                 sizes = _LARGE_EMULATED
-            dtype, came = outcome(compiled, seed, sizes, is_exact, turn)
+            program, came = outcome(compiled, seed, sizes, is_exact, turn)
             _, right = outcome(plain, seed, sizes, is_exact, turn)
+            dtype = program.dtype
+            if not is_exact:
+                # Training magnifies a sum's rounding, so the next call starts from equal values.
+                pairs = zip(program.variables[::-1], right[::-1], strict=False)
+                compiled.run([variable.assign(value) for variable, value in pairs])
             for a, b in zip(came, right, strict=True):
                 note = f"seed {seed}, sizes {sizes}, call {turn}"
                 assert (a.dtype, a.shape) == (b.dtype, b.shape), note
