@@ -151,6 +151,13 @@ def test_publishing_again_replaces_and_unpublishing_frees(owner):
         owner.call("f", x=[2])
 
 
+@pytest.mark.parametrize("inputs", [{}, {"x": tensor(np.float32(1))}])
+def test_a_call_must_name_its_function(stub, inputs):
+    found = refusal(stub.Call, state_pb2.CallRequest(inputs=inputs))
+    words = "function is '', expected the name of a published function"
+    assert found == ("INVALID_ARGUMENT", words)
+
+
 def test_functions_from_plain_stubs(stub, affine):
     (info,) = stub.ListFunctions(state_pb2.ListFunctionsRequest()).functions
     described = [(x.name, x.dtype, x.rank) for x in (*info.inputs, *info.outputs)]

@@ -150,6 +150,7 @@ class RequestDecoder:
     def _read_other(self, request: Request, rpc: str, message: Any) -> None:
         if isinstance(message, CallRequest):
             programs.refuse_unknown_fields(message, "the request")
+            require(bool(message.function), "function", "", "the name of a published function")
             names, tensors = list(message.inputs), list(message.inputs.values())
             request.function_name, request.argument_names = message.function, names
             request.arguments = list(map(read_argument, tensors, _input_labels(names)))
