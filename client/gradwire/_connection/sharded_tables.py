@@ -10,7 +10,7 @@ from gradwire._connection import tables
 from gradwire._connection.client import Client, Table
 from gradwire._graph.operands import require_text
 from gradwire._shared.errors import AbortedError, GradwireError, InvalidArgumentError
-from gradwire._shared.tables import require_settings, shard_words
+from gradwire._shared.tables import require_settings, shard_words, shared_settings
 from gradwire._shared.tensors import DType
 from gradwire.v1.state_pb2 import TableSettings
 
@@ -124,17 +124,14 @@ def get_or_create(
     model = create(0, asked) if model is None else model
     tables.require_as_asked(model, dim, model.dtype, asked)
     parts: list[Table] = each(lambda shard: create(shard, model._info.table))
+    expected = shared_settings(model._info.table)
     for shard, part in enumerate(parts):
-        if _shared_settings(part) != _shared_settings(model):
+        if (own := shared_settings(part._info.table)) != expected:
             raise InvalidArgumentError(
-                f"{label_of(name, clients, shard)} has {_shared_settings(part)}, expected "
-                f"{_shared_settings(model)} like the others; it is a part of another table"
+                f"{label_of(name, clients, shard)} has {own}, expected {expected} like the "
+                "others; it is a part of another table"
             )
     return parts
-
-
-def _shared_settings(table: Table) -> dict[str, Any]:
-    return {name: getattr(table._info.table, name) for name in ("init_std", "seed", "max_rows")}
 
 
 def _require_place(table: Table, shard: int, shards: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradwire._graph.nodes import InFile, Target
 from gradwire._shared.errors import InvalidArgumentError
-from gradwire._shared.tables import KEYS, STEP_SUFFIXES, shard_of, shard_words
+from gradwire._shared.tables import KEYS, STEP_SUFFIXES, shard_of, shard_words, shared_settings
 from gradwire._shared.tensors import INT64, Array, byte_count
 from gradwire.v1.state_pb2 import TableSettings
 
@@ -96,7 +96,7 @@ class Dealer:
 
 
 def _outline(piece: Piece) -> dict[str, object]:
-    settings = {x: getattr(piece.settings, x) for x in ("init_std", "seed", "max_rows")}
+    settings = shared_settings(piece.settings)
     parts = sorted(piece.parts.items())
     return settings | {f"rows{k}": f"{x.dtype.name}{list(x.shape[1:])}" for k, x in parts}
 

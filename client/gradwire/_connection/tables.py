@@ -11,11 +11,11 @@ from gradwire._connection import variables
 from gradwire._connection.session import Session
 from gradwire._graph import builders
 from gradwire._graph.nodes import Constant, Expression, Stored, Target, Update
-from gradwire._graph.operands import require_text
+from gradwire._graph.operands import is_integer, require_text
 from gradwire._shared.call import Call
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import InvalidArgumentError, NotFoundError, PermissionDeniedError
-from gradwire._shared.tables import require_settings
+from gradwire._shared.tables import require_settings, shared_settings
 from gradwire._shared.tensors import DTYPES, DType
 from gradwire.v1.state_pb2 import ListVariablesResponse, TableSettings, VariableInfo
 
@@ -65,9 +65,6 @@ Make = Callable[[Session, VariableInfo, int], _Table]
 def settings_of(
     label: str, dim: Any, dtype: DTypeLike, init_std: Any, seed: Any, max_rows: Any
 ) -> tuple[DType, TableSettings]:
-    def is_integer(value: Any) -> bool:
-        return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
     require(is_integer(dim), f"{label}: dim", dim, "a positive integer")
     require(isinstance(init_std, numbers.Real), f"{label}: init_std", init_std, "a number")
     require(
@@ -118,8 +115,8 @@ def require_as_asked(table: BaseTable, dim: int, dtype: DType, settings: TableSe
     label, held = f"the table {table.name!r}", table._info.table
     require(table.shape[1] == dim, f"{label}: dim", dim, f"its {table.shape[1]}")
     require(table.dtype == dtype, f"{label}: dtype", dtype.name, f"its {table.dtype.name}")
-    for name in ("init_std", "seed", "max_rows"):
-        came, own = getattr(settings, name), getattr(held, name)
+    for name, own in shared_settings(held).items():
+        came = getattr(settings, name)
         require(came in (own, getattr(USUAL, name)), f"{label}: {name}", came, f"its {own or None}")
 
 

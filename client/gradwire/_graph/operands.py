@@ -1,5 +1,6 @@
 """Turns what callers pass into expressions. Arrays keep their dtype; Python numbers take one."""
 
+import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeAlias, TypeVar
@@ -187,6 +188,10 @@ def _settle(label: str, number: Number, dtype: DType | None) -> None:
 def _require_convertible(label: str, came: DType, dtype: DType) -> None:
     if dtype == BOOL or (came in FLOATS and dtype not in FLOATS):
         raise InvalidArgumentError(f"{label} holds {came.name} values, expected {dtype.name}")
+
+
+def is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
 def require_text(label: str, text: Any, *, may_be_empty: bool = False) -> str:

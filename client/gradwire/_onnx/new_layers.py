@@ -1,11 +1,11 @@
 """The sizes and first values of the layers that `head` and `lora` add."""
 
 import math
-import numbers
 from typing import Any
 
 import numpy as np
 
+from gradwire._graph.operands import is_integer
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.tensors import Array, DType, Shape, byte_count
 
@@ -14,7 +14,7 @@ _MOST_BYTES = 2 << 30
 
 
 def require_count(label: str, count: Any, most: int, least: int = 1) -> None:
-    is_whole = isinstance(count, numbers.Integral) and not isinstance(count, bool)
+    is_whole = is_integer(count)
     expected = f"a whole number from {least} to {most}"
     require(is_whole and least <= count <= most, label, count, expected)
 

@@ -47,6 +47,11 @@ def shard_words(settings: TableSettings) -> str:
     return f"shard {settings.shard} of {settings.shards}" if settings.shards > 1 else "all of it"
 
 
+def shared_settings(settings: TableSettings) -> dict[str, object]:
+    """Those that a caller chooses, and that every shard has alike."""
+    return {name: getattr(settings, name) for name in ("init_std", "seed", "max_rows")}
+
+
 def rows_allowed(settings: TableSettings) -> int:
     """For one shard."""
     return -(-settings.max_rows // settings.shards) or MOST_ROWS

@@ -18,6 +18,7 @@ from gradwire_server.device.interface import DeviceArray
 from gradwire_server.runtime.engine import Engine
 from gradwire_server.runtime.job import Job, Transfer
 from gradwire_server.runtime.request import Request
+from gradwire_server.runtime.table_changes import require_tables
 from gradwire_server.scheduling.budget import Reservation
 from gradwire_server.state.functions import PublishedFunction
 from gradwire_server.state.locks import Claim
@@ -130,8 +131,7 @@ class Publishing(Job):
         new, constants = self._split(specs)
         variables = {k: x.spec for k, x in self._group.variables.items() if k not in self._removed}
         for function, own in zip(self._bundle.functions, constants, strict=True):
-            for name, use in function.parsed.program.tables.items():
-                self._group.table(name).require_like(use.dtype, use.dim, "the program takes it for")
+            require_tables(self._group, function.parsed.program)
             given = _argument_specs(function, own, variables | new)
             function.info = await self._engine.scheduler.offload(
                 partial(_described, function, given), short=True

@@ -28,6 +28,11 @@ def launch_of(space: CallWorkspace) -> Launch:
     return space.launch if space.backend.on_host else alone
 
 
+def require_tables(group: Group, program: Program) -> None:
+    for name, use in program.tables.items():
+        group.table(name).require_like(use.dtype, use.dim, "the program takes it for")
+
+
 class OpenTable:
     """What a call's kernels get from `space.table`."""
 
@@ -101,14 +106,14 @@ class TableChanges:
     def check(self, plan: Plan) -> tuple[int, int]:
         """Gives the bytes and the number of variables that shapes show the group to grow by."""
         self._program = plan.program
-        self._require_tables()
+        require_tables(self._group, self._program)
         slots = [slot for _, parts in self._loads() for slot in parts.values()]
         known = {slot: plan.specs[slot] for slot in slots if slot in plan.specs}
         return self._growth({slot: x for slot, x in known.items() if None not in x.shape})
 
     def open(self, space: CallWorkspace, is_inspected: bool) -> None:
         """The call has its turn."""
-        self._require_tables()
+        require_tables(self._group, self._program)
         for name, use in self._program.tables.items():
             table = self._group.table(name)
             space.tables[name] = OpenTable(table, use, self._group, space, is_inspected)
@@ -160,10 +165,6 @@ class TableChanges:
                 budget.free_resident(old.nbytes)
                 self._group.give_back(max(0, old.nbytes - table.nbytes))
             self._group.tables[table.name] = table
-
-    def _require_tables(self) -> None:
-        for name, use in self._program.tables.items():
-            self._group.table(name).require_like(use.dtype, use.dim, "the program takes it for")
 
     def _loads(self) -> list[tuple[Assignment, dict[str, int]]]:
         """Each with the slots of its parts, by suffix."""

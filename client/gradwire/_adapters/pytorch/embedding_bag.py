@@ -1,6 +1,5 @@
 """An embedding table that lives, and is trained, on the server."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from gradwire._connection import sharded_tables, tables
 from gradwire._connection.client import Client, Variable
 from gradwire._connection.sharded_tables import ShardedTable
 from gradwire._graph import builders as ops
+from gradwire._graph.operands import is_integer
 from gradwire._shared.declarations.spec import require
 from gradwire._shared.errors import GradwireError, InvalidArgumentError, NotFoundError
 from gradwire._shared.tensors import FLOATS, DType, compute_dtype
@@ -71,7 +71,7 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         require(are_clients, f"{LABEL}: client", client, "a gradwire.Client, or a list of them")
         sizes = {"num_embeddings": 1 if num_embeddings is None else num_embeddings}
         for label, size in (sizes | {"embedding_dim": embedding_dim}).items():
-            require(_is_integer(size) and size > 0, f"{LABEL}: {label}", size, "a positive integer")
+            require(is_integer(size) and size > 0, f"{LABEL}: {label}", size, "a positive integer")
         require(mode in ("sum", "mean"), f"{LABEL}: mode", mode, "'sum' or 'mean'")
         checked_optimizer(optimizer)
         is_choice = in_state_dict is None or isinstance(in_state_dict, bool)
@@ -163,14 +163,10 @@ class EmbeddingBag(torch.nn.Module):  # type: ignore[misc]
         )
 
 
-def _is_integer(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
-
-
 def _padding(index: Any, rows: int | None) -> int:
     """A key counts as its int64."""
     least, end = (-(2**63), 2**64) if rows is None else (-rows, rows)
-    is_row = _is_integer(index) and least <= index < end
+    is_row = is_integer(index) and least <= index < end
     require(is_row, f"{LABEL}: padding_idx", index, f"one in [{least}, {end})")
     return (int(index) - least) % end + least if rows is None else int(index) % rows
 
